@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tegula/buffer.hpp"
+#include "tegula/target.hpp"
+
+namespace tegula {
+
+namespace runtime {
+class Backend;
+}
+
+// 0 leaves a choice to the environment variable named beside it, and then to the machine.
+struct DeviceOptions {
+  int threads = 0;           // TEGULA_THREADS
+  int vector_bits = 0;       // TEGULA_VECTOR_BITS: 128, 256 or 512; any host can run code of any shape
+  int vector_registers = 0;  // TEGULA_VECTOR_REGISTERS: 8 to 32
+};
+
+struct DeviceStatistics {
+  std::int64_t kernels_traced = 0;
+  std::int64_t kernels_compiled = 0;  // code was generated
+  std::int64_t kernels_loaded = 0;    // code came from the disk cache
+};
+
+class TEGULA_API Device {
+ public:
+  // With no name, the one in TEGULA_DEVICE, else "cpu".
+  explicit Device(const std::string& name = {}, DeviceOptions options = {});
+
+  const std::string& name() const;
+  const Target& target() const;
+  int threads() const { return threads_; }
+  // Counted over the whole process, for all Devices of this name and vector shape.
+  DeviceStatistics statistics() const;
+
+ private:
+  friend struct detail::Internals;
+  std::shared_ptr<runtime::Backend> backend_;
+  int threads_;
+};
+
+struct DeviceInfo {
+  std::string name;
+  bool available = false;
+  std::string description;  // what it is, or why it is unavailable
+};
+
+TEGULA_API std::vector<DeviceInfo> devices();
+
+// A read-only copy of a constant [..., K, N] buffer, laid out as the device's mma wants its second operand. Kernels
+// see the same shape and values.
+TEGULA_API Buffer pack(const Buffer& weights, const Device& device = Device());
+
+}  // namespace tegula

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+#include "tegula/export.hpp"
+
+namespace tegula {
+
+enum class ErrorKind : std::uint8_t {
+  trace,        // a kernel breaks a rule of the language
+  argument,     // a call was given the wrong buffers, inputs or settings
+  fault,        // a running kernel failed a check
+  file,         // a file is missing, damaged or of another kind
+  unsupported,  // valid, but needs something that Tegula lacks
+  device,       // a device is unknown, unavailable or out of memory
+  internal,     // a bug in Tegula
+};
+
+// what() reads "file:line: message", or only the message where no source line is to blame.
+class TEGULA_API Error : public std::runtime_error {
+ public:
+  Error(ErrorKind kind, const std::string& message, std::string file = {}, int line = 0);
+
+  ErrorKind kind() const noexcept { return kind_; }
+  const std::string& file() const noexcept { return file_; }
+  int line() const noexcept { return line_; }
+
+ private:
+  ErrorKind kind_;
+  std::string file_;
+  int line_;
+};
+
+}  // namespace tegula

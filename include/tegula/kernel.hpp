@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tegula/view.hpp"
+
+namespace tegula {
+
+namespace runtime {
+class Program;
+}
+
+// A parameter that takes a run-time number, of the C++ type passed to submit.
+struct Scalar : Tile {
+  explicit Scalar(const Tile& tile) : Tile(tile) {}
+  using Tile::operator=;
+};
+
+// A parameter that takes a list of buffers. The kernel may read and write each.
+struct Args : std::vector<View> {
+  explicit Args(std::vector<View> views) : std::vector<View>(std::move(views)) {}
+};
+
+namespace detail {
+
+enum class Parameter : std::uint8_t { in, out, in_out, scalar, list };
+
+// What a traced body receives for one parameter.
+struct Traced {
+  std::vector<View> views;
+  Tile tile;
+};
+
+template <class T>
+constexpr Parameter parameter_of() {
+  if constexpr (std::same_as<T, In>) return Parameter::in;
+  else if constexpr (std::same_as<T, Out>) return Parameter::out;
+  else if constexpr (std::same_as<T, InOut>) return Parameter::in_out;
+  else if constexpr (std::same_as<T, Scalar>) return Parameter::scalar;
+  else if constexpr (std::same_as<T, Args>) return Parameter::list;
+  else static_assert(sizeof(T) == 0, "a kernel's parameters are tg::In, tg::Out, tg::InOut, tg::Scalar and tg::Args");
+}
+
+template <class T>
+T unpack(const Traced& traced) {
+  if constexpr (std::same_as<T, Args>) return Args(traced.views);
+  else if constexpr (std::derived_from<T, Tile>) return T(traced.tile);
+  else return T(traced.views.at(0));
+}
+
+// A lambda with its parameter types erased. It returns an empty Tile in place of nothing.
+using Body = std::function<Tile(const std::vector<Traced>&)>;
+
+template <class Result, class... Parameters>
+Body erase(std::function<Result(Parameters...)> body) {
+  return [body = std::move(body)](const std::vector<Traced>& traced) -> Tile {
+    auto values = [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+      return std::tuple{unpack<std::remove_cvref_t<Parameters>>(traced[Index])...};
+    }(std::index_sequence_for<Parameters...>{});
+    if constexpr (std::is_void_v<Result>) {
+      std::apply(body, values);
+      return {};
+    } else {
+      return std::apply(body, values);
+    }
+  };
+}
+
+template <class... Parameters>
+std::vector<Parameter> parameters_of(const std::function<void(Parameters...)>& /*body*/) {
+  return {parameter_of<std::remove_cvref_t<Parameters>>()...};
+}
+
+}  // namespace detail
+
+// A lambda that is run once for each specialisation, to record what it does. Copies share their compiled code.
+class TEGULA_API Kernel {
+ public:
+  template <class Lambda>
+  Kernel(std::string name, const Lambda& body, detail::Where where = detail::Where::current())
+      : Kernel(std::move(name), detail::parameters_of(std::function(body)), detail::erase(std::function(body)), where) {
+  }
+
+  const std::string& name() const;
+
+ private:
+  friend struct detail::Internals;
+  Kernel(std::string name, std::vector<detail::Parameter> parameters, detail::Body body, detail::Where where);
+
+  std::shared_ptr<runtime::Program> program_;
+};
+
+// A function that kernels call. It takes tiles and views, returns a Tile or nothing, and is traced once for each list
+// of argument types. It sees none of its caller's values, and cannot call itself.
+class TEGULA_API Function {
+ public:
+  template <class Lambda>
+  Function(std::string name, const Lambda& body, detail::Where where = detail::Where::current())
+      : name_(std::move(name)),
+        body_(std::make_shared<detail::Body>(detail::erase(std::function(body)))),
+        views_(views_of(std::function(body))),
+        where_(where) {}
+
+  template <class... Values>
+  Tile operator()(const Values&... values) const {
+    return call({pack(values)...});
+  }
+
+ private:
+  template <class Result, class... Parameters>
+  static std::vector<bool> views_of(const std::function<Result(Parameters...)>& /*body*/) {
+    return {std::derived_from<std::remove_cvref_t<Parameters>, View>...};
+  }
+  static detail::Traced pack(const View& view) { return {{view}, {}}; }
+  static detail::Traced pack(const Tile& tile) { return {{}, tile}; }
+  Tile call(const std::vector<detail::Traced>& arguments) const;
+
+  std::string name_;
+  std::shared_ptr<detail::Body> body_;
+  std::vector<bool> views_;  // which parameters are views
+  detail::Where where_;
+};
+
+}  // namespace tegula

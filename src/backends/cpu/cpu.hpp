@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "runtime/backend.hpp"
+
+namespace tegula::cpu {
+
+// An empty text or a 0 means the host's, or the named processor's own.
+struct Options {
+  std::string triple = {};
+  std::string cpu = {};
+  int vector_bits = 0;
+  int vector_registers = 0;
+};
+
+// For the host: `triple` and `cpu` must be empty.
+std::shared_ptr<runtime::Backend> make_backend(const Options& options);
+std::string describe_host();
+// The processors that this process may run on.
+int default_threads();
+
+// Optimised LLVM IR and assembly, for any supported processor.
+std::string emit_llvm(const ir::Module& module, const Options& options);
+std::string emit_assembly(const ir::Module& module, const Options& options);
+
+}  // namespace tegula::cpu

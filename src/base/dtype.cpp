@@ -1,0 +1,112 @@
+#include "base/dtype.hpp"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace tegula {
+namespace {
+
+struct Row {
+  std::string_view name;
+  size_t size;
+};
+
+constexpr Row rows[] = {{"boolean", 1}, {"i8", 1},  {"i16", 2}, {"i32", 4},  {"i64", 8}, {"u8", 1}, {"u16", 2},
+                        {"u32", 4},     {"u64", 8}, {"f16", 2}, {"bf16", 2}, {"f32", 4}, {"f64", 8}};
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+Word word_of(double value) { return std::bit_cast<Word>(value); }
+
+template <class T>
+T read(const std::byte* address) {
+  T value;
+  std::memcpy(static_cast<void*>(&value), address, sizeof value);
+  return value;
+}
+
+template <class T>
+void write(std::byte* address, T value) {
+  std::memcpy(address, &value, sizeof value);
+}
+
+}  // namespace
+
+size_t size_of(DType type) { return rows[static_cast<size_t>(type)].size; }
+std::string_view name_of(DType type) { return rows[static_cast<size_t>(type)].name; }
+
+std::optional<DType> dtype_named(std::string_view name) {
+  for (const DType type : all_dtypes)
+    if (name_of(type) == name) return type;
+  return std::nullopt;
+}
+
+float16::float16(float value) : bits(std::bit_cast<std::uint16_t>(static_cast<_Float16>(value))) {}
+float16::operator float() const { return static_cast<float>(std::bit_cast<_Float16>(bits)); }
+
+bfloat16::bfloat16(float value) {
+  const auto wide = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t rounded = std::isnan(value) ? wide | 0x400000U : wide + 0x7fffU + ((wide >> 16U) & 1U);
+  bits = static_cast<std::uint16_t>(rounded >> 16U);
+}
+bfloat16::operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16U); }
+
+Word float_word(double value, DType type) {
+  if (type == f64) return word_of(value);
+  const auto single = static_cast<float>(value);
+  if (type == f16) return word_of(static_cast<float>(float16(single)));
+  if (type == bf16) return word_of(static_cast<float>(bfloat16(single)));
+  return word_of(single);
+}
+
+Word integer_word(int64_t value, DType type) {
+  if (type == boolean) return value & 1;
+  const auto spare = static_cast<unsigned>(64 - 8 * size_of(type));
+  const uint64_t high = static_cast<uint64_t>(value) << spare;
+  return is_signed(type) ? static_cast<int64_t>(high) >> spare : static_cast<int64_t>(high >> spare);
+}
+
+Word lowest(DType type) {
+  if (is_float(type)) return word_of(-infinity);
+  return is_signed(type) ? ~highest(type) : 0;
+}
+
+Word highest(DType type) {
+  if (is_float(type)) return word_of(infinity);
+  return is_signed(type) ? std::numeric_limits<int64_t>::max() >> (64 - 8 * size_of(type)) : integer_word(-1, type);
+}
+
+Word read_word(const std::byte* address, DType type) {
+  switch (type) {
+    case boolean: return read<std::uint8_t>(address) != 0 ? 1 : 0;
+    case f16: return word_of(static_cast<float>(read<float16>(address)));
+    case bf16: return word_of(static_cast<float>(read<bfloat16>(address)));
+    case f32: return word_of(read<float>(address));
+    case f64: return read<Word>(address);
+    default: {
+      int64_t low = 0;
+      std::memcpy(&low, address, size_of(type));
+      return integer_word(low, type);
+    }
+  }
+}
+
+void write_word(std::byte* address, DType type, Word word) {
+  static_assert(std::endian::native == std::endian::little);
+  switch (type) {
+    case f16: write(address, float16(static_cast<float>(to_double(word)))); break;
+    case bf16: write(address, bfloat16(static_cast<float>(to_double(word)))); break;
+    case f32: write(address, static_cast<float>(to_double(word))); break;
+    default: std::memcpy(address, &word, size_of(type));
+  }
+}
+
+std::string word_text(Word word, DType type) {
+  if (type == boolean) return word != 0 ? "true" : "false";
+  if (type == f64) return fmt::format("{}", to_double(word));
+  if (is_float(type)) return fmt::format("{}", static_cast<float>(to_double(word)));
+  return type == u64 ? fmt::format("{}", static_cast<uint64_t>(word)) : fmt::format("{}", word);
+}
+
+}  // namespace tegula

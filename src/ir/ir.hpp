@@ -1,0 +1,155 @@
+#pragma once
+
+// The tile IR: typed SSA with structured regions. ops.def lists the ops.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/dtype.hpp"
+#include "base/error.hpp"
+#include "base/shape.hpp"
+#include "ir/ops.hpp"
+
+namespace tegula::ir {
+
+// A view's extent that is known only at run time.
+inline constexpr int64_t dynamic = -1;
+// Limits a tile or a scratch, so that a slip in a shape is an error and not a huge allocation.
+inline constexpr int64_t max_tile_elements = int64_t{1} << 24;
+
+struct Type {
+  enum class Kind : std::uint8_t { none, tile, view, window };
+
+  Kind kind = Kind::none;
+  DType dtype = i64;
+  Shape shape;
+  bool writable = false;  // of a view or window
+
+  static Type tile(DType dtype, Shape shape = {}) { return {Kind::tile, dtype, std::move(shape)}; }
+  static Type view(DType dtype, Shape shape, bool writable) { return {Kind::view, dtype, std::move(shape), writable}; }
+
+  bool is_tile() const { return kind == Kind::tile; }
+  bool is_view() const { return kind == Kind::view; }
+  bool is_scalar() const { return is_tile() && shape.empty(); }
+  size_t rank() const { return shape.size(); }
+  bool operator==(const Type&) const = default;
+};
+
+// "f32", "f32[64, 32]", "view<f32[?, 8]>", "mut view<f32[?]>", "window<f32[8]>"
+std::string type_text(const Type& type);
+
+struct Op;
+struct Block;
+
+struct Value {
+  Type type;
+  Op* op = nullptr;        // whose result it is; null for a block's argument
+  Block* block = nullptr;  // where it is defined
+  std::string name;        // from the user; may be empty and need not be unique
+
+  DType dtype() const { return type.dtype; }
+  const Shape& shape() const { return type.shape; }
+  bool is(Opcode code) const;
+};
+
+using Values = std::vector<Value*>;
+
+struct Block {
+  Op* parent = nullptr;  // null for a function's body
+  std::vector<std::unique_ptr<Value>> arguments;
+  std::vector<std::unique_ptr<Op>> ops;
+
+  Value* add_argument(Type type, std::string name = {});
+  Value* argument(size_t index) const { return arguments[index].get(); }
+  Op& terminator() const { return *ops.back(); }
+  // The block that holds this one's op, or null.
+  Block* outer() const;
+  // Whether `other` is this block or nested in it.
+  bool encloses(const Block* other) const;
+};
+
+struct Op {
+  Opcode code{};
+  Values operands;
+  std::vector<int64_t> attributes;
+  std::string text;
+  std::vector<std::unique_ptr<Value>> results;
+  std::vector<std::unique_ptr<Block>> regions;
+  Block* block = nullptr;
+  Location location;
+
+  const OpInfo& info() const { return ir::info(code); }
+  Value* result(size_t index = 0) const { return results[index].get(); }
+  Block& region(size_t index = 0) const { return *regions[index]; }
+  Value* add_result(Type type);
+  Block& add_region();
+};
+
+inline bool Value::is(Opcode code) const { return op != nullptr && op->code == code; }
+
+struct Function {
+  std::string name;
+  std::unique_ptr<Block> body = std::make_unique<Block>();  // its arguments are the parameters; ends in a yield
+};
+
+enum class Access : std::uint8_t { in, out, in_out };
+
+enum class Layout : std::uint8_t {
+  strided,  // any strides
+  rows,     // the last axis has stride 1
+  dense,    // row-major
+  // From tg::pack: [..., K, N] is stored row-major as [..., ceil(N / panel), K, panel], padded with zeros.
+  panels,
+};
+
+// What a kernel is specialised on, for one parameter, beyond its type. Scalars keep the defaults.
+struct Parameter {
+  Access access = Access::in;
+  Layout layout = Layout::strided;
+  int64_t panel = 0;
+  bool aligned = false;   // the first element lies on a 16-byte boundary
+  int overlap_group = 0;  // parameters share memory only if this is equal; the index of the group's first
+
+  bool operator==(const Parameter&) const = default;
+};
+
+// One specialisation of a kernel. The kernel's body holds only phases, `require`s, and scalar ops that the host can
+// evaluate from extents and scalar parameters. A pinned extent is a fixed extent in its parameter's type.
+struct Module {
+  Function kernel;
+  std::vector<Parameter> parameters;
+  std::vector<Function> functions;  // each calls only earlier ones
+
+  const Function* function_named(std::string_view name) const;
+};
+
+// Visits an op before those in its regions.
+void walk(const Block& block, const std::function<void(Op&)>& visit);
+// The value of all elements, if `value` is a constant that has just one.
+std::optional<Word> uniform_constant(const Value* value);
+// Whether the op, or any op inside it, does more than compute its results.
+bool has_side_effects(const Op& op);
+
+// The operands of a `window` op, by name.
+struct Window {
+  explicit Window(const Value* window);
+
+  Value* memory;
+  Value* inside;
+  Value* offset;
+  std::span<Value* const> strides, begins, ends;
+};
+
+}  // namespace tegula::ir
+
+template <>
+struct fmt::formatter<tegula::ir::Type> : fmt::formatter<fmt::string_view> {
+  auto format(const tegula::ir::Type& type, fmt::format_context& context) const {
+    return fmt::formatter<fmt::string_view>::format(tegula::ir::type_text(type), context);
+  }
+};

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "ir/ir.hpp"
+
+namespace tegula::passes {
+
+// Each file's header comment says what its pass needs and guarantees.
+void inline_calls(ir::Module& module);
+void lower_views(ir::Module& module);
+void widen_halves(ir::Module& module);
+void contract(ir::Module& module);
+void expand_maths(ir::Module& module);
+void simplify(ir::Module& module);
+void remove_dead_code(ir::Module& module);
+void hoist_scalars(ir::Module& module);
+
+struct Pass {
+  std::string_view name;
+  void (*run)(ir::Module&);
+};
+
+std::span<const Pass> all_passes();
+const Pass& pass_named(std::string_view name);
+
+// Runs the passes in order. With TEGULA_VERIFY set it verifies after each, and with TEGULA_DUMP_IR it prints the IR to
+// standard error after each.
+void run(ir::Module& module, std::span<const std::string_view> names);
+
+}  // namespace tegula::passes

@@ -1,0 +1,20 @@
+#pragma once
+
+// How every back end words a failed `check` and a `print`.
+
+#include <span>
+#include <vector>
+
+#include "runtime/backend.hpp"
+
+namespace tegula::runtime {
+
+// The `require`, `check` or `print` op with this site number.
+const ir::Op& site_op(const ir::Module& module, int64_t site);
+
+[[noreturn]] void fail_check(const Launch& launch, int64_t site, int64_t task);
+
+// Writes one whole line to standard output. `values` has each operand's elements, in row-major order.
+void print_site(const Launch& launch, int64_t site, std::span<const std::vector<Word>> values);
+
+}  // namespace tegula::runtime

@@ -1,0 +1,23 @@
+#pragma once
+
+// Orders work by the memory that it touches, across all queues.
+
+#include <functional>
+#include <vector>
+
+#include "tegula/queue.hpp"
+
+namespace tegula::runtime {
+
+struct Use {
+  Buffer buffer;  // kept alive until the work is done
+  bool writes = false;
+};
+
+// Runs `work` on the queue's thread, after the queue's earlier work and all earlier work whose uses conflict.
+Event enqueue(Queue& queue, std::vector<Use> uses, std::function<void()> work);
+
+// Waits for the submitted work that writes the buffer's memory. Throws if that work failed.
+void wait_for_writers(const Buffer& buffer);
+
+}  // namespace tegula::runtime

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+
+#include "templates/epilogue.hpp"
+
+namespace tegula::templates {
+
+struct MatmulProblem {
+  std::int64_t batch = 1;  // the product of the leading extents
+  std::int64_t rows = 1;
+  std::int64_t columns = 1;
+  std::int64_t depth = 1;
+  bool packed = false;  // `b` comes from tg::pack
+};
+
+// All that a matmul's code depends on, beyond its arguments. Problems of many sizes share one, and it never changes the
+// order of a sum.
+struct MatmulSchedule {
+  std::int64_t rows = 1;  // of one task's tile
+  std::int64_t columns = 1;
+  std::int64_t depth = 1;     // of one step along K
+  bool rows_fastest = false;  // neighbouring tasks share columns of `b`, and not rows of `a`
+
+  auto operator<=>(const MatmulSchedule&) const = default;
+  std::string text() const;
+};
+
+MatmulSchedule schedule_matmul(const MatmulProblem& problem, const Target& target, int threads);
+
+// Traces the product of `a`, [batch..., M, K], and `b`, which is [batch..., K, N] or [K, N]. The result is
+// [batch..., M, N]. Any extent may be 0.
+void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const Epilogue& finish);
+
+}  // namespace tegula::templates
