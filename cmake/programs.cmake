@@ -1,0 +1,27 @@
+# How tests and examples are built and run.
+
+# An executable from the files that match a pattern, if any do. Its time is spent in the library and in generated
+# code, so it is not worth optimising.
+function(tegula_program name pattern)
+  file(GLOB sources CONFIGURE_DEPENDS ${pattern})
+  if(sources)
+    add_executable(${name} ${sources})
+    target_compile_options(${name} PRIVATE -O0)
+    target_link_libraries(${name} PRIVATE ${ARGN})
+  endif()
+endfunction()
+
+# Every test run starts with an empty kernel cache of its own.
+set(test_cache ${PROJECT_BINARY_DIR}/test-cache)
+add_test(NAME empty_cache COMMAND ${CMAKE_COMMAND} -E rm -rf ${test_cache})
+set_tests_properties(empty_cache PROPERTIES FIXTURES_SETUP cache)
+
+# Runs a program in the current source folder. Further arguments are settings for its environment.
+function(tegula_test name program)
+  if(TARGET ${program})
+    add_test(NAME ${name} COMMAND ${program} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+    # Tests run side by side, where threads that spin would take each other's cores.
+    set(environment TEGULA_VERIFY=1 TEGULA_CACHE_DIR=${test_cache} OMP_WAIT_POLICY=passive ${ARGN})
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" FIXTURES_REQUIRED cache)
+  endif()
+endfunction()

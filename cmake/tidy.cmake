@@ -1,0 +1,25 @@
+# The `tidy` target: clang-tidy on each source file whose text or headers have changed since it last passed.
+
+get_property(folders DIRECTORY PROPERTY SUBDIRECTORIES)
+foreach(folder IN LISTS PROJECT_SOURCE_DIR folders)
+  get_property(folder_targets DIRECTORY ${folder} PROPERTY BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS folder_targets)
+    get_property(target_sources TARGET ${target} PROPERTY SOURCES)
+    list(APPEND tidy_sources ${target_sources})
+  endforeach()
+endforeach()
+list(FILTER tidy_sources INCLUDE REGEX "\\.cpp$")
+list(REMOVE_DUPLICATES tidy_sources)
+
+foreach(source IN LISTS tidy_sources)
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
+  string(MAKE_C_IDENTIFIER ${name} stamp)
+  set(stamp tidy/${stamp})
+  add_custom_command(OUTPUT ${stamp} DEPENDS ${source} .clang-tidy DEPFILE ${stamp}.d COMMENT "clang-tidy ${name}"
+    COMMAND clang-tidy-19 --quiet -p . --extra-arg=-fno-caret-diagnostics
+      --extra-arg=-Wp,-dependency-file,${stamp}.d,-MT,${stamp} ${source}
+    COMMAND ${CMAKE_COMMAND} -E touch ${stamp} VERBATIM)
+  list(APPEND stamps ${stamp})
+endforeach()
+add_custom_target(tidy DEPENDS ${stamps})
+add_dependencies(tidy onnx_messages)

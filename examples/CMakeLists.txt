@@ -1,0 +1,6 @@
+file(GLOB lessons CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS lessons)
+  cmake_path(GET source STEM name)
+  tegula_program(${name} ${source} tegula)
+  tegula_test(example_${name} ${name})
+endforeach()

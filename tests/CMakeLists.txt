@@ -1,0 +1,29 @@
+find_package(GTest REQUIRED)
+find_package(Threads REQUIRED)
+include_directories(.)
+link_libraries(fmt::fmt Threads::Threads)
+
+tegula_program(unit_tests unit/*.cpp tegula_objects GTest::gtest_main GTest::gmock)
+tegula_program(kernel_tests kernels/*.cpp tegula GTest::gtest_main GTest::gmock)
+foreach(program unit_tests kernel_tests)
+  foreach(shard 0 1)
+    tegula_test(${program}_${shard} ${program} GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${shard})
+  endforeach()
+endforeach()
+
+tegula_program(tegula-fuzz fuzz/*.cpp tegula_objects)
+tegula_test(fuzz tegula-fuzz)
+
+# The Python tests run these.
+file(GLOB drivers CONFIGURE_DEPENDS drivers/*.cpp)
+foreach(source IN LISTS drivers)
+  cmake_path(GET source STEM name)
+  tegula_program(${name} ${source} tegula)
+endforeach()
+
+file(GLOB refused CONFIGURE_DEPENDS compile_fail/*.cpp)
+foreach(source IN LISTS refused)
+  cmake_path(GET source STEM name)
+  add_test(NAME compile_fail_${name} COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DSOURCE=${source}
+    -DINCLUDE=${PROJECT_SOURCE_DIR}/include -P ${CMAKE_CURRENT_SOURCE_DIR}/compile_fail/check.cmake)
+endforeach()
