@@ -28,7 +28,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(ZLIB REQUIRED)
 find_library(CPUINFO cpuinfo REQUIRED)
-find_library(PROTOBUF_LITE libprotobuf-lite.a REQUIRED)
+find_library(PROTOBUF_LITE protobuf-lite REQUIRED) # shared: the packaged archive is not position-independent
 find_program(PROTOC protoc REQUIRED)
 find_file(ONNX_PROTO onnx/onnx.proto REQUIRED)
 llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen aarch64codegen)
