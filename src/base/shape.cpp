@@ -31,4 +31,16 @@ bool advance(Shape& index, std::span<const std::int64_t> shape) {
   return false;
 }
 
+std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  const Shape& shorter = a.size() >= b.size() ? b : a;
+  auto extent = result.end() - std::ssize(shorter);
+  for (const std::int64_t other : shorter) {
+    if (*extent == 1) *extent = other;
+    if (other != 1 && other != *extent) return std::nullopt;
+    ++extent;
+  }
+  return result;
+}
+
 }  // namespace tegula

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -17,6 +18,9 @@ Shape row_major_strides(std::span<const std::int64_t> shape);
 std::string shape_text(std::span<const std::int64_t> shape);
 // Steps `index` to the next position in row-major order. Returns false, with all zeros, after the last.
 bool advance(Shape& index, std::span<const std::int64_t> shape);
+
+// NumPy's rule. Nothing if the shapes do not go together.
+std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 
 // For a >= 0 and b > 0.
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }

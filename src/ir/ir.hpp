@@ -21,6 +21,8 @@ namespace tegula::ir {
 inline constexpr int64_t dynamic = -1;
 // Limits a tile or a scratch, so that a slip in a shape is an error and not a huge allocation.
 inline constexpr int64_t max_tile_elements = int64_t{1} << 24;
+// Limits a slice's steps and a split's inner extent, which keeps index arithmetic far from overflow.
+inline constexpr int64_t max_step = int64_t{1} << 31;
 
 struct Type {
   enum class Kind : std::uint8_t { none, tile, view, window };
@@ -134,6 +136,9 @@ void walk(const Block& block, const std::function<void(Op&)>& visit);
 std::optional<Word> uniform_constant(const Value* value);
 // Whether the op, or any op inside it, does more than compute its results.
 bool has_side_effects(const Op& op);
+// The parameter or scratch that a view or window was cut from.
+Value* memory_of(Value* view);
+size_t argument_index(const Value* argument);
 
 // The operands of a `window` op, by name.
 struct Window {

@@ -23,6 +23,10 @@ class Rewriter {
   virtual std::unique_ptr<Builder> make_builder(Block& body) { return std::make_unique<Builder>(body); }
   // Builds what stands for the old op, and maps its results.
   virtual void rewrite(const Op& op) { copy(op); }
+  // The same for a function's whole body, whose parameters are already mapped.
+  virtual void rewrite_body(const Block& body, const Values& parameters) {
+    builder().op(Opcode::yield, splice(body, parameters));
+  }
 
   void copy(const Op& op);
   // Rewrites a block's ops, all but its yield, into the current block. Returns what it yields.
