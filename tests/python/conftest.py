@@ -1,0 +1,33 @@
+"""Fixtures that run the `tegula` command. The binaries are in $TEGULA_BUILD/bin, by default build/bin."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Tegula  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache(tmp_path_factory):
+    """Keeps the tests out of the user's cache."""
+    os.environ["TEGULA_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
+
+
+@pytest.fixture(params=["interp", "cpu"])
+def tegula(request, tmp_path):
+    """Runs models on each device in turn."""
+    return Tegula(tmp_path, request.param)
+
+
+@pytest.fixture
+def cpu(tmp_path):
+    """For models that are too large for the interpreter."""
+    return Tegula(tmp_path, "cpu")
+
+
+@pytest.fixture
+def interp(tmp_path):
+    """For tests of the importer alone, which need no generated code."""
+    return Tegula(tmp_path, "interp")
