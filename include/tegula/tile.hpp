@@ -143,6 +143,8 @@ TEGULA_API Tile operator>=(Operand a, Operand b);
 TEGULA_API Tile operator-(Operand a);
 TEGULA_API Tile operator~(Operand a);
 TEGULA_API Tile operator!(Operand mask);
+// An exact match, or the built-in ! would compete through Tile's conversion to bool. It cannot see its caller's line.
+inline Tile operator!(const Tile& mask) { return !Operand(mask, detail::Where()); }
 
 TEGULA_API Tile& operator+=(Tile& a, Operand b);
 TEGULA_API Tile& operator-=(Tile& a, Operand b);
