@@ -1,0 +1,24 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "arguments.hpp"
+
+namespace tegula::fuzz {
+
+// A random kernel. It is free of races, and the language fixes all its results but those that `approximates` marks.
+struct Case {
+  uint64_t seed = 0;
+  std::set<uint64_t> omitted = {};  // parts that are left out, to shrink a failure
+
+  std::vector<Argument> arguments = {};
+  std::vector<uint64_t> parts = {};  // its phases, statements and expressions, outer ones first
+  bool signed_zeros = false;         // whether the sign of every zero is fixed too
+};
+
+Case make_case(uint64_t seed, std::set<uint64_t> omitted = {});
+// The kernel refers to the case.
+Kernel make_kernel(Case& test);
+
+}  // namespace tegula::fuzz

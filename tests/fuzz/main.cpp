@@ -1,0 +1,195 @@
+// Runs random kernels on the interpreter and on the cpu, and compares all the memory that they leave.
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/internals.hpp"
+#include "case.hpp"
+#include "ir/text.hpp"
+#include "ir/verifier.hpp"
+#include "passes/passes.hpp"
+#include "runtime/program.hpp"
+
+namespace tegula::fuzz {
+namespace {
+
+using detail::Internals;
+using Failure = std::optional<std::string>;
+
+constexpr std::string_view pipeline[] = {"inline-calls", "lower-views",  "widen-halves", "simplify",
+                                         "contract",     "expand-maths", "simplify",     "hoist-scalars"};
+
+struct Settings {
+  uint64_t seed = 1;
+  int64_t count = 400;
+  int64_t seconds = 0;
+  bool print = false;
+  bool passes_only = false;
+};
+
+// The number of cases after which every op should have been seen.
+constexpr int64_t covering_count = 400;
+
+DeviceOptions options_for(uint64_t seed) {
+  return {.threads = 1 + static_cast<int>(seed / 9 % 3),
+          .vector_bits = 128 << (seed % 3),
+          .vector_registers = 8 << (seed / 3 % 3)};
+}
+
+class Fuzzer {
+ public:
+  explicit Fuzzer(bool passes_only) : passes_only_(passes_only) {}
+
+  // Blames the first pass after which the interpreter gives another result, else the cpu.
+  Failure check(Case& test) {
+    std::string stage = "interp";
+    try {
+      const Kernel kernel = make_kernel(test);
+      const Memory expected(test.arguments, test.seed);
+      const runtime::Launch launch = bind(kernel, expected.for_device(interp_), interp_);
+      text_ = ir::print(launch.executable->module);
+      run(launch, interp_);
+
+      ir::Module module = ir::parse(text_, "fuzz.tile");
+      note_ops(module);
+      for (const std::string_view pass : pipeline) {
+        stage = pass;
+        passes::pass_named(pass).run(module);
+        ir::verify(module);
+        note_ops(module);
+        const Memory actual(test.arguments, test.seed);
+        const std::vector<detail::Argument> arguments = actual.for_device(interp_);
+        run(with_module(bind(kernel, arguments, interp_), module), interp_);
+        if (const Failure failure = actual.first_difference(expected, test.signed_zeros))
+          return stage + ": " + *failure;
+      }
+      if (passes_only_) return std::nullopt;
+
+      const DeviceOptions options = options_for(test.seed);
+      stage = fmt::format("cpu with {} threads and {} registers of {} bits", options.threads, options.vector_registers,
+                          options.vector_bits);
+      const Device cpu("cpu", options);
+      const Memory actual(test.arguments, test.seed);
+      const std::vector<detail::Argument> arguments = actual.for_device(cpu);
+      run(bind(kernel, arguments, cpu), cpu);
+      if (const Failure failure = actual.first_difference(expected, test.signed_zeros)) return stage + ": " + *failure;
+      return std::nullopt;
+    } catch (const std::exception& error) {
+      return stage + ": " + error.what();
+    }
+  }
+
+  // Leaves out every part that the failure does not need.
+  Case shrink(Case test) {
+    for (size_t next = 0; next < test.parts.size();) {
+      std::set<uint64_t> omitted = test.omitted;
+      omitted.insert(test.parts[next]);
+      Case smaller = make_case(test.seed, std::move(omitted));
+      if (check(smaller)) test = std::move(smaller);
+      else ++next;
+    }
+    return test;
+  }
+
+  void show(const Case& test) const {
+    fmt::print("{}", text_);
+    for (size_t index = 0; index < test.arguments.size(); ++index)
+      fmt::print("argument {}: {}\n", index, describe(test.arguments[index]));
+  }
+
+  bool saw(ir::Opcode code) const { return seen_.contains(code); }
+
+ private:
+  static runtime::Launch bind(const Kernel& kernel, const std::vector<detail::Argument>& arguments,
+                              const Device& device) {
+    return Internals::program(kernel)->bind(*Internals::backend(device), arguments);
+  }
+
+  static void run(const runtime::Launch& launch, const Device& device) {
+    Internals::backend(device)->run({&launch, 1}, device.threads());
+  }
+
+  runtime::Launch with_module(runtime::Launch launch, const ir::Module& module) const {
+    const runtime::Backend& backend = *Internals::backend(interp_);
+    launch.executable = std::make_shared<runtime::Executable>(
+        runtime::Executable{ir::parse(ir::print(module), "fuzz.tile"), backend.load(backend.compile(module))});
+    return launch;
+  }
+
+  void note_ops(const ir::Module& module) {
+    ir::walk(*module.kernel.body, [&](const ir::Op& op) { seen_.insert(op.code); });
+  }
+
+  bool passes_only_;
+  Device interp_{"interp"};
+  std::set<ir::Opcode> seen_;
+  std::string text_;  // of the case checked last
+};
+
+std::string crash_message;
+
+void report_crash(int number) {
+  std::ignore = write(STDERR_FILENO, crash_message.data(), crash_message.size());
+  std::signal(number, SIG_DFL);
+  std::raise(number);
+}
+
+bool fuzz(const Settings& settings) {
+  for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) std::signal(number, report_crash);
+  Fuzzer fuzzer(settings.passes_only);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(settings.seconds);
+  int64_t done = 0;
+  for (; settings.seconds > 0 ? std::chrono::steady_clock::now() < deadline : done < settings.count; ++done) {
+    const uint64_t seed = settings.seed + done;
+    crash_message = fmt::format("seed {} crashed\n", seed);
+    Case test = make_case(seed);
+    const Failure failure = fuzzer.check(test);
+    if (settings.print) fuzzer.show(test);
+    if (!failure) continue;
+    fmt::print("seed {} fails: {}\n", seed, *failure);
+    std::fflush(stdout);
+    test = fuzzer.shrink(test);
+    const Failure shrunk = fuzzer.check(test);
+    fuzzer.show(test);
+    fmt::print("seed {}, shrunk as above, fails: {}\n", seed, shrunk.value_or("only sometimes"));
+    return false;
+  }
+  fmt::print("{} kernels agree, from seed {}\n", done, settings.seed);
+
+  bool covered = true;
+  for (const ir::OpInfo& op : ir::op_table()) {
+    if (done < covering_count || fuzzer.saw(op.code)) continue;
+    fmt::print("no kernel had the op {}\n", op.name);
+    covered = false;
+  }
+  return covered;
+}
+
+}  // namespace
+}  // namespace tegula::fuzz
+
+int main(int argc, char** argv) try {
+  tegula::fuzz::Settings settings;
+  CLI::App app("Compares random kernels on the cpu, and after each pass, with the interpreter.");
+  app.add_option("--seed", settings.seed, "The first case; each further case adds 1")->capture_default_str();
+  auto* count = app.add_option("--count", settings.count, "How many cases to run")->capture_default_str();
+  app.add_option("--seconds", settings.seconds, "How long to run")->excludes(count);
+  app.add_flag("--print", settings.print, "Show each case's IR and arguments");
+  app.add_flag("--passes-only", settings.passes_only, "Generate no machine code");
+  CLI11_PARSE(app, argc, argv);
+
+  // Random kernels are of no use in the user's cache.
+  std::string cache = std::filesystem::temp_directory_path() / "tegula-fuzz-XXXXXX";
+  if (mkdtemp(cache.data()) == nullptr) throw std::system_error(errno, std::generic_category(), cache);
+  setenv("TEGULA_CACHE_DIR", cache.c_str(), 1);
+  const bool passed = tegula::fuzz::fuzz(settings);
+  std::filesystem::remove_all(cache);
+  return passed ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s%s\n", tegula::fuzz::crash_message.c_str(), error.what());
+  return 1;
+}

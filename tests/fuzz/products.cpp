@@ -1,0 +1,147 @@
+// Random matrix products and running sums, in the forms that back ends look for and in near misses of them.
+
+#include <algorithm>
+
+#include "base/shape.hpp"
+#include "generator.hpp"
+
+namespace tegula::fuzz {
+
+// How one operand of an mma is made on each trip.
+struct Generator::Factor {
+  enum class Form : std::uint8_t { plain, padded, transposed, computed, widened, cut, stepped, staged, invariant };
+
+  Form form;
+  DType type;
+  Shape shape;
+  Place place;
+  Tile invariant;
+};
+
+Generator::Factor Generator::factor(DType type, const Shape& extents, const Shape& shape, bool is_second) {
+  using enum Factor::Form;
+  const Factor::Form form =
+      random_.percent(55) ? plain
+                          : random_.one_of({padded, transposed, computed, widened, cut, stepped, staged, invariant});
+  Shape stored = extents;
+  if (form == transposed) std::ranges::reverse(stored);
+  if (form == stepped) stored[0] *= 2;
+  const DType stored_type = form == widened && is_float(type) ? random_.one_of({f16, bf16, f64}) : type;
+  const bool small = is_float(type);
+  // Other statements in the loop may store to state.
+  const Place place = scope_->instances.front().count <= 4 && random_.percent(8)
+                          ? new_state(stored_type, stored, small)
+                          : new_input(stored_type, stored, small, is_second && random_.percent(45));
+  const Place exact_rank{place.view.rank() > std::ssize(stored) ? place.view[0] : place.view, stored, place.bound};
+  return {form, type, shape, exact_rank,
+          form == invariant ? within(small_expression(type, shape, 1), small_bound).tile : Tile(0)};
+}
+
+// Floats stay within small_bound.
+Tile Generator::factor_tile(const Factor& factor, const std::vector<Tile>& at) {
+  const View& view = factor.place.view;
+  const Shape& shape = factor.shape;
+  const Shape origin(shape.size(), 0);
+  switch (factor.form) {
+    using enum Factor::Form;
+    case plain: return load(view, at, shape);
+    case padded: return load(view, at, shape, random_.between(1, small_bound));
+    case transposed: {
+      std::vector<int> reversed(at.size());
+      std::iota(reversed.rbegin(), reversed.rend(), 0);
+      if (at.size() != shape.size() || random_.percent(50)) return load(view.permute(reversed), at, shape);
+      return transpose(load(view, std::vector<Tile>(at.rbegin(), at.rend()), Shape(shape.rbegin(), shape.rend())));
+    }
+    case computed: return abs(load(view, at, shape)) - 1;
+    case widened: return cast(load(view, at, shape), factor.type);
+    case cut: {
+      Shape larger = shape;
+      for (int64_t& extent : larger) ++extent;
+      return slice(load(view, at, larger), Shape(shape.size(), random_.between(0, 1)), shape);
+    }
+    case stepped: {
+      Shape steps(at.size(), 1);
+      steps[0] = 2;
+      return load(view.slice(Shape(at.size(), random_.between(-1, 0)), factor.place.extents, steps), at, shape);
+    }
+    case staged: {
+      const Scratch stage(shape, factor.type);
+      store(stage, origin, load(view, at, shape));
+      return load(stage, origin, shape);
+    }
+    case invariant: break;
+  }
+  return factor.invariant;
+}
+
+// The tile at `at` of a product with the given extents.
+Value Generator::product(DType type, const Shape& shape, const std::vector<Tile>& at, const Shape& extents) {
+  DType a_type = type;
+  DType b_type = type;
+  if (type == f32 && random_.percent(25)) a_type = b_type = random_.one_of({f16, bf16});
+  if (type == i32 && random_.percent(80)) {
+    a_type = random_.one_of({u8, i8});
+    b_type = random_.one_of({u8, i8});
+  }
+  const int64_t work = element_count(shape) * scope_->instances.back().count;
+  const int64_t depth = std::clamp<int64_t>(60000 / work, 1, any_extent());
+  const int64_t loops = random_.one_of({0, 1, 1, 1, 2, 2, 3});
+  const int64_t whole_depth = random_.percent(40) ? depth * random_.between(1, 3) : random_.between(0, 3 * depth);
+  constexpr int64_t taps = 2;
+
+  Shape a_shape = shape;
+  Shape a_extents = extents;
+  a_shape.back() = depth;
+  a_extents.back() = whole_depth;
+  Shape b_extents{whole_depth, extents.back()};
+  if (loops > 1) b_extents = with_axis(b_extents, 0, taps * (loops - 1));
+  const Factor a = factor(a_type, a_extents, a_shape, false);
+  const Factor b = factor(b_type, b_extents, {depth, shape.back()}, true);
+
+  Tile sum = random_.percent(65) ? zeros(shape, type) : small_expression(type, shape, 0).tile;
+  const size_t variation = random_.below(16);
+  // As in a convolution, outer loops shift the rows of the first operand and choose a matrix of the second.
+  const auto step = [&](const Tile& k, const Tile& tap) {
+    std::vector<Tile> a_at = at;
+    a_at.back() = k;
+    if (loops > 1) a_at[0] = a_at[0] + tap - 1;
+    const Tile left = factor_tile(a, a_at);
+    const Tile right = factor_tile(b, loops > 1 ? std::vector{tap, k, at.back()} : std::vector{k, at.back()});
+    const Tile before = sum;
+    if (variation == 0) statement(0);
+    if (variation == 1) when(k != depth, [&] { sum = mma(left, right, sum); });
+    else sum = mma(left, right, sum);
+    if (variation == 2) sum = mma(left, right, sum);
+    if (variation == 3) sum = sum - 1;
+    if (variation == 4) observe({loose_zeros(random_.percent(50) ? sum : before)});
+  };
+  const std::function<void(int64_t, const Tile&)> nest = [&](int64_t left, const Tile& tap) {
+    if (left > 1) {
+      for (auto i : range(number(taps))) nested([&] { nest(left - 1, tap * taps + i); });
+    } else if (random_.percent(12)) {
+      for (auto k : range(whole_depth - depth, -depth, -depth)) nested([&] { step(k, tap); });
+    } else {
+      for (auto k : range(0, number(whole_depth), depth)) nested([&] { step(k, tap); });
+    }
+  };
+  if (loops == 0) step(index(0, 1), 0);
+  else nest(loops, 0);
+  // Rounding to a 16-bit type leaves an integer, but the bound would be past what the type holds exactly.
+  return {loose_zeros(sum), is_half(type) ? unbounded : 65536};
+}
+
+Value Generator::accumulated(DType type, const Shape& shape) {
+  if (type == boolean || scope_->in_function || shape.size() > 4) return leaf(type, shape);
+  if (shape.size() >= 2 && random_.percent(80)) {
+    Shape extents = extents_around(shape);
+    if (extents.size() > shape.size()) extents.erase(extents.begin());
+    return product(type, shape, position({inputs_.front().view, extents}, shape), extents);
+  }
+  constexpr int64_t most_terms = 40;
+  const Place terms = new_input(type, with_axis(shape, 0, random_.between(0, most_terms)), is_float(type));
+  Tile total = zeros(shape, type);
+  for (auto i : range(terms.view.extent(0))) total += load(terms.view[i], Shape(shape.size(), 0), shape);
+  return {loose_zeros(total), most_terms * small_bound};
+}
+
+}  // namespace tegula::fuzz
