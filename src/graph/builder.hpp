@@ -121,6 +121,10 @@ class Builder {
   Value add(Node node);
   Value intern(Node node);
   void require_type(Value x, DType type) const;
+  void require_extents(const Dims& shape);
+  Value add_elementwise(ir::Opcode code, DType type, Values operands);
+  // What computes the same as the op but is cheaper, or null.
+  Value simplify(ir::Opcode code, const Values& operands);
   // `x` with the extent that it is required to have along the axis.
   Value with_extent(Value x, size_t axis, const Dim& extent, const std::string& what);
   Value to_channels_last(Value x, std::vector<WindowAxis>& window);

@@ -68,6 +68,8 @@ Dim minimum(const Dim& a, const Dim& b);
 Dim maximum(const Dim& a, const Dim& b);
 // The extent that two extents broadcast to: whichever is not 1. Unspecified if they differ and neither is.
 Dim broadcast_extent(const Dim& a, const Dim& b);
+// Whether `extent` might be 1 while `target` is not.
+bool may_stretch(const Dim& extent, const Dim& target);
 
 // Conditions are Dims that are 0 or 1, and constant where the answer can be proved.
 Dim less(const Dim& a, const Dim& b);

@@ -1,0 +1,152 @@
+// The builder's anchors. Each is wrapped in the views that give its operands the form that its template takes. Views
+// cost nothing, and a value's memory follows the order in which it is made, so a CNN stays channels-last throughout.
+
+#include <algorithm>
+
+#include "base/shape.hpp"
+#include "graph/builder.hpp"
+#include "templates/convolution.hpp"
+
+namespace tegula::graph {
+namespace {
+
+// Bounds the tiles that a window needs.
+constexpr int64_t window_limit = int64_t{1} << 16;
+
+// `x` is channels-last, and the window has two axes.
+Node window_node(Op op, Value x, const std::vector<WindowAxis>& window, const Dim& channels) {
+  const auto& [rows, columns] = std::tie(window[0], window[1]);
+  return {.op = op,
+          .dtype = x->dtype,
+          .shape = {x->shape[0], rows.extent, columns.extent, channels},
+          .operands = {x},
+          .numbers = {rows.size, columns.size, rows.stride, columns.stride, rows.dilation, columns.dilation},
+          .dims = {rows.pad, columns.pad}};
+}
+
+bool is_pointwise(const WindowAxis& axis, const Dim& extent) {
+  return axis.size == 1 && axis.stride == 1 && axis.pad == 0 && axis.extent == extent;
+}
+
+}  // namespace
+
+Value Builder::matmul(Value a, Value b) {
+  require_type(b, a->dtype);
+  if (a->rank() == 0 || b->rank() == 0 || a->dtype == boolean)
+    refuse(ErrorKind::file, "cannot multiply {}{} by {}{}", a->dtype, dims_text(a->shape), b->dtype,
+           dims_text(b->shape));
+  const bool has_rows = a->rank() > 1;
+  const bool has_columns = b->rank() > 1;
+  if (!has_rows) a = reshape(a, {1, a->shape[0]});
+  if (!has_columns) b = reshape(b, {b->shape[0], 1});
+  const std::string what = "inner extents";
+  const Dim depth = unify(a->shape.back(), b->shape[b->rank() - 2], what);
+  a = with_extent(a, a->rank() - 1, depth, what);
+  b = with_extent(b, b->rank() - 2, depth, what);
+
+  const auto batch_of = [](Value x) { return Dims(x->shape.begin(), x->shape.end() - 2); };
+  const Dims batch = broadcast_shapes(batch_of(a), batch_of(b));
+  const auto batched = [&](const Dims& matrix) {
+    Dims shape = batch;
+    shape.insert(shape.end(), matrix.begin(), matrix.end());
+    return shape;
+  };
+  const Dim rows = a->shape[a->rank() - 2];
+  const Dim columns = b->shape.back();
+  Node node{.op = Op::matmul, .dtype = a->dtype, .shape = batched({rows, columns})};
+  if (b->is_constant && product(batch_of(b)) == 1) {
+    node.shape = {product(batch) * rows, columns};
+    node.operands = {reshape(a, {node.shape[0], depth}), reshape(b, {depth, columns})};
+  } else {
+    node.operands = {broadcast(a, batched({rows, depth})),
+                     b->rank() == 2 ? b : broadcast(b, batched({depth, columns}))};
+  }
+  Dims shape = batch;
+  if (has_rows) shape.push_back(rows);
+  if (has_columns) shape.push_back(columns);
+  return reshape(add(std::move(node)), shape);
+}
+
+// Lifts one spatial axis to two, in `window` as well.
+Value Builder::to_channels_last(Value x, std::vector<WindowAxis>& window) {
+  if (window.empty() || x->rank() != window.size() + 2)
+    refuse(ErrorKind::file, "a window of {} axes cannot move over {}", window.size(), dims_text(x->shape));
+  for (const WindowAxis& axis : window) {
+    if (std::min({axis.size, axis.stride, axis.dilation}) < 1)
+      refuse(ErrorKind::file, "a window's size, stride and dilation must be positive, got {}, {} and {}", axis.size,
+             axis.stride, axis.dilation);
+    if (std::max({axis.size, axis.stride, axis.dilation}) > window_limit)
+      refuse(ErrorKind::unsupported, "a window's size, stride or dilation above {}", window_limit);
+    require(1 - less(axis.extent, 0), "a window that fits in " + dims_text(x->shape));
+  }
+  if (window.size() == 1) {
+    window.insert(window.begin(), WindowAxis{.extent = 1});
+    x = reshape(x, {x->shape[0], x->shape[1], 1, x->shape[2]});
+  }
+  return transpose(x, {0, 2, 3, 1});
+}
+
+Value Builder::from_channels_last(Value y, size_t rank) {
+  y = transpose(y, {0, 3, 1, 2});
+  return rank == 4 ? y : reshape(y, {y->shape[0], y->shape[1], y->shape[3]});
+}
+
+Value Builder::convolution(Value x, Value weights, int64_t groups, std::vector<WindowAxis> window) {
+  require_type(weights, x->dtype);
+  if (window.size() > 2) refuse(ErrorKind::unsupported, "a convolution over {} axes", window.size());
+  const std::optional<Shape> fixed = constants(weights->shape);
+  if (!fixed) refuse(ErrorKind::unsupported, "weights whose shape {} is not fixed", dims_text(weights->shape));
+  const Shape& given = *fixed;
+  const size_t rank = x->rank();
+  const bool fits = given.size() == window.size() + 2 && groups > 0 && given[0] % groups == 0 &&
+                    std::ranges::equal(std::span(given).subspan(2), window, {}, {}, &WindowAxis::size);
+  if (!fits || x->dtype == boolean)
+    refuse(ErrorKind::file, "weights {}{} do not fit the window and {} groups", x->dtype, shape_text(given), groups);
+  const int64_t outputs = given[0];
+  const int64_t inputs = element_count(Shape{given[1], groups});
+  x = with_extent(to_channels_last(x, window), 3, inputs, "numbers of input channels");
+
+  if (groups == 1 && is_pointwise(window[0], x->shape[1]) && is_pointwise(window[1], x->shape[2]))
+    return from_channels_last(matmul(x, transpose(reshape(weights, {outputs, inputs}), {1, 0})), rank);
+  const int64_t taps = window[0].size * window[1].size;
+  const bool depthwise = templates::Convolution{groups, inputs, outputs}.depthwise();
+  weights = reshape(weights, {groups, outputs / groups, given[1], taps});
+  weights = depthwise ? reshape(transpose(weights, {3, 0, 1, 2}), {window[0].size, window[1].size, outputs})
+                      : reshape(transpose(weights, {0, 3, 2, 1}), {groups, taps * given[1], outputs / groups});
+  Node node = window_node(Op::convolution, x, window, outputs);
+  node.operands.push_back(weights);
+  node.numbers.push_back(groups);
+  return from_channels_last(add(std::move(node)), rank);
+}
+
+Value Builder::pool(Reduction reduction, Value x, std::vector<WindowAxis> window) {
+  const size_t rank = x->rank();
+  if (window.size() > 2 && rank == window.size() + 2) {
+    // A pool is separable: the last two axes, then the others.
+    const std::vector<WindowAxis> last(window.end() - 2, window.end());
+    Dims shape(x->shape.begin(), x->shape.end() - 2);
+    const Dims planes = {shape[0], product(std::span(shape).subspan(1)), x->shape[rank - 2], x->shape[rank - 1]};
+    shape.push_back(last[0].extent * last[1].extent);
+    window.pop_back();
+    window.back() = {.extent = shape.back()};
+    const Value y = pool(reduction, reshape(pool(reduction, reshape(x, planes), last), shape), window);
+    shape = y->shape;
+    shape.back() = last[0].extent;
+    shape.push_back(last[1].extent);
+    return reshape(y, shape);
+  }
+  x = to_channels_last(x, window);
+  Node node = window_node(Op::pool, x, window, x->shape[3]);
+  node.reduction = reduction;
+  return from_channels_last(add(std::move(node)), rank);
+}
+
+Value Builder::scan(Value x, int64_t axis) {
+  if (x->dtype == boolean) refuse(ErrorKind::file, "cannot add {} elements", x->dtype);
+  const size_t along = axis_of(axis, x->rank());
+  const std::span<const Dim> shape = x->shape;
+  const Value rows = reshape(x, {product(shape.first(along)), shape[along], product(shape.subspan(along + 1))});
+  return reshape(add({.op = Op::scan, .dtype = x->dtype, .shape = rows->shape, .operands = {rows}}), x->shape);
+}
+
+}  // namespace tegula::graph
