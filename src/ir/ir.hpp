@@ -115,7 +115,7 @@ struct Parameter {
   Layout layout = Layout::strided;
   int64_t panel = 0;
   bool aligned = false;   // the first element lies on a 16-byte boundary
-  int overlap_group = 0;  // parameters share memory only if this is equal; the index of the group's first
+  int overlap_group = 0;  // the group's first parameter; written memory is shared only within a group
 
   bool operator==(const Parameter&) const = default;
 };

@@ -1,0 +1,308 @@
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <unordered_map>
+
+#include "ir/spelling.hpp"
+#include "ir/text.hpp"
+#include "ir/verifier.hpp"
+
+namespace tegula::ir {
+namespace {
+
+template <class T, class... Base>
+std::optional<T> number_from(std::string_view text, Base... base) {
+  T value{};
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value, base...);
+  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+}
+
+std::optional<Word> float_from(std::string_view text, DType type) {
+  if (text.starts_with("0x")) {
+    const auto word = number_from<uint64_t>(text.substr(2), 16);
+    const bool exact = word && float_word(std::bit_cast<double>(*word), type) == static_cast<Word>(*word);
+    return exact ? std::optional(static_cast<Word>(*word)) : std::nullopt;
+  }
+  const auto value = type == f64 ? number_from<double>(text) : std::optional<double>(number_from<float>(text));
+  if (!value) return std::nullopt;
+  // from_chars may drop a NaN's sign.
+  const Word word = float_word(std::copysign(*value, text.starts_with('-') ? -1.0 : 1.0), type);
+  return std::isinf(to_double(word)) == std::isinf(*value) ? std::optional(word) : std::nullopt;
+}
+
+std::optional<Word> word_from(std::string_view text, DType type) {
+  if (is_float(type)) return float_from(text, type);
+  if (type == boolean && (text == "true" || text == "false")) return text == "true" ? 1 : 0;
+  const auto word = type == u64 ? std::optional<Word>(number_from<uint64_t>(text)) : number_from<Word>(text);
+  return word && integer_word(*word, type) == *word ? word : std::nullopt;
+}
+
+// Cuts text into words, %names, strings, line ends and single marks.
+class Tokens {
+ public:
+  Tokens(std::string_view text, const std::string& file) : rest_(text), location_(file, 1) {
+    if (rest_.starts_with("\xef\xbb\xbf")) rest_.remove_prefix(3);
+    if (rest_.starts_with("\xff\xfe") || rest_.starts_with("\xfe\xff"))
+      fail(ErrorKind::file, location_, "the text is UTF-16; save it as UTF-8");
+    take();
+  }
+
+  // Empty at the end of the text.
+  std::string_view next() const { return next_; }
+  Location location() const { return location_; }
+
+  std::string_view take() {
+    const std::string_view taken = next_;
+    if (taken == "\n") ++location_.line;
+    skip(rest_.find_first_not_of(" \t\r"));
+    if (rest_.starts_with("//")) skip(rest_.find('\n'));
+    next_ = rest_.substr(0, token_length());
+    skip(next_.size());
+    return taken;
+  }
+
+  bool accept(std::string_view token) {
+    if (next_ != token) return false;
+    take();
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!accept(token)) expected(describe(token));
+  }
+
+  void skip_line_ends() {
+    while (accept("\n")) continue;
+  }
+
+  [[noreturn]] void expected(std::string_view what) const {
+    fail(ErrorKind::file, location_, "expected {}, got {}", what, describe(next_));
+  }
+
+  // Takes the next token, of which the caller has made `value`.
+  template <class T>
+  T take_as(const std::optional<T>& value, std::string_view what) {
+    if (!value) expected(what);
+    take();
+    return *value;
+  }
+
+  template <class T>
+  T integer() {
+    return take_as(number_from<T>(next_), "an integer");
+  }
+
+  bool at_string() const { return next_.starts_with('"'); }
+
+  std::string string() {
+    if (!at_string()) expected("a quoted string");
+    std::string text;
+    for (size_t at = 1; at < next_.size(); ++at) {
+      if (next_[at] == '"') return take_as(std::optional(text), "");
+      const std::string_view escape = next_.substr(at + 1, 2);
+      if (next_[at] != '\\') {
+        text += next_[at];
+      } else if (escape.starts_with('"') || escape.starts_with('\\')) {
+        text += next_[++at];
+      } else if (const auto code = number_from<unsigned char>(escape, 16); code && escape.size() == 2) {
+        text += static_cast<char>(*code);
+        at += 2;
+      } else {
+        fail(ErrorKind::file, location_, "a backslash needs a quote, a backslash or two hexadecimal digits after it");
+      }
+    }
+    fail(ErrorKind::file, location_, "the string has no closing quote");
+  }
+
+ private:
+  static std::string describe(std::string_view token) {
+    if (token.empty()) return "the end of the text";
+    if (token == "\n") return "the end of the line";
+    const auto code = static_cast<unsigned char>(token[0]);
+    return code < ' ' || code > '~' ? fmt::format("the byte {:#04x}", code) : fmt::format("'{}'", token.substr(0, 40));
+  }
+
+  static bool is_word_letter(char letter) { return is_name_letter(letter) || letter == '-' || letter == '+'; }
+
+  void skip(size_t count) { rest_.remove_prefix(std::min(count, rest_.size())); }
+
+  size_t token_length() const {
+    size_t length = 1;
+    if (rest_.starts_with('"')) {
+      for (bool escaped = false; length < rest_.size() && rest_[length] != '\n'; ++length) {
+        if (rest_[length] == '"' && !escaped) return length + 1;
+        escaped = rest_[length] == '\\' && !escaped;
+      }
+    } else if (!rest_.empty() && (rest_[0] == '%' || is_word_letter(rest_[0]))) {
+      while (length < rest_.size() && is_word_letter(rest_[length])) ++length;
+    }
+    return length;
+  }
+
+  std::string_view rest_;
+  std::string_view next_;
+  Location location_;
+};
+
+class Parser {
+ public:
+  Parser(std::string_view text, const std::string& file) : tokens_(text, file) {}
+
+  Module module() {
+    Module module;
+    for (tokens_.skip_line_ends(); tokens_.accept("function"); tokens_.skip_line_ends()) {
+      Function& function = module.functions.emplace_back();
+      function.name = tokens_.string();
+      region(*function.body, 0);
+    }
+    if (!tokens_.accept("kernel")) tokens_.expected("'function' or 'kernel'");
+    if (tokens_.at_string()) module.kernel.name = tokens_.string();
+    region(*module.kernel.body, 0, &module.parameters);
+    tokens_.skip_line_ends();
+    tokens_.expect("");
+    return module;
+  }
+
+ private:
+  // Items with commas between, up to and including `close`. Lines may break anywhere between them.
+  void enclosed_list(std::string_view close, const auto& item) {
+    tokens_.skip_line_ends();
+    for (bool first = true; !tokens_.accept(close); first = false) {
+      if (!first && !tokens_.accept(",")) tokens_.expected(fmt::format("',' or '{}'", close));
+      tokens_.skip_line_ends();
+      item();
+      tokens_.skip_line_ends();
+    }
+  }
+
+  void region(Block& block, int depth, std::vector<Parameter>* parameters = nullptr) {
+    if (depth > max_nesting)
+      fail(ErrorKind::file, tokens_.location(), "regions may be nested at most {} deep", max_nesting);
+    const size_t outer_names = defined_.size();
+    if (tokens_.accept("(")) {
+      enclosed_list(")", [&] {
+        const Location location = tokens_.location();
+        const std::string_view argument = name();
+        tokens_.expect(":");
+        Value* value = block.add_argument(type());
+        define(argument, value, location);
+        if (parameters != nullptr) parameters->push_back(parameter(value->type, parameters->size()));
+      });
+    }
+    tokens_.expect("{");
+    for (tokens_.skip_line_ends(); tokens_.next() != "}"; tokens_.skip_line_ends()) op(block, depth);
+    if (block.ops.empty()) tokens_.expected("'yield'");
+    tokens_.take();
+    for (; defined_.size() > outer_names; defined_.pop_back()) values_.erase(defined_.back());
+  }
+
+  void op(Block& block, int depth) {
+    Op& op = *block.ops.emplace_back(std::make_unique<Op>());
+    op.block = &block;
+    const Location line = op.location = tokens_.location();
+    std::vector<std::string_view> results;
+    if (at_name()) {
+      do results.push_back(name());
+      while (tokens_.accept(","));
+      tokens_.expect("=");
+    }
+    op.code = tokens_.take_as(opcode_named(tokens_.next()), "the name of an op");
+    if (at_name()) {
+      do op.operands.push_back(operand());
+      while (tokens_.accept(","));
+    }
+    std::vector<std::string_view> attributes;
+    if (tokens_.accept("[")) enclosed_list("]", [&] { attributes.push_back(tokens_.take()); });
+    if (tokens_.at_string()) op.text = tokens_.string();
+    for (size_t index = 0; index < results.size(); ++index) {
+      tokens_.expect(index == 0 ? ":" : ",");
+      op.add_result(type());
+    }
+    const DType dtype = op.code == Opcode::constant && !results.empty() ? op.result()->dtype() : i64;
+    for (const std::string_view attribute : attributes) {
+      const std::optional<Word> word = word_from(attribute, dtype);
+      if (!word) fail(ErrorKind::file, line, "'{}' is not a number that {} holds", attribute.substr(0, 40), dtype);
+      op.attributes.push_back(*word);
+    }
+    if (tokens_.accept("at")) {
+      const std::string file = tokens_.string();
+      tokens_.expect(":");
+      op.location = Location(file, tokens_.integer<int>());
+    }
+    while (tokens_.next() == "(" || tokens_.next() == "{") region(op.add_region(), depth + 1);
+    if (tokens_.next() != "}") tokens_.expect("\n");
+    for (size_t index = 0; index < results.size(); ++index) define(results[index], op.result(index), line);
+  }
+
+  Type type() {
+    Type type;
+    type.writable = tokens_.accept("mut");
+    if (tokens_.accept("view")) type.kind = Type::Kind::view;
+    else if (tokens_.accept("window")) type.kind = Type::Kind::window;
+    else if (type.writable) tokens_.expected("'view' or 'window'");
+    else type.kind = Type::Kind::tile;
+    if (!type.is_tile()) tokens_.expect("<");
+    type.dtype = tokens_.take_as(dtype_named(tokens_.next()), "an element type");
+    if (tokens_.accept("[")) {
+      enclosed_list("]", [&] {
+        if (tokens_.next().starts_with('-')) tokens_.expected("an extent");
+        type.shape.push_back(tokens_.accept("?") ? dynamic : tokens_.integer<int64_t>());
+      });
+    }
+    if (!type.is_tile()) tokens_.expect(">");
+    return type;
+  }
+
+  template <class Enumeration>
+  Enumeration choice(std::span<const std::string_view> names, Enumeration otherwise) {
+    for (size_t index = 0; index < names.size(); ++index)
+      if (tokens_.accept(names[index])) return static_cast<Enumeration>(index);
+    return otherwise;
+  }
+
+  Parameter parameter(const Type& type, size_t index) {
+    Parameter parameter;
+    if (!type.is_view()) return parameter;
+    parameter.access = choice(access_names, type.writable ? Access::in_out : Access::in);
+    parameter.layout = choice(layout_names, Layout::strided);
+    if (parameter.layout == Layout::panels) parameter.panel = tokens_.integer<int64_t>();
+    parameter.aligned = tokens_.accept("aligned");
+    parameter.overlap_group = tokens_.accept("overlaps") ? tokens_.integer<int>() : static_cast<int>(index);
+    return parameter;
+  }
+
+  bool at_name() const { return tokens_.next().starts_with('%') && tokens_.next().size() > 1; }
+
+  std::string_view name() {
+    if (!at_name()) tokens_.expected("a %name");
+    return tokens_.take();
+  }
+
+  Value* operand() {
+    const std::string_view used = name();
+    const auto found = values_.find(used);
+    if (found == values_.end()) fail(ErrorKind::file, tokens_.location(), "{} is not defined here", used);
+    return found->second;
+  }
+
+  void define(std::string_view name, Value* value, Location location) {
+    if (!values_.emplace(name, value).second) fail(ErrorKind::file, location, "{} is already defined", name);
+    defined_.push_back(name);
+    if (!is_digit(name[1])) value->name = name.substr(1);
+  }
+
+  Tokens tokens_;
+  std::unordered_map<std::string_view, Value*> values_;  // those in scope
+  std::vector<std::string_view> defined_;                // the same, in order
+};
+
+}  // namespace
+
+Module parse(std::string_view text, const std::string& file) {
+  Module module = Parser(text, file).module();
+  verify(module);
+  return module;
+}
+
+}  // namespace tegula::ir

@@ -1,0 +1,127 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <unordered_map>
+#include <utility>
+
+#include "ir/spelling.hpp"
+#include "ir/text.hpp"
+
+namespace tegula::ir {
+namespace {
+
+std::string quote(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char letter : text) {
+    const auto code = static_cast<unsigned char>(letter);
+    if (letter == '"' || letter == '\\') quoted += {'\\', letter};
+    else if (code < ' ' || code == 0x7f) quoted += fmt::format("\\{:02x}", code);
+    else quoted += letter;
+  }
+  return quoted + '"';
+}
+
+// A NaN with a payload prints as its Word, since a bitcast could tell it from the others.
+std::string number_text(Word word, DType type) {
+  const double magnitude = std::fabs(to_double(word));
+  const bool has_payload =
+      is_float(type) && std::isnan(magnitude) &&
+      std::bit_cast<Word>(magnitude) != std::bit_cast<Word>(std::numeric_limits<double>::quiet_NaN());
+  return has_payload ? fmt::format("{:#x}", static_cast<uint64_t>(word)) : word_text(word, type);
+}
+
+std::string parameter_text(const Parameter& parameter, size_t index) {
+  std::string text = fmt::format(" {} {}", access_names.at(static_cast<size_t>(parameter.access)),
+                                 layout_names.at(static_cast<size_t>(parameter.layout)));
+  if (parameter.layout == Layout::panels) text += fmt::format(" {}", parameter.panel);
+  if (parameter.aligned) text += " aligned";
+  if (parameter.overlap_group != static_cast<int>(index)) text += fmt::format(" overlaps {}", parameter.overlap_group);
+  return text;
+}
+
+// Prints one function.
+class Printer {
+ public:
+  Printer(std::string& text, Style style) : text_(text), style_(style) {}
+
+  void region(const Block& block, int depth, std::span<const Parameter> parameters = {}) {
+    if (!block.arguments.empty()) {
+      size_t index = 0;
+      list(" (", block.arguments, ")", [&](const auto& argument) {
+        std::string item = define(*argument) + ": " + type_text(argument->type);
+        if (index < parameters.size() && argument->type.is_view()) item += parameter_text(parameters[index], index);
+        ++index;
+        return item;
+      });
+    }
+    text_ += " {\n";
+    for (const auto& op : block.ops) line(*op, depth + 1);
+    indent(depth);
+    text_ += '}';
+  }
+
+ private:
+  void indent(int depth) { text_.append(2 * static_cast<size_t>(depth), ' '); }
+
+  // Prints nothing for an empty list.
+  void list(std::string_view before, const auto& items, std::string_view after, const auto& item_text) {
+    std::string_view separator = before;
+    for (const auto& item : items) {
+      text_ += std::exchange(separator, ", ");
+      text_ += item_text(item);
+    }
+    if (!items.empty()) text_ += after;
+  }
+
+  void line(const Op& op, int depth) {
+    indent(depth);
+    list("", op.results, " = ", [&](const auto& result) { return define(*result); });
+    text_ += op.info().name;
+    // A module that fails to verify must still print.
+    list(" ", op.operands, "", [&](const Value* value) { return names_.try_emplace(value, "%?").first->second; });
+    const DType type = op.code == Opcode::constant && !op.results.empty() ? op.result()->dtype() : i64;
+    list(" [", op.attributes, "]", [&](Word word) { return number_text(word, type); });
+    if (!op.text.empty()) text_ += ' ' + quote(op.text);
+    list(" : ", op.results, "", [&](const auto& result) { return type_text(result->type); });
+    if (style_ == Style::located && !op.location.file.empty())
+      text_ += fmt::format(" at {}:{}", quote(op.location.file), op.location.line);
+    for (const auto& block : op.regions) region(*block, depth);
+    text_ += '\n';
+  }
+
+  const std::string& define(const Value& value) {
+    const bool named = style_ != Style::canonical && !value.name.empty();
+    return names_[&value] = '%' + (named ? unique(value.name) : std::to_string(next_number_++));
+  }
+
+  std::string unique(std::string stem) {
+    std::ranges::replace_if(stem, [](char letter) { return !is_name_letter(letter); }, '_');
+    if (is_digit(stem[0])) stem.insert(0, 1, '_');
+    std::string name = stem;
+    while (!repeats_.try_emplace(name, 0).second) name = fmt::format("{}.{}", stem, ++repeats_[stem]);
+    return name;
+  }
+
+  std::string& text_;
+  Style style_;
+  std::unordered_map<const Value*, std::string> names_;
+  std::unordered_map<std::string, int> repeats_;
+  int next_number_ = 0;
+};
+
+}  // namespace
+
+std::string print(const Module& module, Style style) {
+  std::string text;
+  for (const Function& function : module.functions) {
+    text += "function " + quote(function.name);
+    Printer(text, style).region(*function.body, 0);
+    text += "\n\n";
+  }
+  text += "kernel";
+  if (style != Style::canonical && !module.kernel.name.empty()) text += ' ' + quote(module.kernel.name);
+  Printer(text, style).region(*module.kernel.body, 0, module.parameters);
+  return text + '\n';
+}
+
+}  // namespace tegula::ir
