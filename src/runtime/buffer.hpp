@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -26,5 +27,22 @@ inline const BufferState& state_of(const Buffer& buffer) { return *detail::Inter
 Buffer make_buffer(BufferState state);
 // Row-major, 64-byte aligned and not initialised. Throws a device error if the memory cannot be had.
 Buffer allocate(Shape shape, DType type);
+
+// The addresses from a buffer's lowest byte to just past its highest.
+struct AddressRange {
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+
+  bool overlaps(const AddressRange& other) const { return begin < other.end && other.begin < end; }
+};
+
+// Empty if the buffer has no elements.
+AddressRange addresses_of(const BufferState& buffer);
+// Whether the strides are row-major, along every axis that has more than one element.
+bool is_dense(const BufferState& buffer);
+// As Launch::words has them: for a packed buffer, those of its leading axes and then two zeros.
+Shape strides_of(const BufferState& buffer);
+// Between buffers of one type and shape, in any layouts. It waits for nothing.
+void copy_elements(const BufferState& to, const BufferState& from);
 
 }  // namespace tegula::runtime

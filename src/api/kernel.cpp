@@ -1,0 +1,16 @@
+#include "lang/trace.hpp"
+#include "runtime/program.hpp"
+
+namespace tegula {
+
+Kernel::Kernel(std::string name, std::vector<detail::Parameter> parameters, detail::Body body, detail::Where where) {
+  auto tracer = [name, parameters, body = std::move(body), where](const ir::Signature& signature,
+                                                                  const Target& target) {
+    return lang::trace(name, parameters, body, signature, target, where);
+  };
+  program_ = std::make_shared<runtime::Program>(std::move(name), std::move(parameters), std::move(tracer));
+}
+
+const std::string& Kernel::name() const { return program_->name(); }
+
+}  // namespace tegula

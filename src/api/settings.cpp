@@ -1,0 +1,53 @@
+#include "api/settings.hpp"
+
+#include <charconv>
+#include <cstdlib>
+
+#include "base/error.hpp"
+
+namespace tegula::api {
+namespace {
+
+struct Setting {
+  int DeviceOptions::* field;
+  const char* name;
+  const char* variable;
+  const char* allowed;
+  bool (*allows)(int);
+};
+
+constexpr Setting settings[] = {
+    {&DeviceOptions::threads, "threads", "TEGULA_THREADS", "a number from 1 to 1024",
+     [](int value) { return value >= 1 && value <= 1024; }},
+    {&DeviceOptions::vector_bits, "vector_bits", "TEGULA_VECTOR_BITS", "128, 256 or 512",
+     [](int value) { return value == 128 || value == 256 || value == 512; }},
+    {&DeviceOptions::vector_registers, "vector_registers", "TEGULA_VECTOR_REGISTERS", "a number from 8 to 32",
+     [](int value) { return value >= 8 && value <= 32; }},
+};
+
+}  // namespace
+
+std::string environment_text(const char* variable) {
+  const char* const value = std::getenv(variable);
+  std::string text = value != nullptr ? value : "";
+  constexpr const char* blanks = " \t\r\n";
+  text.erase(text.find_last_not_of(blanks) + 1);
+  return text.erase(0, text.find_first_not_of(blanks));
+}
+
+DeviceOptions settle(DeviceOptions options) {
+  for (const Setting& setting : settings) {
+    int& value = options.*setting.field;
+    if (value != 0) {
+      if (!setting.allows(value))
+        fail(ErrorKind::argument, "{} must be {}, got {}", setting.name, setting.allowed, value);
+    } else if (const std::string text = environment_text(setting.variable); !text.empty()) {
+      const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+      if (error != std::errc() || *stop != '\0' || (value != 0 && !setting.allows(value)))
+        fail(ErrorKind::argument, "{} must be {}, got \"{}\"", setting.variable, setting.allowed, text);
+    }
+  }
+  return options;
+}
+
+}  // namespace tegula::api

@@ -1,0 +1,29 @@
+#include "tegula/tools.hpp"
+
+#include "api/settings.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "ir/text.hpp"
+#include "ir/verifier.hpp"
+#include "passes/passes.hpp"
+
+namespace tegula::detail {
+
+std::string opt(std::string_view text, const OptRequest& request) {
+  if (request.emit != "ir" && request.emit != "llvm" && request.emit != "asm")
+    fail(ErrorKind::argument, "cannot emit \"{}\"; the choices are ir, llvm and asm", request.emit);
+  ir::Module module = ir::parse(text, request.file);
+  passes::run(module, std::vector<std::string_view>(request.passes.begin(), request.passes.end()));
+  ir::verify(module);
+  if (request.emit == "ir") return ir::print(module);
+  const DeviceOptions shape = api::settle({});
+  const cpu::Options options{request.triple, request.cpu, shape.vector_bits, shape.vector_registers};
+  return request.emit == "llvm" ? cpu::emit_llvm(module, options) : cpu::emit_assembly(module, options);
+}
+
+std::vector<std::string> pass_names() {
+  std::vector<std::string> names;
+  for (const passes::Pass& pass : passes::all_passes()) names.emplace_back(pass.name);
+  return names;
+}
+
+}  // namespace tegula::detail

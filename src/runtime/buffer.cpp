@@ -1,0 +1,159 @@
+#include "runtime/buffer.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/error.hpp"
+#include "base/shape.hpp"
+#include "runtime/schedule.hpp"
+
+namespace tegula {
+namespace {
+
+constexpr size_t cache_line = 64;
+constexpr size_t huge_page = size_t{2} << 20U;
+// More than any machine addresses, and small enough that no offset in bytes overflows.
+constexpr int64_t max_span = int64_t{1} << 56;
+
+void check_shape(const Shape& shape) {
+  if (shape.size() > max_rank)
+    fail(ErrorKind::argument, "a buffer has at most {} axes, got the shape {}", max_rank, shape_text(shape));
+  int64_t count = 1;
+  for (const int64_t extent : shape) {
+    if (extent < 0) fail(ErrorKind::argument, "a buffer's extents cannot be negative, got {}", shape_text(shape));
+    if (__builtin_mul_overflow(count, std::max<int64_t>(extent, 1), &count) || count > max_span)
+      fail(ErrorKind::argument, "the shape {} has too many elements", shape_text(shape));
+  }
+}
+
+// A stride that no index multiplies may be anything, and is replaced so that nothing else need care.
+void tidy_strides(const Shape& shape, Shape& strides) {
+  if (strides.size() != shape.size())
+    fail(ErrorKind::argument, "a buffer needs one stride for each axis, got {} for the shape {}", shape_text(strides),
+         shape_text(shape));
+  const Shape row_major = row_major_strides(shape);
+  const bool empty = element_count(shape) == 0;
+  double span = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (empty || shape[axis] == 1) strides[axis] = row_major[axis];
+    else span += static_cast<double>(shape[axis] - 1) * std::abs(static_cast<double>(strides[axis]));
+  }
+  if (span > max_span)
+    fail(ErrorKind::argument, "the strides {} reach too far for the shape {}", shape_text(strides), shape_text(shape));
+}
+
+}  // namespace
+
+namespace runtime {
+
+Buffer make_buffer(BufferState state) {
+  return detail::Internals::make<Buffer>(std::make_shared<const BufferState>(std::move(state)));
+}
+
+Buffer allocate(Shape shape, DType type) {
+  check_shape(shape);
+  const size_t bytes = static_cast<size_t>(element_count(shape)) * size_of(type);
+  void* memory = nullptr;
+  if (posix_memalign(&memory, bytes >= huge_page ? huge_page : cache_line, std::max<size_t>(bytes, 1)) != 0)
+    fail(ErrorKind::device, "out of memory: {}{} needs {} bytes", type, shape_text(shape), bytes);
+  if (bytes >= huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+  Shape strides = row_major_strides(shape);
+  return make_buffer(
+      {{memory, std::free}, static_cast<std::byte*>(memory), type, std::move(shape), std::move(strides)});
+}
+
+AddressRange addresses_of(const BufferState& buffer) {
+  if (std::ranges::count(buffer.shape, 0) > 0) return {};
+  int64_t least = 0;
+  int64_t past = 1;
+  if (buffer.panel != 0) {
+    past = element_count(buffer.shape) / buffer.shape.back() * round_up(buffer.shape.back(), buffer.panel);
+  } else {
+    for (size_t axis = 0; axis < buffer.shape.size(); ++axis)
+      (buffer.strides[axis] < 0 ? least : past) += (buffer.shape[axis] - 1) * buffer.strides[axis];
+  }
+  const auto first = std::bit_cast<std::uintptr_t>(buffer.data);
+  const int64_t bytes = bytes_of(buffer.dtype);
+  return {first + static_cast<std::uintptr_t>(least * bytes), first + static_cast<std::uintptr_t>(past * bytes)};
+}
+
+bool is_dense(const BufferState& buffer) {
+  if (buffer.panel != 0) return false;
+  int64_t stride = 1;
+  for (size_t axis = buffer.shape.size(); axis-- > 0; stride *= buffer.shape[axis])
+    if (buffer.shape[axis] != 1 && buffer.strides[axis] != stride) return std::ranges::count(buffer.shape, 0) > 0;
+  return true;
+}
+
+Shape strides_of(const BufferState& buffer) {
+  if (buffer.panel == 0) return buffer.strides;
+  Shape padded = buffer.shape;
+  padded.back() = round_up(padded.back(), buffer.panel);
+  Shape strides = row_major_strides(padded);
+  std::fill(strides.end() - 2, strides.end(), 0);
+  return strides;
+}
+
+}  // namespace runtime
+
+Buffer::Buffer(Shape shape, DType type) : Buffer(runtime::allocate(std::move(shape), type)) {
+  std::memset(state_->data, 0, static_cast<size_t>(size()) * size_of(type));
+}
+
+Buffer Buffer::adopt(std::shared_ptr<void> owner, const void* data, DType type, Shape shape, Shape strides,
+                     bool writable) {
+  check_shape(shape);
+  if (strides.empty()) strides = row_major_strides(shape);
+  tidy_strides(shape, strides);
+  if (data == nullptr && element_count(shape) > 0)
+    fail(ErrorKind::argument, "a buffer of shape {} cannot wrap a null pointer", shape_text(shape));
+  if (std::bit_cast<std::uintptr_t>(data) % size_of(type) != 0)
+    fail(ErrorKind::argument, "{} elements must be aligned to {} bytes, got the address {}", type, size_of(type), data);
+  auto* first = static_cast<std::byte*>(const_cast<void*>(data));  // `writable` keeps what the const said
+  return runtime::make_buffer({std::move(owner), first, type, std::move(shape), std::move(strides), 0, writable});
+}
+
+void Buffer::check_count(size_t count, const Shape& shape) {
+  check_shape(shape);
+  if (std::cmp_not_equal(count, element_count(shape)))
+    fail(ErrorKind::argument, "a buffer of shape {} needs {} elements, got {}", shape_text(shape), element_count(shape),
+         count);
+}
+
+void Buffer::check_type(DType type) const {
+  if (type != dtype()) fail(ErrorKind::argument, "the buffer holds {}, but was read as {}", dtype(), type);
+}
+
+void* Buffer::first_element() const { return state_->data; }
+DType Buffer::dtype() const { return state_->dtype; }
+const Shape& Buffer::shape() const { return state_->shape; }
+int64_t Buffer::size() const { return element_count(shape()); }
+std::optional<std::pair<double, double>> Buffer::value_range() const { return state_->value_range; }
+
+Buffer Buffer::slice(const Shape& at, const Shape& shape) const {
+  const runtime::BufferState& whole = *state_;
+  if (whole.panel != 0) fail(ErrorKind::argument, "a packed buffer cannot be sliced: slice it first, then pack it");
+  bool inside = at.size() == whole.shape.size() && shape.size() == at.size();
+  for (size_t axis = 0; inside && axis < at.size(); ++axis)
+    inside = at[axis] >= 0 && shape[axis] >= 0 && shape[axis] <= whole.shape[axis] - at[axis];
+  if (!inside)
+    fail(ErrorKind::argument, "a slice must lie inside its buffer of shape {}, got {} at {}", shape_text(whole.shape),
+         shape_text(shape), shape_text(at));
+  int64_t offset = 0;
+  if (element_count(shape) > 0)
+    for (size_t axis = 0; axis < at.size(); ++axis) offset += at[axis] * whole.strides[axis];
+  return adopt(whole.owner, whole.data + offset * bytes_of(whole.dtype), whole.dtype, shape, whole.strides,
+               whole.writable);
+}
+
+void Buffer::copy_to(void* destination) const {
+  runtime::wait_for_writers(*this);
+  if (destination == nullptr && size() > 0) fail(ErrorKind::argument, "copy_to needs a destination, got null");
+  runtime::copy_elements({nullptr, static_cast<std::byte*>(destination), dtype(), shape(), row_major_strides(shape())},
+                         *state_);
+}
+
+}  // namespace tegula

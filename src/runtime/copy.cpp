@@ -1,0 +1,106 @@
+// Copies between layouts. Every weight of a model passes through here, many of them transposed.
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "base/shape.hpp"
+#include "runtime/buffer.hpp"
+
+namespace tegula::runtime {
+namespace {
+
+// A block this wide and high stays in the L1 cache, whichever way each side runs.
+constexpr int64_t block_size = 32;
+
+// A buffer's last two axes, at one index of the others. Steps count bytes.
+class Matrix {
+ public:
+  explicit Matrix(const BufferState& buffer) : buffer_(buffer), strides_(strides_of(buffer)) {
+    while (strides_.size() < 2) strides_.insert(strides_.begin(), 0);
+    const int64_t bytes = bytes_of(buffer.dtype);
+    for (int64_t& stride : strides_) stride *= bytes;
+    row_step = buffer.panel != 0 ? buffer.panel * bytes : strides_[strides_.size() - 2];
+    column_step = buffer.panel != 0 ? bytes : strides_.back();
+  }
+
+  std::byte* at(const Shape& leading, int64_t row, int64_t column) const {
+    int64_t offset = std::inner_product(leading.begin(), leading.end(), strides_.begin(), row * row_step);
+    if (buffer_.panel != 0) {
+      offset += column / buffer_.panel * buffer_.shape[leading.size()] * row_step;
+      column %= buffer_.panel;
+    }
+    return buffer_.data + offset + column * column_step;
+  }
+
+  // How many columns from this one on are evenly spaced, up to `limit`.
+  int64_t even_columns(int64_t column, int64_t limit) const {
+    return buffer_.panel != 0 ? std::min(limit, buffer_.panel - column % buffer_.panel) : limit;
+  }
+
+  int64_t row_step = 0;
+  int64_t column_step = 0;
+
+ private:
+  const BufferState& buffer_;
+  Shape strides_;
+};
+
+template <size_t Bytes>
+void copy_line(std::byte* to, int64_t to_step, const std::byte* from, int64_t from_step, int64_t count) {
+  if (to_step == Bytes && from_step == Bytes) {
+    std::memcpy(to, from, static_cast<size_t>(count) * Bytes);
+    return;
+  }
+#pragma GCC unroll 8
+  for (int64_t index = 0; index < count; ++index) std::memcpy(to + index * to_step, from + index * from_step, Bytes);
+}
+
+template <size_t Bytes>
+void copy_blocks(const BufferState& to_buffer, const BufferState& from_buffer) {
+  const Matrix to(to_buffer);
+  const Matrix from(from_buffer);
+  Shape shape = from_buffer.shape;
+  while (shape.size() < 2) shape.insert(shape.begin(), 1);
+  const int64_t rows = shape[shape.size() - 2];
+  const int64_t columns = shape.back();
+  // The inner loop follows the source, which then streams from memory.
+  const bool down_columns = rows > 1 && std::abs(from.row_step) < std::abs(from.column_step);
+  const int64_t block_rows = down_columns && to_buffer.panel != 0 ? 4 * block_size : block_size;
+  const int64_t block_columns = down_columns ? block_size : columns;
+  Shape leading(shape.size() - 2);
+  do {
+    for (int64_t row = 0; row < rows; row += block_rows) {
+      const int64_t height = std::min(block_rows, rows - row);
+      for (int64_t column = 0, width = 0; column < columns; column += width) {
+        width = to.even_columns(column, from.even_columns(column, std::min(block_columns, columns - column)));
+        std::byte* target = to.at(leading, row, column);
+        const std::byte* source = from.at(leading, row, column);
+        if (down_columns) {
+          for (int64_t j = 0; j < width; ++j)
+            copy_line<Bytes>(target + j * to.column_step, to.row_step, source + j * from.column_step, from.row_step,
+                             height);
+        } else {
+          for (int64_t i = 0; i < height; ++i)
+            copy_line<Bytes>(target + i * to.row_step, to.column_step, source + i * from.row_step, from.column_step,
+                             width);
+        }
+      }
+    }
+  } while (tegula::advance(leading, std::span(shape).first(leading.size())));
+}
+
+}  // namespace
+
+void copy_elements(const BufferState& to, const BufferState& from) {
+  const size_t bytes = size_of(from.dtype);
+  const auto count = static_cast<size_t>(element_count(from.shape));
+  if (count == 0) return;
+  if (is_dense(to) && is_dense(from)) std::memmove(to.data, from.data, count * bytes);
+  else if (bytes == 1) copy_blocks<1>(to, from);
+  else if (bytes == 2) copy_blocks<2>(to, from);
+  else if (bytes == 4) copy_blocks<4>(to, from);
+  else copy_blocks<8>(to, from);
+}
+
+}  // namespace tegula::runtime

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "runtime/backend.hpp"
+
+namespace tegula::runtime {
+
+// A kernel's top level, flattened into steps on numbered words, so that each submit runs it quickly.
+class HostCode {
+ public:
+  // The module must outlive this.
+  explicit HostCode(const ir::Module& module);
+
+  // Fills in the launch's task counts from its words. Returns the first `require` that does not hold, or the first
+  // phase with more tasks than an i64 counts; else null.
+  const ir::Op* run(Launch& launch) const;
+
+ private:
+  class Translator;
+
+  struct Step {
+    ir::Opcode code;
+    DType operand;
+    DType result;
+    std::array<size_t, 3> operands;  // unused ones are 0
+    size_t target;
+  };
+
+  // A `require` and its condition, or a phase and its counts.
+  struct Outcome {
+    const ir::Op* op;
+    std::vector<size_t> operands;
+  };
+
+  std::vector<Word> initial_words_;  // room for a launch's, then constants and room for results
+  std::vector<Step> steps_;
+  std::vector<Outcome> outcomes_;
+};
+
+}  // namespace tegula::runtime

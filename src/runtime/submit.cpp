@@ -1,0 +1,26 @@
+#include <algorithm>
+
+#include "base/internals.hpp"
+#include "runtime/program.hpp"
+#include "runtime/schedule.hpp"
+
+namespace tegula {
+
+Event Queue::enqueue(detail::KernelAt kernel, const std::vector<detail::Argument>& arguments) {
+  const std::shared_ptr<runtime::Backend>& backend = detail::Internals::backend(device_);
+  runtime::Launch launch = detail::Internals::program(kernel.kernel)->bind(*backend, arguments, kernel.where);
+
+  std::vector<runtime::Use> uses;
+  auto parameter = launch.executable->module.parameters.begin();
+  const auto use = [&](const Buffer& buffer) { uses.push_back({buffer, (parameter++)->access != ir::Access::in}); };
+  for (const detail::Argument& argument : arguments) {
+    if (const auto* buffer = std::get_if<Buffer>(&argument)) use(*buffer);
+    else if (const auto* list = std::get_if<std::vector<Buffer>>(&argument)) std::ranges::for_each(*list, use);
+    else ++parameter;
+  }
+  return runtime::enqueue(*this, std::move(uses), [backend, launch = std::move(launch), threads = device_.threads()] {
+    backend->run({&launch, 1}, threads);
+  });
+}
+
+}  // namespace tegula
