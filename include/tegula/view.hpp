@@ -14,7 +14,7 @@ namespace tegula {
 // never written. Unlike a Tile it is not a variable: it cannot be carried out of a traced loop or branch.
 class TEGULA_API View {
  public:
-  View(const View&) = default;
+  View(const View& other);
   View& operator=(const View& other);
   ~View() = default;
 
@@ -48,7 +48,7 @@ class TEGULA_API View {
   View(detail::Handle value, std::uint32_t region) : value_(value), region_(region) {}
 
   detail::Handle value_;
-  std::uint32_t region_;
+  std::uint32_t region_;  // where this object was made
 };
 
 // A kernel's parameter types, which also declare its access. `Out` discards the earlier contents.

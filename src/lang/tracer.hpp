@@ -1,0 +1,154 @@
+#pragma once
+
+// The state of one running trace: its open regions, and the variables that become SSA values as they close.
+
+#include <cstdint>
+#include <exception>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/internals.hpp"
+#include "ir/builder.hpp"
+#include "ir/signature.hpp"
+#include "tegula/kernel.hpp"
+
+namespace tegula::lang {
+
+using detail::Handle;
+using detail::Internals;
+
+// What a kernel's trace shares with those of the functions that it calls.
+struct Unit {
+  struct Instance {
+    std::shared_ptr<detail::Body> body;
+    std::vector<ir::Type> parameters;
+    std::optional<size_t> function;  // empty while it is being traced
+  };
+
+  ir::Module module;
+  const ir::Signature& signature;
+  const Target& target;
+  std::vector<Instance> instances = {};
+  int64_t sites = 0;
+};
+
+enum class RegionKind : std::uint8_t { body, phase, loop, branch, masked };
+
+class Tracer {
+ public:
+  // Becomes the thread's current tracer for as long as it lives.
+  Tracer(Unit& unit, ir::Block& body);
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
+  ~Tracer();
+
+  static Tracer& current(Location location);
+  static Tracer* current_or_null();
+
+  Unit& unit() const { return unit_; }
+  bool traces_kernel() const { return outer_ == nullptr || &outer_->unit_ != &unit_; }
+  ir::Value* build(ir::Draft draft, Location location);
+  // Keeps the first error of a destructor, which cannot throw, for `finish`.
+  void defer(Location location, std::string_view message);
+  void finish() const;
+
+  // ---- Values, as a View or an Operand holds them
+
+  Handle remember(ir::Value* value);
+  // Null for the snapshot of an untyped variable.
+  ir::Value* recall(Handle handle, Location location) const;
+  // The variable's present value. An untyped variable stays untyped until the snapshot is used.
+  Handle snapshot(Handle variable, Location location);
+  ir::Value* recall_as(Handle snapshot, DType type, Location location);
+
+  // ---- Variables
+
+  Handle declare(ir::Value* value, Location location);
+  Handle declare_untyped(detail::Number literal, Location location);
+  Handle copy(Handle source, Location location);
+  void assign(Handle& target, Handle source);
+  // Whether an assignment would be carried out of a region, and so must keep the variable's type.
+  bool is_outer(Handle variable) const;
+  bool has_type(Handle variable) const;
+  ir::Value* read(Handle variable, Location location);
+  Location location_of(Handle variable) const { return variables_[variable.index].location; }
+  void destroy(Handle variable);
+
+  // ---- Regions
+
+  uint32_t region() const { return frames_.back().region; }
+  bool is_open(uint32_t region) const { return regions_[region].open; }
+  bool owns(Handle handle) const { return handle.trace == id_; }
+  bool inside(RegionKind kind) const;
+  ir::Block& block() const { return *frames_.back().block; }
+
+  // Opens a phase, a loop or a branch, whose region takes this many indices.
+  void open(RegionKind kind, ir::Draft draft, size_t indices, Location location);
+  void open_masked(ir::Value* mask, Location location);
+  // Ends a loop_while's first region, and opens its second.
+  void open_while_body(ir::Value* condition);
+  void close();
+  // Drops the region, and those inside it, after a break, a return or an exception.
+  void abandon(uint32_t region);
+
+ private:
+  struct Region {
+    size_t depth;
+    Location location;
+    bool open = true;
+  };
+  struct Variable {
+    uint32_t home;
+    Location location;
+    ir::Value* value;  // in its home region; null while it is an untyped literal
+    detail::Number literal = {};
+  };
+  struct Snapshot {
+    uint32_t region;
+    ir::Value* value;  // null if taken of an untyped variable
+    uint32_t variable = 0;
+    detail::Number literal = {};
+  };
+  // An outer variable, as one region sees it. A loop cannot know what its body will assign, so each variable that it
+  // reads gets a block argument, and those left unchanged are dropped when it closes.
+  struct Binding {
+    ir::Value* initial;
+    ir::Value* value;
+    std::unique_ptr<ir::Value> argument;
+    bool assigned = false;
+  };
+  struct Frame {
+    RegionKind kind;
+    uint32_t region;
+    ir::Block* block;
+    std::unique_ptr<ir::Op> op = nullptr;
+    ir::Value* condition = nullptr;  // a mask, or what a loop_while's first region yields
+    std::map<uint32_t, Binding> bindings = {};
+  };
+
+  void push(RegionKind kind, ir::Block& block, Location location);
+  Frame pop();
+  void check_usable(uint32_t region, Location location) const;
+  void check_owned(Handle handle, Location location) const;
+  void give_type(uint32_t variable, DType type);
+  Binding& bind(uint32_t variable, size_t depth);
+  ir::Value* value_at(uint32_t variable, size_t depth);
+  void write(uint32_t variable, ir::Value* value, Location location);
+  void close_masked(const Frame& frame);
+  void close_branch(Frame& frame);
+  void close_loop(std::vector<Frame> frames);
+  void attach(std::unique_ptr<ir::Op> op, const std::vector<uint32_t>& assigned);
+
+  Unit& unit_;
+  Tracer* outer_;
+  uint32_t id_;
+  std::vector<Region> regions_;
+  std::vector<Frame> frames_;
+  std::vector<Variable> variables_;
+  std::vector<Snapshot> snapshots_;
+  std::exception_ptr deferred_;
+};
+
+}  // namespace tegula::lang
