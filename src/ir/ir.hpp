@@ -23,6 +23,8 @@ inline constexpr int64_t dynamic = -1;
 inline constexpr int64_t max_tile_elements = int64_t{1} << 24;
 // Limits a slice's steps and a split's inner extent, which keeps index arithmetic far from overflow.
 inline constexpr int64_t max_step = int64_t{1} << 31;
+// No buffer is longer than this along any axis.
+inline constexpr int64_t max_extent = int64_t{1} << 56;
 
 struct Type {
   enum class Kind : std::uint8_t { none, tile, view, window };

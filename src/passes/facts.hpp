@@ -1,0 +1,28 @@
+#pragma once
+
+#include <limits>
+#include <unordered_map>
+
+#include "ir/ir.hpp"
+
+namespace tegula::passes {
+
+// What holds for every element of an i64 value. Of any other type nothing is known.
+struct Facts {
+  int64_t least = std::numeric_limits<int64_t>::min();
+  int64_t greatest = std::numeric_limits<int64_t>::max();
+  int64_t divisor = 1;  // 0 if the value is 0
+};
+
+class FactFinder {
+ public:
+  const Facts& operator()(const ir::Value* value);
+
+ private:
+  Facts of_result(const ir::Op& op);
+  Facts of_index(const ir::Value* argument);
+
+  std::unordered_map<const ir::Value*, Facts> known_;
+};
+
+}  // namespace tegula::passes

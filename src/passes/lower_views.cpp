@@ -1,0 +1,316 @@
+// Needs a module without calls. Guarantees that memory is reached only by the lowered ops. An access whose bounds form
+// a box becomes a window; any other becomes an offset and a mask for each element.
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "ir/rewriter.hpp"
+#include "passes/passes.hpp"
+#include "passes/simplifying_builder.hpp"
+
+namespace tegula::passes {
+namespace {
+
+using namespace ir;
+
+// Longer slices are cut here, and steeper ones refused, so that no bound overflows.
+constexpr int64_t longest_slice = int64_t{1} << 62;
+constexpr int64_t steepest = int64_t{1} << 36;
+
+// An element i of a view exists only if 0 <= base + i . slopes < extent.
+struct Limit {
+  Value* base;
+  Shape slopes;
+  Value* extent;
+};
+
+// The first limits are the memory's own, one an axis, and so give the element's coordinates.
+struct Mapping {
+  Value* memory;
+  std::vector<Limit> limits;
+};
+
+class ViewLowerer : public Rewriter {
+ public:
+  explicit ViewLowerer(const Module& module) : module_(module) {}
+
+ private:
+  std::unique_ptr<Builder> make_builder(Block& body) override {
+    auto builder = std::make_unique<SimplifyingBuilder>(body);
+    facts_ = &builder->facts;
+    return builder;
+  }
+
+  void rewrite(const Op& op) override {
+    if (op.code == Opcode::call) fail(ErrorKind::argument, op.location, "lower-views needs inline-calls to run first");
+    if (op.info().family == Family::access) return lower_access(op);
+    if (op.info().family != Family::view || op.code == Opcode::scratch) return copy(op);
+    if (op.code != Opcode::extent) {
+      views_[op.result()] = derive(op);
+    } else if (op.operands[0]->op == nullptr) {
+      copy(op);
+    } else {
+      map(op.result(), extent_of(mapping_of(op.operands[0]), op.attributes[0]));
+    }
+  }
+
+  // ---- Arithmetic that broadcasts
+
+  Value* number(int64_t value) { return builder().index(value); }
+  Value* apply(Opcode code, Value* a, Value* b) {
+    const Shape shape = broadcast_shapes(a->shape(), b->shape()).value_or(a->shape());
+    return builder().op(code, {builder().broadcast(a, shape), builder().broadcast(b, shape)});
+  }
+  Value* apply(Opcode code, Value* a, int64_t b) { return apply(code, a, number(b)); }
+  Value* add_product(Value* sum, Value* a, Value* b) { return apply(Opcode::add, sum, apply(Opcode::mul, a, b)); }
+  Value* divide_up(Value* a, int64_t b) { return apply(Opcode::div, apply(Opcode::add, a, b - 1), b); }
+  Value* within(Value* position, Value* extent) {
+    return apply(Opcode::bit_and, apply(Opcode::le, number(0), position), apply(Opcode::lt, position, extent));
+  }
+
+  // ---- Views
+
+  Mapping mapping_of(const Value* view) {
+    if (view->op != nullptr && !view->is(Opcode::scratch)) return views_.at(view);
+    Mapping mapping{mapped(view), {}};
+    for (size_t axis = 0; axis < view->type.rank(); ++axis)
+      add_limit(mapping, view->type.rank(), axis, builder().op(Opcode::extent, {mapping.memory}, {int64_t(axis)}));
+    return mapping;
+  }
+
+  void add_limit(Mapping& mapping, size_t rank, size_t axis, Value* extent) {
+    Shape slopes(rank, 0);
+    slopes[axis] = 1;
+    mapping.limits.push_back({number(0), slopes, apply(Opcode::max, extent, number(0))});
+  }
+
+  // Each axis has a limit of its own, and the latest one gives its extent.
+  static Value* extent_of(const Mapping& mapping, int64_t axis) {
+    const auto own = [&](const Limit& limit) { return limit.slopes[axis] != 0; };
+    return std::ranges::find_if(mapping.limits.rbegin(), mapping.limits.rend(), own)->extent;
+  }
+
+  // Moves the origin of an axis to `at`, and scales it by `step`.
+  void shift(Mapping& mapping, size_t axis, Value* at, int64_t step) {
+    for (Limit& limit : mapping.limits) {
+      limit.base = add_product(limit.base, at, number(limit.slopes[axis]));
+      limit.slopes[axis] = steeper(limit.slopes[axis], step);
+    }
+  }
+
+  int64_t steeper(int64_t slope, int64_t step) const {
+    if (step != 0 && std::abs(slope) > steepest / std::abs(step))
+      fail(ErrorKind::unsupported, builder().location, "the steps and splits of one axis multiply to more than {}",
+           steepest);
+    return slope * step;
+  }
+
+  Mapping derive(const Op& op) {
+    Mapping mapping = mapping_of(op.operands[0]);
+    const size_t rank = op.result()->type.rank();
+    const Values operands = mapped(std::span(op.operands).subspan(1));
+    const auto each = [&](auto change) {
+      for (Limit& limit : mapping.limits) change(limit.slopes);
+    };
+    if (op.code == Opcode::slice) {
+      for (size_t axis = 0; axis < rank; ++axis) shift(mapping, axis, operands[axis], op.attributes[axis]);
+      for (size_t axis = 0; axis < rank; ++axis) add_limit(mapping, rank, axis, operands[rank + axis]);
+    } else if (op.code == Opcode::index) {
+      shift(mapping, 0, operands[0], 0);
+      each([](Shape& slopes) { slopes.erase(slopes.begin()); });
+    } else if (op.code == Opcode::permute) {
+      each([&](Shape& slopes) {
+        const Shape old = slopes;
+        for (size_t axis = 0; axis < rank; ++axis) slopes[axis] = old[op.attributes[axis]];
+      });
+    } else if (const int64_t axis = op.attributes[0]; op.code == Opcode::split) {
+      const int64_t inner = op.attributes[1];
+      Value* outer = divide_up(apply(Opcode::min, extent_of(mapping, axis), longest_slice), inner);
+      each([&](Shape& slopes) { slopes.insert(slopes.begin() + axis, steeper(slopes[axis], inner)); });
+      add_limit(mapping, rank, axis, outer);
+      add_limit(mapping, rank, axis + 1, number(inner));
+    } else {
+      each([&](Shape& slopes) { slopes.insert(slopes.begin() + axis, 0); });
+      add_limit(mapping, rank, axis, operands[0]);
+    }
+    return mapping;
+  }
+
+  // ---- Memory
+
+  Parameter layout_of(const Value* memory) const {
+    return memory->op != nullptr ? Parameter{.layout = Layout::dense} : module_.parameters[argument_index(memory)];
+  }
+
+  // For packed memory the last stride leads from one panel to the next.
+  Values strides_of(const Mapping& mapping) {
+    const Parameter parameter = layout_of(mapping.memory);
+    const size_t rank = mapping.memory->type.rank();
+    Values strides(rank);
+    for (size_t axis = rank; axis-- > 0;) {
+      if (parameter.layout == Layout::panels && axis + 2 >= rank) {
+        strides[axis] = axis + 1 == rank ? apply(Opcode::mul, mapping.limits[rank - 2].extent, parameter.panel)
+                                         : number(parameter.panel);
+      } else if (axis + 1 == rank && parameter.layout != Layout::strided) {
+        strides[axis] = number(1);
+      } else if (parameter.layout == Layout::dense) {
+        strides[axis] = apply(Opcode::mul, strides[axis + 1], mapping.limits[axis + 1].extent);
+      } else {
+        strides[axis] = builder().op(Opcode::stride, {mapping.memory}, {int64_t(axis)});
+      }
+    }
+    return strides;
+  }
+
+  Value* offset_of(const Mapping& mapping, const Values& coordinates) {
+    const Values strides = strides_of(mapping);
+    const int64_t panel = layout_of(mapping.memory).panel;
+    Value* offset = number(0);
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      Value* coordinate = coordinates[axis];
+      if (panel != 0 && axis + 1 == strides.size()) {
+        offset = apply(Opcode::add, offset, apply(Opcode::rem, coordinate, panel));
+        coordinate = apply(Opcode::div, coordinate, panel);
+      }
+      offset = add_product(offset, coordinate, strides[axis]);
+    }
+    return offset;
+  }
+
+  // ---- Accesses
+
+  // The view as a tile of this shape at `at` sees it: its limits have one slope for each axis of the tile.
+  Mapping place(Mapping mapping, const Values& at, const Shape& shape) {
+    const size_t leading = at.size() - shape.size();
+    for (size_t axis = 0; axis < at.size(); ++axis)
+      shift(mapping, axis, at[axis], axis >= leading && shape[axis - leading] > 1 ? 1 : 0);
+    for (Limit& limit : mapping.limits)
+      limit.slopes.erase(limit.slopes.begin(), limit.slopes.end() - std::ssize(shape));
+    return mapping;
+  }
+
+  // The offset and mask of each element.
+  std::pair<Value*, Value*> address(const Mapping& mapping, const Values& indices, const Shape& shape) {
+    Values positions;
+    Value* mask = builder().truth(true);
+    for (const Limit& limit : mapping.limits) {
+      Value* position = limit.base;
+      for (size_t axis = 0; axis < indices.size(); ++axis)
+        if (limit.slopes[axis] != 0) position = add_product(position, indices[axis], number(limit.slopes[axis]));
+      mask = apply(Opcode::bit_and, mask, within(position, limit.extent));
+      positions.push_back(position);
+    }
+    return {builder().broadcast(offset_of(mapping, positions), shape), builder().broadcast(mask, shape)};
+  }
+
+  // The first index of `count` that keeps to the limit, and the first after that which does not.
+  std::pair<Value*, Value*> span_of(const Limit& limit, int64_t slope, int64_t count) {
+    Value* extent = apply(Opcode::min, limit.extent, longest_slice);
+    Value* base = slope > 0 ? limit.base : apply(Opcode::sub, apply(Opcode::sub, extent, 1), limit.base);
+    slope = std::abs(slope);
+    base = apply(Opcode::max, base, -slope * count);
+    Value* before = apply(Opcode::sub, number(0), apply(Opcode::min, base, number(0)));
+    Value* room = apply(Opcode::max, apply(Opcode::min, apply(Opcode::sub, extent, base), slope * count), number(0));
+    return {divide_up(before, slope), divide_up(room, slope)};
+  }
+
+  // Packed memory is strided only within a panel, or from panel to panel. Gives the columns that the window's last axis
+  // spans, or 0 if it can have no window. A panel's own zeros may stand in for the pad.
+  int64_t packed_columns(const Mapping& placed, const Shape& shape, bool pads_with_zero) {
+    const int64_t panel = layout_of(placed.memory).panel;
+    const Limit& columns = placed.limits[placed.memory->type.rank() - 1];
+    const auto moves = [](const Limit& limit) { return limit.slopes.back() != 0; };
+    if (shape.empty() || !pads_with_zero || columns.slopes.back() != 1 ||
+        std::ranges::count(columns.slopes, 0) + 1 != std::ssize(shape) ||
+        std::ranges::count_if(placed.limits, moves) != 1)
+      return 0;
+    const int64_t aligned = std::gcd((*facts_)(columns.base).divisor, panel);
+    if (shape.back() <= aligned) return shape.back();
+    return aligned == panel && shape.back() % panel == 0 && shape.size() < max_rank ? panel : 0;
+  }
+
+  // Null if the elements that exist are no strided box.
+  Value* window(const Mapping& placed, Shape shape, bool pads_with_zero) {
+    Value* inside = builder().truth(true);
+    Values strides(shape.size(), number(0)), begins = strides, ends, origin;
+    for (const int64_t extent : shape) ends.push_back(number(extent));
+    const Values memory_strides = strides_of(placed);
+    for (const Limit& limit : placed.limits) {
+      const auto moving = std::ssize(shape) - std::ranges::count(limit.slopes, 0);
+      if (moving > 1) return nullptr;
+      if (moving == 0) inside = apply(Opcode::bit_and, inside, within(limit.base, limit.extent));
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (limit.slopes[axis] == 0) continue;
+        const auto [begin, end] = span_of(limit, limit.slopes[axis], shape[axis]);
+        begins[axis] = apply(Opcode::max, begins[axis], begin);
+        ends[axis] = apply(Opcode::min, end, ends[axis]);
+        if (origin.size() < memory_strides.size())
+          strides[axis] = add_product(strides[axis], memory_strides[origin.size()], number(limit.slopes[axis]));
+      }
+      origin.push_back(limit.base);
+    }
+
+    const size_t rank = memory_strides.size();
+    if (layout_of(placed.memory).panel != 0 &&
+        std::ranges::count(placed.limits[rank - 1].slopes, 0) != std::ssize(shape)) {
+      const int64_t columns = packed_columns(placed, shape, pads_with_zero);
+      if (columns == 0) return nullptr;
+      begins.back() = divide_up(begins.back(), columns);
+      ends.back() = divide_up(ends.back(), columns);
+      shape.back() /= columns;
+      shape.push_back(columns);
+      strides.push_back(number(1));
+      begins.push_back(number(0));
+      ends.push_back(number(columns));
+    }
+    Values operands = {placed.memory, inside, offset_of(placed, origin)};
+    for (const Values& list : {strides, begins, ends}) operands.insert(operands.end(), list.begin(), list.end());
+    return builder().build({Opcode::window, operands, {}, Type::tile({}, shape)});
+  }
+
+  void lower_access(const Op& op) {
+    Mapping mapping = mapping_of(op.operands[0]);
+    Values indices = mapped(std::span(op.operands).subspan(1, op.operands[0]->type.rank()));
+    Value* last = op.operands.size() > 1 ? mapped(op.operands.back()) : nullptr;  // the pad or the values, if any
+    const Shape& shape = op.code == Opcode::prefetch ? op.attributes
+                         : op.results.empty()        ? op.operands.back()->shape()
+                                                     : op.result()->shape();
+    const bool reads = op.info().effect == Effect::reads, writes = op.info().effect == Effect::writes;
+    const bool scattered = op.code == Opcode::gather || op.code == Opcode::scatter || op.code == Opcode::atomic_add;
+    if (!scattered) {
+      mapping = place(mapping, indices, shape);
+      Value* box = op.code == Opcode::valid ? nullptr : window(mapping, shape, !reads || uniform_constant(last) == 0);
+      if (op.code == Opcode::prefetch) {
+        if (box != nullptr) builder().op(Opcode::touch, {box});
+        return;
+      }
+      if (box != nullptr) {
+        Value* result = builder().op(reads ? Opcode::read : Opcode::write, {box, last});
+        if (reads) map(op.result(), builder().reshape(result, shape));
+        return;
+      }
+      indices.clear();
+      for (int64_t axis = 0; axis < std::ssize(shape); ++axis)
+        indices.push_back(builder().build({Opcode::iota, {}, {axis}, Type::tile(i64, shape)}));
+    }
+    const auto [offsets, mask] = address(mapping, indices, shape);
+    if (!reads && !writes) return map(op.result(), mask);
+    const Opcode code = reads ? Opcode::read_at : op.results.empty() ? Opcode::write_at : Opcode::add_at;
+    Value* result = builder().op(code, {mapping.memory, offsets, mask, last});
+    if (result != nullptr) map(op.result(), result);
+  }
+
+  const Module& module_;
+  FactFinder* facts_ = nullptr;
+  std::unordered_map<const Value*, Mapping> views_;
+};
+
+}  // namespace
+
+void lower_views(Module& module) {
+  ViewLowerer(module).run(module.kernel);
+  remove_dead_code(module);
+}
+
+}  // namespace tegula::passes
