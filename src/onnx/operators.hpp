@@ -1,0 +1,11 @@
+#pragma once
+
+#include "onnx/node.hpp"
+
+// One function an operator, under the name that ONNX gives it.
+namespace tegula::onnx::operators {
+
+#define TEGULA_OPERATOR(name, attributes) Results name(Node& node);
+#include "onnx/operators.def"
+
+}  // namespace tegula::onnx::operators

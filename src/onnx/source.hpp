@@ -1,0 +1,63 @@
+#pragma once
+
+// A model file as plain data, so that only the reader needs protobuf.
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/dtype.hpp"
+#include "onnx/gaps.hpp"
+#include "tegula/buffer.hpp"
+#include "tegula/model.hpp"
+
+namespace tegula::onnx {
+
+struct GraphSource;
+
+// std::monostate is a kind of attribute that no supported operator takes, or a tensor that is listed as a gap.
+using Attribute = std::variant<std::monostate, int64_t, float, std::string, Buffer, std::vector<int64_t>,
+                               std::vector<float>, std::shared_ptr<const GraphSource>>;
+
+struct NodeSource {
+  std::string name;                 // the file's, or else its first output's
+  std::string op;                   // "Conv", or "com.microsoft.Attention" outside the default domain
+  std::vector<std::string> inputs;  // an empty name is one that is left out
+  std::vector<std::string> outputs;
+  std::map<std::string, Attribute, std::less<>> attributes;
+  bool has_gap = false;  // in an attribute's value
+
+  std::string label() const { return op + " '" + name + "'"; }
+  std::vector<const GraphSource*> subgraphs() const;
+};
+
+struct GraphSource {
+  std::vector<TensorInfo> inputs;  // an extent that is not fixed may lack a name
+  std::vector<std::pair<std::string, Buffer>> constants;
+  std::vector<std::string> unusable;  // the inputs and constants that are listed as gaps
+  std::vector<NodeSource> nodes;
+  std::vector<std::string> outputs;
+};
+
+struct ModelSource {
+  int64_t opset = 0;  // of the default domain; 0 if the model does not import it
+  GraphSource graph;
+};
+
+// Errors do not name the file; the caller adds it.
+ModelSource read_model(const std::string& path, Gaps& gaps);
+ModelSource read_model(std::span<const std::byte> bytes, Gaps& gaps);
+
+// The type that the format numbers `code`. Throws an unsupported error if Tegula lacks it.
+DType element_type(int64_t code);
+
+// Puts each node after those whose outputs it reads, subgraphs' too, and otherwise keeps the file's order. Throws if
+// there is a cycle, or a name that is defined twice.
+std::vector<const NodeSource*> ordered_nodes(const GraphSource& graph);
+
+}  // namespace tegula::onnx

@@ -1,0 +1,147 @@
+#include "onnx/tensor_data.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <fstream>
+
+#include "base/error.hpp"
+#include "base/shape.hpp"
+#include "onnx/source.hpp"
+#include "runtime/buffer.hpp"
+
+namespace tegula::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct ElementType {
+  std::string_view name;
+  std::optional<DType> type = {};
+};
+
+// By the format's number, less one.
+constexpr auto element_types = std::to_array<ElementType>({
+    {"float", f32},  {"uint8", u8},      {"int8", i8},      {"uint16", u16},    {"int16", i16},   {"int32", i32},
+    {"int64", i64},  {"string"},         {"bool", boolean}, {"float16", f16},   {"double", f64},  {"uint32", u32},
+    {"uint64", u64}, {"complex64"},      {"complex128"},    {"bfloat16", bf16}, {"float8e4m3fn"}, {"float8e4m3fnuz"},
+    {"float8e5m2"},  {"float8e5m2fnuz"}, {"uint4"},         {"int4"},           {"float4e2m1"},   {"float8e8m0"},
+    {"uint2"},       {"int2"},
+});
+
+// What the tensor's header promises. Nothing is allocated until the data is known to be that long.
+struct Header {
+  Shape shape;
+  DType type;
+
+  void check_bytes(uint64_t found) const {
+    if (found % size_of(type) != 0 || found / size_of(type) != static_cast<uint64_t>(element_count(shape)))
+      fail(ErrorKind::file, "{} bytes of data do not fit the shape {} of {}", found, shape_text(shape), type);
+  }
+};
+
+Buffer from_raw_data(const Header& header, std::string bytes) {
+  header.check_bytes(bytes.size());
+  const auto owner = std::make_shared<std::string>(std::move(bytes));
+  return runtime::make_buffer({.owner = owner,
+                               .data = reinterpret_cast<std::byte*>(owner->data()),
+                               .dtype = header.type,
+                               .shape = header.shape,
+                               .strides = row_major_strides(header.shape)});
+}
+
+// A narrow type, or the bits of a 16-bit float, is in the low bytes of a wider element.
+template <class Element>
+Buffer from_field(const Header& header, google::protobuf::RepeatedField<Element>& field) {
+  const google::protobuf::RepeatedField<Element> elements = std::move(field);
+  if (elements.size() != element_count(header.shape))
+    fail(ErrorKind::file, "{} elements do not fit the shape {}", elements.size(), shape_text(header.shape));
+  Buffer buffer = runtime::allocate(header.shape, header.type);
+  const size_t width = size_of(header.type);
+  std::byte* next = runtime::state_of(buffer).data;
+  for (const Element& element : elements) next = std::copy_n(reinterpret_cast<const std::byte*>(&element), width, next);
+  return buffer;
+}
+
+bool climbs_out(const fs::path& path) { return path.is_absolute() || std::ranges::count(path, fs::path("..")) > 0; }
+
+// A model must not make us read just any file. One that is itself a link sits in a cache, such as Hugging Face's, where
+// all files are links to elsewhere.
+fs::path external_path(const std::string& location, const fs::path& file) {
+  if (file.empty()) fail(ErrorKind::file, "its data is in '{}', so the model must be loaded by its path", location);
+  const fs::path folder = fs::absolute(file).parent_path();
+  const fs::path path = folder / location;
+  std::error_code ignored;  // opening the file reports it
+  if (climbs_out(location) || (!fs::is_symlink(file, ignored) && climbs_out(fs::relative(path, folder, ignored))))
+    fail(ErrorKind::file, "the external data '{}' lies outside the model's folder", location);
+  return path;
+}
+
+uint64_t byte_count(const std::string& key, const std::string& text) {
+  uint64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size())
+    fail(ErrorKind::file, "the external data's {} '{}' is not a number of bytes", key, text);
+  return count;
+}
+
+Buffer from_external_file(const Header& header, const proto::TensorProto& tensor, const fs::path& file) {
+  std::string location;
+  uint64_t offset = 0;
+  for (const auto& entry : tensor.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    else if (entry.key() == "offset") offset = byte_count(entry.key(), entry.value());
+    else if (entry.key() == "length") header.check_bytes(byte_count(entry.key(), entry.value()));
+  }
+  const fs::path path = external_path(location, file);
+  std::error_code error;
+  const uint64_t size = fs::file_size(path, error);
+  if (error) fail(ErrorKind::file, "cannot read the external data '{}': {}", location, error.message());
+  if (offset > size || (size - offset) / size_of(header.type) < static_cast<uint64_t>(element_count(header.shape)))
+    fail(ErrorKind::file, "the external data '{}' has {} bytes, too few for the shape {} of {} at offset {}", location,
+         size, shape_text(header.shape), header.type, offset);
+  Buffer buffer = runtime::allocate(header.shape, header.type);
+  std::ifstream stream(path, std::ios::binary);
+  stream.seekg(static_cast<std::streamoff>(offset));
+  if (!stream.read(reinterpret_cast<char*>(runtime::state_of(buffer).data), buffer.size() * bytes_of(header.type)))
+    fail(ErrorKind::file, "cannot read the external data '{}'", location);
+  return buffer;
+}
+
+Buffer take_elements(const Header& header, proto::TensorProto& tensor, const fs::path& file) {
+  if (tensor.data_location() == proto::TensorProto::EXTERNAL) return from_external_file(header, tensor, file);
+  if (tensor.has_raw_data()) return from_raw_data(header, std::move(*tensor.mutable_raw_data()));
+  switch (header.type) {
+    case f32: return from_field(header, *tensor.mutable_float_data());
+    case f64: return from_field(header, *tensor.mutable_double_data());
+    case i64: return from_field(header, *tensor.mutable_int64_data());
+    case u32:
+    case u64: return from_field(header, *tensor.mutable_uint64_data());
+    default: return from_field(header, *tensor.mutable_int32_data());
+  }
+}
+
+}  // namespace
+
+DType element_type(int64_t code) {
+  if (code <= 0) fail(ErrorKind::file, "{} is not an element type", code);
+  if (code > std::ssize(element_types)) fail(ErrorKind::unsupported, "element type number {}", code);
+  const ElementType& entry = element_types[static_cast<size_t>(code - 1)];
+  if (!entry.type) fail(ErrorKind::unsupported, "element type {}", entry.name);
+  return *entry.type;
+}
+
+Buffer take_tensor(proto::TensorProto& tensor, const fs::path& file) {
+  const Header header{Shape(tensor.dims().begin(), tensor.dims().end()), element_type(tensor.data_type())};
+  if (std::ranges::any_of(header.shape, [](int64_t extent) { return extent < 0; }))
+    fail(ErrorKind::file, "the shape {} has a negative extent", shape_text(header.shape));
+  if (tensor.has_segment()) fail(ErrorKind::unsupported, "a tensor stored in segments");
+  Buffer buffer = take_elements(header, tensor, file);
+  // Kernels rely on a boolean being 0 or 1.
+  if (header.type == boolean)
+    for (std::byte& value : std::span(runtime::state_of(buffer).data, static_cast<size_t>(buffer.size())))
+      value = std::byte{value != std::byte{0}};
+  return buffer;
+}
+
+}  // namespace tegula::onnx
