@@ -50,9 +50,8 @@ size_t region_count(Opcode code) {
 // Whether the host can evaluate the op from extents and scalar parameters.
 bool runs_on_host(const Op& op) {
   if (op.code == Opcode::constant || is_elementwise(op.code)) return op.result()->type.is_scalar();
-  if (op.info().family == Family::view) return op.code != Opcode::scratch;
-  return op.code == Opcode::stride || op.code == Opcode::require || op.code == Opcode::phase ||
-         op.code == Opcode::yield;
+  return op.code == Opcode::extent || op.code == Opcode::stride || op.code == Opcode::require ||
+         op.code == Opcode::phase || op.code == Opcode::yield;
 }
 
 bool is_parameter_type(const Type& type) {
@@ -157,13 +156,9 @@ class Verifier {
 
   void verify_op(const Op& op, int depth) {
     const std::string_view name = op.info().name;
-    for (size_t index = 0; index < op.operands.size(); ++index) {
-      const Value* operand = op.operands[index];
-      insist(visible_.contains(operand), op.location,
+    for (size_t index = 0; index < op.operands.size(); ++index)
+      insist(visible_.contains(op.operands[index]), op.location,
              "operand {} of {} is used before its definition, or outside the region that made it", index, name);
-      insist(op.block == top_ || operand->block != top_ || operand->op == nullptr || operand->type.is_scalar(),
-             op.location, "{} uses a view that was made outside its phase", name);
-    }
     const Type declared = op.results.empty() ? Type() : op.result()->type;
     const Type type = result_type(op, declared);
     insist(op.regions.size() == region_count(op.code), op.location, "{} needs {} regions, got {}", name,

@@ -18,8 +18,6 @@ class HostCode {
   const ir::Op* run(Launch& launch) const;
 
  private:
-  class Translator;
-
   struct Step {
     ir::Opcode code;
     DType operand;
