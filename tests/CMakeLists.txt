@@ -15,6 +15,7 @@ tegula_program(tegula-fuzz fuzz/*.cpp tegula_objects)
 tegula_test(fuzz tegula-fuzz)
 
 # The Python tests run these.
+tegula_program(run_ir run_ir/*.cpp tegula_objects)
 file(GLOB drivers CONFIGURE_DEPENDS drivers/*.cpp)
 foreach(source IN LISTS drivers)
   cmake_path(GET source STEM name)
