@@ -1,7 +1,95 @@
-#include <fmt/core.h>
+// The `tegula` command: its arguments and its exit status.
 
-#include "tegula/device.hpp"
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <limits>
+#include <new>
 
-int main() {
-  for (const auto& device : tegula::devices()) fmt::print("{}: {}\n", device.name, device.description);
+#include "commands.hpp"
+#include "io.hpp"
+#include "tegula/error.hpp"
+
+namespace tegula::cli {
+namespace {
+
+enum Status : std::uint8_t { success, failure, wrong_usage, unsupported };
+
+void opt(const Arguments& arguments) {
+  detail::OptRequest request = arguments.opt;
+  request.file = arguments.file;
+  print_verbatim(detail::opt(InputFile(arguments.file).read(), request));
+}
+
+void declare(CLI::App& app, Arguments& arguments) {
+  const auto add_device_options = [&](CLI::App* command) {
+    command->add_option("--device", arguments.options.device, "One of `tegula devices`; else TEGULA_DEVICE, else cpu");
+    command->add_option("--threads", arguments.options.threads, "Else TEGULA_THREADS, else one for each processor")
+        ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+  };
+  const auto add = [&](const char* name, const char* description, void (*action)(const Arguments&)) {
+    CLI::App* command = app.add_subcommand(name, description)->callback([&arguments, action] { action(arguments); });
+    add_device_options(command);
+    return command;
+  };
+  add_device_options(&app);
+  app.set_version_flag("--version", "tegula " TEGULA_VERSION);
+  app.require_subcommand(0, 1);
+
+  CLI::App* running = add("run", "Run a model and write its outputs", run);
+  CLI::App* timing = add("bench", "Time a model", bench);
+  CLI::App* explaining = add("explain", "Show a model's inputs, outputs and kernels", explain);
+  CLI::App* optimising = add("opt", "Run passes on tile IR", opt);
+  CLI::App* listing = add("devices", "List the devices", list_devices);
+
+  for (CLI::App* command : {running, timing, explaining})
+    command->add_option("model", arguments.file, "An ONNX file")->required();
+  for (CLI::App* command : {running, timing})
+    command->add_option("--input", arguments.inputs, "An input's .npy or .pb file")->type_name("NAME=FILE");
+  for (CLI::App* command : {timing, explaining})
+    command->add_option("--shape", arguments.shapes, "An input's extents")->type_name("NAME=1x128");
+  for (CLI::App* command : {timing, explaining, listing}) command->add_flag("--json", arguments.json, "Print JSON");
+
+  running->add_option("--output-dir", arguments.output_folder, "Where output_0.npy... go; else the current folder");
+  running->add_flag("--verify", arguments.verify, "Compare the outputs with the interpreter's");
+
+  optimising->add_option("file", arguments.file, "A .tile file")->required();
+  optimising->add_option("--pass", arguments.opt.passes, "Run in the order given")
+      ->check(CLI::IsMember(detail::pass_names()));
+  optimising->add_option("--emit", arguments.opt.emit, "What to print; else ir")
+      ->check(CLI::IsMember({"ir", "llvm", "asm"}));
+  optimising->add_option("--target", arguments.opt.triple, "A triple such as aarch64-linux-gnu; else the host's");
+  optimising->add_option("--cpu", arguments.opt.cpu, "A processor such as haswell or neoverse-n1");
+}
+
+Status fail(Status status, std::string_view message) {
+  note("tegula: {}", message);
+  return status;
+}
+
+Status execute(int argc, char** argv) {
+  CLI::App app("Compiles ONNX models into tile kernels and runs them.", "tegula");
+  Arguments arguments;
+  try {
+    declare(app, arguments);
+    app.parse(argc, argv);
+    return app.get_subcommands().empty() ? fail(wrong_usage, "a subcommand is needed\n" + app.help()) : success;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? success : wrong_usage;
+  } catch (const UsageError& error) {
+    return fail(wrong_usage, error.what());
+  } catch (const Error& error) {
+    return fail(error.kind() == ErrorKind::unsupported ? unsupported : failure, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(failure, "out of memory");
+  } catch (const std::exception& error) {
+    return fail(failure, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace tegula::cli
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // past the limit on a file's size, a write then fails and we can clean up
+  return tegula::cli::execute(argc, argv);
 }

@@ -1,0 +1,35 @@
+#pragma once
+
+// The subcommands. Each prints its result or throws.
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "tegula/model.hpp"
+#include "tegula/tools.hpp"
+
+namespace tegula::cli {
+
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The command line. Each subcommand takes a part of it.
+struct Arguments {
+  std::string file;
+  ModelOptions options;
+  std::vector<std::string> inputs;  // NAME=FILE
+  std::vector<std::string> shapes;  // NAME=1x128
+  std::string output_folder = ".";
+  bool verify = false;
+  bool json = false;
+  detail::OptRequest opt;
+};
+
+void run(const Arguments& arguments);
+void bench(const Arguments& arguments);
+void explain(const Arguments& arguments);
+void list_devices(const Arguments& arguments);
+
+}  // namespace tegula::cli

@@ -1,0 +1,72 @@
+// tegula explain and tegula devices
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "commands.hpp"
+#include "inputs.hpp"
+#include "json.hpp"
+
+namespace tegula::cli {
+namespace {
+
+Json to_json(const std::vector<TensorInfo>& tensors) {
+  Json list = Json::array();
+  for (const TensorInfo& tensor : tensors) {
+    Json shape = Json::array();
+    for (const Extent& extent : tensor.shape)
+      shape.push_back(extent.value < 0 ? Json(extent.name) : Json(extent.value));
+    list.push_back({{"name", tensor.name}, {"dtype", name_of(tensor.dtype)}, {"shape", shape}});
+  }
+  return list;
+}
+
+void print_tensors(std::string_view title, const std::vector<TensorInfo>& tensors) {
+  say("{}", title);
+  for (const TensorInfo& tensor : tensors) {
+    std::vector<std::string> shape;
+    for (const Extent& extent : tensor.shape)
+      shape.push_back(extent.value < 0 ? extent.name : std::to_string(extent.value));
+    say("  {}: {} [{}]", tensor.name, name_of(tensor.dtype), fmt::join(shape, ", "));
+  }
+}
+
+}  // namespace
+
+void explain(const Arguments& arguments) {
+  const Model model(arguments.file, arguments.options);
+  const std::vector<KernelInfo> kernels = model.explain(parse_shapes(model, arguments.shapes));
+  if (arguments.json) {
+    Json list = Json::array();
+    for (const KernelInfo& kernel : kernels)
+      list.push_back({{"name", kernel.name},
+                      {"nodes", kernel.nodes},
+                      {"schedule", kernel.schedule},
+                      {"declined", kernel.declined}});
+    print_json({{"inputs", to_json(model.inputs())}, {"outputs", to_json(model.outputs())}, {"kernels", list}});
+    return;
+  }
+  print_tensors("Inputs", model.inputs());
+  print_tensors("Outputs", model.outputs());
+  say("Kernels ({})", kernels.size());
+  for (const KernelInfo& kernel : kernels) {
+    say("  {}: {}\n    computes {}", kernel.name, kernel.schedule, fmt::join(kernel.nodes, ", "));
+    for (const std::string& reason : kernel.declined) say("    declined: {}", reason);
+  }
+}
+
+void list_devices(const Arguments& arguments) {
+  std::vector<DeviceInfo> listed = devices();
+  if (!arguments.options.device.empty()) {
+    const Device chosen(arguments.options.device);
+    std::erase_if(listed, [&](const DeviceInfo& device) { return device.name != chosen.name(); });
+  }
+  Json list = Json::array();
+  for (const DeviceInfo& device : listed) {
+    list.push_back({{"name", device.name}, {"available", device.available}, {"description", device.description}});
+    if (!arguments.json) say("{:8}{}{}", device.name, device.available ? "" : "unavailable: ", device.description);
+  }
+  if (arguments.json) print_json(list);
+}
+
+}  // namespace tegula::cli

@@ -1,0 +1,85 @@
+#include "io.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <system_error>
+
+#include "tegula/error.hpp"
+
+namespace tegula::cli {
+namespace {
+
+[[noreturn]] void fail_to(std::string_view action, const std::string& path, int code = errno) {
+  throw Error(ErrorKind::file, fmt::format("cannot {} {}: {}", action, path, std::generic_category().message(code)));
+}
+
+}  // namespace
+
+void print_verbatim(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+    fail_to("write", "to standard output");
+}
+
+void write_line(std::FILE* stream, std::string_view line) {
+  std::string text;
+  for (const unsigned char byte : line) {
+    if (std::iscntrl(byte) && byte != '\n') text += fmt::format("\\x{:02x}", byte);
+    else text += static_cast<char>(byte);
+  }
+  text += '\n';
+  if (stream == stdout) print_verbatim(text);
+  else std::fputs(text.c_str(), stream);
+}
+
+InputFile::InputFile(std::string path) : path_(std::move(path)), stream_(std::fopen(path_.c_str(), "rb"), std::fclose) {
+  if (!stream_) fail_to("read", path_);
+}
+
+std::string InputFile::read(std::size_t count) {
+  // In steps, because the count may come from a damaged header.
+  constexpr std::size_t step = 1 << 16;
+  std::string bytes;
+  while (bytes.size() < count && !std::feof(stream_.get())) {
+    const std::size_t start = bytes.size();
+    bytes.resize(start + std::min(step, count - start));
+    bytes.resize(start + std::fread(&bytes[start], 1, bytes.size() - start, stream_.get()));
+    if (std::ferror(stream_.get())) fail_to("read", path_);
+  }
+  return bytes;
+}
+
+void InputFile::reject(std::string_view why) const { throw Error(ErrorKind::file, fmt::format("{}: {}", path_, why)); }
+
+OutputFiles::OutputFiles(std::filesystem::path folder) : folder_(std::move(folder)) {
+  std::error_code error;
+  std::filesystem::create_directories(folder_, error);
+  if (error) fail_to("make the folder", folder_, error.value());
+  std::string staging = folder_ / ".tegula-XXXXXX";
+  if (mkdtemp(staging.data()) == nullptr) fail_to("write in", folder_);
+  staging_ = staging;
+}
+
+OutputFiles::~OutputFiles() {
+  std::error_code ignored;
+  std::filesystem::remove_all(staging_, ignored);
+}
+
+void OutputFiles::add(const std::string& name, std::string_view contents) {
+  // Found now, and not when half of the files have been renamed.
+  if (std::filesystem::is_directory(folder_ / name)) fail_to("write", folder_ / name, EISDIR);
+  std::ofstream stream(staging_ / name, std::ios::binary);
+  stream << contents;
+  stream.close();
+  if (!stream) fail_to("write", folder_ / name);
+  names_.push_back(name);
+}
+
+void OutputFiles::commit() {
+  for (const std::string& name : names_)
+    if (std::rename((staging_ / name).c_str(), (folder_ / name).c_str()) != 0) fail_to("write", folder_ / name);
+}
+
+}  // namespace tegula::cli

@@ -1,0 +1,63 @@
+#pragma once
+
+// The terminal and files.
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tegula::cli {
+
+// Control characters are spelled out, since names come from other people's files.
+void write_line(std::FILE* stream, std::string_view line);
+void print_verbatim(std::string_view text);
+
+// A line of the result.
+template <class... Values>
+void say(fmt::format_string<Values...> format, Values&&... values) {
+  write_line(stdout, fmt::format(format, std::forward<Values>(values)...));
+}
+
+// A line of progress, or an error.
+template <class... Values>
+void note(fmt::format_string<Values...> format, Values&&... values) {
+  write_line(stderr, fmt::format(format, std::forward<Values>(values)...));
+}
+
+// Reads forwards only, so it may be a pipe.
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+  // Fewer bytes only at the end of the file.
+  std::string read(std::size_t count = std::string::npos);
+  [[noreturn]] void reject(std::string_view why) const;
+
+ private:
+  std::string path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream_;
+};
+
+// Files that appear whole and together, on commit(), or not at all.
+class OutputFiles {
+ public:
+  explicit OutputFiles(std::filesystem::path folder);
+  OutputFiles(const OutputFiles&) = delete;
+  OutputFiles& operator=(const OutputFiles&) = delete;
+  ~OutputFiles();
+
+  void add(const std::string& name, std::string_view contents);
+  void commit();
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path staging_;
+  std::vector<std::string> names_;
+};
+
+}  // namespace tegula::cli

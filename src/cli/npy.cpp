@@ -1,0 +1,123 @@
+#include "npy.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <span>
+
+#include "io.hpp"
+#include "tensor.hpp"
+
+namespace tegula::cli {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::string_view magic = "\x93NUMPY";
+
+// In DType's order. NumPy has no bf16 of its own, and saves ml_dtypes' as two raw bytes.
+constexpr std::array<std::string_view, 13> type_codes = {"b1", "i1", "i2", "i4", "i8", "u1", "u2",
+                                                         "u4", "u8", "f2", "V2", "f4", "f8"};
+
+struct Header {
+  DType type;
+  Shape shape;
+  bool big_endian;
+  bool column_major;
+};
+
+std::string read_exactly(InputFile& file, std::size_t count, std::string_view part) {
+  std::string bytes = file.read(count);
+  if (bytes.size() < count)
+    file.reject(fmt::format("truncated: expected {} bytes of {}, found {}", count, part, bytes.size()));
+  return bytes;
+}
+
+// The header's Python dictionary, without spaces and with one kind of quote.
+std::string read_dictionary(InputFile& file) {
+  const std::string start = file.read(magic.size());
+  if (start.starts_with("PK")) file.reject("expected a .npy file, found an archive: save the array with numpy.save");
+  if (start != magic) file.reject("expected a NumPy .npy file, or an ONNX tensor whose name ends in .pb");
+  const int version = static_cast<unsigned char>(read_exactly(file, 2, "version")[0]);
+  if (version < 1 || version > 3) file.reject(fmt::format("expected .npy version 1, 2 or 3, found {}", version));
+  const std::string length_bytes = read_exactly(file, version == 1 ? 2 : 4, "header length");
+  std::uint32_t length = 0;
+  std::memcpy(&length, length_bytes.data(), length_bytes.size());
+  std::string text = read_exactly(file, length, "header");
+  std::erase_if(text, [](unsigned char byte) { return std::isspace(byte); });
+  std::ranges::replace(text, '"', '\'');
+  return text;
+}
+
+Header read_header(InputFile& file) {
+  const std::string dictionary = read_dictionary(file);
+  const auto field = [&](std::string_view key, std::string_view opening, std::string_view closings) {
+    const std::string prefix = fmt::format("'{}':{}", key, opening);
+    const std::size_t start = dictionary.find(prefix);
+    const std::size_t end = dictionary.find_first_of(closings, start + prefix.size());
+    if (start == std::string::npos || end == std::string::npos)
+      file.reject(fmt::format("expected a plain array's '{}' in the header, found {:.200}", key, dictionary));
+    return dictionary.substr(start + prefix.size(), end - start - prefix.size());
+  };
+
+  const std::string description = field("descr", "'", "'");
+  const std::string code = description.substr(description.find_first_of("<>|=") == 0 ? 1 : 0);
+  const auto* known = std::ranges::find(type_codes, code);
+  if (known == type_codes.end())
+    file.reject(fmt::format("expected booleans, integers or floats of up to 64 bits, found dtype '{}'", description));
+
+  const std::string order = field("fortran_order", "", ",}");
+  if (order != "True" && order != "False") file.reject("expected True or False for 'fortran_order', found " + order);
+
+  std::string extents = field("shape", "(", ")");
+  std::erase(extents, 'L');  // Python 2's long integers
+  if (extents.ends_with(',')) extents.pop_back();
+  const std::optional<Shape> shape = parse_extents(extents, ',');
+  const auto type = static_cast<DType>(known - type_codes.begin());
+  if (!shape || !byte_count(type, *shape)) file.reject(fmt::format("no array can have the shape ({})", extents));
+  return {type, *shape, description.starts_with('>'), order == "True"};
+}
+
+std::string to_row_major(std::string& bytes, const Header& header) {
+  Shape strides;
+  std::int64_t stride = 1;
+  for (const std::int64_t extent : header.shape) strides.push_back(std::exchange(stride, stride * extent));
+  return bytes_of(Buffer::wrap(bytes.data(), header.type, header.shape, strides));
+}
+
+}  // namespace
+
+Buffer read_npy(const std::string& path) {
+  InputFile file(path);
+  const Header header = read_header(file);
+  std::string bytes = read_exactly(file, *byte_count(header.type, header.shape), "elements");
+  if (!file.read(1).empty()) file.reject("expected one array, found more bytes after it");
+
+  const std::size_t size = size_of(header.type);
+  if (header.big_endian)
+    for (std::size_t at = 0; at < bytes.size(); at += size) std::reverse(&bytes[at], &bytes[at] + size);
+  if (header.type == boolean)
+    for (char& byte : bytes) byte = static_cast<char>(byte != 0);
+  if (header.column_major && !bytes.empty()) bytes = to_row_major(bytes, header);
+  return with_type(header.type, [&]<class T>(T) {
+    return Buffer(std::span(reinterpret_cast<const T*>(bytes.data()), bytes.size() / size), header.shape);
+  });
+}
+
+std::string npy_contents(const Buffer& buffer) {
+  const Shape& shape = buffer.shape();
+  std::string header = fmt::format(
+      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", size_of(buffer.dtype()) == 1 ? '|' : '<',
+      type_codes.at(static_cast<std::size_t>(buffer.dtype())), fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+  // After the magic come the version and the length, of two bytes each. The elements start on a multiple of 64.
+  header.append(63 - (magic.size() + 4 + header.size()) % 64, ' ') += '\n';
+  const std::string version_and_length = {1, 0, static_cast<char>(header.size()),
+                                          static_cast<char>(header.size() >> 8)};
+  return std::string(magic) + version_and_length + header + bytes_of(buffer);
+}
+
+}  // namespace tegula::cli
