@@ -37,7 +37,7 @@ def seeded_mobilenet() -> torch.nn.Module:
     return model
 
 
-class HiddenStates(torch.nn.Module):
+class HiddenStates(torch.nn.Module):  # type: ignore[misc]  # the lint runs without PyTorch
     def __init__(self, encoder: torch.nn.Module) -> None:
         super().__init__()
         self.encoder = encoder
