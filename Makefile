@@ -2,6 +2,7 @@
 
 PRESET ?= release
 VENV ?= .venv
+JOBS ?= $(shell nproc)
 BUILD := build$(if $(filter-out release,$(PRESET)),/$(PRESET))
 PYTHON := $(VENV)/bin/python
 export TEGULA_BUILD := $(abspath $(BUILD))
@@ -19,8 +20,8 @@ build: configure
 
 test: configure $(VENV)/installed
 	cmake --build $(BUILD)
-	ctest --test-dir $(BUILD) --parallel $(shell nproc) --output-on-failure --no-tests=error
-	$(PYTHON) -m pytest -q
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(PYTHON) -m pytest -q --numprocesses $(JOBS)
 
 demo: build $(VENV)/installed
 	cmake --build $(BUILD) --target 01_linear

@@ -1,4 +1,4 @@
-"""Writes one benchmark model as an ONNX file: export.py NAME FILE. Runs in the peers' environment, which has PyTorch."""
+"""export.py NAME FILE writes one benchmark model as ONNX. It runs in the peers' environment, which has PyTorch."""
 
 import sys
 from collections.abc import Callable
