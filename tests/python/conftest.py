@@ -31,3 +31,9 @@ def cpu(tmp_path):
 def interp(tmp_path):
     """For tests of the importer alone, which need no generated code."""
     return Tegula(tmp_path, "interp")
+
+
+@pytest.fixture
+def own_folder(tmp_path, monkeypatch):
+    """Makes an empty folder the current one."""
+    monkeypatch.chdir(tmp_path)

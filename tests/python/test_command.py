@@ -1,0 +1,193 @@
+"""The subcommands: what they print, and how they refuse."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from command import SCALE, USAGE, call, call_json, refusal, save_identity, save_inputs, save_model
+from harness import BINARIES, UNSUPPORTED
+
+pytestmark = pytest.mark.usefixtures("own_folder")
+
+X = np.arange(12, dtype=np.float32).reshape(4, 3)
+FACTOR = np.float32([1, -1, 2])
+TOKENS = """
+    tokens (int64[batch, length] ids, int64[batch, length] attention_mask) => (float[batch, length] y)
+    <float[2] table = {3, 4}> {
+        found = Gather(table, ids)
+        weight = Cast<to = 1>(attention_mask)
+        y = Mul(found, weight)
+    }"""
+
+
+def test_version_and_help():
+    assert re.fullmatch(r"tegula \d+\.\d+\.\d+\n", call("--version").stdout)
+    assert all(name in call("--help").stdout for name in ["run", "bench", "explain", "opt", "devices"])
+    assert "--output-dir" in call("run", "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("", "subcommand"),
+        ("walk", "walk"),
+        ("run", "model"),
+        ("run model.onnx --fast", "--fast"),
+        ("run model.onnx --threads 0", "--threads"),
+        ("run model.onnx --threads many", "--threads"),
+        ("run model.onnx --input x.npy", "NAME=FILE"),
+        ("run model.onnx --input x=", "NAME=FILE"),
+        ("run model.onnx --input x=a.npy x=b.npy", "twice"),
+        ("bench model.onnx --shape x=4,3", "1x128"),
+        ("bench model.onnx --shape x=4x", "1x128"),
+        ("explain model.onnx --shape x=-4x3", "1x128"),
+        ("opt kernel.tile --pass polish", "polish"),
+        ("opt kernel.tile --emit fortran", "fortran"),
+    ],
+)
+def test_wrong_usage(arguments, expected):
+    save_model(SCALE)
+    assert expected in refusal(*arguments.split(), status=USAGE)
+
+
+def test_run_summarises_and_writes_each_output():
+    printed = call("run", save_model(SCALE), *save_inputs(x=X, factor=FACTOR)).stdout
+    assert printed == "y: f32 [4, 3] in output_0.npy\n  min -10, max 22, mean 4\n  0, -1, 4, 3, -4, 10, ...\n"
+    np.testing.assert_array_equal(np.load("output_0.npy"), X * FACTOR)
+
+
+def test_outputs_are_numbered_in_the_order_of_the_graph():
+    model = save_model("order (float[3] x) => (float[3] z, float[3] a) { a = Neg(x) z = Abs(x) }")
+    call("run", model, *save_inputs(x=FACTOR))
+    assert [np.load(f"output_{index}.npy").tolist() for index in range(2)] == [[1, 1, 2], [-1, 1, -2]]
+
+
+def test_the_summary_is_exact_and_counts_nans():
+    arrays = {"a": np.float32([np.nan, 1, 3]), "b": np.int64([2**63 - 1]), "c": np.float16([np.nan]), "d": X[:0]}
+    printed = call("run", save_identity(arrays), *save_inputs(**arrays), "--verify").stdout
+    assert all(part in printed for part in ["min 1, max 3, mean 2, 1 NaN", f"max {2**63 - 1}", "all NaN", "empty"])
+
+
+def test_control_characters_in_a_name_do_not_reach_the_terminal():
+    printed = call("explain", save_identity({"a\x1b[2Jb": X})).stdout
+    assert r"a\x1b[2Jb" in printed and "\x1b" not in printed
+
+
+def test_verify_passes_a_right_result():
+    printed = call("run", save_model(SCALE), *save_inputs(x=X, factor=FACTOR), "--verify").stdout
+    assert "Verified: within 0 of the interpreter" in printed
+
+
+def test_verify_fails_where_the_devices_differ():
+    # The devices' sines differ in the last bit here and there, and the second sine magnifies that.
+    model = save_model("""
+        chaos (float[n] x) => (float[n] y) <float large = {1e9}> {
+            sine = Sin(x)
+            magnified = Mul(sine, large)
+            y = Sin(magnified)
+        }""")
+    inputs = save_inputs(x=np.linspace(1, 100, 1000, dtype=np.float32))
+    assert "y: by " in refusal("run", model, *inputs, "--device", "cpu", "--verify")
+    assert not Path("output_0.npy").exists()
+
+
+@pytest.mark.parametrize(
+    ("arrays", "expected"),
+    [
+        ({"x": X}, ["factor"]),
+        ({"x": X, "factor": FACTOR, "extra": X}, ["extra", "x, factor"]),
+        ({"x": X.T, "factor": FACTOR}, ["x", "[rows, 3]", "[3, 4]"]),
+        ({"x": X[0], "factor": FACTOR}, ["x", "[rows, 3]", "[3]"]),
+        ({"x": X.astype(np.float64), "factor": FACTOR}, ["x", "f32", "f64"]),
+    ],
+    ids=["missing", "unknown", "extent", "rank", "type"],
+)
+def test_a_wrong_input_is_named_with_what_was_expected(arrays, expected):
+    message = refusal("run", save_model(SCALE), *save_inputs(**arrays), "--output-dir", "out")
+    assert all(part in message for part in expected), message
+    assert message.count("\n") == 1
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("subcommand", ["run", "bench", "explain"])
+def test_a_bad_model_file_is_named(subcommand):
+    whole = Path(save_model(SCALE)).read_bytes()
+    files = {"empty.onnx": b"", "cut.onnx": whole[: len(whole) // 2], "page.onnx": b"<html>Not found</html>"}
+    for name, contents in files.items():
+        Path(name).write_bytes(contents)
+        message = refusal(subcommand, name)
+        assert name in message and "ONNX" in message
+    Path("folder").mkdir()
+    assert "folder" in refusal(subcommand, "folder")
+    assert "absent.onnx" in refusal(subcommand, "absent.onnx")
+
+
+@pytest.mark.parametrize("file", ["absent.npy", "absent.pb", "model.onnx", ".."])
+def test_a_bad_input_file_is_named(file):
+    assert file in refusal("run", save_model(SCALE), "--input", f"x={file}")
+
+
+@pytest.mark.parametrize("subcommand", ["run", "bench", "explain"])
+def test_unsupported_operators_are_listed_together(subcommand):
+    model = save_model("odd (float[2, 2] x) => (float y, int64[2, n] z) { y = Det(x) z = NonZero(x) }")
+    message = refusal(subcommand, model, status=UNSUPPORTED)
+    assert "Det" in message and "NonZero" in message
+
+
+def test_a_result_that_cannot_be_printed_is_a_failure():
+    with open("/dev/full", "w") as full:
+        process = subprocess.run([BINARIES / "tegula", "devices"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert process.returncode == 1 and "standard output" in process.stderr
+
+
+def test_bench_reports_its_figures_and_a_warm_cache():
+    arguments = ["bench", save_model(SCALE), "--shape", "x=5x3", "--threads", "3", "--device", "cpu"]
+    cold, warm = (call_json(*arguments, environment={"TEGULA_CACHE_DIR": "cache"}) for _ in range(2))
+    assert (cold["device"], cold["threads"], cold["shapes"]) == ("cpu", 3, {"x": [5, 3], "factor": [3]})
+    assert 0 < cold["min_ms"] <= cold["median_ms"] <= cold["p99_ms"]
+    assert cold["compile_ms"] > 0 and cold["peak_rss_mb"] > 1
+    assert (cold["kernels_compiled"], cold["kernels_loaded"]) == (1, 0)
+    assert (warm["kernels_compiled"], warm["kernels_loaded"]) == (0, 1)
+
+
+def test_bench_makes_up_valid_inputs_of_matching_extents():
+    model = save_model(TOKENS)
+    assert call_json("bench", model, "--shape", "ids=2x9")["shapes"] == {"ids": [2, 9], "attention_mask": [2, 9]}
+    assert call_json("bench", model, *save_inputs(attention_mask=np.ones((3, 4), np.int64)))["shapes"]["ids"] == [3, 4]
+    process = call("bench", model)
+    assert "ids: i64 [1, 1]" in process.stdout and "median" in process.stdout
+    assert "Taking 1 for the extent 'length'" in process.stderr
+
+
+def test_bench_refuses_shapes_that_cannot_be():
+    model = save_model(SCALE)
+    assert "[rows, 3]" in refusal("bench", model, "--shape", "x=5x4")
+    assert "too large" in refusal("bench", model, "--shape", f"x={2**62}x3")
+    assert "its file holds f32 [4, 3]" in refusal("bench", model, "--shape", "x=5x3", *save_inputs(x=X))
+
+
+def test_explain_lists_tensors_and_kernels():
+    model = save_model(TOKENS)
+    explanation = call_json("explain", model, "--shape", "ids=2x9", "attention_mask=2x9")
+    assert explanation["inputs"][0] == {"name": "ids", "dtype": "i64", "shape": ["batch", "length"]}
+    assert explanation["outputs"] == [{"name": "y", "dtype": "f32", "shape": ["batch", "length"]}]
+    assert sum(len(kernel["nodes"]) for kernel in explanation["kernels"]) == 3
+    printed = call("explain", model, "--shape", "ids=2x9", "attention_mask=2x9").stdout
+    assert "ids: i64 [batch, length]" in printed
+    assert all(kernel["schedule"] in printed for kernel in explanation["kernels"])
+
+
+def test_devices_are_listed():
+    available = {device["name"] for device in call_json("devices") if device["available"]}
+    assert available >= {"cpu", "interp"}
+    assert available <= {line.split()[0] for line in call("devices").stdout.splitlines()}
+    assert [device["name"] for device in call_json("--device", "interp", "devices")] == ["interp"]
+
+
+def test_an_unknown_device_is_not_replaced():
+    model = save_model(SCALE)
+    assert "abacus" in refusal("--device", "abacus", "explain", model)
+    assert "abacus" in refusal("explain", model, environment={"TEGULA_DEVICE": "abacus"})
+    call("explain", model, "--device", "interp", environment={"TEGULA_DEVICE": "abacus"})
