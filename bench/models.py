@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
+
 import peers
 from method import ROOT, TEGULA, Figures, Limits, Method, Row, execute
-from numpy.typing import NDArray
 
 Inputs = dict[str, NDArray[Any]]
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+
 from method import ROOT, execute, note
 
 ENVIRONMENT = ROOT / ".cache" / "bench" / "peers"

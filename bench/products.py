@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import peers
-from method import Limits, Method, Row, build
 from numpy.typing import NDArray
 from scipy.special import ndtr
+
+import peers
+from method import Limits, Method, Row, build
 
 
 def write_operands(folder: Path, m: int, n: int, k: int) -> tuple[NDArray[np.float32], NDArray[np.float64]]:

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import onnxruntime
+
 import peers
 from method import TEGULA, Limits, Method, Row, execute
 from models import measure_model
