@@ -68,13 +68,6 @@ std::optional<Dims> Node::optional_dims(size_t index, std::string_view name) {
 
 Dims Node::dims(size_t index, std::string_view name) { return required(optional_dims(index, name), name); }
 
-Dims Node::extents(size_t index, std::string_view name) {
-  Dims list = dims(index, name);
-  for (const Dim& extent : list)
-    graph.require(less(-1, extent), fmt::format("'{}' not to be negative: {}", name, graph::dims_text(list)));
-  return list;
-}
-
 std::optional<Integers> Node::optional_integers(size_t index, std::string_view name) {
   const std::optional<Dims> elements = optional_dims(index, name);
   if (!elements) return std::nullopt;

@@ -53,8 +53,6 @@ class Node {
   // They may depend on shapes, but not on data.
   std::optional<Dims> optional_dims(size_t index, std::string_view name);
   Dims dims(size_t index, std::string_view name);
-  // As `dims`, but none may be negative.
-  Dims extents(size_t index, std::string_view name);
   // They must be constants.
   std::optional<Integers> optional_integers(size_t index, std::string_view name);
   Integers integers(size_t index, std::string_view name);

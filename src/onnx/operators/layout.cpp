@@ -88,12 +88,12 @@ Results Transpose(Node& node) {
 
 Results Expand(Node& node) {
   const Tensor x = node.input(0);
-  return x.broadcast(node.graph.broadcast_shapes(x.shape(), node.extents(1, "shape")));
+  return x.broadcast(node.graph.broadcast_shapes(x.shape(), node.dims(1, "shape")));
 }
 
 Results Tile(Node& node) {
   Tensor x = node.input(0);
-  const Dims repeats = node.extents(1, "repeats");
+  const Dims repeats = node.dims(1, "repeats");
   expect(repeats.size() == x.rank(), "{} repeats do not fit an input of rank {}", repeats.size(), x.rank());
   for (size_t axis = 0; axis < x.rank(); ++axis) {
     Dims shape = x.shape();

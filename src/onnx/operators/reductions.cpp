@@ -30,7 +30,6 @@ Tensor as_float(Tensor x) { return is_float(x.dtype()) ? x : x.cast(f64); }
 Tensor position_of_maximum(Node& node, Tensor x) {
   const int64_t axis = node.integer("axis", 0);
   const bool keep_axes = node.flag("keepdims", true);
-  node.graph.require(less(0, x.extent(axis)), "an axis that is not empty");
   if (!node.flag("select_last_index")) return x.reduce(Reduction::argmax, {axis}, keep_axes);
   return node.index(x.extent(axis) - 1) - x.reversed(axis).reduce(Reduction::argmax, {axis}, keep_axes);
 }
@@ -78,7 +77,7 @@ Results ReduceLogSumExp(Node& node) {
 
 Results GlobalAveragePool(Node& node) {
   const Tensor x = node.input(0);
-  return x.widened().mean(x.axes_from(2)).cast(x.dtype());
+  return x.mean(x.axes_from(2));
 }
 
 Results GlobalMaxPool(Node& node) {

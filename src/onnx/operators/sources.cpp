@@ -47,8 +47,8 @@ Dim range_length(const Node& node, Tensor start, Tensor limit, Tensor step) {
 
 Results Constant(Node& node) {
   const auto value = [&]() -> Buffer {
-    if (node.has("value_int")) return {std::vector{node.attribute<int64_t>("value_int")}, {}};
-    if (node.has("value_float")) return {std::vector{node.attribute<float>("value_float")}, {}};
+    if (node.has("value_int")) return {std::vector{node.attribute<int64_t>("value_int")}, Integers()};
+    if (node.has("value_float")) return {std::vector{node.attribute<float>("value_float")}, Integers()};
     if (node.has("value_ints")) return list_buffer(node.attribute<Integers>("value_ints"));
     if (node.has("value_floats")) return list_buffer(node.attribute<std::vector<float>>("value_floats"));
     return node.attribute<Buffer>("value");
@@ -59,7 +59,7 @@ Results Constant(Node& node) {
 Results ConstantOfShape(Node& node) {
   const graph::Value value =
       node.has("value") ? node.graph.constant(node.attribute<Buffer>("value")) : node.graph.scalar(0, f32);
-  return node.wrap(value).reshape({}).broadcast(node.extents(0, "shape"));
+  return node.wrap(value).reshape({}).broadcast(node.dims(0, "shape"));
 }
 
 // 16-bit floats are always counted in f32, which is what `stash_type` asks for by default.
