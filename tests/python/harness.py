@@ -1,6 +1,7 @@
 """Builds ONNX models, runs them through the command, and compares the results with an oracle's."""
 
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -19,6 +20,11 @@ SIGNED = [np.int8, np.int16, np.int32, np.int64]
 UNSIGNED = [np.uint8, np.uint16, np.uint32, np.uint64]
 FLOATS = [np.float16, np.float32, np.float64]
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
+
+
+def operator_names():
+    """Those in the importer's table."""
+    return re.findall(r"^TEGULA_OPERATOR\((\w+)", (ROOT / "src/onnx/operators.def").read_text(), re.MULTILINE)
 
 
 def type_code(dtype):
@@ -88,6 +94,12 @@ class Net:
         outputs = self.op(op_type, *operands, results=results, **attributes)
         self.expose(*([outputs] if results == 1 else outputs))
         return outputs
+
+    def convolution(self, x, inputs, outputs, window, group=1, bias=True, **attributes):
+        """Adds a Conv with random weights, scaled so that its results stay near 1."""
+        weights = self.random((outputs, inputs // group, *window))
+        weights /= np.float32(np.sqrt(weights[0].size))
+        return self.op("Conv", x, weights, *([self.random((outputs,))] if bias else []), group=group, **attributes)
 
     def model(self):
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]

@@ -24,10 +24,7 @@ CASES = []
 
 def cases(types):
     def register(build):
-        CASES.extend(
-            pytest.param(build, dtype, id=f"{build.__name__}-{dtype}")
-            for dtype in types
-        )
+        CASES.extend(pytest.param(build, dtype, id=f"{build.__name__}-{dtype}") for dtype in types)
         return build
 
     return register
@@ -62,9 +59,7 @@ def edge_values(dtype):
         ]
         # Rounding the last to a double first would make it a tie for f32.
         values += [2**24 + 1, 2**60 + 2**36 + 1]
-        return np.array(
-            [x for x in values if limits.min <= x <= limits.max], DTYPES[dtype]
-        )
+        return np.array([x for x in values if limits.min <= x <= limits.max], DTYPES[dtype])
     limits = finfo(DTYPES[dtype])
     sizes = [
         0,
@@ -80,43 +75,29 @@ def edge_values(dtype):
         limits.max,
         limits.smallest_subnormal,
     ]
-    return np.array(
-        [sign * float(x) for x in sizes for sign in (1, -1)] + [np.nan, 2.0**64]
-    ).astype(DTYPES[dtype])
+    return np.array([sign * float(x) for x in sizes for sign in (1, -1)] + [np.nan, 2.0**64]).astype(DTYPES[dtype])
 
 
 def random_values(rng, dtype, shape):
     if dtype in INTEGERS:
         limits = np.iinfo(DTYPES[dtype])
         return rng.integers(limits.min, limits.max, shape, DTYPES[dtype], endpoint=True)
-    return (
-        rng.random(shape) < 0.5
-        if dtype == "boolean"
-        else rng.uniform(-4, 4, shape).astype(DTYPES[dtype])
-    )
+    return rng.random(shape) < 0.5 if dtype == "boolean" else rng.uniform(-4, 4, shape).astype(DTYPES[dtype])
 
 
 def summands(rng, dtype, shape):
     """Values whose sums do not depend on their order."""
-    return (
-        rng.integers(-3, 4, shape).astype(DTYPES[dtype])
-        if dtype in FLOATS
-        else random_values(rng, dtype, shape)
-    )
+    return rng.integers(-3, 4, shape).astype(DTYPES[dtype]) if dtype in FLOATS else random_values(rng, dtype, shape)
 
 
 def pairs(rng, dtype):
     """Every pair of edge values, then random ones."""
     grids = np.meshgrid(edge_values(dtype), edge_values(dtype))
-    return [
-        np.concatenate([grid.ravel(), random_values(rng, dtype, 61)]) for grid in grids
-    ]
+    return [np.concatenate([grid.ravel(), random_values(rng, dtype, 61)]) for grid in grids]
 
 
 def narrowed(array, dtype):
-    return array.astype("f4" if dtype in ("f16", "bf16") else DTYPES[dtype]).astype(
-        DTYPES[dtype]
-    )
+    return array.astype("f4" if dtype in ("f16", "bf16") else DTYPES[dtype]).astype(DTYPES[dtype])
 
 
 def fused(a, b, c):
@@ -141,9 +122,7 @@ def elementwise(k, dtype, rng):
         unary |= {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "sqrt": np.sqrt}
         binary |= {"div": np.divide}
         c = np.where(rng.random(a.size) < 0.5, -(a * b), rng.permutation(a))
-        exact = [
-            fused(*three) for three in np.stack([a, b, c], 1).astype("f8").tolist()
-        ]
+        exact = [fused(*three) for three in np.stack([a, b, c], 1).astype("f8").tolist()]
         k.case("fma", [x, y, k.load(c)], narrowed(np.array(exact), dtype))
     else:
         unary |= {"bit_not": np.invert}
@@ -172,10 +151,7 @@ def casts(k, dtype, rng):
     for to, numpy_type in DTYPES.items():
         if dtype in FLOATS and to in INTEGERS:
             limits = np.iinfo(numpy_type)
-            values = [
-                0 if math.isnan(v) else int(min(max(v, limits.min), limits.max))
-                for v in a.astype("f8").tolist()
-            ]
+            values = [0 if math.isnan(v) else int(min(max(v, limits.min), limits.max)) for v in a.astype("f8").tolist()]
             k.case("cast", [x], np.array(values, numpy_type))
         else:
             k.case("cast", [x], narrowed(a, to))
@@ -198,9 +174,7 @@ def maths(k, dtype, rng):
     oracles |= {"erf": erf, "gelu": lambda v: v * (1 + erf(v / math.sqrt(2))) / 2}
     for name, oracle in oracles.items():
         k.case(name, [x], narrowed(oracle(a.astype("f8")), dtype), ulps=4)
-    k.case(
-        "pow", [x, k.load(b)], narrowed(a.astype("f8") ** b.astype("f8"), dtype), ulps=4
-    )
+    k.case("pow", [x, k.load(b)], narrowed(a.astype("f8") ** b.astype("f8"), dtype), ulps=4)
 
 
 @cases(DTYPES)
@@ -289,10 +263,7 @@ class Cells:
         """The places at these indices, which are arrays of Python integers."""
         indices = np.broadcast_arrays(*indices)
         inside = np.all(
-            [
-                (i >= 0) & (i < n)
-                for i, n in zip(indices, self.places.shape, strict=True)
-            ],
+            [(i >= 0) & (i < n) for i, n in zip(indices, self.places.shape, strict=True)],
             0,
         )
         places = np.full(inside.shape, -1)
@@ -302,19 +273,12 @@ class Cells:
     def block(self, at, shape, steps=None):
         full = (1,) * (len(at) - len(shape)) + tuple(shape)
         grid = np.indices(full).astype(object)
-        return self.at(
-            [
-                a + i * s
-                for a, i, s in zip(at, grid, steps or [1] * len(at), strict=True)
-            ]
-        ).reshape(shape)
+        return self.at([a + i * s for a, i, s in zip(at, grid, steps or [1] * len(at), strict=True)]).reshape(shape)
 
     def derived(self, name, operands, attributes, places, shape=None):
         writable = self.value.type.startswith("mut") and name != "repeat"
         type_ = view(self.value.dtype, shape or "?" * places.ndim, writable)
-        return Cells(
-            self.k, self.k.op(name, [self.value, *operands], type_, attributes), places
-        )
+        return Cells(self.k, self.k.op(name, [self.value, *operands], type_, attributes), places)
 
     def slice(self, at, shape, steps):
         return self.derived(
@@ -346,9 +310,7 @@ class Cells:
     def split(self, axis, inner):
         shape = list(self.places.shape)
         shape[axis] = -(-shape[axis] // inner) * inner
-        places = self.block([0] * len(shape), shape).reshape(
-            *shape[:axis], -1, inner, *shape[axis + 1 :]
-        )
+        places = self.block([0] * len(shape), shape).reshape(*shape[:axis], -1, inner, *shape[axis + 1 :])
         return self.derived(
             "split",
             [],
@@ -362,14 +324,10 @@ class Cells:
 VIEWS = [
     lambda v: v,
     lambda v: v.slice([1, -1, 9], [2, 9, 6], [1, 2, -3]),
-    lambda v: v.slice([0, 1, 2], [3, 2, 4], [1, 1, 1]).slice(
-        [-1, 0, 1], [9, 9, 9], [1, 1, 1]
-    ),
+    lambda v: v.slice([0, 1, 2], [3, 2, 4], [1, 1, 1]).slice([-1, 0, 1], [9, 9, 9], [1, 1, 1]),
     lambda v: v.slice([0, 0, 0], [4, -2, 11], [1, 1, 1]),
     lambda v: v.slice([0, 0, HIGHEST], [4, 5, 11], [1, 1, 2]),
-    lambda v: v.slice([0, 0, LOWEST], [4, 5, 11], [1, 1, 1]).slice(
-        [0, 0, LOWEST], [4, 5, 11], [1, 1, 1]
-    ),
+    lambda v: v.slice([0, 0, LOWEST], [4, 5, 11], [1, 1, 1]).slice([0, 0, LOWEST], [4, 5, 11], [1, 1, 1]),
     lambda v: v.permute([2, 0, 1]),
     lambda v: v.index(2).split(1, 4),
     lambda v: v.index(4).split(0, 2),
@@ -391,9 +349,7 @@ def placed(array, places, values):
 def added(array, places, values):
     """The old values, and then the memory."""
     result, old = array.ravel().copy(), np.zeros(values.size, values.dtype)
-    for index, (place, value) in enumerate(
-        zip(places.ravel(), values.ravel(), strict=True)
-    ):
+    for index, (place, value) in enumerate(zip(places.ravel(), values.ravel(), strict=True)):
         if place >= 0:
             old[index] = result[place]
             result[place] += value
@@ -432,9 +388,7 @@ def reading(k, dtype, rng):
             ]:
                 places = cells.block(at, shape)
                 k.op("prefetch", [cells.value, *at], attributes=shape)
-                k.case(
-                    "load", [cells.value, *at, k.constant(pad)], picked(a, places, pad)
-                )
+                k.case("load", [cells.value, *at, k.constant(pad)], picked(a, places, pad))
                 k.case("valid", [cells.value, *at], places >= 0)
             k.case(
                 "gather",
@@ -451,9 +405,7 @@ def writing(k, dtype, rng):
         model = make(Cells.of(Kernel(), Kernel().memory(a), a.shape))
 
         def target(expected, name, make=make, number=number):
-            return make(
-                Cells.of(k, k.output(a, expected, f"{name} to view {number}"), a.shape)
-            ).value
+            return make(Cells.of(k, k.output(a, expected, f"{name} to view {number}"), a.shape)).value
 
         stored = placed(a, model.block([-1, 1, -2], block.shape), block)
         k.op("store", [target(stored, "store"), -1, 1, -2, k.load(block)])
@@ -478,19 +430,13 @@ def lowered_access(k, dtype, rng):
     source = k.memory(a)
     k.case("stride", [source], np.int64(20), [0])
     for inside in (True, False):
-        places = np.where(
-            inside & (rows >= 1) & (columns < 7), -17 + rows * 20 + columns * 2, -1
-        )
+        places = np.where(inside & (rows >= 1) & (columns < 7), -17 + rows * 20 + columns * 2, -1)
         geometry = [k.load(np.array(inside)), -17, 20, 2, 1, 0, 4, 7]
-        window = k.op(
-            "window", [source, *geometry], view(dtype, values.shape, kind="window")
-        )
+        window = k.op("window", [source, *geometry], view(dtype, values.shape, kind="window"))
         k.op("touch", [window])
         k.case("read", [window, k.constant(pad)], picked(a, places, pad))
         target = k.output(a, placed(a, places, values), "write")
-        window = k.op(
-            "window", [target, *geometry], view(dtype, values.shape, True, "window")
-        )
+        window = k.op("window", [target, *geometry], view(dtype, values.shape, True, "window"))
         k.op("write", [window, k.load(values)])
     mask = random_values(rng, "boolean", values.shape)
     places = np.where(mask, rng.integers(0, 12, values.shape), -1)
@@ -506,9 +452,7 @@ def lowered_access(k, dtype, rng):
     )
     if dtype != "boolean":
         old, after = added(a, places, values)
-        k.case(
-            "add_at", [k.output(a, after, "add_at"), *addresses, k.load(values)], old
-        )
+        k.case("add_at", [k.output(a, after, "add_at"), *addresses, k.load(values)], old)
 
 
 @cases(DTYPES)
@@ -578,25 +522,19 @@ def loop_bounds(k, _dtype, _rng):
             with k.region("i64", "i64", "i64") as (index, count, _):
                 k.op("yield", [k.op("add", [count, 1], "i64"), index])
             k.expect(trips, np.int64(len(indices)), f"trips of {bounds}")
-            k.expect(
-                last, np.int64(indices[-1] if indices else 0), f"last index of {bounds}"
-            )
+            k.expect(last, np.int64(indices[-1] if indices else 0), f"last index of {bounds}")
 
 
 @cases(["i64"])
 def phases_and_reports(k, _dtype, _rng):
     rows, columns = np.indices((3, 5))
-    grid = k.output(
-        np.ones((3, 5), int), 1 + rows * 10 + columns, "each task runs once"
-    )
+    grid = k.output(np.ones((3, 5), int), 1 + rows * 10 + columns, "each task runs once")
     scale = k.parameter(np.array(10), "i64")
     k.op("check", [k.load(np.ones(5, bool))], attributes=[1], text="holds")
     k.op("print", [k.load(rows[:2, :2]), scale], attributes=[2], text="rows {}, scale")
     k.case("load", [grid, 2, 4, 0], np.int64(25))
     k.lines = k.top
-    k.op(
-        "require", [k.op("lt", [0, scale], "boolean")], attributes=[0], text="positive"
-    )
+    k.op("require", [k.op("lt", [0, scale], "boolean")], attributes=[0], text="positive")
     for counts in (
         [k.op("extent", [grid], "i64", [axis]) for axis in (0, 1)],
         [-3, -5],
@@ -616,9 +554,7 @@ def phases_and_reports(k, _dtype, _rng):
 @pytest.mark.parametrize(("build", "dtype"), CASES)
 def test_op(build, dtype, device, tmp_path):
     printed = built(build, dtype).check(device, tmp_path)
-    assert printed == (
-        "rows [[0, 0], [1, 1]], scale 10\n" if build is phases_and_reports else ""
-    )
+    assert printed == ("rows [[0, 0], [1, 1]], scale 10\n" if build is phases_and_reports else "")
 
 
 def test_the_cases_cover_the_table():
@@ -630,14 +566,8 @@ def test_the_cases_cover_the_table():
     )
     assert len(rows) > 70
     assert {name for name, _, _ in rows} == {name for name, _ in used}
-    typed = [
-        (name, types)
-        for name, family, types in rows
-        if family not in ("control", "report") and name != "select"
-    ]
-    assert {
-        (name, dtype) for name, types in typed for dtype in TYPE_CLASSES[types]
-    } - used == set()
+    typed = [(name, types) for name, family, types in rows if family not in ("control", "report") and name != "select"]
+    assert {(name, dtype) for name, types in typed for dtype in TYPE_CLASSES[types]} - used == set()
 
 
 def test_the_interpreter_refuses_lowered_code_that_leaves_its_memory(tmp_path):

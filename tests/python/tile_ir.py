@@ -8,11 +8,7 @@ import numpy as np
 from harness import BINARIES
 from ml_dtypes import bfloat16, finfo
 
-INTEGERS = {
-    f"{sign}{bits}": np.dtype(f"{sign}{bits // 8}")
-    for sign in "iu"
-    for bits in (8, 16, 32, 64)
-}
+INTEGERS = {f"{sign}{bits}": np.dtype(f"{sign}{bits // 8}") for sign in "iu" for bits in (8, 16, 32, 64)}
 FLOATS = {
     "f16": np.dtype("f2"),
     "bf16": np.dtype(bfloat16),
@@ -50,12 +46,8 @@ def mismatches(actual, expected, ulps, signed_zeros):
         return actual != expected
     tolerance = ulps * float(finfo(expected.dtype).eps)
     actual, expected = actual.astype("f8"), expected.astype("f8")
-    wrong = ~np.isclose(
-        actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True
-    )
-    return wrong | (
-        (expected == 0) & (np.signbit(actual) != np.signbit(expected)) & signed_zeros
-    )
+    wrong = ~np.isclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    return wrong | ((expected == 0) & (np.signbit(actual) != np.signbit(expected)) & signed_zeros)
 
 
 class Kernel:
@@ -65,9 +57,7 @@ class Kernel:
         self.functions, self.top, self.body = [], [], []
         self.lines = self.body
         self.parameters, self.arrays, self.expectations = [], [], []
-        self.used = (
-            set()
-        )  # each op, with the element type of its first operand or else of its result
+        self.used = set()  # each op, with the element type of its first operand or else of its result
         self.count = 0
 
     def value(self, type_):
@@ -81,37 +71,25 @@ class Kernel:
         return value
 
     def memory(self, array, writable=False, layout="dense"):
-        return self.parameter(
-            array, view(NAMES[array.dtype], "?" * array.ndim, writable), layout
-        )
+        return self.parameter(array, view(NAMES[array.dtype], "?" * array.ndim, writable), layout)
 
     def output(self, initial, expected, label, ulps=0, signed_zeros=True):
         """Writable memory, which must hold `expected` in the end."""
-        self.expectations.append(
-            (len(self.arrays), np.asarray(expected), label, ulps, signed_zeros)
-        )
+        self.expectations.append((len(self.arrays), np.asarray(expected), label, ulps, signed_zeros))
         return self.memory(initial, writable=True)
 
     def start(self, name, operands, attributes=(), text="", types=()):
-        operands = [
-            x if isinstance(x, Value) else self.constant(np.int64(x)) for x in operands
-        ]
+        operands = [x if isinstance(x, Value) else self.constant(np.int64(x)) for x in operands]
         results = [self.value(type_) for type_ in types]
         self.used.add((name, next((x.dtype for x in operands + results), None)))
         line = f"{', '.join(x.name for x in results)} = " if results else ""
         line += f"{name} {', '.join(x.name for x in operands)} [{', '.join(map(str, attributes))}]"
-        self.lines.append(
-            line
-            + (f' "{text}"' if text else "")
-            + (f" : {', '.join(types)}" if types else "")
-        )
+        self.lines.append(line + (f' "{text}"' if text else "") + (f" : {', '.join(types)}" if types else ""))
         return results
 
     def op(self, name, operands=(), type_=None, attributes=(), text=""):
         return next(
-            iter(
-                self.start(name, operands, attributes, text, [type_] if type_ else [])
-            ),
+            iter(self.start(name, operands, attributes, text, [type_] if type_ else [])),
             None,
         )
 
@@ -178,13 +156,9 @@ class Kernel:
         (folder / "kernel.tile").write_text(self.text())
         files = [folder / f"argument_{index}" for index in range(len(self.arrays))]
         for file, array in zip(files, self.arrays, strict=True):
-            file.write_bytes(
-                f"{' '.join(map(str, array.shape))}\n".encode() + array.tobytes()
-            )
+            file.write_bytes(f"{' '.join(map(str, array.shape))}\n".encode() + array.tobytes())
         command = [BINARIES / "run_ir", device, folder / "kernel.tile", *files]
-        return subprocess.run(
-            command, capture_output=True, text=True, timeout=120, check=False
-        )
+        return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
 
     def check(self, device, folder):
         """Returns what the kernel printed."""
@@ -197,8 +171,6 @@ class Kernel:
             wrong = mismatches(actual, expected, ulps, signed_zeros)
             if wrong.any():
                 at = tuple(np.argwhere(wrong)[0].tolist())
-                faults.append(
-                    f"{label}: {wrong.sum()} differ; at {at} got {actual[at]}, expected {expected[at]}"
-                )
+                faults.append(f"{label}: {wrong.sum()} differ; at {at} got {actual[at]}, expected {expected[at]}")
         assert not faults, "\n".join(faults)
         return process.stdout

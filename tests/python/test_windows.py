@@ -1,0 +1,111 @@
+"""Convolutions and pools."""
+
+import numpy as np
+import pytest
+from harness import Net, reference
+
+
+def random_convolution(net, channels, largest_image):
+    def pick(choices, count=None):
+        return net.rng.choice(choices, count).tolist()
+
+    rank = pick([1, 2, 2, 2])
+    kind = pick(["plain", "plain", "grouped", "depthwise", "multiplied"])
+    group = 1 if kind == "plain" else pick([2, 3, 4]) if kind == "grouped" else pick(channels)
+    inputs, outputs = {"depthwise": (1, 1), "multiplied": (1, 2)}.get(kind) or pick(channels, 2)
+    window, strides, dilations = pick([1, 1, 2, 3, 3, 5], rank), pick([1, 1, 2, 3], rank), pick([1, 1, 2, 3], rank)
+    image = [(size - 1) * gap + pick(range(1, largest_image)) for size, gap in zip(window, dilations, strict=True)]
+    x = net.data((pick([1, 1, 2]), inputs * group, *image), fixed=[1])
+    settings = {"strides": strides, "dilations": dilations, "pads": pick([0, 0, 1, 2, 3], 2 * rank)}
+    net.expose(net.convolution(x, inputs * group, outputs * group, window, group, pick([True, False]), **settings))
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+@pytest.mark.parametrize("seed", range(2))
+def test_small_random_convolutions(tegula, operands, seed):
+    net = Net(operands=operands, seed=seed)
+    for _ in range(6):
+        random_convolution(net, [1, 2, 3, 5], 7)
+    tegula.check(net)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_larger_random_convolutions(cpu, seed):
+    net = Net(operands=["static", "symbolic"][seed % 2], seed=100 + seed)
+    for _ in range(8):
+        random_convolution(net, [1, 3, 8, 16, 17, 24, 33, 64, 100], 30)
+    cpu.check(net)
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_automatic_padding(tegula, operands):
+    net = Net(operands=operands)
+    x = net.data((1, 3, 7, 8), fixed=[1])
+    for mode in ["SAME_UPPER", "SAME_LOWER", "VALID"]:
+        for strides in [[1, 1], [2, 3]]:
+            net.expose(net.convolution(x, 3, 4, (2, 3), auto_pad=mode, strides=strides))
+            net.case("MaxPool", x, kernel_shape=[2, 3], auto_pad=mode, strides=strides)
+        for counted in [0, 1]:
+            net.case("AveragePool", x, kernel_shape=[4, 3], auto_pad=mode, strides=[2, 2], count_include_pad=counted)
+    tegula.check(net)
+
+
+def test_automatic_padding_with_dilations(tegula):
+    net = Net()
+    x = net.data((1, 2, 8, 9))
+    for mode in ["SAME_UPPER", "SAME_LOWER"]:
+        net.expose(net.convolution(x, 2, 3, (2, 3), auto_pad=mode, dilations=[3, 2], strides=[1, 2]))
+    tegula.check(net, reference)
+
+
+def test_automatic_padding_is_never_negative(tegula):
+    net = Net()
+    x = net.random((1, 1, 8, 9))
+    net.case("Conv", net.data(x), np.ones((1, 1, 1, 1), np.float32), auto_pad="SAME_UPPER", strides=[4, 5])
+    tegula.check(net, [x[..., ::4, ::5]])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_convolution_with_weights_given_at_run_time(tegula, dtype):
+    net = Net()
+    x = net.data(net.random((2, 4, 5, 6), dtype))
+    for group in [1, 2, 4]:
+        weights, bias = net.random((4, 4 // group, 3, 2), dtype, -0.3, 0.3), net.random((4,), dtype)
+        net.case("Conv", x, net.data(weights), net.data(bias), group=group, kernel_shape=[3, 2], pads=[1, 0, 1, 1])
+    tegula.check(net, reference)
+
+
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_pools(tegula, operands, ceil_mode):
+    net = Net(operands=operands)
+    line, image = net.data((2, 3, 10)), net.data((1, 19, 7, 9))
+    for x, settings in [
+        (line, {"kernel_shape": [3], "strides": [2]}),
+        (line, {"kernel_shape": [3], "strides": [4], "pads": [2, 2]}),
+        (image, {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}),
+        (image, {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1, 0, 1, 1]}),
+        (image, {"kernel_shape": [2, 3], "strides": [3, 2], "dilations": [2, 2], "pads": [1, 0, 0, 1]}),
+    ]:
+        net.case("MaxPool", x, ceil_mode=ceil_mode, **settings)
+        for counted in [0, 1]:
+            net.case("AveragePool", x, ceil_mode=ceil_mode, count_include_pad=counted, **settings)
+    tegula.check(net)
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_global_pools(tegula, operands):
+    net = Net(operands=operands)
+    for shape in [(2, 3, 10), (1, 19, 7, 9), (2, 3, 2, 4, 5)]:
+        x = net.data(shape)
+        net.case("GlobalAveragePool", x)
+        net.case("GlobalMaxPool", x)
+    tegula.check(net)
+
+
+def test_pools_of_other_types(tegula):
+    net = Net()
+    for dtype in [np.int8, np.uint8, np.float16]:
+        net.case("MaxPool", net.data(net.random((1, 2, 5, 5), dtype, -100, 3)), kernel_shape=[2, 2], pads=[1, 1, 1, 1])
+    net.case("AveragePool", net.data(net.random((1, 2, 5, 5), np.float16, 5e4, 6e4)), kernel_shape=[3, 3])
+    tegula.check(net)
