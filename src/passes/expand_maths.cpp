@@ -1,0 +1,56 @@
+// Needs nothing, but spots a constant exponent best after simplify. Afterwards there is no op of the maths family.
+// Each has become element-wise ops of its own shape; within a phase, sin and cos also branch on whether any angle is
+// large. The expansions count on every rounding being where they put it, so nothing may contract or reassociate them.
+// docs/maths.md gives the errors.
+
+#include "ir/rewriter.hpp"
+#include "passes/maths/functions.hpp"
+#include "passes/passes.hpp"
+
+namespace tegula::passes {
+namespace {
+
+using ir::Opcode;
+using maths::Term;
+
+class MathsExpander : public ir::Rewriter {
+ public:
+  explicit MathsExpander(const ir::Block& top_level) : top_level_(&top_level) {}
+
+ private:
+  void rewrite(const ir::Op& op) override {
+    if (op.info().family != ir::Family::maths) return copy(op);
+    map(op.result(), expand(op).cast(op.result()->dtype()).value());
+  }
+
+  Term operand(const ir::Op& op, size_t index) const {
+    const Term term(builder(), mapped(op.operands[index]));
+    return is_half(term.dtype()) ? term.cast(f32) : term;
+  }
+
+  Term expand(const ir::Op& op) const {
+    const Term x = operand(op, 0);
+    const bool may_branch = op.block != top_level_;
+    switch (op.code) {
+      case Opcode::rsqrt: return 1 / sqrt(x);
+      case Opcode::exp: return maths::exp(x);
+      case Opcode::log: return maths::log(x);
+      case Opcode::pow: return maths::pow(x, operand(op, 1));
+      case Opcode::sin: return maths::sin(x, may_branch);
+      case Opcode::cos: return maths::cos(x, may_branch);
+      case Opcode::tanh: return maths::tanh(x);
+      case Opcode::erf: return maths::erf(x);
+      case Opcode::sigmoid: return maths::sigmoid(x);
+      case Opcode::gelu: return maths::gelu(x);
+      default: fail(ErrorKind::internal, op.location, "{} has no expansion", op.info().name);
+    }
+  }
+
+  const ir::Block* top_level_;
+};
+
+}  // namespace
+
+void expand_maths(ir::Module& module) { MathsExpander(*module.kernel.body).run(module); }
+
+}  // namespace tegula::passes

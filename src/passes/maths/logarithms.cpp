@@ -1,0 +1,98 @@
+// log and pow. With x = 2^k (1 + f) and s = f / (2 + f), log x = k log 2 + 2 (s + s^3 / 3 + s^5 / 5 + ...).
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <optional>
+#include <vector>
+
+#include "passes/maths/coefficients.hpp"
+#include "passes/maths/functions.hpp"
+
+namespace tegula::passes::maths {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+// For a positive finite x. 1 + f lies between sqrt(1/2) and sqrt(2), so |s| < 0.172.
+struct Factored {
+  Term k, f;
+};
+
+Factored factor(Term x) {
+  const int fraction_bits = x.fraction_bits();
+  const Term subnormal = x < std::ldexp(1, 1 - x.exponent_bias());
+  const Term bits = select(subnormal, x * std::ldexp(1, fraction_bits), x).reinterpreted();
+  const Term k = (bits - x.like(std::numbers::sqrt2 / 2).reinterpreted()) >> fraction_bits;
+  // AVX2 has no conversion from i64.
+  const Term real_k = k.cast(i32).cast(x.dtype());
+  return {select(subnormal, real_k - fraction_bits, real_k), (bits - (k << fraction_bits)).reinterpreted() - 1};
+}
+
+// 2 / first + 2 z / (first + 2) + 2 z^2 / (first + 4) + ...
+Term odd_series(Term z, int first) {
+  std::vector<double> coefficients(z.dtype() == f32 ? 4 : 11);
+  for (size_t power = 0; power < coefficients.size(); ++power) coefficients[power] = 2.0 / (first + 2 * power);
+  return polynomial(z, coefficients);
+}
+
+// Supplies the logarithm where x is not positive and finite.
+Term with_log_limits(Term x, Term ordinary) {
+  return select(0 < x, select(x < infinity, ordinary, x), select(x == 0, -infinity, x.like(not_a_number)));
+}
+
+// In pow the exponent magnifies the logarithm's error up to 745 times, so it takes about 64 bits.
+Pair precise_log(Term x) {
+  const auto [k, f] = factor(x);
+  const Pair divisor = exact_sum(2, f);
+  const Term quotient = f / divisor.high;
+  const Pair s{quotient, fma(-quotient, divisor.low, fma(-quotient, divisor.high, f)) / divisor.high};
+  const Pair z = s * s;
+  const Pair two_thirds{2.0 / 3, std::fma(-3, 2.0 / 3, 2) / 3};
+  const Pair series = Pair{2, 0} + z * (two_thirds + z * Pair{odd_series(z.high, 5), 0});
+  const std::span<const double> step = log_of_two.of(x);
+  const Pair sum = Pair{k, 0} * Pair{step[0], step[1]} + s * series;
+  return {with_log_limits(x, sum.high), sum.low};
+}
+
+std::optional<Term> simple_power(Term x, double exponent) {
+  if (exponent == 0) return x.like(1);
+  if (exponent == 1) return x;
+  if (exponent == 2) return x * x;
+  if (exponent == 3) return x * x * x;
+  if (exponent == -1) return 1 / x;
+  if (std::abs(exponent) != 0.5) return std::nullopt;
+  // Unlike sqrt, pow takes -0 and -infinity for positive.
+  const Term root = select(x == -infinity, infinity, abs(sqrt(x)));
+  return exponent > 0 ? root : 1 / root;
+}
+
+}  // namespace
+
+Term log(Term x) {
+  const auto [k, f] = factor(x);
+  const Term s = f / (2 + f);
+  const Term z = s * s;
+  // 2 s = f - s f, which leaves the rounding of s in a small term only.
+  const Term near_one = fma(s, fma(z, odd_series(z, 3), -f), f);
+  const std::span<const double> step = log_of_two.of(x);
+  return with_log_limits(x, fma(k, step[0], fma(k, step[1], near_one)));
+}
+
+Term pow(Term base, Term exponent) {
+  if (const std::optional<Word> constant = ir::uniform_constant(exponent.value()))
+    if (const std::optional<Term> power = simple_power(base, to_double(*constant))) return *power;
+
+  const Term a = abs(base);
+  const Term magnitude = base.dtype() == f32 ? exp(log(a.cast(f64)) * exponent.cast(f64)).cast(f32)
+                                             : exp(precise_log(a) * Pair{exponent, 0});
+  const Term whole = round(exponent) == exponent;
+  const Term half = exponent * 0.5;
+  const Term odd = whole & (round(half) != half);
+  const Term is_one = (exponent == 0) | (base == 1) | ((a == 1) & whole);
+  const Term bits = select(is_one, 1, magnitude).reinterpreted() | select(odd, sign_bit(base), 0);
+  return select((base < 0) & (a < infinity) & (round(exponent) != exponent), not_a_number, bits.reinterpreted());
+}
+
+}  // namespace tegula::passes::maths

@@ -1,0 +1,34 @@
+// Needs nothing. Afterwards f16 and bf16 tiles are only moved, selected, reinterpreted, added to memory, and cast to or
+// from f32. Every other op on them is done in f32 and rounded back at once, so no result changes.
+
+#include "ir/rewriter.hpp"
+#include "passes/passes.hpp"
+
+namespace tegula::passes {
+namespace {
+
+using ir::Family;
+using ir::Opcode;
+
+bool computes(const ir::Op& op) {
+  if (op.code == Opcode::select || op.code == Opcode::bitcast) return false;
+  const Family family = op.info().family;
+  return ir::is_elementwise(op.code) || family == Family::reduce || family == Family::matrix;
+}
+
+class HalfWidener : public ir::Rewriter {
+  void rewrite(const ir::Op& op) override {
+    if (!computes(op) || !(is_half(op.operands[0]->dtype()) || is_half(op.result()->dtype()))) return copy(op);
+    ir::Values operands = mapped(op.operands);
+    for (ir::Value*& operand : operands)
+      if (is_half(operand->dtype()) || op.code == Opcode::cast) operand = builder().cast(operand, f32);
+    ir::Value* wide = op.code == Opcode::cast ? operands[0] : builder().op(op.code, operands, op.attributes);
+    map(op.result(), builder().cast(wide, op.result()->dtype()));
+  }
+};
+
+}  // namespace
+
+void widen_halves(ir::Module& module) { HalfWidener().run(module); }
+
+}  // namespace tegula::passes
