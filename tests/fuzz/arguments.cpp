@@ -40,10 +40,12 @@ bool agree(Word actual, Word expected, const Argument& argument, bool signed_zer
   const double a = to_double(actual);
   const double b = to_double(expected);
   if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && std::isnan(b);
-  if (!argument.approximates) return a == b && !signed_zeros;
+  if (!argument.approximates || std::isinf(b)) return a == b && !signed_zeros;
   // The interpreter's own result is rounded too.
+  const double ulps = testing::bound_in_ulps(*argument.approximates, argument.type) + 1;
+  const bool in_tail = argument.approximates == ir::Opcode::gelu && b <= 0;
   return std::abs(a - b) <=
-         testing::allowed_error(*argument.approximates, argument.type, b) + testing::ulp(b, argument.type);
+         ulps * testing::ulp(b, argument.type) + (in_tail ? testing::gelu_tail_bound(argument.type) : 0);
 }
 
 }  // namespace
