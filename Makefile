@@ -31,7 +31,7 @@ demo: build $(VENV)/installed
 bench: build $(VENV)/installed
 	$(PYTHON) bench/run.py $(ARGS)
 
-fuzz: ARGS ?= --count 20000
+fuzz: ARGS ?= --seconds 600 --seed $(shell date +%s)
 fuzz: configure
 	cmake --build $(BUILD) --target tegula-fuzz
 	TEGULA_VERIFY=1 $(BUILD)/bin/tegula-fuzz $(ARGS)

@@ -11,7 +11,8 @@ from harness import Tegula  # noqa: E402
 
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
-    """Keeps the tests out of the user's cache."""
+    """Keeps the tests out of the user's cache, and verifies the IR after every pass."""
+    os.environ["TEGULA_VERIFY"] = "1"
     os.environ["TEGULA_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
 
 
