@@ -1,0 +1,189 @@
+#include "tegula/model.hpp"
+
+#include <algorithm>
+
+#include "graph/executor.hpp"
+#include "onnx/import.hpp"
+#include "runtime/buffer.hpp"
+#include "runtime/schedule.hpp"
+
+namespace tegula {
+namespace {
+
+using graph::Port;
+
+constexpr int64_t unbound = -1;
+// What `explain` takes for an extent that it is not given.
+constexpr int64_t typical_batch = 1;
+constexpr int64_t typical_extent = 128;
+
+std::vector<TensorInfo> describe(const std::vector<Port>& ports) {
+  std::vector<TensorInfo> infos;
+  for (const Port& port : ports) {
+    infos.push_back({port.name, port.dtype, {}});
+    for (const graph::Dim& extent : port.shape)
+      infos.back().shape.push_back({extent.constant().value_or(-1), extent.is_constant() ? "" : extent.text()});
+  }
+  return infos;
+}
+
+std::string type_text(const Port& port) { return fmt::format("{}{}", port.dtype, graph::dims_text(port.shape)); }
+
+[[noreturn]] void refuse_name(std::string_view role, const std::string& name, std::string_view problem,
+                              const std::vector<Port>& ports) {
+  std::string expected;
+  for (const Port& port : ports)
+    expected += fmt::format("{}'{}' {}", expected.empty() ? "" : ", ", port.name, type_text(port));
+  fail(ErrorKind::argument, "the {} '{}' is {}; the model's {}s are: {}", role, name, problem, role,
+       ports.empty() ? "none" : expected);
+}
+
+void refuse_unknown_names(std::string_view role, const auto& given, const std::vector<Port>& ports) {
+  for (const auto& [name, value] : given)
+    if (std::ranges::find(ports, name, &Port::name) == ports.end()) refuse_name(role, name, "unknown", ports);
+}
+
+// The buffers in the ports' order.
+std::vector<Buffer> match(std::string_view role, const Tensors& given, const std::vector<Port>& ports) {
+  std::vector<Buffer> buffers;
+  buffers.reserve(ports.size());
+  if (given.size() > ports.size()) refuse_unknown_names(role, given, ports);
+  for (const Port& port : ports) {
+    const auto found = given.find(port.name);
+    if (found == given.end()) {
+      refuse_unknown_names(role, given, ports);
+      refuse_name(role, port.name, "missing", ports);
+    }
+    const Buffer& buffer = found->second;
+    if (detail::Internals::state(buffer) == nullptr)
+      refuse_name(role, port.name, "a Buffer that was moved from", ports);
+    if (buffer.dtype() != port.dtype)
+      fail(ErrorKind::argument, "the {} '{}' must be {}, got {}{}", role, port.name, type_text(port), buffer.dtype(),
+           shape_text(buffer.shape()));
+    buffers.push_back(buffer);
+  }
+  return buffers;
+}
+
+// Learns the symbols of one input from its shape.
+void bind_extents(const graph::Plan& plan, const Port& input, const Shape& shape, Shape& symbols) {
+  const auto refuse = [&](const std::string& reason) {
+    fail(ErrorKind::argument, "the input '{}' must be {}, got the shape {}{}", input.name, type_text(input),
+         shape_text(shape), reason);
+  };
+  if (shape.size() != input.shape.size()) refuse("");
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const graph::Dim& extent = input.shape[axis];
+    const std::optional<size_t> symbol = extent.symbol_index();
+    if (!symbol) {
+      if (extent != shape[axis]) refuse("");
+    } else if (shape[axis] < 0 || shape[axis] > graph::Dim::symbol_limit) {
+      refuse(", which is out of range");
+    } else if (symbols[*symbol] == unbound) {
+      symbols[*symbol] = shape[axis];
+    } else if (symbols[*symbol] != shape[axis]) {
+      const auto first =
+          std::ranges::find_if(plan.inputs, [&](const Port& port) { return std::ranges::count(port.shape, extent); });
+      refuse(fmt::format(", but {} is {} in the input '{}'", extent.text(), symbols[*symbol], first->name));
+    }
+  }
+}
+
+Shape symbols_of(const graph::Plan& plan, const std::vector<Buffer>& inputs) {
+  Shape symbols(plan.symbols.size(), unbound);
+  for (size_t index = 0; index < inputs.size(); ++index)
+    bind_extents(plan, plan.inputs[index], inputs[index].shape(), symbols);
+  return symbols;
+}
+
+}  // namespace
+
+struct Model::State {
+  State(const Device& device, graph::Graph graph)
+      : executor(std::move(graph), device),
+        inputs(describe(executor.plan().inputs)),
+        outputs(describe(executor.plan().outputs)) {
+    if (executor.plan().symbols.empty()) executor.prepare({});
+  }
+
+  graph::Executor executor;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+};
+
+// The device comes first, so that a wrong name is reported before a large file is read.
+Model::Model(const std::string& path, const ModelOptions& options)
+    : state_(new State{Device(options.device, {.threads = options.threads}), onnx::import_file(path)}) {}
+
+Model::Model(std::span<const std::byte> bytes, const ModelOptions& options)
+    : state_(new State{Device(options.device, {.threads = options.threads}), onnx::import_bytes(bytes)}) {}
+
+const std::vector<TensorInfo>& Model::inputs() const { return state_->inputs; }
+const std::vector<TensorInfo>& Model::outputs() const { return state_->outputs; }
+const Device& Model::device() const { return state_->executor.device(); }
+
+Tensors Model::run(const Tensors& inputs) const {
+  const graph::Plan& plan = state_->executor.plan();
+  const std::vector<Buffer> given = match("input", inputs, plan.inputs);
+  const Shape symbols = symbols_of(plan, given);
+  for (const Buffer& input : given) runtime::wait_for_writers(input);
+  std::vector<Buffer> results;
+  state_->executor.run(symbols, given, results);
+  Tensors outputs;
+  for (size_t index = 0; index < results.size(); ++index)
+    outputs.emplace(plan.outputs[index].name, std::move(results[index]));
+  return outputs;
+}
+
+Event Model::run(Queue& queue, const Tensors& inputs, const Tensors& outputs) const {
+  const graph::Plan& plan = state_->executor.plan();
+  if (queue.device().name() != device().name())
+    fail(ErrorKind::argument, "the model was compiled for {}, but the queue runs on {}", device().name(),
+         queue.device().name());
+  const std::vector<Buffer> given = match("input", inputs, plan.inputs);
+  const Shape symbols = symbols_of(plan, given);
+  std::vector<Buffer> results = match("output", outputs, plan.outputs);
+  const std::vector<Shape> shapes = state_->executor.prepare(symbols);
+
+  std::vector<runtime::Use> uses;
+  uses.reserve(given.size() + results.size());
+  for (const Buffer& input : given) uses.push_back({input, false});
+  for (size_t index = 0; index < results.size(); ++index) {
+    const std::string& name = plan.outputs[index].name;
+    if (results[index].shape() != shapes[index])
+      fail(ErrorKind::argument, "for these inputs the output '{}' must have the shape {}, got {}", name,
+           shape_text(shapes[index]), shape_text(results[index].shape()));
+    const runtime::BufferState& buffer = runtime::state_of(results[index]);
+    if (!buffer.writable)
+      fail(ErrorKind::argument, "the output '{}' is read-only: it is packed, or wraps const memory", name);
+    uses.push_back({results[index], true});
+  }
+  return runtime::enqueue(queue, std::move(uses), [state = state_, symbols, given, results]() mutable {
+    state->executor.run(symbols, given, results);
+  });
+}
+
+std::vector<KernelInfo> Model::explain(const std::map<std::string, Shape>& shapes) const {
+  const graph::Plan& plan = state_->executor.plan();
+  refuse_unknown_names("input", shapes, plan.inputs);
+  Shape symbols(plan.symbols.size(), unbound);
+  for (const Port& input : plan.inputs)
+    if (shapes.contains(input.name)) bind_extents(plan, input, shapes.at(input.name), symbols);
+  for (const Port& input : plan.inputs)
+    for (size_t axis = 0; axis < input.shape.size(); ++axis)
+      if (const auto symbol = input.shape[axis].symbol_index(); symbol && symbols[*symbol] == unbound)
+        symbols[*symbol] = axis == 0 && input.shape.size() > 1 ? typical_batch : typical_extent;
+  state_->executor.check_guards(symbols);
+
+  std::vector<KernelInfo> kernels;
+  for (const graph::Step& step : plan.steps) {
+    if (!graph::is_active(step, symbols)) continue;
+    const std::string schedule =
+        fmt::format("{} over {}", graph::schedule_text(graph::choose_schedule(step, symbols, device())),
+                    shape_text(graph::evaluate(step.space, symbols)));
+    kernels.push_back({step.recipe.name(), step.origins, schedule, step.declined});
+  }
+  return kernels;
+}
+
+}  // namespace tegula

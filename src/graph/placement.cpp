@@ -1,0 +1,64 @@
+#include "graph/placement.hpp"
+
+#include <algorithm>
+
+#include "runtime/buffer.hpp"
+
+namespace tegula::graph {
+
+Tensor fresh_tensor(DType type, const Dims& shape, const Order& order, bool is_constant) {
+  Storage storage{.kind = is_constant ? Storage::Kind::constant : Storage::Kind::arena, .dtype = type};
+  if (is_constant) storage.data = runtime::allocate({product(shape).evaluate({})}, type);
+  else storage.bytes = product(shape) * bytes_of(type);
+  return {std::make_shared<Storage>(std::move(storage)), Layout::dense(shape, order)};
+}
+
+Placement::Placement(const Graph& graph, const Usage& usage) : usage_(usage) {
+  for (const auto& [name, value] : graph.outputs) {
+    const Storage storage{.kind = Storage::Kind::output, .dtype = value->dtype, .index = outputs_.size()};
+    outputs_.push_back({std::make_shared<Storage>(storage), Layout::dense(value->shape)});
+  }
+}
+
+std::optional<Tensor> Placement::wish(Value value, const Order& natural) {
+  if (value->is_constant) return std::nullopt;
+  if (!usage_.outputs(value).empty()) return outputs_[usage_.outputs(value)[0]];
+  for (const Value user : usage_.users(value)) {
+    if (usage_.needed(user) != usage_.needed(value)) continue;
+    if (std::optional<Tensor> tensor = wish_of(user, value, natural)) return tensor;
+  }
+  return std::nullopt;
+}
+
+std::optional<Tensor> Placement::wish_of(Value user, Value value, const Order& natural) {
+  if (user->op == Op::concatenate)
+    return part(user, static_cast<size_t>(std::ranges::find(user->operands, value) - user->operands.begin()), natural);
+  if (user->op != Op::transpose && user->op != Op::reshape) return std::nullopt;
+
+  const std::optional<Layout> view = Layout::dense(value->shape, natural).viewed(*user);
+  if (const std::optional<Tensor> wished = wish(user, view ? view->order() : row_major(user->rank()))) {
+    const std::optional<Layout> back = user->op == Op::transpose ? wished->layout.transposed(inverse(user->numbers))
+                                                                 : wished->layout.reshaped(value->shape);
+    if (back) return Tensor{wished->storage, *back};
+  }
+  if (view || usage_.count(value) > 1) return std::nullopt;
+  return fresh_tensor(value->dtype, value->shape, row_major(value->rank()), false);
+}
+
+Tensor Placement::choose(Value value, const Order& natural) {
+  if (concatenations_.contains(value)) return concatenations_.at(value);
+  std::optional<Tensor> tensor = wish(value, natural);
+  if (!tensor) tensor = fresh_tensor(value->dtype, value->shape, natural, value->is_constant);
+  if (value->op == Op::concatenate) concatenations_.emplace(value, *tensor);
+  return *tensor;
+}
+
+Tensor Placement::part(Value concatenation, size_t operand, const Order& natural) {
+  const auto axis = static_cast<size_t>(concatenation->numbers[0]);
+  Dim start = 0;
+  for (size_t earlier = 0; earlier < operand; ++earlier) start = start + concatenation->operands[earlier]->shape[axis];
+  const Tensor whole = choose(concatenation, natural);
+  return {whole.storage, whole.layout.narrowed(axis, start, concatenation->operands[operand]->shape[axis])};
+}
+
+}  // namespace tegula::graph

@@ -1,0 +1,307 @@
+// Walks the fused groups in order, giving each value a tensor and each group a step.
+
+#include "graph/plan.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "graph/fusion.hpp"
+#include "graph/launch.hpp"
+#include "graph/placement.hpp"
+#include "graph/row_space.hpp"
+#include "runtime/buffer.hpp"
+
+namespace tegula::graph {
+namespace {
+
+using Kind = Instruction::Kind;
+
+bool is_fixed_constant(const Tensor& tensor) {
+  const auto& [shape, strides, offset] = tensor.layout;
+  return tensor.storage->kind == Storage::Kind::constant && constants(shape) && constants(strides) &&
+         offset.is_constant();
+}
+
+Tensor constant_tensor(Buffer data, Layout layout) {
+  const DType type = data.dtype();
+  return {std::make_shared<Storage>(Storage{.kind = Storage::Kind::constant, .dtype = type, .data = std::move(data)}),
+          std::move(layout)};
+}
+
+size_t append(Step& step, Instruction instruction) {
+  step.recipe.instructions.push_back(std::move(instruction));
+  return step.recipe.instructions.size() - 1;
+}
+
+// A load, or with an operand a store.
+size_t append_access(Step& step, const Tensor& tensor, std::vector<size_t> stored = {}) {
+  step.arguments.push_back(tensor);
+  const Kind kind = stored.empty() ? Kind::load : Kind::store;
+  return append(step, {kind, tensor.storage->dtype, std::move(stored), {}, {}, 0, step.arguments.size()});
+}
+
+// Loads shrink to one element along the axes where they repeat. Stores repeat only along the axes that are reduced.
+void note_repeats(Step& step) {
+  for (Instruction& access : step.recipe.instructions) {
+    if (access.kind != Kind::load && access.kind != Kind::store) continue;
+    Layout& layout = step.arguments[access.argument - 1].layout;
+    for (size_t axis = 0; axis < layout.rank(); ++axis) {
+      // With nothing to repeat there may be nothing to read either.
+      if (access.kind == Kind::load && layout.strides[axis] == 0) layout.shape[axis] = minimum(layout.shape[axis], 1);
+      access.repeats.push_back(access.kind == Kind::load ? layout.strides[axis] == 0
+                                                         : layout.shape[axis] != step.space[axis]);
+    }
+  }
+}
+
+void note_origins(Step& step, Value node) {
+  for (const std::string& origin : node->origins)
+    if (std::ranges::count(step.origins, origin) == 0) step.origins.push_back(origin);
+}
+
+templates::Convolution window_of(Value anchor) {
+  const std::vector<int64_t>& n = anchor->numbers;
+  templates::Convolution window{.window = {n[0], n[1]}, .stride = {n[2], n[3]}, .dilation = {n[4], n[5]}};
+  if (anchor->op == Op::convolution) {
+    window.groups = n[6];
+    window.inputs = anchor->operands[0]->shape[3].evaluate({});
+    window.outputs = anchor->shape[3].evaluate({});
+  }
+  return window;
+}
+
+class Planner {
+ public:
+  Planner(Graph& graph, KernelLibrary& kernels)
+      : graph_(graph), kernels_(kernels), usage_(graph), fusion_(fuse(graph, usage_)), placement_(graph, usage_) {
+    for (const auto& node : graph.nodes) {
+      uses_left_.push_back(usage_.count(node.get()));
+      if (uses_left_.back() == 0) node->data.reset();
+    }
+  }
+
+  std::vector<Step> steps() && {
+    for (const Group& group : fusion_.groups) {
+      const Op op = group.members[0]->op;
+      if (op == Op::concatenate) plan_concatenation(group.leader);
+      else if (op == Op::branch) plan_branch(group.leader);
+      else plan_kernel(group);
+      for (const Value member : group.members)
+        for (const Value operand : member->operands) release(operand);
+    }
+    for (size_t index = 0; index < graph_.outputs.size(); ++index)
+      copy(tensor_of(graph_.outputs[index].value), placement_.output(index), graph_.outputs[index].value, 1);
+    return std::move(steps_);
+  }
+
+ private:
+  // Dropping a constant's last tensor frees its memory.
+  void release(Value value) {
+    if (--uses_left_[value->id] > 0) return;
+    tensors_.erase(value);
+    packed_.erase(value);
+    if (value->is_view()) release(value->operands[0]);
+  }
+
+  Tensor tensor_of(Value value) {
+    if (!tensors_.contains(value))
+      tensors_.emplace(value, value->is_view() ? view_tensor(value) : source_tensor(value));
+    return tensors_.at(value);
+  }
+
+  Tensor source_tensor(Value value) {
+    Layout layout = Layout::dense(value->shape);
+    if (value->op == Op::constant) {
+      Buffer data = std::exchange(graph_.nodes[value->id]->data, std::nullopt).value();
+      for (size_t axis = 0; axis < layout.rank(); ++axis)
+        if (layout.shape[axis] != 1) layout.strides[axis] = runtime::state_of(data).strides[axis];
+      return constant_tensor(std::move(data), layout);
+    }
+    if (value->is_constant) return constant_tensor(buffer_of(value->dims, value->dtype, {}), layout);
+    Storage storage{.kind = Storage::Kind::known, .dtype = value->dtype, .elements = value->dims};
+    if (value->op == Op::input) storage = {Storage::Kind::input, value->dtype, static_cast<size_t>(value->numbers[0])};
+    return {std::make_shared<Storage>(std::move(storage)), layout};
+  }
+
+  Tensor view_tensor(Value view) {
+    Tensor base = tensor_of(view->operands[0]);
+    if (const std::optional<Layout> layout = base.layout.viewed(*view)) return {base.storage, *layout};
+    // A reshape that strides cannot express. The copy may as well go where the result is wanted.
+    const std::optional<Tensor> wished = placement_.wish(view, row_major(view->rank()));
+    if (const std::optional<Layout> back = wished ? wished->layout.reshaped(base.layout.shape) : std::nullopt) {
+      copy(base, {wished->storage, *back}, view, usage_.needed(view));
+      return *wished;
+    }
+    return {dense_copy(base, row_major(base.layout.rank()), view).storage, Layout::dense(view->shape)};
+  }
+
+  Tensor dense_copy(const Tensor& from, const Order& order, Value cause) {
+    Tensor to = fresh_tensor(from.storage->dtype, from.layout.shape, order, is_fixed_constant(from));
+    copy(from, to, cause, usage_.needed(cause));
+    return to;
+  }
+
+  void copy(const Tensor& from, const Tensor& to, Value cause, const Dim& condition) {
+    if (from == to) return;
+    if (is_fixed_constant(to))
+      return runtime::copy_elements(runtime::state_of(locate(to)), runtime::state_of(locate(from)));
+    Step step{.recipe = {}, .space = to.layout.shape, .condition = condition};
+    append_access(step, to, {append_access(step, from)});
+    note_origins(step, cause);
+    arrange_row_space(step, {});
+    note_repeats(step);
+    steps_.push_back(std::move(step));
+  }
+
+  void plan_concatenation(Value node) {
+    std::vector<Layout> layouts;
+    for (const Value part : node->operands) layouts.push_back(tensor_of(part).layout);
+    const Order order = dominant_order(layouts, node->rank());
+    for (size_t index = 0; index < layouts.size(); ++index)
+      copy(tensor_of(node->operands[index]), placement_.part(node, index, order), node, usage_.needed(node));
+    tensors_.emplace(node, placement_.choose(node, order));
+    placement_.forget(node);
+  }
+
+  void plan_branch(Value node) {
+    const Tensor result = placement_.choose(node, row_major(node->rank()));
+    for (size_t arm = 0; arm < 2; ++arm) {
+      Tensor to = result;
+      to.layout.shape = node->operands[arm]->shape;
+      copy(tensor_of(node->operands[arm]), to, node, usage_.needed_by(node, arm));
+    }
+    tensors_.emplace(node, result);
+  }
+
+  // ---- Kernels
+
+  // The second operand of a matmul or a convolution, packed once if it is constant.
+  Tensor weights_of(Value anchor) {
+    const Value value = anchor->operands[1];
+    const Tensor tensor = tensor_of(value);
+    const Layout& layout = tensor.layout;
+    const bool repeats = std::ranges::count(layout.strides, 0) > std::ranges::count(layout.shape, 1);
+    const bool is_depthwise = anchor->op == Op::convolution && window_of(anchor).depthwise();
+    if (value->is_constant && !anchor->is_constant && !repeats && !is_depthwise) {
+      if (!packed_.contains(value))
+        packed_.emplace(value, constant_tensor(pack(locate(tensor), kernels_.device()), Layout::dense(value->shape)));
+      return packed_.at(value);
+    }
+    return anchor->op == Op::matmul || layout.is_dense() ? tensor
+                                                         : dense_copy(tensor, row_major(layout.rank()), anchor);
+  }
+
+  void begin_anchor(Step& step, Value anchor) {
+    step.recipe.anchor = anchor->op;
+    Tensor first = tensor_of(anchor->operands[0]);
+    if (anchor->op == Op::convolution || anchor->op == Op::pool) {
+      step.recipe.window = window_of(anchor);
+      step.recipe.reduction = anchor->reduction;
+      step.pads = anchor->dims;
+      // Every pixel is read many times, so one copy is cheaper than strided loads.
+      if (first.layout.shape[3] != 1 && first.layout.strides[3] != 1) first = dense_copy(first, row_major(4), anchor);
+    }
+    step.arguments.push_back(first);
+    if (anchor->op == Op::gather) step.arguments.push_back(tensor_of(anchor->operands[1]));
+    else if (anchor->operands.size() > 1) step.arguments.push_back(weights_of(anchor));
+  }
+
+  // A tensor of a member's shape, as the group's kernel sees it. Nothing if no strides express that.
+  std::optional<Tensor> in_space(const Group& group, Value member, const Tensor& tensor) const {
+    if (group.leader == nullptr) return tensor;
+    const auto layout = tensor.layout.transposed(fusion_.positions[member->id].order()).reshaped(group.space);
+    return layout ? std::optional(Tensor{tensor.storage, *layout}) : std::nullopt;
+  }
+
+  size_t append_operand(Step& step, const Group& group, Value member, Value operand) {
+    if (const std::optional<Word> word = uniform_value(operand))
+      return append(step, {.kind = Kind::literal, .dtype = operand->dtype, .literal = *word});
+    const Tensor tensor = tensor_of(operand);
+    std::optional<Tensor> seen = in_space(group, member, tensor);
+    if (!seen) seen = in_space(group, member, dense_copy(tensor, fusion_.positions[member->id].order(), member));
+    const auto same = std::ranges::find_if(step.recipe.instructions, [&](const Instruction& instruction) {
+      return instruction.kind == Kind::load && step.arguments[instruction.argument - 1] == seen;
+    });
+    if (same != step.recipe.instructions.end()) return static_cast<size_t>(same - step.recipe.instructions.begin());
+    return append_access(step, seen.value());
+  }
+
+  bool is_read_outside(const Group& group, Value value) const {
+    return !usage_.outputs(value).empty() || std::ranges::any_of(usage_.users(value), [&](Value user) {
+      return user->is_view() ? is_read_outside(group, user) : std::ranges::count(group.members, user) == 0;
+    });
+  }
+
+  void append_store(Step& step, const Group& group, Value member, size_t instruction, const Order& natural) {
+    Tensor tensor = placement_.choose(member, natural);
+    if (!in_space(group, member, tensor)) tensor = fresh_tensor(member->dtype, member->shape, natural, false);
+    append_access(step, in_space(group, member, tensor).value(), {instruction});
+    tensors_.emplace(member, tensor);
+  }
+
+  void plan_kernel(const Group& group) {
+    Step step{
+        .recipe = {}, .space = group.space, .condition = usage_.needed(group.members[0]), .declined = group.declined};
+    std::map<Value, size_t> instructions;
+    if (group.leader != nullptr) {
+      begin_anchor(step, group.leader);
+      note_origins(step, group.leader);
+      instructions[group.leader] = append(step, {Kind::anchor, group.leader->dtype});
+    }
+    for (const Value member : group.members) {
+      if (member == group.leader) continue;
+      Instruction instruction{.dtype = member->dtype, .code = member->code, .reduction = member->reduction};
+      instruction.kind = member->op == Op::iota     ? Kind::iota
+                         : member->op == Op::reduce ? Kind::reduce
+                                                    : Kind::elementwise;
+      for (const Value operand : member->operands) {
+        const auto made_here = instructions.find(root_of(operand));
+        instruction.operands.push_back(made_here != instructions.end() ? made_here->second
+                                                                       : append_operand(step, group, member, operand));
+      }
+      instructions[member] = append(step, std::move(instruction));
+      note_origins(step, member);
+    }
+
+    std::vector<Layout> operands;
+    for (const Tensor& tensor : step.arguments) operands.push_back(tensor.layout);
+    for (const Value member : group.members) {
+      if (!is_read_outside(group, member)) continue;
+      append_store(
+          step, group, member, instructions[member],
+          group.leader != nullptr ? fusion_.positions[member->id].order() : dominant_order(operands, member->rank()));
+    }
+    if (group.leader == nullptr) arrange_row_space(step, group.reduced);
+    note_repeats(step);
+    if (group.members[0]->is_constant) kernels_.run_now(step);
+    else steps_.push_back(std::move(step));
+  }
+
+  Graph& graph_;
+  KernelLibrary& kernels_;
+  Usage usage_;
+  Fusion fusion_;
+  Placement placement_;
+  std::vector<size_t> uses_left_;
+  std::map<Value, Tensor> tensors_;
+  std::map<Value, Tensor> packed_;
+  std::vector<Step> steps_;
+};
+
+std::vector<Port> ports_of(const std::vector<NamedValue>& values) {
+  std::vector<Port> ports;
+  ports.reserve(values.size());
+  for (const auto& [name, value] : values) ports.push_back({name, value->dtype, value->shape});
+  return ports;
+}
+
+}  // namespace
+
+Plan make_plan(Graph graph, KernelLibrary& kernels) {
+  Plan plan{ports_of(graph.inputs), ports_of(graph.outputs), graph.symbols, graph.guards};
+  plan.steps = Planner(graph, kernels).steps();
+  plan.arena_bytes = plan_arena(plan.steps);
+  return plan;
+}
+
+}  // namespace tegula::graph

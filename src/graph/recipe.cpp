@@ -1,0 +1,192 @@
+// Traces a recipe: a template of src/templates, with the instructions as its hook.
+
+#include "graph/recipe.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.hpp"
+#include "base/shape.hpp"
+#include "templates/gather.hpp"
+#include "templates/pool.hpp"
+#include "templates/scan.hpp"
+
+namespace tegula::graph {
+namespace {
+
+using ir::Opcode;
+using Kind = Instruction::Kind;
+using At = std::vector<Tile>;
+
+Tile trace_elementwise(Opcode code, DType type, const std::vector<Tile>& x) {
+  switch (code) {
+    case Opcode::neg: return -x[0];
+    case Opcode::abs: return abs(x[0]);
+    case Opcode::bit_not: return type == boolean ? !x[0] : ~x[0];
+    case Opcode::floor: return floor(x[0]);
+    case Opcode::ceil: return ceil(x[0]);
+    case Opcode::round: return round(x[0]);
+    case Opcode::sqrt: return sqrt(x[0]);
+    case Opcode::add: return x[0] + x[1];
+    case Opcode::sub: return x[0] - x[1];
+    case Opcode::mul: return x[0] * x[1];
+    case Opcode::div: return x[0] / x[1];
+    case Opcode::rem: return x[0] % x[1];
+    case Opcode::min: return tegula::minimum(x[0], x[1]);
+    case Opcode::max: return tegula::maximum(x[0], x[1]);
+    case Opcode::bit_and: return x[0] & x[1];
+    case Opcode::bit_or: return x[0] | x[1];
+    case Opcode::bit_xor: return x[0] ^ x[1];
+    case Opcode::shl: return x[0] << x[1];
+    case Opcode::shr: return x[0] >> x[1];
+    case Opcode::eq: return x[0] == x[1];
+    case Opcode::ne: return x[0] != x[1];
+    case Opcode::lt: return x[0] < x[1];
+    case Opcode::le: return x[0] <= x[1];
+    case Opcode::select: return tegula::select(x[0], x[1], x[2]);
+    case Opcode::cast: return cast(x[0], type);
+    case Opcode::rsqrt: return rsqrt(x[0]);
+    case Opcode::exp: return exp(x[0]);
+    case Opcode::log: return log(x[0]);
+    case Opcode::pow: return pow(x[0], x[1]);
+    case Opcode::sin: return sin(x[0]);
+    case Opcode::cos: return cos(x[0]);
+    case Opcode::tanh: return tanh(x[0]);
+    case Opcode::erf: return erf(x[0]);
+    case Opcode::sigmoid: return sigmoid(x[0]);
+    case Opcode::gelu: return gelu(x[0]);
+    default: fail(ErrorKind::internal, "a graph cannot hold the op {}", ir::info(code).name);
+  }
+}
+
+// The values of a recipe's instructions in one tile, traced on demand. A value keeps an extent of 1 along the axes
+// where it repeats.
+class Evaluator {
+ public:
+  Evaluator(const Recipe& recipe, const Args& arguments, Shape tile)
+      : instructions_(recipe.instructions), arguments_(arguments), tile_(std::move(tile)) {}
+
+  void define(size_t index, const Tile& value) { values_.emplace(index, value); }
+
+  Tile value(size_t index, const At& at) {
+    if (!values_.contains(index)) define(index, compute(instructions_[index], at));
+    return values_.at(index);
+  }
+
+  // Computes all the values before it stores any, so that no load has to be kept safe from a store.
+  void store_all(const At& at, const std::function<bool(const Instruction&)>& chosen) {
+    std::vector<const Instruction*> stores;
+    for (const Instruction& instruction : instructions_)
+      if (instruction.kind == Kind::store && chosen(instruction)) stores.push_back(&instruction);
+    for (const Instruction* instruction : stores) value(instruction->operands[0], at);
+    for (const Instruction* instruction : stores)
+      store(arguments_[instruction->argument], offsets(*instruction, at),
+            broadcast(value(instruction->operands[0], at), extents(*instruction)));
+  }
+
+ private:
+  static At offsets(const Instruction& access, const At& at) {
+    At result;
+    for (size_t axis = 0; axis < at.size(); ++axis)
+      result.push_back(access.repeats[axis] ? Tile(int64_t{0}) : at[axis]);
+    return result;
+  }
+
+  Shape extents(const Instruction& access) const {
+    Shape shape = tile_;
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      if (access.repeats[axis]) shape[axis] = 1;
+    return shape;
+  }
+
+  Tile compute(const Instruction& instruction, const At& at) {
+    if (instruction.kind == Kind::literal) return templates::literal(instruction.literal, instruction.dtype);
+    if (instruction.kind == Kind::iota) return at[0] + iota(tile_, 0);
+    if (instruction.kind == Kind::load)
+      return load(arguments_[instruction.argument], offsets(instruction, at), extents(instruction));
+    std::vector<Tile> operands;
+    operands.reserve(instruction.operands.size());
+    for (const size_t operand : instruction.operands) operands.push_back(value(operand, at));
+    return trace_elementwise(instruction.code, instruction.dtype, operands);
+  }
+
+  const std::vector<Instruction>& instructions_;
+  const Args& arguments_;
+  Shape tile_;
+  std::map<size_t, Tile> values_;
+};
+
+void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, const Args& arguments) {
+  templates::for_rows(arguments[0], schedule, [&](const templates::Rows& rows) {
+    Evaluator known(recipe, arguments, schedule.tile);
+    // Rows that fit in a tile keep every value. Longer ones keep only the reductions, and each pass computes the rest.
+    const auto in_pass = [&](const auto& work) {
+      Evaluator scratch = known;
+      return work(schedule.whole ? known : scratch);
+    };
+    for (size_t index = 0; index < recipe.instructions.size(); ++index) {
+      const Instruction& instruction = recipe.instructions[index];
+      if (instruction.kind != Kind::reduce) continue;
+      const size_t operand = instruction.operands[0];
+      known.define(index, rows.reduce(instruction.reduction, recipe.instructions[operand].dtype, [&](const At& at) {
+        return in_pass([&](Evaluator& values) { return values.value(operand, at); });
+      }));
+    }
+    const auto is_per_row = [](const Instruction& store) { return std::ranges::count(store.repeats, true) > 0; };
+    rows.sweep(
+        [&](const At& at) { in_pass([&](Evaluator& values) { values.store_all(at, std::not_fn(is_per_row)); }); });
+    known.store_all(rows.start(), is_per_row);
+  });
+}
+
+void trace_anchor(const Recipe& recipe, const Schedule& schedule, const std::array<Tile, 2>& pad, const Args& views) {
+  const templates::Epilogue finish = [&](const At& at, const Tile& result) {
+    Evaluator values(recipe, views, result.shape());
+    values.define(0, cast(result, recipe.instructions[0].dtype));
+    values.store_all(at, [](const Instruction& /*store*/) { return true; });
+  };
+  if (const auto* tiling = std::get_if<templates::MatmulSchedule>(&schedule))
+    return templates::matmul(views[1], views[2], *tiling, finish);
+  if (const auto* tiling = std::get_if<templates::ConvolutionSchedule>(&schedule))
+    return templates::convolve(views[1], views[2], views[0], pad, recipe.window, *tiling, finish);
+  const auto& tile = std::get<Shape>(schedule);
+  if (recipe.anchor == Op::pool)
+    templates::pool(views[1], views[0], pad, recipe.window, recipe.reduction, tile, finish);
+  else if (recipe.anchor == Op::gather) templates::take(views[1], views[2], views[0], tile, finish);
+  else templates::scan(views[1], tile, finish);
+}
+
+}  // namespace
+
+std::string Recipe::name() const {
+  constexpr std::string_view anchors[] = {"matmul", "convolution", "pool", "gather", "scan"};
+  constexpr std::string_view reductions[] = {"sum", "product", "rowmax", "rowmin", "argmax"};
+  std::vector<std::string_view> words;
+  if (anchor) words.push_back(anchors[static_cast<size_t>(*anchor) - static_cast<size_t>(Op::matmul)]);
+  for (const Instruction& instruction : instructions) {
+    if (instruction.kind == Kind::iota) words.emplace_back("iota");
+    if (instruction.kind == Kind::elementwise) words.push_back(ir::info(instruction.code).name);
+    if (instruction.kind == Kind::reduce) words.push_back(reductions[static_cast<size_t>(instruction.reduction)]);
+  }
+  std::string text;
+  for (const std::string_view word : words) text.append(text.empty() ? "" : "_").append(word);
+  return text.empty() ? "copy" : text;
+}
+
+std::string schedule_text(const Schedule& schedule) {
+  return std::visit(
+      []<class Choice>(const Choice& choice) {
+        if constexpr (std::same_as<Choice, Shape>) return "tiles of " + shape_text(choice);
+        else return choice.text();
+      },
+      schedule);
+}
+
+Kernel make_kernel(const Recipe& recipe, const Schedule& schedule) {
+  return {recipe.name(), [recipe, schedule](const Scalar& top, const Scalar& left, const Args& arguments) {
+            if (recipe.anchor) trace_anchor(recipe, schedule, {top, left}, arguments);
+            else trace_rows(recipe, std::get<templates::RowSchedule>(schedule), arguments);
+          }};
+}
+
+}  // namespace tegula::graph

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <array>
+
+#include "templates/convolution.hpp"
+#include "templates/reduction.hpp"
+
+namespace tegula::templates {
+
+// The tile of the result, [images, height, width, channels], that one task makes.
+Shape schedule_pool(const Shape& result, bool width_is_fixed, bool channels_are_fixed);
+
+// Traces the reduction of each window of `x`, which is channels-last. The window moves as that of `convolve` does, and
+// what lies outside `x` is left out. `result` gives only its extents.
+void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, const Convolution& window,
+          Reduction reduction, const Shape& tile, const Epilogue& finish);
+
+}  // namespace tegula::templates

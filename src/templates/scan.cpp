@@ -1,0 +1,31 @@
+#include "templates/scan.hpp"
+
+#include "templates/rows.hpp"
+
+namespace tegula::templates {
+namespace {
+
+constexpr std::int64_t step_length = 64;
+constexpr std::int64_t tile_columns = 32;
+
+}  // namespace
+
+Shape schedule_scan(const Shape& result, bool inner_is_fixed) {
+  return {1, step_length, inner_is_fixed ? tile_width(result[2], tile_columns) : tile_columns};
+}
+
+void scan(const View& x, const Shape& tile, const Epilogue& finish) {
+  const DType partial = partial_type(Reduction::sum, x.dtype());
+  const Shape row = {1, 1, tile[2]};
+  for (const auto& [outer, block] : tasks({x.extent(0), (x.extent(2) + (tile[2] - 1)) / tile[2]})) {
+    Tile carry = zeros(row, partial);
+    for (const Tile& step : range(0, x.extent(1), tile[1])) {
+      const std::vector<Tile> at = {outer, step, block * tile[2]};
+      const Tile sums = carry + prefix_sum(cast(load(x, at, tile), partial), 1);
+      carry = slice(sums, {0, tile[1] - 1, 0}, row);
+      finish(at, sums);
+    }
+  }
+}
+
+}  // namespace tegula::templates

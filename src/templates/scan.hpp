@@ -1,0 +1,13 @@
+#pragma once
+
+#include "templates/epilogue.hpp"
+
+namespace tegula::templates {
+
+// One step's tile of the result, [outer, n, inner].
+Shape schedule_scan(const Shape& result, bool inner_is_fixed);
+
+// Traces the inclusive sums of `x`, [outer, n, inner], along n.
+void scan(const View& x, const Shape& tile, const Epilogue& finish);
+
+}  // namespace tegula::templates
