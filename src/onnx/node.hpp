@@ -68,7 +68,7 @@ class Node {
     fail(ErrorKind::file, "the attribute '{}' must be {}", name, kind_names.at(index_of<T>(Attribute())));
   }
   template <class T>
-  T attribute(std::string_view name, T otherwise) const {
+  T attribute(std::string_view name, const T& otherwise) const {
     return has(name) ? attribute<T>(name) : otherwise;
   }
   int64_t integer(std::string_view name, int64_t otherwise) const { return attribute(name, otherwise); }

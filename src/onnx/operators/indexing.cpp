@@ -23,7 +23,7 @@ Dim clamped_bound(const Dim& bound, const Dim& extent, const Dim& low, const Dim
 
 Tensor slice_between(Tensor x, int64_t axis, const Dim& start, const Dim& end, int64_t step) {
   expect(step != 0, "a step is 0");
-  const Dim extent = x.extent(axis);
+  const Dim& extent = x.extent(axis);
   const Dim first = clamped_bound(start, extent, 0, step > 0 ? extent : extent - 1);
   const Dim distance =
       step > 0 ? clamped_bound(end, extent, 0, extent) - first : first - clamped_bound(end, extent, -1, extent - 1);
@@ -96,7 +96,7 @@ Results Split(Node& node) {
   const Tensor x = node.input(0);
   const int64_t axis = node.integer("axis", 0), count = static_cast<int64_t>(node.output_count());
   expect(count > 0 && node.integer("num_outputs", count) == count, "'num_outputs' is not its number of outputs");
-  const Dim extent = x.extent(axis);
+  const Dim& extent = x.extent(axis);
   Dims sizes = node.optional_dims(1, "split").value_or(Dims());
   if (sizes.empty()) {
     sizes.assign(node.output_count(), ceil_div(extent, count));
