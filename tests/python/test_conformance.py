@@ -34,6 +34,8 @@ def outcome(interp, folder, model):
     assert len(outputs) == len(model.graph.output)
     for index, output in enumerate(outputs):
         expected = numpy_helper.to_array(onnx.load_tensor(folder / f"test_data_set_0/output_{index}.pb"))
+        if output.dtype.kind == "V":  # a .npy file cannot name bfloat16
+            output, expected = output.view(expected.dtype).astype("float32"), expected.astype("float32")
         if fault := difference(output, expected, TOLERANCE):
             return fault
     return "passed"
@@ -42,4 +44,4 @@ def outcome(interp, folder, model):
 def test_node_cases(interp):
     outcomes = {folder.name: outcome(interp, folder, model) for folder, model in cases()}
     assert {name: text for name, text in outcomes.items() if text not in ("passed", "refused")} == {}
-    assert list(outcomes.values()).count("passed") >= 600
+    assert list(outcomes.values()).count("passed") == 983

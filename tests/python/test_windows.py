@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Net, reference
+from harness import Net, onnx_runtime, reference
 
 
 def random_convolution(net, channels, largest_image):
@@ -50,12 +50,13 @@ def test_automatic_padding(tegula, operands):
     tegula.check(net)
 
 
-def test_automatic_padding_with_dilations(tegula):
-    net = Net()
-    x = net.data((1, 2, 8, 9))
-    for mode in ["SAME_UPPER", "SAME_LOWER"]:
-        net.expose(net.convolution(x, 2, 3, (2, 3), auto_pad=mode, dilations=[3, 2], strides=[1, 2]))
-    tegula.check(net, reference)
+@pytest.mark.parametrize(("mode", "pads"), [("SAME_UPPER", [1, 2, 2, 2]), ("SAME_LOWER", [2, 2, 1, 2])])
+def test_automatic_padding_with_dilations(tegula, mode, pads):
+    """ONNX Runtime refuses this, so it gets the pads spelled out."""
+    automatic, explicit = Net(), Net()
+    for net, padding in [(automatic, {"auto_pad": mode}), (explicit, {"pads": pads})]:
+        net.expose(net.convolution(net.data((1, 2, 8, 9)), 2, 3, (2, 3), dilations=[3, 2], strides=[1, 2], **padding))
+    tegula.check(automatic, onnx_runtime(explicit.model(), explicit.feeds))
 
 
 def test_automatic_padding_is_never_negative(tegula):
