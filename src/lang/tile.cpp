@@ -159,9 +159,13 @@ Tile operator>(Operand a, Operand b) { return b < a; }
 Tile operator>=(Operand a, Operand b) { return b <= a; }
 
 Tile operator!(Operand mask) {
-  if (const ir::Value* value = value_of(mask); value->dtype() != boolean)
-    fail(ErrorKind::trace, location_of(mask), "! needs a mask, got {}: compare it with 0", value->type);
-  return ~mask;
+  ir::Value* value = value_of(mask);
+  // ! on a Tile has no line of its own, and takes the line that made the tile.
+  const Location location =
+      location_of(mask).line == 0 && value->op != nullptr ? value->op->location : location_of(mask);
+  if (value->dtype() != boolean)
+    fail(ErrorKind::trace, location, "! needs a mask, got {}: compare it with 0", value->type);
+  return result({Opcode::bit_not, {value}}, location);
 }
 
 Tile select(Operand mask, Operand if_true, Operand if_false) {
