@@ -22,8 +22,8 @@ Real maths(Opcode code, Real a, Real b) {
     case Opcode::tanh: return std::tanh(a);
     case Opcode::erf: return std::erf(a);
     case Opcode::sigmoid: return 1 / (1 + std::exp(-a));
-    // 1 + erf would cancel for negative a.
-    case Opcode::gelu: return a * (std::erfc(-a / std::numbers::sqrt2_v<Real>) / 2);
+    // 1 + erf would cancel for negative a. The clamp gives -infinity its limit, -0, in place of a NaN.
+    case Opcode::gelu: return std::max<Real>(a, -100) * (std::erfc(-a / std::numbers::sqrt2_v<Real>) / 2);
     default: fail(ErrorKind::internal, "{} is not an element-wise op on floats", info(code).name);
   }
 }

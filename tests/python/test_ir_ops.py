@@ -171,7 +171,7 @@ def maths(k, dtype, rng):
         "rsqrt": lambda v: 1 / np.sqrt(v),
         "sigmoid": lambda v: 1 / (1 + np.exp(-v)),
     }
-    oracles |= {"erf": erf, "gelu": lambda v: v * (1 + erf(v / math.sqrt(2))) / 2}
+    oracles |= {"erf": erf, "gelu": lambda v: np.maximum(v, -100) * (1 + erf(v / math.sqrt(2))) / 2}
     for name, oracle in oracles.items():
         k.case(name, [x], narrowed(oracle(a.astype("f8")), dtype), ulps=4)
     k.case("pow", [x, k.load(b)], narrowed(a.astype("f8") ** b.astype("f8"), dtype), ulps=4)
