@@ -10,7 +10,6 @@
 #include "base/internals.hpp"
 #include "case.hpp"
 #include "ir/text.hpp"
-#include "ir/verifier.hpp"
 #include "passes/passes.hpp"
 #include "runtime/program.hpp"
 
@@ -40,6 +39,22 @@ DeviceOptions options_for(uint64_t seed) {
           .vector_registers = 8 << (seed / 3 % 3)};
 }
 
+// A kernel, bound to fresh memory.
+struct Run {
+  Run(const Case& test, const Kernel& kernel, Device on)
+      : device(std::move(on)),
+        memory(test.arguments, test.seed),
+        arguments(memory.for_device(device)),
+        launch(Internals::program(kernel)->bind(*Internals::backend(device), arguments)) {}
+
+  void execute() const { Internals::backend(device)->run({&launch, 1}, device.threads()); }
+
+  Device device;
+  Memory memory;
+  std::vector<detail::Argument> arguments;
+  runtime::Launch launch;
+};
+
 class Fuzzer {
  public:
   explicit Fuzzer(bool passes_only) : passes_only_(passes_only) {}
@@ -49,34 +64,33 @@ class Fuzzer {
     std::string stage = "interp";
     try {
       const Kernel kernel = make_kernel(test);
-      const Memory expected(test.arguments, test.seed);
-      const runtime::Launch launch = bind(kernel, expected.for_device(interp_), interp_);
-      text_ = ir::print(launch.executable->module);
-      run(launch, interp_);
+      const Run expected(test, kernel, interp_);
+      text_ = ir::print(expected.launch.executable->module);
+      expected.execute();
+      const auto compare = [&](const Run& run) {
+        run.execute();
+        if (const Failure difference = run.memory.first_difference(expected.memory, test.signed_zeros))
+          throw std::runtime_error(*difference);
+      };
 
       ir::Module module = ir::parse(text_, "fuzz.tile");
       note_ops(module);
       for (const std::string_view pass : pipeline) {
         stage = pass;
         passes::pass_named(pass).run(module);
-        ir::verify(module);
         note_ops(module);
-        const Memory actual(test.arguments, test.seed);
-        const std::vector<detail::Argument> arguments = actual.for_device(interp_);
-        run(with_module(bind(kernel, arguments, interp_), module), interp_);
-        if (const Failure failure = actual.first_difference(expected, test.signed_zeros))
-          return stage + ": " + *failure;
+        Run run(test, kernel, interp_);
+        // Parsing also verifies.
+        run.launch.executable = std::make_shared<runtime::Executable>(
+            runtime::Executable{ir::parse(ir::print(module), "fuzz.tile"), run.launch.executable->code});
+        compare(run);
       }
       if (passes_only_) return std::nullopt;
 
       const DeviceOptions options = options_for(test.seed);
       stage = fmt::format("cpu with {} threads and {} registers of {} bits", options.threads, options.vector_registers,
                           options.vector_bits);
-      const Device cpu("cpu", options);
-      const Memory actual(test.arguments, test.seed);
-      const std::vector<detail::Argument> arguments = actual.for_device(cpu);
-      run(bind(kernel, arguments, cpu), cpu);
-      if (const Failure failure = actual.first_difference(expected, test.signed_zeros)) return stage + ": " + *failure;
+      compare(Run(test, kernel, Device("cpu", options)));
       return std::nullopt;
     } catch (const std::exception& error) {
       return stage + ": " + error.what();
@@ -104,22 +118,6 @@ class Fuzzer {
   bool saw(ir::Opcode code) const { return seen_.contains(code); }
 
  private:
-  static runtime::Launch bind(const Kernel& kernel, const std::vector<detail::Argument>& arguments,
-                              const Device& device) {
-    return Internals::program(kernel)->bind(*Internals::backend(device), arguments);
-  }
-
-  static void run(const runtime::Launch& launch, const Device& device) {
-    Internals::backend(device)->run({&launch, 1}, device.threads());
-  }
-
-  runtime::Launch with_module(runtime::Launch launch, const ir::Module& module) const {
-    const runtime::Backend& backend = *Internals::backend(interp_);
-    launch.executable = std::make_shared<runtime::Executable>(
-        runtime::Executable{ir::parse(ir::print(module), "fuzz.tile"), backend.load(backend.compile(module))});
-    return launch;
-  }
-
   void note_ops(const ir::Module& module) {
     ir::walk(*module.kernel.body, [&](const ir::Op& op) { seen_.insert(op.code); });
   }

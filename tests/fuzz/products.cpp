@@ -104,7 +104,7 @@ Value Generator::product(DType type, const Shape& shape, const std::vector<Tile>
   const auto step = [&](const Tile& k, const Tile& tap) {
     std::vector<Tile> a_at = at;
     a_at.back() = k;
-    if (loops > 1) a_at[0] = a_at[0] + tap - 1;
+    if (loops > 1) a_at[0] = cast(a_at[0], i64) + tap - 1;
     const Tile left = factor_tile(a, a_at);
     const Tile right = factor_tile(b, loops > 1 ? std::vector{tap, k, at.back()} : std::vector{k, at.back()});
     const Tile before = sum;
