@@ -64,7 +64,7 @@ def remez(samples: list[tuple[Real, Real, Real]], known: list[Real], terms: int)
                 options += [list(pair) for pair in pairwise(chosen)]
             dropped = min(options, key=partial(greatest, sizes))
             chosen = [i for i in chosen if i not in dropped]
-    return known + solved
+    return [*known, *solved]
 
 
 def solve(fit: Fit, bits: int) -> tuple[list[Real], Real]:

@@ -1,0 +1,7 @@
+// error: use tg::when
+#include <tegula/tegula.hpp>
+namespace tg = tegula;
+
+const tg::Kernel kernel("kernel", [](tg::In x, tg::Out y) {
+  if (x(0) > 0) tg::store(y, {0}, 1);
+});

@@ -1,0 +1,187 @@
+// A kernel that breaks a rule gets its own file and line, the rule and the values.
+
+#include <optional>
+
+#include "support/devices.hpp"
+
+namespace {
+
+using namespace tg::testing;
+using tg::f32;
+using tg::i32;
+using tg::Tile;
+using Body = std::function<void(const tg::View& x, const tg::View& y)>;
+
+// Marks the line that the next error must name.
+unsigned blamed_line = 0;
+void here(std::source_location where = std::source_location::current()) { blamed_line = where.line(); }
+void next_line(std::source_location where = std::source_location::current()) { blamed_line = where.line() + 1; }
+
+void expect_error(const std::function<void()>& action, const std::vector<std::string>& words) {
+  SCOPED_TRACE(words.front());
+  try {
+    action();
+    ADD_FAILURE() << "there was no error";
+  } catch (const tg::Error& error) {
+    EXPECT_EQ(error.kind(), tg::ErrorKind::trace) << error.what();
+    EXPECT_THAT(error.what(), testing::HasSubstr("misuse.cpp:" + std::to_string(blamed_line) + ": "));
+    for (const std::string& word : words) EXPECT_THAT(error.what(), testing::HasSubstr(word));
+  }
+}
+
+void submit(const Body& body) {
+  const tg::Kernel kernel("misuse", [&](tg::In x, tg::Out y) { body(x, y); });
+  tg::Queue("interp").submit(kernel, counting({4, 4}), tg::Buffer({4, 4}, f32)).wait();
+}
+
+void refused(const std::vector<std::string>& words, const Body& body) {
+  expect_error([&] { submit(body); }, words);
+}
+
+// For a misuse that is one expression of the views x and y.
+#define EXPECT_REFUSED(expression, ...) \
+  refused({__VA_ARGS__},                \
+          [&]([[maybe_unused]] auto x, [[maybe_unused]] auto y) { here(), static_cast<void>(expression); })
+
+Tile reals(const tg::Shape& shape) { return tg::zeros(shape, f32); }
+Tile integers(tg::DType type = i32) { return tg::zeros({2}, type); }
+
+TEST(Misuse, Shapes) {
+  EXPECT_REFUSED(reals({2, 3}) + reals({4}), "broadcast", "[2, 3]", "[4]");
+  EXPECT_REFUSED(tg::mma(reals({64, 32}), reals({16, 64}), reals({64, 64})), "inner extents", "[64, 32] and [16, 64]");
+  EXPECT_REFUSED(tg::mma(reals({2, 3}), reals({3, 4}), reals({4, 2})), "accumulator", "[2, 4]", "[4, 2]");
+  EXPECT_REFUSED(tg::reshape(reals({2, 3}), {7}), "element counts", "[2, 3]", "[7]");
+  EXPECT_REFUSED(tg::broadcast(reals({3}), {2}), "[3]", "[2]");
+  EXPECT_REFUSED(tg::transpose(reals({2, 3}), {0, 0}), "each axis", "[0, 0]");
+  EXPECT_REFUSED(tg::slice(reals({4}), {2}, {3}), "inside the tile", "[4]", "[3]");
+  EXPECT_REFUSED(tg::concatenate({reals({2, 3}), reals({3, 2})}, 0), "axis 0", "[2, 3]", "[3, 2]");
+  EXPECT_REFUSED(tg::sum(reals({2, 3}), 2), "axis 2");
+  EXPECT_REFUSED(tg::zeros({0, 3}, f32), "at least 1", "[0, 3]");
+  EXPECT_REFUSED(tg::zeros({1 << 20, 1 << 20}, f32), "limit", "[1048576, 1048576]");
+  EXPECT_REFUSED(tg::constant({1, 2, 3}, {2}), "2 values", "got 3");
+}
+
+TEST(Misuse, Types) {
+  EXPECT_REFUSED(reals({2}) * integers(), "f32", "i32", "tg::cast");
+  EXPECT_REFUSED(tg::exp(integers()), "exp", "floating", "i32");
+  EXPECT_REFUSED(reals({2}) % 2, "integers", "f32");
+  EXPECT_REFUSED(tg::select(integers(), 1, 2), "mask", "i32");
+  EXPECT_REFUSED(tg::bitcast(reals({2}), tg::i64), "f32", "i64");
+  EXPECT_REFUSED(tg::mma(reals({1, 1}), reals({1, 1}), tg::zeros({1, 1}, tg::f64)), "f32 into f64");
+  EXPECT_REFUSED(tg::when(x(0, 0), [] {}), "boolean", "f32");
+  EXPECT_REFUSED(!x(0, 0), "mask", "f32");
+}
+
+TEST(Misuse, Literals) {
+  EXPECT_REFUSED(integers() * 0.5, "floating literal 0.5", "i32");
+  EXPECT_REFUSED(integers() * 2.0, "floating literal", "i32");
+  EXPECT_REFUSED(integers(tg::u8) + 256, "256", "does not fit u8");
+  EXPECT_REFUSED(integers(tg::u64) > -1, "-1", "does not fit u64");
+  EXPECT_REFUSED(integers(tg::i64) + UINT64_MAX, "18446744073709551615", "does not fit i64");
+  EXPECT_REFUSED(tg::full({2}, 70000, tg::f16), "70000", "does not fit f16");
+  EXPECT_REFUSED(tg::load(x, {0, 0}, {2}, 1e300), "does not fit f32");
+}
+
+TEST(Misuse, Views) {
+  EXPECT_REFUSED(tg::store(y, {0, 0}, integers()), "f32", "i32", "tg::cast");
+  EXPECT_REFUSED(tg::store(x, {0, 0}, reals({2})), "tg::In", "read-only");
+  EXPECT_REFUSED(tg::atomic_add(x[0], {0}, 1), "tg::In", "read-only");
+  EXPECT_REFUSED(tg::store(y[0].broadcast(0, 2), {0, 0}, reals({2})), "broadcast", "read-only");
+  EXPECT_REFUSED(tg::load(x, {0}, {2}), "2 indices", "got 1");
+  EXPECT_REFUSED(tg::load(x, {0, 0}, {2, 2, 2}), "axes", "[2, 2, 2]");
+  EXPECT_REFUSED(x(0, x(0, 0)), "integer", "f32");
+  EXPECT_REFUSED(x[integers()], "scalar", "[2]", "tg::gather");
+  EXPECT_REFUSED(x.extent(2), "axis 2");
+  EXPECT_REFUSED(x.slice({0, 0}, {2, 2}, {1, 0}), "steps", "[1, 0]");
+  EXPECT_REFUSED(x.split(0, 0), "inner extent", "got 0");
+  EXPECT_REFUSED(tg::tiles(y, {4}), "each axis", "[4]");
+  EXPECT_REFUSED(tg::Scratch({4}, f32, tg::Space::global), "space");
+  EXPECT_REFUSED(x.slice({0, 0}, {tg::cast(x(0, 0), i32), 1}).pin(0), "pin", "run-time");
+}
+
+TEST(Misuse, Reports) {
+  EXPECT_REFUSED(tg::require(x(0, 0) > 0, "why"), "require", "submit", "load");
+  EXPECT_REFUSED(tg::print("{} and {}", x(0, 0)), "2", "got 1");
+}
+
+TEST(Misuse, LeavingATracedLoop) {
+  refused({"break"}, [](auto /*x*/, auto y) {
+    next_line();
+    for (auto i : tg::range(4)) {
+      tg::store(y, {i, 0}, 1);
+      break;
+    }
+  });
+  refused({"return"}, [](auto /*x*/, auto y) {
+    next_line();
+    for (auto [i] : tg::tasks({4})) return tg::store(y, {i, 0}, 1);
+  });
+}
+
+TEST(Misuse, AValueOutsideItsRegion) {
+  refused({"outside the region"}, [](auto x, auto y) {
+    Tile last;
+    for (auto i : tg::range(4)) last = x(i, 0);
+    here(), tg::store(y, {0, 0}, last);
+  });
+  refused({"outside the region"}, [](auto x, auto /*y*/) {
+    std::optional<tg::View> row;
+    tg::when(x(0, 0) > 0, [&] { row.emplace(x[1]); });
+    here(), (*row)(0);
+  });
+  refused({"before it has a value"}, [](auto /*x*/, auto y) { here(), tg::store(y, {0, 0}, Tile()); });
+  refused({"view cannot be carried"}, [](auto x, auto /*y*/) {
+    tg::View row = x[0];
+    for (auto i : tg::range(4)) here(), row = x[i];
+  });
+}
+
+TEST(Misuse, AValueFromElsewhere) {
+  Tile kept;
+  submit([&](auto x, auto /*y*/) { kept = x(0, 0); });
+  EXPECT_REFUSED(tg::store(y, {0, 0}, kept), "another kernel");
+  expect_error([&] { here(), kept + 1; }, {"only inside a kernel"});
+  expect_error([] { here(), tg::zeros({2}, f32); }, {"only inside a kernel"});
+  refused({"pass it as an argument"}, [](auto x, auto /*y*/) {
+    const Tile outer = x(0, 0);
+    tg::Function("captures", [&](Tile a) { return here(), a + outer; })(outer);
+  });
+}
+
+TEST(Misuse, Assignments) {
+  refused({"parallel loop cannot assign"}, [](auto x, auto /*y*/) {
+    Tile sum = 0.0F;
+    for (auto [i] : tg::tasks({4})) here(), sum += x(i, 0);
+  });
+  refused({"keep the variable's type", "f32[2]", "f32[3]"}, [](auto x, auto /*y*/) {
+    Tile row = reals({2});
+    for (auto i : tg::range(4)) here(), row = tg::load(x, {i, 0}, {3});
+  });
+  refused({"mask", "only assign"},
+          [](auto x, auto y) { tg::when(load_all(x) > 0, [&] { here(), tg::store(y, {0, 0}, 1); }); });
+}
+
+TEST(Misuse, Phases) {
+  refused({"parallel loop", "top level"}, [](auto /*x*/, auto y) {
+    for (auto [i] : tg::tasks({4})) {
+      next_line();
+      for (auto [j] : tg::tasks({4})) tg::store(y, {i, j}, 1);
+    }
+  });
+  refused({"parallel loop's size", "load"}, [](auto x, auto y) {
+    next_line();
+    for (auto [i] : tg::tasks({tg::cast(x(0, 0), i32)})) tg::store(y, {i, 0}, 1);
+  });
+  refused({"earlier phase"}, [](auto /*x*/, auto y) {
+    const Tile ticket = tg::atomic_add(y, {0, 0}, 1);
+    for (auto [i] : tg::tasks({4})) here(), tg::store(y, {i, 1}, ticket);
+  });
+}
+
+TEST(Misuse, Recursion) {
+  next_line();
+  const tg::Function forever("forever", [&](Tile a) -> Tile { return forever(a); });
+  refused({"forever calls itself"}, [&](auto x, auto /*y*/) { forever(x(0, 0)); });
+}
+
+}  // namespace
