@@ -39,6 +39,12 @@ class TEGULA_API Buffer {
     }
   }
 
+  // Without this, a vector of i64 and the shape {} would be taken for a shape and a type.
+  template <class Container>
+    requires std::same_as<std::remove_cvref_t<Container>, Shape>
+  Buffer(Container&& values, std::initializer_list<std::int64_t> shape)
+      : Buffer(std::forward<Container>(values), Shape(shape)) {}
+
   // Borrows the caller's memory from each submit until a wait covers it. Strides count elements; none means row-major.
   template <class T>
     requires Element<std::remove_const_t<T>>

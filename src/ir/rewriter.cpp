@@ -7,7 +7,7 @@ void Rewriter::run(Module& module) {
   run(module.kernel);
 }
 
-void Rewriter::run(Function& function) {
+Function Rewriter::rewritten(const Function& function) {
   auto body = std::make_unique<Block>();
   builder_ = make_builder(*body);
   Values parameters;
@@ -16,9 +16,9 @@ void Rewriter::run(Function& function) {
     map(old.get(), parameters.back());
   }
   rewrite_body(*function.body, parameters);
-  function.body = std::move(body);
   builder_.reset();
   map_.clear();
+  return {function.name, std::move(body)};
 }
 
 void Rewriter::copy(const Op& op) {
@@ -59,6 +59,12 @@ Values Rewriter::mapped(std::span<Value* const> old) const {
 void Rewriter::map(const Value* old, Value* replacement) {
   if (replacement->name.empty()) replacement->name = old->name;
   map_[old] = replacement;
+}
+
+Module clone(const Module& module) {
+  Module copy{Rewriter().rewritten(module.kernel), module.parameters, {}};
+  for (const Function& function : module.functions) copy.functions.push_back(Rewriter().rewritten(function));
+  return copy;
 }
 
 }  // namespace tegula::ir

@@ -17,7 +17,8 @@ class Rewriter {
 
   // Replaces the body of every function, the kernel last.
   void run(Module& module);
-  void run(Function& function);
+  void run(Function& function) { function = rewritten(function); }
+  Function rewritten(const Function& function);
 
  protected:
   virtual std::unique_ptr<Builder> make_builder(Block& body) { return std::make_unique<Builder>(body); }
@@ -42,5 +43,7 @@ class Rewriter {
   std::unique_ptr<Builder> builder_;
   std::unordered_map<const Value*, Value*> map_;
 };
+
+Module clone(const Module& module);
 
 }  // namespace tegula::ir

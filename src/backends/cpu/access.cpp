@@ -1,0 +1,164 @@
+// Reads and writes. A window is used in place when it holds all that the loops will touch, which is decided as the
+// kernel runs; otherwise its tile passes through a buffer.
+
+#include "backends/cpu/arithmetic.hpp"
+#include "backends/cpu/copies.hpp"
+#include "backends/cpu/ops.hpp"
+
+namespace tegula::cpu {
+namespace {
+
+using namespace ir;
+
+struct Box {
+  Memory memory;
+  Shape shape;
+  Reg inside;
+  Regs begins, ends;
+
+  Box(const Tiles& tiles, const Value* value) : shape(value->shape()) {
+    const Window window(value);
+    memory = {
+        tiles.out.at(tiles.single(window.memory), tiles.single(window.offset), value->dtype()), {}, value->dtype()};
+    inside = tiles.single(window.inside);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      memory.strides.push_back(tiles.single(window.strides[axis]));
+      begins.push_back(tiles.single(window.begins[axis]));
+      ends.push_back(tiles.single(window.ends[axis]));
+    }
+  }
+
+  Reg covers(const Regs& extents) const {
+    Reg result = inside;
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      result = both(result, both(equal(begins[axis], 0), ends[axis] >= extents[axis]));
+    return result;
+  }
+
+  Reg is_contiguous() const { return equal(memory.strides[vector_axis(shape)], 1); }
+
+  // The window where `direct` holds, and the buffer where it does not.
+  Memory or_else(Reg direct, const Memory& buffer) const {
+    if (direct.known() == 0) return buffer;
+    Memory chosen{select(direct, memory.address, buffer.address), buffer.strides, memory.dtype};
+    for (size_t axis = 0; axis < vector_axis(shape); ++axis)
+      chosen.strides[axis] = select(direct, memory.strides[axis], buffer.strides[axis]);
+    chosen.in_place = direct;
+    return chosen;
+  }
+};
+
+Reg load_if(const Emitter& out, Reg condition, Reg address, DType dtype, Reg pad) {
+  if (condition.known() == 1) return out.load(address, dtype);
+  const Variable result = out.variable(pad);
+  out.when(condition, [&] { result.set(out.load(address, dtype)); });
+  return result.get();
+}
+
+void emit_read(Tiles& tiles, const Op& op) {
+  const Emitter& out = tiles.out;
+  const Value* result = op.result();
+  Box box(tiles, op.operands[0]);
+  const Regs extents = tiles.extents_of(result);
+  const Reg covered = box.covers(extents), pad = tiles.single(op.operands[1]);
+  if (is_single(result)) return tiles.set(result, load_if(out, covered, box.memory.address, result->dtype(), pad));
+
+  const Reg in_place = both(covered, out.truth(tiles.placement.can_read_in_place(op)));
+  const std::optional<int64_t> stride = box.memory.strides[vector_axis(box.shape)].known();
+  if (in_place.known() == 1 && stride && (*stride == 0 || *stride == 1)) {
+    box.memory.in_place = in_place;
+    return tiles.set(result, box.memory);
+  }
+  const Reg direct = both(in_place, box.is_contiguous());
+  const Memory buffer = tiles.allocate(result->dtype(), box.shape);
+  out.when(!direct, [&] {
+    out.when(!covered, [&] {
+      tiles.each_vector(box.shape, extents,
+                        [&](const Regs& index, int64_t lanes) { tiles.store(buffer, index, out.splat(pad, lanes)); });
+    });
+    for (size_t axis = 0; axis < extents.size(); ++axis) box.ends[axis] = least(box.ends[axis], extents[axis]);
+    out.when(box.inside, [&] { copy_box(tiles, buffer, box.memory, box.shape, box.begins, box.ends); });
+  });
+  tiles.set(result, box.or_else(direct, buffer));
+}
+
+void emit_write(Tiles& tiles, const Op& op) {
+  const Emitter& out = tiles.out;
+  const Value* value = op.operands[1];
+  const Box box(tiles, op.operands[0]);
+  const Regs extents = tiles.touched(Demand::of_window(op.operands[0]), box.shape);
+  if (is_single(value))
+    return out.when(box.covers(extents), [&] { out.store(box.memory.address, tiles.single(value), value->dtype()); });
+
+  const Reg direct = both(box.covers(extents), box.is_contiguous());
+  const Memory buffer = direct.known() == 1 ? box.memory : tiles.allocate(value->dtype(), box.shape);
+  out.when(box.inside, [&] {
+    tiles.write(box.or_else(direct, buffer), value, extents);
+    out.when(!direct, [&] { copy_box(tiles, box.memory, buffer, box.shape, box.begins, box.ends); });
+  });
+}
+
+void emit_touch(const Tiles& tiles, const Op& op) {
+  const Emitter& out = tiles.out;
+  const Box box(tiles, op.operands[0]);
+  if (box.shape.empty()) return out.prefetch(box.memory.address);
+  Regs lines = box.ends;
+  const size_t axis = vector_axis(box.shape);
+  const int64_t per_line = 64 / bytes_of(box.memory.dtype);
+  lines[axis] = divide_up(lines[axis], per_line);
+  out.when(box.inside, [&] {
+    tiles.each_element(lines, [&](Regs index) {
+      index[axis] = index[axis] * per_line;
+      out.prefetch(tiles.address(box.memory, index));
+    });
+  });
+}
+
+Reg add_atomically(const Emitter& out, Reg address, Reg value, DType dtype) {
+  constexpr LLVMAtomicOrdering relaxed = LLVMAtomicOrderingMonotonic;
+  if (!is_float(dtype))
+    return out.reg(LLVMBuildAtomicRMW(out.builder(), LLVMAtomicRMWBinOpAdd, address, value, relaxed, 0));
+  const DType bits = dtype == f64 ? u64 : dtype == f32 ? u32 : u16, wide = dtype == f64 ? f64 : f32;
+  const Reg first = out.load(address, bits);
+  LLVMSetOrdering(first, relaxed);
+  const Variable seen = out.variable(first);
+  const auto before = [&] { return convert(LLVMBitCast, seen.get(), value.type()); };
+  const auto fails = [&] {
+    const Reg sum = binary(LLVMFAdd, cast(out, before(), dtype, wide, 1), cast(out, value, dtype, wide, 1));
+    const Reg after = convert(LLVMBitCast, cast(out, sum, wide, dtype, 1), seen.type);
+    LLVMValueRef exchange = LLVMBuildAtomicCmpXchg(out.builder(), address, seen.get(), after, relaxed, relaxed, 0);
+    seen.set(out.reg(LLVMBuildExtractValue(out.builder(), exchange, 0, "")));
+    return !out.reg(LLVMBuildExtractValue(out.builder(), exchange, 1, ""));
+  };
+  out.loop_while(fails, [] {});
+  return before();
+}
+
+// One element at a time: the order of writes matters, and many processors' gathers are no faster.
+void emit_scattered(Tiles& tiles, const Op& op) {
+  const Emitter& out = tiles.out;
+  const DType dtype = op.operands[0]->dtype();
+  const Shape& shape = op.operands[1]->shape();
+  const Memory result = op.results.empty() ? Memory() : tiles.allocate(dtype, shape);
+  tiles.each_element(tiles.numbers(shape), [&](const Regs& index) {
+    const auto operand = [&](size_t position) { return tiles.evaluate(op.operands[position], index, 1); };
+    const Reg address = out.at(tiles.single(op.operands[0]), operand(1), dtype), mask = operand(2), last = operand(3);
+    if (op.code == Opcode::read_at) return tiles.store(result, index, load_if(out, mask, address, dtype, last));
+    if (op.code == Opcode::write_at) return out.when(mask, [&] { out.store(address, last, dtype); });
+    out.when(
+        mask, [&] { tiles.store(result, index, add_atomically(out, address, last, dtype)); },
+        [&] { tiles.store(result, index, out.constant(0, dtype)); });
+  });
+  if (!op.results.empty()) tiles.set(op.result(), result);
+}
+
+}  // namespace
+
+void emit_access(Tiles& tiles, const Op& op) {
+  if (op.code == Opcode::read) emit_read(tiles, op);
+  else if (op.code == Opcode::write) emit_write(tiles, op);
+  else if (op.code == Opcode::touch) emit_touch(tiles, op);
+  else emit_scattered(tiles, op);
+}
+
+}  // namespace tegula::cpu

@@ -1,0 +1,159 @@
+// Runs a list of launches in one parallel region. Each thread has its own run of a phase's tasks, so that it meets the
+// data that it made in the phase before, and takes from the others' runs once that is done.
+
+#include "backends/cpu/executor.hpp"
+
+#include <omp.h>
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+#include "runtime/buffer.hpp"
+#include "runtime/reports.hpp"
+
+namespace tegula::cpu {
+namespace {
+
+using runtime::Launch;
+
+struct alignas(64) Counter {
+  std::atomic<int64_t> value = 0;
+};
+
+const NativeCode& code_of(const Launch& launch) { return static_cast<const NativeCode&>(*launch.executable->code); }
+
+std::byte* workspace_of_thread(int64_t bytes) {
+  thread_local std::optional<Buffer> workspace;
+  if (!workspace || workspace->size() < bytes) workspace = runtime::allocate({bytes}, u8);
+  return runtime::state_of(*workspace).data;
+}
+
+// The wait is mostly shorter than a system call. Yielding after a while lets more threads than cores make progress.
+void pause(int64_t attempt) {
+  if (attempt > 2000) return std::this_thread::yield();
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+class Execution {
+ public:
+  Execution(std::span<const Launch> launches, int threads) : launches_(launches) {
+    size_t phases = 0;
+    int64_t widest = 1;
+    for (const Launch& launch : launches) {
+      workspace_bytes_ = std::max(workspace_bytes_, code_of(launch).workspace_bytes);
+      phases += launch.tasks.size();
+      for (const int64_t tasks : launch.tasks) widest = std::max(widest, tasks);
+    }
+    threads_ = static_cast<int>(std::min<int64_t>(threads, widest));
+    counters_ = std::vector<Counter>(phases * (threads_ + 1));
+  }
+
+  void run() {
+    if (threads_ == 1) {
+      work(0);
+    } else {
+#pragma omp parallel num_threads(threads_)
+      work(omp_get_thread_num());
+    }
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  struct LaunchHost : Host {
+    Execution& execution;
+    const Launch& launch;
+  };
+
+  template <class Action>
+  void guarded(const Action& action) {
+    try {
+      action();
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      if (!failure_) failure_ = std::current_exception();
+      failed_ = true;
+    }
+  }
+
+  static void report(const Host* host, int64_t site, int64_t task, const std::byte* const* values) {
+    const auto& source = *static_cast<const LaunchHost*>(host);
+    source.execution.guarded([&] {
+      if (values == nullptr) runtime::fail_check(source.launch, site, task);
+      std::vector<std::vector<Word>> words;
+      for (const ir::Value* operand : runtime::site_op(source.launch.executable->module, site).operands) {
+        const std::byte* first = values[words.size()];
+        words.emplace_back();
+        for (int64_t index = 0; index < element_count(operand->shape()); ++index)
+          words.back().push_back(read_word(first + index * bytes_of(operand->dtype()), operand->dtype()));
+      }
+      runtime::print_site(source.launch, site, words);
+    });
+  }
+
+  void work(int thread) {
+    guarded([&] {
+      std::byte* workspace = workspace_of_thread(workspace_bytes_);
+      Counter* counters = counters_.data();
+      for (const Launch& launch : launches_) {
+        const LaunchHost host{{report}, *this, launch};
+        for (size_t phase = 0; phase < launch.tasks.size(); ++phase, counters += threads_ + 1) {
+          const auto run_tasks = [&](int64_t first, int64_t last) {
+            code_of(launch).phases[phase](launch.words.data(), workspace, first, last, &host);
+          };
+          share(launch.tasks[phase], thread, counters, run_tasks);
+          if (failed_) return;
+        }
+      }
+    });
+  }
+
+  // `counters` has how many tasks were taken from each thread's run, and then how many are done in all.
+  template <class Run>
+  void share(int64_t tasks, int thread, Counter* counters, const Run& run_tasks) const {
+    if (threads_ == 1) return run_tasks(0, tasks);
+    const auto start_of = [&](int owner) {
+      return tasks / threads_ * owner + std::min<int64_t>(tasks % threads_, owner);
+    };
+    const int64_t chunk = std::max<int64_t>(tasks / threads_ / 32, 1);
+    int64_t finished = 0;
+    for (int step = 0; step < threads_; ++step) {
+      const int owner = (thread + step) % threads_;
+      const int64_t start = start_of(owner), length = start_of(owner + 1) - start;
+      std::atomic<int64_t>& taken = counters[owner].value;
+      while (!failed_ && taken.load(std::memory_order_relaxed) < length) {
+        const int64_t first = taken.fetch_add(chunk, std::memory_order_relaxed), last = std::min(first + chunk, length);
+        if (first >= last) break;
+        run_tasks(start + first, start + last);
+        finished += last - first;
+      }
+    }
+    std::atomic<int64_t>& done = counters[threads_].value;
+    done.fetch_add(finished, std::memory_order_release);
+    for (int64_t attempt = 0; done.load(std::memory_order_acquire) < tasks && !failed_; ++attempt) pause(attempt);
+  }
+
+  std::span<const Launch> launches_;
+  int threads_;
+  int64_t workspace_bytes_ = 0;
+  std::vector<Counter> counters_;
+  std::atomic<bool> failed_ = false;
+  std::mutex mutex_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+NativeCode::NativeCode(std::string_view object_file, int64_t phase_count, int64_t workspace)
+    : object(object_file), workspace_bytes(workspace) {
+  for (int64_t phase = 0; phase < phase_count; ++phase)
+    phases.push_back(reinterpret_cast<PhaseFunction>(object.address_of(phase_symbol(phase))));
+}
+
+void execute(std::span<const Launch> launches, int threads) { Execution(launches, threads).run(); }
+
+}  // namespace tegula::cpu

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/cpu/abi.hpp"
+#include "backends/cpu/toolchain.hpp"
+#include "runtime/backend.hpp"
+
+namespace tegula::cpu {
+
+struct NativeCode : runtime::Code {
+  NativeCode(std::string_view object_file, int64_t phase_count, int64_t workspace);
+
+  LoadedObject object;
+  std::vector<PhaseFunction> phases;
+  int64_t workspace_bytes;
+};
+
+// As Backend::run, for launches of NativeCode.
+void execute(std::span<const runtime::Launch> launches, int threads);
+
+}  // namespace tegula::cpu

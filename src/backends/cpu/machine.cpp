@@ -1,0 +1,60 @@
+#include "backends/cpu/machine.hpp"
+
+#include <cpuinfo.h>
+#include <omp.h>
+
+#include <algorithm>
+
+#include "backends/cpu/toolchain.hpp"
+
+namespace tegula::cpu {
+namespace {
+
+// Virtual machines may hide their caches, and another processor's are unknown.
+int64_t cache_bytes(const cpuinfo_cache* (*level)(uint32_t), int64_t usual) {
+  const cpuinfo_cache* cache = cpuinfo_initialize() ? level(0) : nullptr;
+  return cache != nullptr && cache->size > 0 ? cache->size : usual;
+}
+
+}  // namespace
+
+Machine::Machine(const Options& options) {
+  const Processor processor = find_processor(options.triple, options.cpu);
+  triple = processor.triple;
+  cpu = processor.name;
+  features = processor.features;
+  lanes = (options.vector_bits != 0 ? options.vector_bits : processor.vector_bits) / 32;
+  registers = options.vector_registers != 0 ? options.vector_registers : processor.vector_registers;
+}
+
+// Beside the accumulators stand one row of `b` and one element of `a`. Each row also needs a general register.
+int64_t Machine::rows_for(int64_t vectors) const {
+  return std::clamp<int64_t>((registers - vectors - 1) / vectors, 1, 8);
+}
+
+Target Machine::target() const {
+  Target target{.kind = DeviceKind::cpu,
+                .lanes = static_cast<int>(lanes),
+                .vector_registers = static_cast<int>(registers),
+                .mma_rows = static_cast<int>(rows_for(panel_of(f32) / lanes)),
+                .mma_columns = static_cast<int>(panel_of(f32))};
+  const auto set = [&](Space space, int64_t bytes) { target.capacities[static_cast<size_t>(space)] = bytes; };
+  set(Space::core, cache_bytes(cpuinfo_get_l1d_cache, 32 << 10));
+  set(Space::weight, target.capacity(Space::core));
+  set(Space::cluster, cache_bytes(cpuinfo_get_l2_cache, 512 << 10));
+  set(Space::spill, std::numeric_limits<int64_t>::max());
+  set(Space::global, std::numeric_limits<int64_t>::max());
+  return target;
+}
+
+std::string describe_host() {
+  const Machine host({});
+  const Target target = host.target();
+  return fmt::format("{} ({}), {} threads, {} vector registers of {} bits, L1 {} KiB, L2 {} KiB", host.cpu,
+                     host.triple.substr(0, host.triple.find('-')), default_threads(), host.registers, host.lanes * 32,
+                     target.capacity(Space::core) >> 10, target.capacity(Space::cluster) >> 10);
+}
+
+int default_threads() { return omp_get_num_procs(); }
+
+}  // namespace tegula::cpu

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "backends/cpu/cpu.hpp"
+
+namespace tegula::cpu {
+
+// The processor that code is generated for, and the shape of that code.
+struct Machine {
+  std::string triple;
+  std::string cpu;
+  std::string features;
+  int64_t lanes = 0;  // 32-bit elements in a vector
+  int64_t registers = 0;
+
+  explicit Machine(const Options& options);
+
+  // The microkernel's block of accumulators: elements in a vector, columns, and the most rows for so many vectors.
+  int64_t vector_of(DType type) const { return size_of(type) == 8 ? lanes / 2 : lanes; }
+  int64_t panel_of(DType type) const { return vector_of(type) * (registers >= 32 ? 4 : 2); }
+  int64_t rows_for(int64_t vectors) const;
+
+  Target target() const;
+};
+
+}  // namespace tegula::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "backends/cpu/emitter.hpp"
+
+namespace tegula::cpu {
+
+// Adds a batch of products to an accumulator: c += a[0] b[0] + a[1] b[1] + ..., summing in that order, and along the
+// depth in order. A block of the accumulator stays in registers for the whole batch.
+struct Microkernel {
+  DType a, b, c;
+  int64_t most_rows;
+  int64_t depth;
+  int64_t columns;
+  // Whether to prefetch what follows the last `b` in memory, which for packed weights is what is needed next.
+  bool streams;
+
+  // Strides and offsets count elements. Rows and panels may be fewer than the accumulator has.
+  struct Arguments {
+    Reg pairs, count;       // the addresses of each a and b
+    Reg row_offsets, rows;  // for each row, where it starts in every a, and in c
+    Reg b_row_stride, b_panel_stride, panels;
+    Reg accumulator, is_zero;  // it is not read if it is zero
+  };
+
+  void call(const Emitter& caller, const Arguments& arguments) const;
+};
+
+}  // namespace tegula::cpu

@@ -1,0 +1,165 @@
+#include "backends/cpu/mma.hpp"
+
+#include <algorithm>
+
+namespace tegula::cpu {
+
+using namespace ir;
+
+namespace {
+
+// A batch runs once it is about this deep, while its operands are still in cache.
+constexpr int64_t batch_depth = 512;
+// Rows of `b` further apart than this crowd a few sets of the cache, so it is copied if enough rows of `a` share it.
+constexpr int64_t widest_row_bytes = 512;
+constexpr int64_t rows_worth_a_copy = 16;
+
+const Value* behind_views(const Value* value) {
+  while (value->op != nullptr && is_view_op(*value->op)) value = value->op->operands[0];
+  return value;
+}
+
+bool is_packed(const Module& module, const Value* b) {
+  const Value* source = behind_views(b);
+  if (!source->is(Opcode::read)) return false;
+  const Value* memory = memory_of(source->op->operands[0]);
+  return memory->op == nullptr && module.parameters[argument_index(memory)].layout == Layout::panels;
+}
+
+}  // namespace
+
+const Op* accumulating_mma(const Placement& placement, const Op& loop, size_t index) {
+  const Block& body = loop.region();
+  const Value *carried = body.argument(index + 1), *next = body.terminator().operands[index];
+  if (is_single(carried) || next->op == nullptr || !placement.ends_at(carried, *next->op) ||
+      !placement.ends_at(next, body.terminator()))
+    return nullptr;
+  bool writes = false;
+  walk(body, [&](const Op& op) { writes = writes || op.info().effect == Effect::writes; });
+  if (writes) return nullptr;
+  const Op& user = *next->op;
+  if (user.code == Opcode::mma) return user.operands[2] == carried ? &user : nullptr;
+  for (size_t inner = 0; user.code == Opcode::loop && inner < user.results.size(); ++inner)
+    if (user.result(inner) == next && user.operands[3 + inner] == carried)
+      return accumulating_mma(placement, user, inner);
+  return nullptr;
+}
+
+bool only_joins_panels(const Tiles& tiles, const Op& reshape) {
+  const Value *panels = reshape.operands[0], *joined = reshape.result();
+  const Memory* memory = tiles.find(panels);
+  const auto multiplies = [&](const Op* user) {
+    return user->code == Opcode::mma && user->operands[0] != joined && user->operands[2] != joined &&
+           tiles.out.machine().panel_of(user->result()->dtype()) == panels->shape()[2];
+  };
+  return reshape.code == Opcode::reshape && !kept_axes(reshape) && panels->type.rank() == 3 &&
+         joined->type.rank() == 2 && panels->shape()[0] == joined->shape()[0] && memory != nullptr &&
+         memory->strides[2].known() == 1 && std::ranges::all_of(tiles.placement.users_of(joined), multiplies);
+}
+
+Batch::Batch(Tiles& tiles, const Module& module, const Op& mma, const Op& owner, const Value* initial,
+             const Value* result)
+    : tiles_(tiles), out_(tiles.out), mma_(mma), owner_(owner) {
+  const Value *a = mma.operands[0], *b = mma.operands[1];
+  const int64_t depth = b->shape()[0], columns = b->shape()[1], rows = element_count(result->shape()) / columns;
+  kernel_ = {a->dtype(), b->dtype(), result->dtype(), rows, depth, columns, is_packed(module, b)};
+  capacity_ = &owner == &mma ? 1 : std::max<int64_t>(batch_depth / depth, 1);
+  extents_ = tiles.needed(tiles.demand.of(result), result->shape());
+
+  const bool is_zero = uniform_constant(initial) == 0;
+  const Memory* spare = tiles.spare_buffer(initial, owner);
+  accumulator_ = spare != nullptr ? *spare : tiles.allocate(result->dtype(), result->shape());
+  if (spare == nullptr && !is_zero) tiles.write(accumulator_, initial, tiles.extents_of(result));
+  pairs_ = tiles.allocate(i64, {capacity_, 2}).address;
+  row_offsets_ = tiles.allocate(i64, {rows, 2}).address;
+  count_ = out_.variable(out_.number(0));
+  is_zero_ = out_.variable(out_.number(is_zero ? 1 : 0));
+  b_row_stride_ = out_.variable(out_.number(0));
+  b_panel_stride_ = out_.variable(out_.number(0));
+}
+
+// The table lists only the rows that are needed, so a ragged box of them runs as one run of rows.
+void Batch::list_rows(const Memory& a) const {
+  const Variable next = out_.variable(row_offsets_);
+  tiles_.each_element({extents_.begin(), extents_.end() - 1}, [&](const Regs& index) {
+    for (const Memory* memory : {&a, &accumulator_}) {
+      Reg offset = out_.number(0);
+      for (size_t axis = 0; axis < index.size(); ++axis) offset = offset + index[axis] * memory->strides[axis];
+      out_.store(next.get(), offset, i64);
+      next.set(out_.at(next.get(), out_.number(1), i64));
+    }
+  });
+}
+
+Batch::Operand Batch::operand(const Value* value) {
+  const Memory* memory = tiles_.find(value);
+  if (memory == nullptr || (value->shape().back() > 1 && memory->strides.back().known() != 1))
+    return {tiles_.copy_of(value), out_.truth(false)};
+  const Value* source = behind_views(value);
+  const Memory* base = tiles_.find(source);
+  if (base != nullptr && base->buffer == memory->buffer && tiles_.placement.precedes(source, owner_))
+    return {*memory, out_.truth(true)};
+  return {*memory, memory->in_place.value != nullptr ? memory->in_place : out_.truth(false)};
+}
+
+// Each product of the batch has a slot of its own.
+Batch::Operand Batch::repacked(const Value* b) {
+  const int64_t line = 64 / bytes_of(kernel_.b);
+  int64_t stride = round_up(kernel_.columns, line);
+  if (stride * bytes_of(kernel_.b) > widest_row_bytes) stride = (stride / line | 1) * line;
+  Memory slot = tiles_.allocate(kernel_.b, {capacity_, kernel_.depth, stride});
+  slot.address = out_.at(slot.address, count_.get() * slot.strides[0], kernel_.b);
+  slot.strides.erase(slot.strides.begin());
+  tiles_.write(slot, b, tiles_.extents_of(b));
+  return {slot, out_.truth(true)};
+}
+
+bool Batch::needs_repacking(const Value* b) const {
+  if (kernel_.columns == 1) return false;
+  const Memory* memory = tiles_.find(b);
+  if (memory == nullptr || memory->strides[1].known() != 1) return true;
+  const std::optional<int64_t> stride = memory->strides[0].known();
+  const bool compact = kernel_.streams || (stride && std::abs(*stride) * bytes_of(kernel_.b) <= widest_row_bytes);
+  return !compact && kernel_.most_rows >= rows_worth_a_copy;
+}
+
+void Batch::add() {
+  const Value* right = mma_.operands[1];
+  const bool in_panels = right->is(Opcode::reshape) && only_joins_panels(tiles_, *right->op);
+  const Operand a = operand(mma_.operands[0]);
+  const bool repacks = !in_panels && needs_repacking(right);
+  Operand b = repacks ? Operand{{}, out_.truth(true)} : operand(in_panels ? right->op->operands[0] : right);
+  const Reg lasts = both(a.lasts, b.lasts);
+  if (capacity_ > 1) out_.when(both(!lasts, count_.get() > 0), [&] { flush(); });
+  if (repacks) b = repacked(right);
+
+  const Reg count = capacity_ > 1 ? count_.get() : out_.number(0);
+  out_.when(equal(count, 0), [&] {
+    list_rows(a.memory);
+    b_row_stride_.set(b.memory.strides[0]);
+    b_panel_stride_.set(in_panels ? b.memory.strides[1] : out_.number(out_.machine().panel_of(kernel_.c)));
+  });
+  out_.store(out_.at(pairs_, count * 2, i64), a.memory.address, i64);
+  out_.store(out_.at(pairs_, count * 2 + 1, i64), b.memory.address, i64);
+  count_.set(count + 1);
+  out_.when(either(!lasts, equal(count + 1, capacity_)), [&] { flush(); });
+}
+
+void Batch::flush() const {
+  Reg rows = out_.number(1);
+  for (size_t axis = 0; axis + 1 < extents_.size(); ++axis) rows = rows * extents_[axis];
+  const Reg panels = divide_up(extents_.back(), out_.machine().panel_of(kernel_.c));
+  kernel_.call(out_, {pairs_, count_.get(), row_offsets_, rows, b_row_stride_.get(), b_panel_stride_.get(), panels,
+                      accumulator_.address, is_zero_.get()});
+  count_.set(out_.number(0));
+  is_zero_.set(out_.number(0));
+}
+
+void Batch::finish() const {
+  if (&owner_ == &mma_) return;
+  // After no trips at all, the microkernel still has the zeros to write.
+  out_.when(both(equal(count_.get(), 0), is_zero_.get() > 0), [&] { list_rows(accumulator_); });
+  out_.when(count_.get() + is_zero_.get() > 0, [&] { flush(); });
+}
+
+}  // namespace tegula::cpu

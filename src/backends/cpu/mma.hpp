@@ -1,0 +1,51 @@
+#pragma once
+
+#include "backends/cpu/microkernel.hpp"
+#include "backends/cpu/tiles.hpp"
+
+namespace tegula::cpu {
+
+// The products that one `mma` op adds to its accumulator. Loops that only accumulate collect their operands' addresses
+// here, and so run inside the microkernel.
+class Batch {
+ public:
+  // `owner` is the mma itself, or the outermost loop around it; `initial` and `result` are the accumulator there.
+  Batch(Tiles& tiles, const ir::Module& module, const ir::Op& mma, const ir::Op& owner, const ir::Value* initial,
+        const ir::Value* result);
+
+  const Memory& accumulator() const { return accumulator_; }
+  // Adds the mma's present operands.
+  void add();
+  // Brings the accumulator up to date.
+  void finish() const;
+
+ private:
+  struct Operand {
+    Memory memory;
+    Reg lasts;  // whether it will still be there, with these strides, after more trips
+  };
+
+  Operand operand(const ir::Value* value);
+  bool needs_repacking(const ir::Value* b) const;
+  Operand repacked(const ir::Value* b);
+  void flush() const;
+  void list_rows(const Memory& a) const;
+
+  Tiles& tiles_;
+  const Emitter& out_;
+  const ir::Op& mma_;
+  const ir::Op& owner_;
+  Microkernel kernel_;
+  int64_t capacity_;
+  Regs extents_;
+  Memory accumulator_;
+  Reg pairs_, row_offsets_;
+  Variable count_, is_zero_, b_row_stride_, b_panel_stride_;
+};
+
+// The mma that is all that ever touches the loop's carried value of this index, or null.
+const ir::Op* accumulating_mma(const Placement& placement, const ir::Op& loop, size_t index);
+// Whether a reshape only makes [K, N] of packed [K, panels, panel] for mma ops, which read the panels themselves.
+bool only_joins_panels(const Tiles& tiles, const ir::Op& reshape);
+
+}  // namespace tegula::cpu

@@ -1,0 +1,14 @@
+#pragma once
+
+// The generators of the ops that have no regions, but for mma. Each has a file of its own.
+
+#include "backends/cpu/tiles.hpp"
+
+namespace tegula::cpu {
+
+// The lowered family: read, write, touch, read_at, write_at and add_at.
+void emit_access(Tiles& tiles, const ir::Op& op);
+void emit_rearrangement(Tiles& tiles, const ir::Op& op);
+void emit_reduction(Tiles& tiles, const ir::Op& op);
+
+}  // namespace tegula::cpu

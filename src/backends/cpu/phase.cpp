@@ -1,0 +1,258 @@
+// Walks a phase's ops in order, and emits its control flow and reports.
+
+#include "backends/cpu/phase.hpp"
+
+#include <map>
+
+#include "backends/cpu/arithmetic.hpp"
+#include "backends/cpu/mma.hpp"
+#include "backends/cpu/ops.hpp"
+#include "runtime/program.hpp"
+
+namespace tegula::cpu {
+namespace {
+
+using namespace ir;
+
+class PhaseEmitter {
+ public:
+  PhaseEmitter(const Emitter& out, const Module& module, const Op& phase)
+      : out_(out),
+        module_(module),
+        phase_(phase),
+        placement_(module, phase),
+        demand_(phase, placement_, out.machine()),
+        tiles_(out, placement_, demand_, out.parameter(1)) {}
+
+  int64_t emit() {
+    for (const auto& parameter : module_.kernel.body->arguments) receive(parameter.get());
+    for (const auto& op : module_.kernel.body->ops)
+      if (op->info().effect == Effect::none && op->code != Opcode::yield) emit(*op);
+    out_.loop(out_.parameter(2), out_.parameter(3), 1, [&](Reg task) {
+      task_ = task;
+      for (size_t axis = phase_.operands.size(); axis-- > 0;) {
+        const Reg count = tiles_.single(phase_.operands[axis]);
+        tiles_.set(phase_.region().argument(axis), axis == 0 ? task : task % count);
+        task = task / count;
+      }
+      emit(phase_.region());
+    });
+    return tiles_.workspace_bytes();
+  }
+
+ private:
+  Reg word_address(const Value* parameter, int64_t offset) const {
+    return out_.at(out_.parameter(0), out_.number(offset) + runtime::first_word(module_, argument_index(parameter)),
+                   i64);
+  }
+
+  void receive(const Value* parameter) {
+    const Reg address = word_address(parameter, 0);
+    if (parameter->type.is_view()) return tiles_.set(parameter, out_.load_pointer(address, out_.number(0)));
+    const DType held = is_float(parameter->dtype()) ? f64 : i64;
+    tiles_.set(parameter, cast(out_, out_.load(address, held), held, parameter->dtype(), 1));
+  }
+
+  void emit(const Block& block) {
+    for (const auto& op : block.ops) emit(*op);
+  }
+
+  void emit(const Op& op) {
+    switch (op.code) {
+      case Opcode::yield:
+      case Opcode::window: return;
+      case Opcode::scratch:
+        return tiles_.set(op.result(), tiles_.allocate(op.result()->dtype(), op.result()->shape()).address);
+      case Opcode::extent:
+      case Opcode::stride: {
+        const int64_t skipped = op.code == Opcode::stride ? std::ssize(op.operands[0]->shape()) : 0;
+        return tiles_.set(op.result(), out_.load(word_address(op.operands[0], 1 + skipped + op.attributes[0]), i64));
+      }
+      case Opcode::mma: return emit_mma(op);
+      case Opcode::loop: return emit_loop(op);
+      case Opcode::loop_while: return emit_while(op);
+      case Opcode::branch: return emit_branch(op);
+      case Opcode::check: return emit_check(op);
+      case Opcode::print: return emit_print(op);
+      default: break;
+    }
+    switch (op.info().family) {
+      case Family::source:
+      case Family::elementwise: return emit_elementwise(op);
+      case Family::rearrange: return emit_rearrangement(tiles_, op);
+      case Family::reduce: return emit_reduction(tiles_, op);
+      case Family::lowered: return emit_access(tiles_, op);
+      default: fail(ErrorKind::internal, op.location, "{} reached the cpu back end", op.info().name);
+    }
+  }
+
+  void emit_elementwise(const Op& op) {
+    const Value* result = op.result();
+    if (op.code == Opcode::constant && op.attributes.size() > 1)
+      tiles_.set(result,
+                 tiles_.whole_buffer(out_.table_of(op.attributes, result->dtype()), result->dtype(), result->shape()));
+    else if (is_single(result))
+      tiles_.set(result, tiles_.evaluate(result, tiles_.numbers(Shape(result->type.rank(), 0)), 1));
+    else if (!op.operands.empty() && !placement_.is_fused(result)) tiles_.set(result, tiles_.copy_of(result));
+  }
+
+  void emit_mma(const Op& op) {
+    Batch& batch = batches_.try_emplace(&op, tiles_, module_, op, op, op.operands[2], op.result()).first->second;
+    batch.add();
+    tiles_.set(op.result(), batch.accumulator());
+  }
+
+  // ---- Control. Each value that a region carries has one buffer, which every yield overwrites.
+
+  Memory start_carrying(const Op& op, const Value* initial, const Value* result) {
+    if (const Memory* spare = tiles_.spare_buffer(initial, op)) return *spare;
+    Memory buffer = tiles_.allocate_carried(result->type);
+    tiles_.write(buffer, initial, extents_for(op, result));
+    return buffer;
+  }
+
+  // Demand does not see through a loop_while.
+  Regs extents_for(const Op& op, const Value* result) const {
+    return op.code == Opcode::loop_while ? tiles_.numbers(result->shape()) : tiles_.extents_of(result);
+  }
+
+  // The buffers belong to the last of the values.
+  void receive(const std::vector<std::unique_ptr<Value>>& values, const std::vector<Memory>& buffers) {
+    for (size_t index = 0; index < buffers.size(); ++index)
+      tiles_.set(values[values.size() - buffers.size() + index].get(), buffers[index]);
+  }
+
+  // All the yielded values are taken at once, so one that reads another's buffer goes through a copy.
+  void emit_region(const Block& block, const std::vector<Memory>& buffers) {
+    emit(block);
+    const auto yielded = std::span(block.terminator().operands).last(buffers.size());
+    std::vector<size_t> direct;
+    std::map<size_t, Memory> copies;
+    for (size_t index = 0; index < buffers.size(); ++index) {
+      const Memory* held = tiles_.find(yielded[index]);
+      if (held != nullptr && held->whole && held->buffer == buffers[index].buffer) continue;
+      bool conflicts = false;
+      tiles_.visit_sources(yielded[index], [&](const Memory& source) {
+        for (size_t other = 0; other < buffers.size(); ++other)
+          conflicts = conflicts || (source.buffer == buffers[other].buffer && (other != index || !source.whole));
+      });
+      if (!conflicts) direct.push_back(index);
+      else write(copies[index] = tiles_.allocate_carried(yielded[index]->type), block, yielded[index], index);
+    }
+    for (const size_t index : direct) write(buffers[index], block, yielded[index], index);
+    for (const auto& [index, copy] : copies) {
+      const Shape& shape = yielded[index]->shape();
+      tiles_.each_vector(shape, extents_for(*block.parent, block.parent->result(index)),
+                         [&](const Regs& at, int64_t lanes) {
+                           tiles_.store(buffers[index], at, tiles_.load(copy, shape, at, lanes));
+                         });
+    }
+  }
+
+  void write(const Memory& target, const Block& block, const Value* yielded, size_t index) const {
+    tiles_.write(target, yielded, extents_for(*block.parent, block.parent->result(index)));
+  }
+
+  void emit_loop(const Op& op) {
+    std::vector<Memory> buffers;
+    std::vector<const Batch*> own_batches;
+    for (size_t index = 0; index < op.results.size(); ++index) {
+      const Value* initial = op.operands[3 + index];
+      const Op* mma = accumulating_mma(placement_, op, index);
+      if (mma == nullptr) {
+        buffers.push_back(start_carrying(op, initial, op.result(index)));
+        continue;
+      }
+      const auto [batch, is_new] = batches_.try_emplace(mma, tiles_, module_, *mma, op, initial, op.result(index));
+      if (is_new) own_batches.push_back(&batch->second);
+      buffers.push_back(batch->second.accumulator());
+    }
+
+    // Counting trips, unsigned, is right even where the index would overflow.
+    const Reg begin = tiles_.single(op.operands[0]), end = tiles_.single(op.operands[1]),
+              step = tiles_.single(op.operands[2]);
+    const Reg upwards = step > 0, runs = select(upwards, begin < end, both(step<0, begin> end));
+    out_.when(runs, [&] {
+      const Reg last = (select(upwards, end - begin, begin - end) - 1) / select(upwards, step, out_.number(0) - step);
+      const Variable trip = out_.variable(out_.number(0));
+      const auto run_trip = [&] {
+        const Reg now = trip.get();
+        tiles_.set(op.region().argument(0), begin + now * step);
+        receive(op.region().arguments, buffers);
+        emit_region(op.region(), buffers);
+        trip.set(now + 1);
+        return !equal(now, last);
+      };
+      out_.loop_while(run_trip, [] {});
+    });
+    for (const Batch* batch : own_batches) batch->finish();
+    receive(op.results, buffers);
+  }
+
+  void emit_while(const Op& op) {
+    std::vector<Memory> buffers;
+    for (size_t index = 0; index < op.results.size(); ++index)
+      buffers.push_back(start_carrying(op, op.operands[index], op.result(index)));
+    const auto run = [&](const Block& region) {
+      receive(region.arguments, buffers);
+      emit_region(region, buffers);
+    };
+    const auto test = [&] {
+      run(op.region(0));
+      return tiles_.single(op.region(0).terminator().operands[0]);
+    };
+    out_.loop_while(test, [&] { run(op.region(1)); });
+    receive(op.results, buffers);
+  }
+
+  void emit_branch(const Op& op) {
+    std::vector<Memory> buffers;
+    for (const auto& result : op.results) buffers.push_back(tiles_.allocate_carried(result->type));
+    out_.when(
+        tiles_.single(op.operands[0]), [&] { emit_region(op.region(0), buffers); },
+        [&] { emit_region(op.region(1), buffers); });
+    receive(op.results, buffers);
+  }
+
+  // ---- Reports
+
+  void report(const Op& op, Reg values) const {
+    const Reg host = out_.parameter(4);
+    out_.call(out_.load_pointer(host, out_.number(0)), {host, out_.number(op.attributes[0]), task_, values});
+  }
+
+  void emit_check(const Op& op) const {
+    const Value* mask = op.operands[0];
+    const Variable holds = out_.variable(out_.truth(true));
+    tiles_.each_vector(mask->shape(), tiles_.numbers(mask->shape()), [&](const Regs& index, int64_t lanes) {
+      const Reg part = tiles_.evaluate(mask, index, lanes);
+      holds.set(both(holds.get(), lanes == 1 ? part : out_.intrinsic("llvm.vector.reduce.and", {part.type()}, {part})));
+    });
+    out_.return_if(!holds.get(), [&] { report(op, out_.reg(LLVMConstNull(out_.pointer_type()))); });
+  }
+
+  void emit_print(const Op& op) {
+    const Memory table = tiles_.allocate(i64, {std::ssize(op.operands) + 1});
+    for (int64_t index = 0; index < std::ssize(op.operands); ++index)
+      tiles_.store(table, {out_.number(index)}, tiles_.copy_of(op.operands[index]).address);
+    report(op, table.address);
+  }
+
+  const Emitter& out_;
+  const Module& module_;
+  const Op& phase_;
+  Placement placement_;
+  Demand demand_;
+  Tiles tiles_;
+  Reg task_;
+  std::map<const Op*, Batch> batches_;  // by their mma
+};
+
+}  // namespace
+
+int64_t emit_phase(LLVMModuleRef target, const Machine& machine, const Module& module, const Op& phase,
+                   const std::string& name) {
+  return PhaseEmitter(Emitter(target, machine, name, "Ppiip", true), module, phase).emit();
+}
+
+}  // namespace tegula::cpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <llvm-c/Types.h>
+
+#include "backends/cpu/machine.hpp"
+
+namespace tegula::cpu {
+
+// Adds a PhaseFunction for one phase of a lowered module. Returns the bytes of workspace that it needs.
+int64_t emit_phase(LLVMModuleRef target, const Machine& machine, const ir::Module& module, const ir::Op& phase,
+                   const std::string& name);
+
+}  // namespace tegula::cpu

@@ -1,0 +1,51 @@
+#include "backends/cpu/pipeline.hpp"
+
+#include <llvm-c/Core.h>
+
+#include "backends/cpu/abi.hpp"
+#include "backends/cpu/phase.hpp"
+#include "ir/rewriter.hpp"
+#include "passes/passes.hpp"
+
+namespace tegula::cpu {
+namespace {
+
+constexpr std::string_view pipeline[] = {
+    "inline-calls",  //
+    "lower-views",   //
+    "widen-halves",  //
+    "simplify",      //
+    "contract",      //
+    "expand-maths",  //
+    "simplify",      //
+    "hoist-scalars",
+};
+
+}  // namespace
+
+Generated generate(const ir::Module& module, const Machine& machine, Output output) {
+  ir::Module lowered = ir::clone(module);
+  passes::run(lowered, pipeline);
+
+  const std::unique_ptr<LLVMOpaqueContext, decltype(&LLVMContextDispose)> context(LLVMContextCreate(),
+                                                                                  LLVMContextDispose);
+  LLVMModuleRef target = LLVMModuleCreateWithNameInContext("kernel", context.get());
+  Generated generated;
+  for (const auto& op : lowered.kernel.body->ops) {
+    if (op->code != ir::Opcode::phase) continue;
+    const int64_t bytes = emit_phase(target, machine, lowered, *op, phase_symbol(generated.phases++));
+    generated.workspace_bytes = std::max(generated.workspace_bytes, bytes);
+  }
+  generated.bytes = translate(target, machine, output);
+  return generated;
+}
+
+std::string emit_llvm(const ir::Module& module, const Options& options) {
+  return generate(module, Machine(options), Output::llvm).bytes;
+}
+
+std::string emit_assembly(const ir::Module& module, const Options& options) {
+  return generate(module, Machine(options), Output::assembly).bytes;
+}
+
+}  // namespace tegula::cpu

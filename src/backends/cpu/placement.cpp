@@ -1,0 +1,110 @@
+#include "backends/cpu/placement.hpp"
+
+#include <algorithm>
+
+namespace tegula::cpu {
+
+using namespace ir;
+
+size_t vector_axis(const Shape& shape) {
+  size_t axis = shape.size();
+  while (axis > 0 && shape[--axis] == 1) {
+  }
+  return axis;
+}
+
+std::optional<Shape> kept_axes(const Op& op) {
+  if (op.code != Opcode::reshape) return std::nullopt;
+  const Shape& from = op.operands[0]->shape();
+  Shape axes;
+  int64_t next = 0;
+  for (const int64_t extent : op.result()->shape()) {
+    while (extent != 1 && from[next] == 1) ++next;
+    if (extent != 1 && from[next] != extent) return std::nullopt;
+    axes.push_back(extent == 1 ? -1 : next++);
+  }
+  return axes;
+}
+
+bool is_view_op(const Op& op) { return op.info().family == Family::rearrange && op.code != Opcode::concat; }
+
+Placement::Placement(const Module& module, const Op& phase) : module_(module) {
+  number(phase.region());
+  for (size_t index = ops_.size(); index-- > 0;) fuse(*ops_[index]);
+}
+
+void Placement::number(const Block& block) {
+  for (const auto& op : block.ops) {
+    const size_t first = ops_.size();
+    ops_.push_back(op.get());
+    for (const Value* operand : op->operands) users_[operand].push_back(op.get());
+    for (const auto& region : op->regions) number(*region);
+    spans_[op.get()] = {first, ops_.size() - 1};
+  }
+}
+
+const std::vector<const Op*>& Placement::users_of(const Value* value) const {
+  static const std::vector<const Op*> none;
+  const auto found = users_.find(value);
+  return found != users_.end() ? found->second : none;
+}
+
+// Fusing across a broadcast, a slice or a loop would compute an element many times.
+void Placement::fuse(const Op& op) {
+  if ((!is_elementwise(op.code) && !kept_axes(op)) || is_single(op.result())) return;
+  const Op* consumer = nullptr;
+  for (const Op* user : users_of(op.result())) {
+    if (user->block != op.block || (is_view_op(*user) && !kept_axes(*user))) return;
+    const bool passes_on = user->results.size() == 1 && is_fused(user->result());
+    const Op* root = passes_on ? consumers_.at(user->result()) : user;
+    if (consumer != nullptr && consumer != root) return;
+    consumer = root;
+  }
+  consumers_[op.result()] = consumer;
+}
+
+bool Placement::ends_at(const Value* value, const Op& user) const {
+  return value->block == user.block && users_of(value) == std::vector{&user};
+}
+
+bool Placement::precedes(const Value* value, const Op& op) const {
+  if (!value->block->encloses(op.block)) return false;
+  const auto made = spans_.find(value->op);
+  return made == spans_.end() || made->second.last < spans_.at(&op).first;
+}
+
+void Placement::find_last_use(const Value* value, const Block* block, const Op*& last, bool& in_order,
+                              std::unordered_set<const Value*>& seen) const {
+  if (!seen.insert(value).second) return;
+  for (const Op* user : users_of(value)) {
+    const Op* outer = user;
+    while (outer->block != block) outer = outer->block->parent;
+    if (spans_.at(outer).first > spans_.at(last).first) last = outer;
+    if (is_view_op(*user) && !kept_axes(*user)) in_order = false;
+    if (user->results.size() == 1 && (is_view_op(*user) || is_fused(user->result())))
+      find_last_use(user->result(), block, last, in_order, seen);
+  }
+}
+
+bool Placement::may_overlap(const Value* a, const Value* b) const {
+  if (a->op != nullptr || b->op != nullptr) return a == b;
+  return module_.parameters[argument_index(a)].overlap_group == module_.parameters[argument_index(b)].overlap_group;
+}
+
+bool Placement::can_read_in_place(const Op& read) const {
+  const Op* last = &read;
+  bool in_order = true;
+  std::unordered_set<const Value*> seen;
+  find_last_use(read.result(), read.block, last, in_order, seen);
+  // Writing each element over the one that it was computed from is safe.
+  const bool updates = in_order && last->code == Opcode::write && last->operands[0] == read.operands[0];
+  for (size_t index = spans_.at(&read).first; index <= spans_.at(last).last; ++index) {
+    const Op& op = *ops_[index];
+    if (op.info().effect == Effect::writes && !(updates && &op == last) &&
+        may_overlap(memory_of(op.operands[0]), memory_of(read.operands[0])))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace tegula::cpu

@@ -1,0 +1,56 @@
+#pragma once
+
+// Decides, for one phase, which tiles need memory of their own.
+
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "ir/ir.hpp"
+
+namespace tegula::cpu {
+
+// A tile of one element lives in a register, whatever its rank.
+inline bool is_single(const ir::Value* value) { return element_count(value->shape()) == 1; }
+// Vectors lie along the last axis that is longer than 1. A single element has none, and gets 0.
+size_t vector_axis(const Shape& shape);
+// For a reshape that only adds or drops axes of extent 1: the operand's axis for each of the result's, or -1.
+std::optional<Shape> kept_axes(const ir::Op& op);
+// Whether the op gives its operand's elements again, and so can be a strided view of them.
+bool is_view_op(const ir::Op& op);
+
+class Placement {
+ public:
+  Placement(const ir::Module& module, const ir::Op& phase);
+
+  // Whether the tile is computed inside the loops of its one consumer, and so is never stored.
+  bool is_fused(const ir::Value* value) const { return consumers_.contains(value); }
+  // Whether nothing can write the memory of this `read` while its result is still needed.
+  bool can_read_in_place(const ir::Op& read) const;
+  // Whether `user` is the value's only use, and runs once for each time that it is made.
+  bool ends_at(const ir::Value* value, const ir::Op& user) const;
+  const std::vector<const ir::Op*>& users_of(const ir::Value* value) const;
+  // Whether the value is there before the op starts.
+  bool precedes(const ir::Value* value, const ir::Op& op) const;
+
+ private:
+  // Ops are numbered in program order, and `last` is the last number inside the op's regions.
+  struct Span {
+    size_t first, last;
+  };
+
+  void number(const ir::Block& block);
+  void fuse(const ir::Op& op);
+  // The last op of `block` during which the value's elements are read, and whether each is read at its own position.
+  void find_last_use(const ir::Value* value, const ir::Block* block, const ir::Op*& last, bool& in_order,
+                     std::unordered_set<const ir::Value*>& seen) const;
+  bool may_overlap(const ir::Value* a, const ir::Value* b) const;
+
+  const ir::Module& module_;
+  std::vector<const ir::Op*> ops_;
+  std::unordered_map<const ir::Op*, Span> spans_;
+  std::unordered_map<const ir::Value*, std::vector<const ir::Op*>> users_;
+  std::unordered_map<const ir::Value*, const ir::Op*> consumers_;
+};
+
+}  // namespace tegula::cpu

@@ -1,0 +1,143 @@
+#include "backends/cpu/toolchain.hpp"
+
+#include <llvm-c/Target.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/ExecutionEngine/Orc/LLJIT.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/TargetParser/Host.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <set>
+
+#include "backends/cpu/machine.hpp"
+
+namespace tegula::cpu {
+namespace {
+
+// The generator emits loops in their final shape, so LLVM need only tidy them.
+constexpr const char* optimisations =
+    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm)),globaldce";
+
+void check(llvm::Error error) {
+  if (error) fail(ErrorKind::internal, "LLVM: {}", llvm::toString(std::move(error)));
+}
+
+template <class T>
+T checked(llvm::Expected<T> value) {
+  check(value.takeError());
+  return std::forward<T>(*value);
+}
+
+const llvm::Target& find_target(const std::string& triple) {
+  [[maybe_unused]] static const bool registered = [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+    return true;
+  }();
+  std::string error;
+  const llvm::Triple::ArchType architecture = llvm::Triple(triple).getArch();
+  if (architecture != llvm::Triple::x86_64 && architecture != llvm::Triple::aarch64)
+    fail(ErrorKind::argument, "the target must be x86_64 or aarch64, as in aarch64-linux-gnu, got '{}'", triple);
+  return *llvm::TargetRegistry::lookupTarget(triple, error);
+}
+
+std::string host_features() {
+  std::set<std::string> features;
+  for (const auto& feature : llvm::sys::getHostCPUFeatures())
+    features.insert((feature.second ? "+" : "-") + feature.first().str());
+  // Turning a feature off also turns off those that need it, so the ones that are on come last.
+  return llvm::join(features.rbegin(), features.rend(), ",");
+}
+
+// Never destroyed: a static Kernel's code may be released after every other static.
+llvm::orc::LLJIT& jit() {
+  find_target(llvm::sys::getProcessTriple());
+  static llvm::orc::LLJIT* const instance = checked(llvm::orc::LLJITBuilder().create()).release();
+  return *instance;
+}
+
+}  // namespace
+
+Processor find_processor(const std::string& triple, const std::string& name) {
+  Processor processor{triple.empty() ? llvm::sys::getProcessTriple() : llvm::Triple::normalize(triple), name, "", 128,
+                      32};
+  const llvm::Target& target = find_target(processor.triple);
+  const bool x86 = llvm::Triple(processor.triple).isX86();
+  if (triple.empty() && name.empty()) {
+    processor.name = llvm::sys::getHostCPUName();
+    processor.features = host_features();
+  } else if (name.empty()) {
+    processor.name = x86 ? "x86-64-v3" : "generic";
+  }
+  using Subtarget = std::unique_ptr<llvm::MCSubtargetInfo>;
+  if (!Subtarget(target.createMCSubtargetInfo(processor.triple, "", ""))->isCPUStringValid(processor.name))
+    fail(ErrorKind::argument, "there is no processor '{}' for {}", processor.name, processor.triple);
+  if (x86) {
+    const Subtarget chosen(target.createMCSubtargetInfo(processor.triple, processor.name, processor.features));
+    if (!chosen->checkFeatures("+64bit"))
+      fail(ErrorKind::argument, "the processor '{}' has no 64-bit mode", processor.name);
+    processor.vector_bits = chosen->checkFeatures("+avx512bw") ? 512 : chosen->checkFeatures("+avx") ? 256 : 128;
+    processor.vector_registers = processor.vector_bits == 512 ? 32 : 16;
+  }
+  return processor;
+}
+
+std::string translate(LLVMModuleRef reference, const Machine& machine, Output output) {
+  const std::unique_ptr<llvm::TargetMachine> generator(
+      find_target(machine.triple)
+          .createTargetMachine(machine.triple, machine.cpu, machine.features, {}, llvm::Reloc::PIC_));
+  llvm::Module& module = *llvm::unwrap(reference);
+  module.setTargetTriple(machine.triple);
+  module.setDataLayout(generator->createDataLayout());
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  if (std::getenv("TEGULA_VERIFY") != nullptr && llvm::verifyModule(module, &stream))
+    fail(ErrorKind::internal, "generated invalid LLVM IR: {}", std::string(bytes));
+
+  const std::unique_ptr<LLVMOpaquePassBuilderOptions, decltype(&LLVMDisposePassBuilderOptions)> options(
+      LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
+  check(llvm::unwrap(
+      LLVMRunPasses(reference, optimisations, reinterpret_cast<LLVMTargetMachineRef>(generator.get()), options.get())));
+  if (output == Output::llvm) {
+    module.print(stream, nullptr);
+  } else {
+    llvm::legacy::PassManager passes;
+    generator->addPassesToEmitFile(
+        passes, stream, nullptr,
+        output == Output::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile);
+    passes.run(module);
+  }
+  return std::string(bytes);
+}
+
+// Each object has a library to itself, since all name their functions alike.
+struct LoadedObject::Library {
+  llvm::orc::JITDylib& symbols;
+
+  ~Library() { llvm::consumeError(jit().getExecutionSession().removeJITDylib(symbols)); }
+};
+
+LoadedObject::LoadedObject(std::string_view object) {
+  static std::atomic<int64_t> count = 0;
+  library_.reset(new Library{checked(jit().createJITDylib(std::to_string(++count)))});
+  check(jit().addObjectFile(library_->symbols, llvm::MemoryBuffer::getMemBufferCopy(object)));
+}
+
+LoadedObject::~LoadedObject() = default;
+
+void* LoadedObject::address_of(const std::string& symbol) const {
+  return checked(jit().lookup(library_->symbols, symbol)).toPtr<void*>();
+}
+
+}  // namespace tegula::cpu
