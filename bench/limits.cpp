@@ -46,9 +46,10 @@ void accumulate(const Vector* source, std::size_t count) {
   Vector sums[chains];
 #pragma GCC unroll 32
   for (int chain = 0; chain < chains; ++chain) sums[chain] = source[chain];
-  for (std::size_t i = 0; i + chains <= count; i += chains)
+  for (std::size_t i = 0; i + chains <= count; i += chains) {
 #pragma GCC unroll 32
     for (int chain = 0; chain < chains; ++chain) multiply_add(source[(i + chain) * step], factor, sums[chain]);
+  }
 #pragma GCC unroll 32
   for (const Vector& sum : sums) [[maybe_unused]]
     const volatile Vector kept = sum;

@@ -44,6 +44,7 @@ def run_reference(model: Path, inputs: Inputs, folder: Path) -> tuple[NDArray[An
     """ONNX Runtime's first output, and the multiply-adds of the graph as the file spells it."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")  # packed weights have no shape in the profile
     options.enable_profiling = True
     options.profile_file_prefix = str(folder / "profile")
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

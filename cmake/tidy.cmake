@@ -11,13 +11,19 @@ endforeach()
 list(FILTER tidy_sources INCLUDE REGEX "\\.cpp$")
 list(REMOVE_DUPLICATES tidy_sources)
 
+# clang-tidy borrows GCC's omp.h, less one attribute that it cannot parse: LLVM's package of that header conflicts with
+# every other version of itself.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=include
+  OUTPUT_VARIABLE compiler_headers OUTPUT_STRIP_TRAILING_WHITESPACE)
+set(tidy_flags -fno-caret-diagnostics -idirafter${compiler_headers} "-D__malloc__(...)=")
+list(TRANSFORM tidy_flags PREPEND --extra-arg=)
+
 foreach(source IN LISTS tidy_sources)
   file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
   string(MAKE_C_IDENTIFIER ${name} stamp)
   set(stamp tidy/${stamp})
   add_custom_command(OUTPUT ${stamp} DEPENDS ${source} .clang-tidy DEPFILE ${stamp}.d COMMENT "clang-tidy ${name}"
-    COMMAND clang-tidy-19 --quiet -p . --extra-arg=-fno-caret-diagnostics
-      --extra-arg=-Wp,-dependency-file,${stamp}.d,-MT,${stamp} ${source}
+    COMMAND clang-tidy-19 --quiet -p . ${tidy_flags} --extra-arg=-Wp,-dependency-file,${stamp}.d,-MT,${stamp} ${source}
     COMMAND ${CMAKE_COMMAND} -E touch ${stamp} VERBATIM)
   list(APPEND stamps ${stamp})
 endforeach()
