@@ -24,7 +24,7 @@ constexpr BackendRow backends[] = {
      [](const DeviceOptions& options) {
        return cpu::make_backend({.vector_bits = options.vector_bits, .vector_registers = options.vector_registers});
      },
-     [] { return cpu::describe_host(); }, [] { return cpu::default_threads(); }},
+     cpu::describe_host, cpu::default_threads},
     {"interp", [](const DeviceOptions&) { return interp::make_backend(); },
      [] { return std::string("the reference interpreter: slow, and the definition of every op"); }, [] { return 1; }},
 };

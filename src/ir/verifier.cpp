@@ -80,7 +80,6 @@ void verify_parameter(const Module& module, size_t index) {
   insist(type.writable == (parameter.access != Access::in), location,
          "parameter {} must be writable if it is an output, and only then, got {}", index, type);
   if (parameter.layout == Layout::panels) {
-    insist(parameter.access == Access::in, location, "parameter {} is packed, so it cannot be written", index);
     insist(type.rank() >= 2 && parameter.panel >= 1 && parameter.panel <= max_tile_elements, location,
            "parameter {} is packed, which needs two axes and a panel width from 1 to {}, got {} and {}", index,
            max_tile_elements, type, parameter.panel);

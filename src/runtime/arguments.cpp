@@ -9,8 +9,6 @@ namespace {
 
 using detail::Parameter;
 
-constexpr std::string_view read_only = "is written, but the buffer is read-only: it is packed, or wraps const memory";
-
 ir::Layout layout_of(const BufferState& buffer) {
   if (buffer.panel != 0) return ir::Layout::panels;
   if (is_dense(buffer)) return ir::Layout::dense;
@@ -72,8 +70,6 @@ Arguments::Arguments(const std::string& kernel, std::span<const Parameter> forma
 void Arguments::add_buffer(const Buffer& buffer, Parameter kind, size_t formal, size_t position) {
   if (detail::Internals::state(buffer) == nullptr) refuse(position, "is a Buffer that was moved from");
   const BufferState& state = state_of(buffer);
-  // Before tracing, which could only say that a packed parameter is written.
-  if (!state.writable && (kind == Parameter::out || kind == Parameter::in_out)) refuse(position, read_only);
   const ir::Parameter parameter = {.layout = layout_of(state),
                                    .panel = state.panel,
                                    .aligned = std::bit_cast<std::uintptr_t>(state.data) % 16 == 0,
@@ -144,7 +140,8 @@ void Arguments::check_outputs(const ir::Module& module) const {
   for (size_t index = 0; index < entries_.size(); ++index) {
     const Entry& entry = entries_[index];
     if (module.parameters[index].access == ir::Access::in) continue;
-    if (!entry.buffer->writable) refuse(entry.position, read_only);
+    if (!entry.buffer->writable)
+      refuse(entry.position, "is written, but the buffer is read-only: it is packed, or wraps const memory");
     if (entry.parameter.layout != ir::Layout::dense && may_overlap_itself(*entry.buffer))
       refuse(entry.position,
              fmt::format("is written, so its elements must not overlap, got the shape {} with strides {}",

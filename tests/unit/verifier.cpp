@@ -112,7 +112,6 @@ TEST(Verifier, ParametersAgreeWithTheirTypes) {
   expect_refused(with_parameters("%a: view<f32[?, ?, ?, ?, ?, ?, ?, ?, ?]>"), "cannot be a parameter's type");
   expect_refused(with_parameters("%a: view<f32[?]> out"), "must be writable if it is an output");
   expect_refused(with_parameters("%a: mut view<f32[?]> in"), "must be writable if it is an output");
-  expect_refused(with_parameters("%a: mut view<f32[?, ?]> panels 8"), "is packed, so it cannot be written");
   expect_refused(with_parameters("%a: view<f32[?]> panels 8"), "needs two axes");
   expect_refused(with_parameters("%a: view<f32[?, ?]> panels 0"), "needs two axes and a panel width");
   for (const char* groups :
