@@ -73,6 +73,11 @@ TEST_P(Tiles, IntegersWrap) {
               are({-128, -127, -127, -128, 127, -128, 1, 0}));
 }
 
+TEST_P(Tiles, ScalarsCombineBitByBit) {
+  const auto bits = [](Tile a) { return joined({a & 1, 1 & a, a | 1, a ^ 1}); };
+  EXPECT_THAT(compute(bits, buffer_of(tg::i32, {6})), are({0, 0, 7, 7}));
+}
+
 TEST_P(Tiles, AnOversizedShiftMovesEverythingOut) {
   const auto shift = [](Tile a, Tile count) { return joined({a << count, a >> count}); };
   EXPECT_THAT(compute(shift, buffer_of(tg::i32, {-8, -8, 8, 8}), buffer_of(tg::i32, {2, 32, 33, -1})),

@@ -65,7 +65,7 @@ Reg on_integers(const Emitter& out, Opcode code, DType type, const Regs& operand
     case Opcode::rem: return divide(true, signs, a, b);
     case Opcode::min: return select(compare(signs ? LLVMIntSLT : LLVMIntULT, a, b), a, b);
     case Opcode::max: return select(compare(signs ? LLVMIntSGT : LLVMIntUGT, a, b), a, b);
-    case Opcode::bit_and: return both(a, b);
+    case Opcode::bit_and: return binary(LLVMAnd, a, b);
     case Opcode::bit_or: return binary(LLVMOr, a, b);
     case Opcode::bit_xor: return binary(LLVMXor, a, b);
     case Opcode::shl: return select(compare(LLVMIntULT, b, bits), binary(LLVMShl, a, b), 0);
