@@ -42,6 +42,7 @@ class Fusion : public ::testing::Test, protected Builder {
     return plus(y, weights({outputs, 1, 1}));
   }
   Value image(int64_t channels) { return transpose(floats({n, m, m, channels}), {0, 3, 1, 2}); }
+  Value channels_last(Value x) { return transpose(x, {0, 2, 3, 1}); }
 
   const Plan& compile(const Values& results) {
     for (const Value result : results) output("y" + std::to_string(result->id), result);
@@ -102,7 +103,7 @@ TEST_F(Fusion, GeluIsFoundInAnyAssociation) {
 TEST_F(Fusion, AResidualBlockIsThreeKernels) {
   const Value x = image(16);
   const Value y = relu(plus(convolve(relu(convolve(relu(convolve(x, 8, 1)), 8, 3)), 16, 1), x));
-  EXPECT_THAT(kernels({y}), ElementsAre("matmul_add_max", "convolution_add_max", "matmul_add_add_max"));
+  EXPECT_THAT(kernels({channels_last(y)}), ElementsAre("matmul_add_max", "convolution_add_max", "matmul_add_add_max"));
 }
 
 TEST_F(Fusion, AttentionCopiesNothing) {
@@ -124,7 +125,7 @@ TEST_F(Fusion, ProducersWriteIntoAConcatenation) {
   const Value x = image(8);
   const Value first = concatenate({relu(convolve(x, 8, 1)), relu(convolve(x, 4, 3))}, 1);
   const Value second = concatenate({first, convolve(first, 4, 3)}, 1);
-  EXPECT_THAT(kernels({convolve(second, 8, 1)}),
+  EXPECT_THAT(kernels({channels_last(convolve(second, 8, 1))}),
               ElementsAre("matmul_add_max", "convolution_add_max", "convolution_add", "matmul_add"));
 }
 
