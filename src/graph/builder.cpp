@@ -13,6 +13,9 @@
 namespace tegula::graph {
 namespace {
 
+// Later passes recurse along chains of views.
+constexpr int view_chain_limit = 1000;
+
 auto identity(const Node& node) {
   return std::tie(node.op, node.dtype, node.code, node.reduction, node.operands, node.numbers, node.shape, node.dims);
 }
@@ -40,6 +43,10 @@ std::vector<Word> read_words(const Buffer& data) {
 Value Builder::add(Node node) {
   if (node.rank() > max_rank)
     refuse(ErrorKind::unsupported, "a tensor of rank {}; the limit is {}", node.rank(), max_rank);
+  int views = 0;
+  for (Value link = &node; link->is_view(); link = link->operands[0]) ++views;
+  if (views > view_chain_limit)
+    refuse(ErrorKind::unsupported, "more than {} rearrangements in a row", view_chain_limit);
   std::optional<Dims> elements = fold(node);
   if (!elements) return intern(std::move(node));
   return intern({.op = Op::known, .dtype = node.dtype, .shape = node.shape, .dims = std::move(*elements)});

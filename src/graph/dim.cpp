@@ -2,13 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <mutex>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "base/error.hpp"
 
 namespace tegula::graph {
 
+// Each slice of a symbolic extent mentions that extent several times, so written out as a tree a Dim can be
+// exponentially large. Equal atoms are therefore one object, and nothing visits one twice.
 struct Dim::Atom {
   enum class Kind : std::uint8_t { symbol, quotient, min, max, broadcast };
 
@@ -18,6 +23,7 @@ struct Dim::Atom {
   double estimate;
   size_t index = 0;  // of a symbol
   std::string name = {};
+  int depth = 0;
 };
 
 namespace {
@@ -29,6 +35,9 @@ using Factors = std::vector<Factor>;
 
 constexpr double typical_symbol = 256;
 constexpr double int64_limit = 0x1p63;
+constexpr int depth_limit = 1000;
+// Deeper atoms are abbreviated in text.
+constexpr int shallow = 4;
 
 int64_t checked_sum(int64_t a, int64_t b) {
   int64_t sum = 0;
@@ -48,19 +57,45 @@ int64_t floor_quotient(int64_t a, int64_t b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
 
-std::strong_ordering order_atoms(const Factor& a, const Factor& b) {
-  if (a == b) return std::strong_ordering::equal;
-  if (const auto first = std::pair(a->kind, a->index) <=> std::pair(b->kind, b->index); first != 0) return first;
-  return std::lexicographical_compare_three_way(a->operands.begin(), a->operands.end(), b->operands.begin(),
-                                                b->operands.end(), [](auto& x, auto& y) { return order(x, y); });
+std::strong_ordering order_atoms(const Atom& a, const Atom& b) {
+  if (&a == &b) return std::strong_ordering::equal;
+  const auto head = [](const Atom& atom) { return std::tie(atom.kind, atom.depth, atom.index, atom.name); };
+  if (const auto first = head(a) <=> head(b); first != 0) return first;
+  return std::lexicographical_compare_three_way(a.operands.begin(), a.operands.end(), b.operands.begin(),
+                                                b.operands.end(), [](auto& x, auto& y) { return order(x, y); });
 }
 
-bool atom_precedes(const Factor& a, const Factor& b) { return order_atoms(a, b) < 0; }
+// The one live atom that equals this.
+Factor intern(Atom atom) {
+  const auto precedes = [](const Atom* a, const Atom* b) { return order_atoms(*a, *b) < 0; };
+  struct Table {
+    std::mutex mutex;
+    std::map<const Atom*, std::weak_ptr<const Atom>, decltype(precedes)> atoms;
+  };
+  static auto* const table = new Table;  // never destroyed, as static models hold atoms
+  const auto release = [](const Atom* dead) {
+    const std::unique_ptr<const Atom> owner(dead);  // its operands go after the lock
+    const std::lock_guard lock(table->mutex);
+    const auto entry = table->atoms.find(dead);
+    if (entry != table->atoms.end() && entry->first == dead) table->atoms.erase(entry);
+  };
+  Factor fresh(new Atom(std::move(atom)), release);
+  const std::lock_guard lock(table->mutex);
+  if (const auto entry = table->atoms.find(fresh.get()); entry != table->atoms.end()) {
+    if (Factor live = entry->second.lock()) return live;
+    table->atoms.erase(entry);
+  }
+  table->atoms.emplace(fresh.get(), fresh);
+  return fresh;
+}
+
+bool atom_precedes(const Factor& a, const Factor& b) { return order_atoms(*a, *b) < 0; }
 
 // Higher degrees first. Multiplying both sides by one monomial keeps their order, as long division needs.
 std::strong_ordering order_monomials(const Factors& a, const Factors& b) {
   if (a.size() != b.size()) return b.size() <=> a.size();
-  return std::lexicographical_compare_three_way(a.begin(), a.end(), b.begin(), b.end(), order_atoms);
+  return std::lexicographical_compare_three_way(a.begin(), a.end(), b.begin(), b.end(),
+                                                [](auto& x, auto& y) { return order_atoms(*x, *y); });
 }
 
 Dim::Bounds multiply(Dim::Bounds a, Dim::Bounds b) {
@@ -75,23 +110,10 @@ bool at_most(const Dim& a, const Dim& b) {
   return a.bounds().low <= b.bounds().high && (b - a).bounds().low >= 0;
 }
 
-int64_t evaluate_atom(const Atom& atom, std::span<const int64_t> symbols) {
-  if (atom.kind == Kind::symbol) return symbols[atom.index];
-  int64_t result = atom.operands[0].evaluate(symbols);
-  for (const Dim& operand : std::span(atom.operands).subspan(1)) {
-    const int64_t value = operand.evaluate(symbols);
-    if (atom.kind == Kind::quotient) result = floor_quotient(result, value);
-    else if (atom.kind == Kind::min) result = std::min(result, value);
-    else if (atom.kind == Kind::max) result = std::max(result, value);
-    else if (result == 1) result = value;
-  }
-  return result;
-}
-
 std::string atom_text(const Atom& atom) {
   if (atom.kind == Kind::symbol) return atom.name;
   constexpr const char* names[] = {"", "floor_div", "min", "max", "broadcast"};
-  const std::string list = dims_text(atom.operands);
+  const std::string list = atom.depth > shallow ? "[...]" : dims_text(atom.operands);
   return fmt::format("{}({})", names[static_cast<size_t>(atom.kind)], list.substr(1, list.size() - 2));
 }
 
@@ -120,7 +142,42 @@ struct Algebra {
     return result;
   }
 
-  static Dim of(Atom atom) { return sum({{1, {std::make_shared<const Atom>(std::move(atom))}}}); }
+  static Dim of(Atom atom) {
+    for (const Dim& operand : atom.operands)
+      for (const Dim::Term& term : operand.terms_)
+        for (const Factor& factor : term.factors) atom.depth = std::max(atom.depth, factor->depth + 1);
+    if (atom.depth > depth_limit)
+      fail(ErrorKind::unsupported, "an extent's formula is nested more than {} deep; give the inputs fixed shapes",
+           depth_limit);
+    return sum({{1, {intern(std::move(atom))}}});
+  }
+
+  using Memo = std::map<const Atom*, int64_t>;
+
+  static int64_t evaluate(const Dim& dim, std::span<const int64_t> symbols, Memo& memo) {
+    int64_t total = dim.constant_;
+    for (const Dim::Term& term : dim.terms_) {
+      int64_t value = term.coefficient;
+      for (const Factor& factor : term.factors) value = checked_product(value, evaluate(*factor, symbols, memo));
+      total = checked_sum(total, value);
+    }
+    return total;
+  }
+
+  static int64_t evaluate(const Atom& atom, std::span<const int64_t> symbols, Memo& memo) {
+    if (atom.kind == Kind::symbol) return symbols[atom.index];
+    if (const auto found = memo.find(&atom); found != memo.end()) return found->second;
+    int64_t result = evaluate(atom.operands[0], symbols, memo);
+    for (const Dim& operand : std::span(atom.operands).subspan(1)) {
+      const int64_t value = evaluate(operand, symbols, memo);
+      if (atom.kind == Kind::quotient) result = floor_quotient(result, value);
+      else if (atom.kind == Kind::min) result = std::min(result, value);
+      else if (atom.kind == Kind::max) result = std::max(result, value);
+      else if (result == 1) result = value;
+    }
+    memo.emplace(&atom, result);
+    return result;
+  }
 
   // The atom, if the Dim is just one of this kind.
   static const Atom* as(const Dim& dim, Kind kind) {
@@ -208,13 +265,8 @@ std::optional<size_t> Dim::symbol_index() const {
 }
 
 int64_t Dim::evaluate(std::span<const int64_t> symbols) const {
-  int64_t sum = constant_;
-  for (const Term& term : terms_) {
-    int64_t value = term.coefficient;
-    for (const Factor& factor : term.factors) value = checked_product(value, evaluate_atom(*factor, symbols));
-    sum = checked_sum(sum, value);
-  }
-  return sum;
+  Algebra::Memo memo;
+  return Algebra::evaluate(*this, symbols, memo);
 }
 
 double Dim::estimate() const {

@@ -5,6 +5,12 @@
 #include "runtime/buffer.hpp"
 
 namespace tegula::graph {
+namespace {
+
+// How many users deep a wish is followed. Past it, a chain of concatenations costs one more copy.
+constexpr int lookahead_limit = 256;
+
+}  // namespace
 
 Tensor fresh_tensor(DType type, const Dims& shape, const Order& order, bool is_constant) {
   Storage storage{.kind = is_constant ? Storage::Kind::constant : Storage::Kind::arena, .dtype = type};
@@ -21,11 +27,14 @@ Placement::Placement(const Graph& graph, const Usage& usage) : usage_(usage) {
 }
 
 std::optional<Tensor> Placement::wish(Value value, const Order& natural) {
-  if (value->is_constant) return std::nullopt;
+  if (value->is_constant || lookahead_ >= lookahead_limit) return std::nullopt;
   if (!usage_.outputs(value).empty()) return outputs_[usage_.outputs(value)[0]];
   for (const Value user : usage_.users(value)) {
     if (usage_.needed(user) != usage_.needed(value)) continue;
-    if (std::optional<Tensor> tensor = wish_of(user, value, natural)) return tensor;
+    ++lookahead_;
+    std::optional<Tensor> tensor = wish_of(user, value, natural);
+    --lookahead_;
+    if (tensor) return tensor;
   }
   return std::nullopt;
 }

@@ -35,6 +35,7 @@ class Placement {
   const Usage& usage_;
   std::vector<Tensor> outputs_;
   std::map<Value, Tensor> concatenations_;
+  int lookahead_ = 0;
 };
 
 }  // namespace tegula::graph

@@ -123,6 +123,18 @@ TEST(Dim, EitherOfTwoSymbolsMayBeTheOneThatStretches) {
   EXPECT_FALSE(may_stretch(minimum(n, 512), n));
 }
 
+TEST(Dim, RepeatedSlicingStaysCheap) {
+  const auto trimmed = [](int times) {
+    Dim extent = n;
+    for (int slice = 0; slice < times; ++slice) extent = maximum(extent - minimum(extent, 1), 0);
+    return extent;
+  };
+  EXPECT_EQ(trimmed(100).evaluate(Shape{300}), 200);
+  EXPECT_TRUE(trimmed(100) == trimmed(100));
+  EXPECT_LT(trimmed(100).text().size(), 100);
+  EXPECT_THROW(trimmed(1000), Error);
+}
+
 TEST(Dim, OverflowIsAnError) {
   EXPECT_THROW((n * n).evaluate(Shape{Dim::symbol_limit}), Error);
   EXPECT_THROW(Dim(std::numeric_limits<int64_t>::max()) + 1, Error);

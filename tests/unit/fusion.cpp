@@ -129,6 +129,13 @@ TEST_F(Fusion, ProducersWriteIntoAConcatenation) {
               ElementsAre("matmul_add_max", "convolution_add_max", "convolution_add", "matmul_add"));
 }
 
+TEST_F(Fusion, AVeryLongChainOfConcatenationsCopiesLittle) {
+  const Value row = floats({1, 4});
+  Value rows = row;
+  for (int link = 0; link < 20000; ++link) rows = concatenate({rows, row}, 0);
+  EXPECT_LT(kernels({rows}).size(), 20200);
+}
+
 TEST_F(Fusion, AnImageStaysChannelsLastWithoutAnAnchor) {
   const Value x = convolve(image(8), 8, 3);
   const Value gate = apply(Opcode::sigmoid, convolve(mean(x, {2, 3}, true), 8, 1));
