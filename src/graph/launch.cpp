@@ -38,10 +38,14 @@ Schedule choose_schedule(const Step& step, Symbols symbols, const Device& device
                                          .rows = space[rank - 2],
                                          .columns = space[rank - 1],
                                          .depth = step.arguments[0].layout.shape.back().evaluate(symbols),
+                                         .columns_are_fixed = last_is_fixed,
+                                         .depth_is_fixed = step.arguments[0].layout.shape.back().is_constant(),
                                          .packed = is_packed(step.arguments[1])},
                                         device.target(), device.threads());
     case Op::convolution:
-      return templates::schedule_convolution(step.recipe.window, space, device.target(), device.threads());
+      return templates::schedule_convolution(step.recipe.window, space,
+                                             step.space[1].is_constant() && step.space[2].is_constant(),
+                                             device.target(), device.threads());
     case Op::pool: return templates::schedule_pool(space, step.space[2].is_constant(), last_is_fixed);
     case Op::gather: return templates::schedule_gather(space, last_is_fixed);
     case Op::scan: return templates::schedule_scan(space, last_is_fixed);

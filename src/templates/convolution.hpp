@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "templates/epilogue.hpp"
+#include "templates/product.hpp"
 
 namespace tegula::templates {
 
@@ -26,16 +26,16 @@ struct Convolution {
 struct ConvolutionSchedule {
   std::int64_t height = 1;  // of one task's tile of the result
   std::int64_t width = 1;
-  std::int64_t channels = 1;
+  Steps channels;
   bool pixels_fastest = false;  // neighbouring tasks share weights, and not pixels
 
   auto operator<=>(const ConvolutionSchedule&) const = default;
   std::string text() const;
 };
 
-// `result` is [images, height, width, outputs].
-ConvolutionSchedule schedule_convolution(const Convolution& convolution, const Shape& result, const Target& target,
-                                         int threads);
+// `result` is [images, height, width, outputs]. Unless its height and width are fixed, they fall into a few classes.
+ConvolutionSchedule schedule_convolution(const Convolution& convolution, const Shape& result, bool size_is_fixed,
+                                         const Target& target, int threads);
 
 // Traces a convolution of `x`, [images, height, width, inputs], padded with zeros by `pad` above and on the left.
 // `result` gives only its extents. `weights` is [groups, window height * window width * inputs / groups,

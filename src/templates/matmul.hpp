@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "templates/epilogue.hpp"
+#include "templates/product.hpp"
 
 namespace tegula::templates {
 
@@ -13,6 +13,8 @@ struct MatmulProblem {
   std::int64_t rows = 1;
   std::int64_t columns = 1;
   std::int64_t depth = 1;
+  bool columns_are_fixed = true;  // otherwise they change from run to run
+  bool depth_is_fixed = true;
   bool packed = false;  // `b` comes from tg::pack
 };
 
@@ -20,8 +22,9 @@ struct MatmulProblem {
 // order of a sum.
 struct MatmulSchedule {
   std::int64_t rows = 1;  // of one task's tile
-  std::int64_t columns = 1;
-  std::int64_t depth = 1;     // of one step along K
+  Steps columns;
+  Steps depth;
+  bool packed = false;
   bool rows_fastest = false;  // neighbouring tasks share columns of `b`, and not rows of `a`
 
   auto operator<=>(const MatmulSchedule&) const = default;

@@ -1,0 +1,61 @@
+#include "templates/product.hpp"
+
+#include <algorithm>
+
+#include "base/dtype.hpp"
+#include "base/shape.hpp"
+
+namespace tegula::templates {
+namespace {
+
+// A panel of weights this deep stays in the second-level cache beside the next one, which is being fetched.
+constexpr int64_t deepest_step = 512;
+
+}  // namespace
+
+Steps Steps::exactly(int64_t extent, int64_t limit) {
+  if (extent <= limit) return {std::max<int64_t>(extent, 1)};
+  return {limit, extent % limit};
+}
+
+Steps depth_steps(int64_t depth) {
+  const int64_t count = std::max<int64_t>(ceil_div(depth, deepest_step), 1);
+  return Steps::exactly(depth, ceil_div(depth, count));
+}
+
+int64_t balanced_size(const Shape& sizes, int64_t extent, int64_t others, int threads) {
+  for (const int64_t size : sizes) {
+    const int64_t tasks = ceil_div(extent, size) * others;
+    const int64_t busiest = ceil_div(tasks, threads) * std::min(size, extent);
+    if (tasks >= 8 * threads || busiest * threads * 9 <= extent * others * 10) return size;
+  }
+  return sizes.back();
+}
+
+void with_width(const Steps& columns, const Tile& column, const Tile& extent,
+                const std::function<void(int64_t)>& body) {
+  if (columns.last == 0) return body(columns.size);
+  when(column + columns.size <= extent, [&] { body(columns.size); }).otherwise([&] { body(columns.last); });
+}
+
+int64_t padded_width(int64_t width, DType type) {
+  const int64_t narrowing = size_of(type) == 8 ? 2 : 1;
+  const int64_t panel = ceil_div(target().mma_columns, narrowing), vector = ceil_div(target().lanes, narrowing);
+  return round_up(width, width > panel ? panel : vector);
+}
+
+void for_each_step(const Steps& steps, const Tile& depth, const std::function<void(const Tile&, int64_t)>& body) {
+  const Tile end = depth - steps.last;
+  for (const Tile& offset : range(0, end, steps.size)) body(offset, steps.size);
+  if (steps.last > 0) body(end, steps.last);
+}
+
+Tile trimmed(const Tile& sum, int64_t width, int rank) {
+  Shape shape = sum.shape();
+  shape.back() = width;
+  const Tile kept = slice(sum, Shape(shape.size()), shape);
+  shape.insert(shape.begin(), rank - shape.size(), 1);
+  return reshape(kept, shape);
+}
+
+}  // namespace tegula::templates

@@ -1,0 +1,40 @@
+#pragma once
+
+// What matmul and convolution share: how the columns and the depth of a product are cut into tiles.
+
+#include <compare>
+#include <functional>
+
+#include "templates/epilogue.hpp"
+
+namespace tegula::templates {
+
+// Steps of one size along an axis, and then perhaps a shorter one, which spares the last tile its padding.
+struct Steps {
+  std::int64_t size = 1;
+  std::int64_t last = 0;
+
+  // For an extent that never changes.
+  static Steps exactly(std::int64_t extent, std::int64_t limit);
+  auto operator<=>(const Steps&) const = default;
+};
+
+// The columns of a task's tile, and the depth of an mma, where the extent allows.
+inline constexpr std::int64_t usual_columns = 64;
+Steps depth_steps(std::int64_t depth);
+
+// The first of the sizes, largest first, that cuts `extent` so that `others` times as many tasks keep every thread
+// busy.
+std::int64_t balanced_size(const Shape& sizes, std::int64_t extent, std::int64_t others, int threads);
+
+// Traces `body` with the width of the tile that starts at `column`.
+void with_width(const Steps& columns, const Tile& column, const Tile& extent,
+                const std::function<void(std::int64_t)>& body);
+// The width to multiply at, for `width` columns of packed weights: their padding makes whole vectors and panels free.
+std::int64_t padded_width(std::int64_t width, DType type);
+// Traces `body` with the offset and size of each step along the depth.
+void for_each_step(const Steps& steps, const Tile& depth, const std::function<void(const Tile&, std::int64_t)>& body);
+// The first `width` columns of `sum`, with leading axes of extent 1 up to `rank`.
+Tile trimmed(const Tile& sum, std::int64_t width, int rank);
+
+}  // namespace tegula::templates
