@@ -145,7 +145,7 @@ void convolve(const View& x, const View& weights, const View& result, const std:
     if (schedule.pixels_fastest) std::rotate(task.begin(), task.begin() + 2, task.end());
     const Tile &image = task[0], &set = task[3];
     const Tile row = task[1] * schedule.height, column = task[2] * schedule.width;
-    const Tile channel = task[4] * schedule.channels.size;
+    const Tile channel = depthwise ? task[4] * schedule.channels.size : first_column(schedule.channels, task[4]);
     with_width(schedule.channels, channel, outputs, [&](int64_t channels) {
       const Shape tile = {schedule.height, schedule.width, channels};
       const Patch patch(convolution, schedule, x[image], row * convolution.stride[0] - pad[0],

@@ -51,7 +51,7 @@ void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const 
 
   for (std::vector<Tile> at : tasks(grid)) {
     if (schedule.rows_fastest) std::swap(at[batch], at[batch + 1]);
-    const Tile row = at[batch] *= height, column = at[batch + 1] *= schedule.columns.size;
+    const Tile row = at[batch] *= height, column = at[batch + 1] = first_column(schedule.columns, at[batch + 1]);
     View left = a, right = b;
     for (int axis = 0; axis < batch; ++axis) {
       left = left[at[axis]];

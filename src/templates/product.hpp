@@ -27,6 +27,8 @@ Steps depth_steps(std::int64_t depth);
 // busy.
 std::int64_t balanced_size(const Shape& sizes, std::int64_t extent, std::int64_t others, int threads);
 
+// Where the tile of this index starts. The compiler can see that it is at the start of a panel of packed weights.
+Tile first_column(const Steps& columns, const Tile& index);
 // Traces `body` with the width of the tile that starts at `column`.
 void with_width(const Steps& columns, const Tile& column, const Tile& extent,
                 const std::function<void(std::int64_t)>& body);
