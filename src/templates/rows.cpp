@@ -25,7 +25,8 @@ int64_t width_along(const RowAxis& axis, int64_t limit, bool is_last) {
   // Waste along a row is paid for in every tile, so rows get finer classes.
   int64_t width = is_last ? vector_length : 1;
   while (width < axis.extent && width < limit) width *= axis.reduced ? 2 : 8;
-  return std::min(width, power_of_two_below(limit));
+  width = std::min(width, power_of_two_below(limit));
+  return axis.reduced && width > 2 * run_length && axis.extent <= width / 4 * 3 ? width / 4 * 3 : width;
 }
 
 // The language has no product, so this multiplies the halves until one element is left.
