@@ -34,9 +34,12 @@ def measure_matmul(shape: tuple[int, ...], method: Method, limits: Limits, folde
     peers.install()
     template, onednn = build("bench_matmul"), build("bench_onednn")
     problem = (folder, *shape, method.threads)
-    ours, theirs = method.alternate(
-        lambda: method.figures(template, *problem), lambda: method.figures(onednn, *problem)
+    blocking, queued, theirs = method.alternate(
+        lambda: method.figures(template, "blocking", *problem),
+        lambda: method.figures(template, "queued", *problem),
+        lambda: method.figures(onednn, *problem),
     )
+    ours = min(blocking, queued, key=lambda figures: figures["median_ms"])
     # With one row each weight is used once, so memory is the limit.
     least_ms = limits.reading_ms(weights.nbytes) if m == 1 else limits.arithmetic_ms(m * n * k)
     return Row(ours["median_ms"], least_ms / ours["median_ms"], ours["error"], theirs["median_ms"])

@@ -113,7 +113,8 @@ def main() -> None:
 
     limits = Limits.measure(method)
     (cpu,) = json.loads(execute(TEGULA, "devices", "--device", "cpu", "--json"))
-    print(f"{cpu['description']}. Threads: {method.threads}; rounds: {method.rounds}.")
+    print(f"Machine: {cpu['description']}.")
+    print(f"Threads used: {method.threads}; rounds: {method.rounds}.")
     print(f"Multiply-add peak {limits.gigaflops:.0f} GFLOP/s; reads {limits.gigabytes_per_second:.0f} GB/s.")
     print(f"Peers: ONNX Runtime {onnxruntime.__version__} for models, oneDNN {peers.onednn_version()} for matmul.")
     print("Speed is the peer's time over Tegula's; memory is Tegula's peak over the peer's.\n")
