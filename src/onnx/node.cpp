@@ -85,6 +85,12 @@ std::set<size_t> Node::distinct_axes(const Integers& axes, size_t rank) const {
   return distinct;
 }
 
+bool Node::flag(std::string_view name, bool otherwise) const {
+  const int64_t value = integer(name, otherwise ? 1 : 0);
+  expect(value == 0 || value == 1, "the attribute '{}' must be 0 or 1, not {}", name, value);
+  return value == 1;
+}
+
 std::string_view Node::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
   if (!has(name)) return *choices.begin();
   const std::string& text = attribute<std::string>(name);

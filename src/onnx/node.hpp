@@ -72,7 +72,7 @@ class Node {
     return has(name) ? attribute<T>(name) : otherwise;
   }
   int64_t integer(std::string_view name, int64_t otherwise) const { return attribute(name, otherwise); }
-  bool flag(std::string_view name, bool otherwise = false) const { return integer(name, otherwise) != 0; }
+  bool flag(std::string_view name, bool otherwise = false) const;
   double real(std::string_view name, float otherwise) const { return attribute(name, otherwise); }
   // A text that must be one of these. The first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;

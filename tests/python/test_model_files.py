@@ -127,6 +127,7 @@ def test_inconsistent_graphs(interp, net, damage, message):
     [
         ("Softmax", [], {"axis": 4}, "axis 4"),
         ("Softmax", [], {"axis": 1.0}, "'axis' must be an integer"),
+        ("ReduceSum", [], {"keepdims": 2}, "'keepdims' must be 0 or 1"),
         ("Concat", [], {}, "'axis' is missing"),
         ("Transpose", [], {"perm": [0, 0, 1, 2]}, "[0, 0, 1, 2]"),
         ("Reshape", [[5, -1]], {}, "[5, "),
