@@ -13,9 +13,8 @@ namespace {
 template <class T, class... Base>
 std::optional<T> number_from(std::string_view text, Base... base) {
   T value{};
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value, base...);
-  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
+  return error == std::errc() && stop == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
 std::optional<Word> float_from(std::string_view text, DType type) {

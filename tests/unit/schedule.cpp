@@ -4,6 +4,7 @@
 #include <latch>
 #include <thread>
 
+#include "runtime/buffer.hpp"
 #include "support/failures.hpp"
 
 namespace tegula::runtime {
@@ -100,13 +101,13 @@ TEST_F(Schedule, TheLastCopyOfAQueueWaitsAndWorkKeepsItsBuffers) {
   Event event;
   {
     Queue queue("interp");
-    auto capture = std::make_shared<int>();
-    held = capture;
     block(queue);
-    event = enqueue(queue, {writes(Buffer({8}, i32))}, [capture = std::move(capture)] {});
     {
-      [[maybe_unused]] const Queue copy = queue;
+      const Buffer buffer({8}, i32);
+      held = state_of(buffer).owner;
+      event = idle(queue, {writes(buffer)});
     }
+    std::make_unique<Queue>(queue).reset();
     EXPECT_FALSE(held.expired());
     gate.count_down();
   }
