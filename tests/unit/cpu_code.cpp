@@ -1,0 +1,72 @@
+// The shape of the code that the cpu back end generates, for processors that the host need not be.
+
+#include <gmock/gmock.h>
+
+#include <sstream>
+
+#include "backends/cpu/cpu.hpp"
+#include "ir/text.hpp"
+
+namespace tegula {
+namespace {
+
+constexpr std::string_view product = R"(
+    kernel "k" (%a: view<f32[6, 256]> in dense, %b: view<f32[256, 64]> in dense, %c: mut view<f32[6, 64]> out dense) {
+      phase () {
+        %zero = constant [0] : i64
+        %end = constant [256] : i64
+        %step = constant [32] : i64
+        %pad = constant [0] : f32
+        %zeros = constant [0] : f32[6, 64]
+        %sum = loop %zero, %end, %step, %zeros [0] : f32[6, 64] (%k: i64, %before: f32[6, 64]) {
+          %left = load %a, %zero, %k, %pad : f32[6, 32]
+          %right = load %b, %k, %zero, %pad : f32[32, 64]
+          %after = mma %left, %right, %before : f32[6, 64]
+          yield %after
+        }
+        %result = gelu %sum : f32[6, 64]
+        store %c, %zero, %zero, %result
+        yield
+      }
+      yield
+    })";
+
+struct Processor {
+  cpu::Options options;
+  std::string multiply_add, vector, stack;
+  int sums;
+};
+
+// The lines of the basic block that has the most multiply-adds, in the microkernel.
+std::vector<std::string> hottest_block(const std::string& assembly, const std::string& multiply_add) {
+  std::istringstream lines(assembly.substr(assembly.find("\nmma_f32")));
+  std::vector<std::string> best, block;
+  const auto weight = [&](const std::vector<std::string>& candidate) {
+    return std::ranges::count_if(candidate,
+                                 [&](const std::string& line) { return line.find(multiply_add) != line.npos; });
+  };
+  for (std::string line; std::getline(lines, line); block.push_back(line)) {
+    if (line.find(':') == line.npos && !line.starts_with("\tj") && !line.starts_with("\tb.")) continue;
+    if (weight(block) > weight(best)) best = block;
+    block.clear();
+  }
+  return best;
+}
+
+TEST(CpuCode, TheMicrokernelKeepsItsSumsInRegisters) {
+  const Processor processors[] = {{{"x86_64-linux-gnu", "haswell"}, "vfmadd", "%ymm", "%rsp", 12},
+                                  {{"x86_64-linux-gnu", "skylake-avx512"}, "vfmadd", "%zmm", "%rsp", 24},
+                                  {{"aarch64-linux-gnu", "neoverse-n1"}, "fmla", ".4s", "[sp", 24}};
+  for (const auto& [options, multiply_add, vector, stack, sums] : processors) {
+    SCOPED_TRACE(options.cpu);
+    const std::string assembly = cpu::emit_assembly(ir::parse(product, "product.tile"), options);
+    const std::vector<std::string> block = hottest_block(assembly, multiply_add);
+    using namespace ::testing;
+    EXPECT_THAT(block, Contains(AllOf(HasSubstr(multiply_add), HasSubstr(vector))).Times(Ge(sums)));
+    EXPECT_THAT(block, Each(Not(HasSubstr(stack))));
+    EXPECT_THAT(assembly, Not(HasSubstr("erf")));
+  }
+}
+
+}  // namespace
+}  // namespace tegula
