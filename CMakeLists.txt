@@ -17,6 +17,9 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
 endif()
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off)
+if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  add_compile_options(-Wno-dangling-reference) # it suspects any call that takes a temporary and returns a reference
+endif()
 # The disk cache is keyed by the build id.
 add_link_options(-fuse-ld=mold LINKER:--build-id LINKER:--gc-sections LINKER:--as-needed)
 
