@@ -147,6 +147,7 @@ DType Generator::number_type() {
 
 int64_t Generator::any_extent() {
   if (random_.percent(45)) return random_.between(1, 7);
+  if (random_.percent(8)) return random_.one_of({96, 128, 150});
   return random_.one_of({1, 8, 9, 12, 15, 16, 16, 17, 24, 31, 32, 33, 48, 64, 67});
 }
 

@@ -86,7 +86,9 @@ Value Generator::product(DType type, const Shape& shape, const std::vector<Tile>
   const int64_t work = element_count(shape) * scope_->instances.back().count;
   const int64_t depth = std::clamp<int64_t>(60000 / work, 1, any_extent());
   const int64_t loops = random_.one_of({0, 1, 1, 1, 2, 2, 3});
-  const int64_t whole_depth = random_.percent(40) ? depth * random_.between(1, 3) : random_.between(0, 3 * depth);
+  // Some are deep enough that a back end takes them in several batches.
+  const int64_t trips = work < 1500 && loops == 1 && random_.percent(25) ? 1200 / depth : 3;
+  const int64_t whole_depth = random_.percent(40) ? depth * random_.between(1, trips) : random_.between(0, trips * depth);
   constexpr int64_t taps = 2;
 
   Shape a_shape = shape;
@@ -108,7 +110,7 @@ Value Generator::product(DType type, const Shape& shape, const std::vector<Tile>
     const Tile left = factor_tile(a, a_at);
     const Tile right = factor_tile(b, loops > 1 ? std::vector{tap, k, at.back()} : std::vector{k, at.back()});
     const Tile before = sum;
-    if (variation == 0) statement(0);
+    if (variation == 0 && trips == 3) statement(0);
     if (variation == 1) when(k != depth, [&] { sum = mma(left, right, sum); });
     else sum = mma(left, right, sum);
     if (variation == 2) sum = mma(left, right, sum);
