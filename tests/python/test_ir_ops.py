@@ -249,6 +249,29 @@ def products(k, dtype, rng):
         k.case("mma", [k.load(a), k.load(b), k.load(c)], expected)
 
 
+@cases(["f32", "f64", "f16", "bf16", "i8"])
+def blocked_products(k, dtype, rng):
+    """A whole matmul with ragged edges, whose operands are read in a loop along K."""
+    total = {"f16": "f32", "bf16": "f32", "i8": "i32"}.get(dtype, dtype)
+    a, b = summands(rng, dtype, (37, 41)), summands(rng, dtype, (41, 43))
+    expected = a.astype(DTYPES[total]) @ b.astype(DTYPES[total])
+    zeros = k.op("constant", [], tile(total, (24, 32)), [0])
+    for layout in ("dense", "panels 8"):
+        left, right = k.memory(a), k.memory(b, layout=layout)
+        result = k.output(np.ones_like(expected), expected, f"product with {layout}")
+        k.op("loop", [0, 4, 1], attributes=[0])
+        with k.region("i64") as (number,):
+            i = k.op("mul", [k.op("div", [number, 2], "i64"), 24], "i64")
+            j = k.op("mul", [k.op("rem", [number, 2], "i64"), 32], "i64")
+            sums = k.op("loop", [0, k.op("extent", [left], "i64", [1]), 16, zeros], zeros.type, [0])
+            with k.region("i64", sums.type) as (depth, so_far):
+                x = k.op("load", [left, i, depth, k.zero(dtype)], tile(dtype, (24, 16)))
+                y = k.op("load", [right, depth, j, k.zero(dtype)], tile(dtype, (16, 32)))
+                k.op("yield", [k.op("mma", [x, y, so_far], sums.type)])
+            k.op("store", [result, i, j, sums])
+            k.op("yield")
+
+
 class Cells:
     """A view as NumPy sees it: each element's place in memory, or -1 where it hangs over an edge."""
 

@@ -164,13 +164,15 @@ class Kernel:
         """Returns what the kernel printed."""
         process = self.run(device, folder)
         assert process.returncode == 0, process.stderr
+        self.compare(lambda index: (folder / f"argument_{index}").read_bytes().partition(b"\n")[2])
+        return process.stdout
+
+    def compare(self, bytes_of_argument):
         faults = []
         for index, expected, label, ulps, signed_zeros in self.expectations:
-            data = (folder / f"argument_{index}").read_bytes().partition(b"\n")[2]
-            actual = np.frombuffer(data, expected.dtype).reshape(expected.shape)
+            actual = np.frombuffer(bytes_of_argument(index), expected.dtype).reshape(expected.shape)
             wrong = mismatches(actual, expected, ulps, signed_zeros)
             if wrong.any():
                 at = tuple(np.argwhere(wrong)[0].tolist())
                 faults.append(f"{label}: {wrong.sum()} differ; at {at} got {actual[at]}, expected {expected[at]}")
         assert not faults, "\n".join(faults)
-        return process.stdout
