@@ -57,8 +57,10 @@ def edge_values(dtype):
             limits.max,
             limits.min,
         ]
-        # Rounding the last to a double first would make it a tie for f32.
-        values += [2**24 + 1, 2**60 + 2**36 + 1]
+        # Ties for f32, and what rounding to a double first would make into one.
+        values += [2**24 + 1, 2**60 + 2**36] + [
+            sign * (2**bits + 2 ** (bits - 24) + 1) for bits in (53, 63, 60) for sign in (-1, 1)
+        ]
         return np.array([x for x in values if limits.min <= x <= limits.max], DTYPES[dtype])
     limits = finfo(DTYPES[dtype])
     sizes = [

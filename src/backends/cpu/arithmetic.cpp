@@ -106,6 +106,15 @@ Reg saturate(const Emitter& out, Reg value, DType from, DType to, int64_t lanes)
   return select(compare(LLVMRealORD, value, value), result, 0);
 }
 
+// On AArch64 LLVM converts a vector of 64-bit integers to f32 through f64, which rounds twice. Folding the bits that
+// f64 would drop into the next one up makes its step exact, and leaves the f32 as it should be.
+Reg exact_in_double(Reg value, DType type) {
+  constexpr int64_t exact_limit = int64_t{1} << 53, dropped = 0x7ff;
+  const Reg folded = binary(LLVMAnd, binary(LLVMOr, value, binary(LLVMAnd, value, dropped) + dropped), ~dropped);
+  const int64_t bias = is_signed(type) ? exact_limit : 0;
+  return select(compare(LLVMIntULE, binary(LLVMAdd, value, bias), exact_limit + bias), value, folded);
+}
+
 }  // namespace
 
 Reg arithmetic(const Emitter& out, Opcode code, DType type, const Regs& operands) {
@@ -122,6 +131,7 @@ Reg cast(const Emitter& out, Reg value, DType from, DType to, int64_t lanes) {
   LLVMTypeRef type = out.type_of(to, lanes);
   if (is_float(from) && is_float(to)) return convert(to == f64 ? LLVMFPExt : LLVMFPTrunc, value, type);
   if (is_float(from)) return saturate(out, value, from, to, lanes);
+  if (to == f32 && size_of(from) == 8) value = exact_in_double(value, from);
   if (is_float(to)) return convert(is_signed(from) ? LLVMSIToFP : LLVMUIToFP, value, type);
   return out.reg(LLVMBuildIntCast2(out.builder(), value, type, is_signed(from) ? 1 : 0, ""));
 }
