@@ -39,7 +39,7 @@ words:
 def chosen(build, dtype):
     if build is phases_and_reports:  # needs a host
         return False
-    sample = {"elementwise": ("f16", "i64"), "casts": ("bf16", "u64"), "maths": ("f32", "f64", "f16")}
+    sample = {"elementwise": ("f16", "i64"), "casts": ("bf16", "i64", "u64"), "maths": ("f32", "f64", "f16")}
     sample |= {"products": ("i8", "bf16"), "blocked_products": ("f32", "i8"), "reading": ("u8",)}
     return os.environ.get("TEGULA_AARCH64") == "all" or dtype in sample.get(build.__name__, ("f32",))
 
@@ -70,7 +70,7 @@ def test_op(build, dtype, tmp_path):
     (tmp_path / "arguments").write_bytes(image)
     (tmp_path / "caller.s").write_text(CALLER + "".join(f".quad {word}\n" for word in words))
     (tmp_path / "kernel.tile").write_text(kernel.text())
-    processor = os.environ.get("TEGULA_AARCH64_CPU", "neoverse-n1")
+    processor = "neoverse-n1"
     flags = ["--emit", "asm", "--target", "aarch64-linux-gnu", "--cpu", processor]
     (tmp_path / "kernel.s").write_bytes(run(BINARIES / "tegula", "opt", "kernel.tile", *flags))
     for name in ("kernel", "caller"):
