@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "backends/cpu/cpu.hpp"
 #include "base/internals.hpp"
 #include "case.hpp"
 #include "ir/text.hpp"
@@ -19,19 +20,16 @@ namespace {
 using detail::Internals;
 using Failure = std::optional<std::string>;
 
-constexpr std::string_view pipeline[] = {"inline-calls", "lower-views",  "widen-halves", "simplify",
-                                         "contract",     "expand-maths", "simplify",     "hoist-scalars"};
+// The number of cases after which every op should have been seen.
+constexpr int64_t covering_count = 400;
 
 struct Settings {
   uint64_t seed = 1;
-  int64_t count = 400;
+  int64_t count = covering_count;
   int64_t seconds = 0;
   bool print = false;
   bool passes_only = false;
 };
-
-// The number of cases after which every op should have been seen.
-constexpr int64_t covering_count = 400;
 
 DeviceOptions options_for(uint64_t seed) {
   return {.threads = 1 + static_cast<int>(seed / 9 % 3),
@@ -75,7 +73,7 @@ class Fuzzer {
 
       ir::Module module = ir::parse(text_, "fuzz.tile");
       note_ops(module);
-      for (const std::string_view pass : pipeline) {
+      for (const std::string_view pass : cpu::pass_list()) {
         stage = pass;
         passes::pass_named(pass).run(module);
         note_ops(module);

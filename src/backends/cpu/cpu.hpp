@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "runtime/backend.hpp"
 
@@ -20,6 +22,9 @@ std::shared_ptr<runtime::Backend> make_backend(const Options& options);
 std::string describe_host();
 // The processors that this process may run on.
 int default_threads();
+
+// The passes that run before code is generated, in order.
+std::span<const std::string_view> pass_list();
 
 // Optimised LLVM IR and assembly, for any supported processor.
 std::string emit_llvm(const ir::Module& module, const Options& options);

@@ -23,6 +23,8 @@ constexpr std::string_view pipeline[] = {
 
 }  // namespace
 
+std::span<const std::string_view> pass_list() { return pipeline; }
+
 Generated generate(const ir::Module& module, const Machine& machine, Output output) {
   ir::Module lowered = ir::clone(module);
   passes::run(lowered, pipeline);
