@@ -22,7 +22,12 @@ inline double bound_in_ulps(ir::Opcode code, DType type) {
   switch (code) {
     case ir::Opcode::rsqrt:
     case ir::Opcode::log:
+    case ir::Opcode::sin:
+    case ir::Opcode::cos:
     case ir::Opcode::pow: return 2;
+    case ir::Opcode::exp:
+    case ir::Opcode::tanh:
+    case ir::Opcode::sigmoid: return 3;
     default: return 4;
   }
 }
