@@ -88,7 +88,8 @@ Value Generator::product(DType type, const Shape& shape, const std::vector<Tile>
   const int64_t loops = random_.one_of({0, 1, 1, 1, 2, 2, 3});
   // Some are deep enough that a back end takes them in several batches.
   const int64_t trips = work < 1500 && loops == 1 && random_.percent(25) ? 1200 / depth : 3;
-  const int64_t whole_depth = random_.percent(40) ? depth * random_.between(1, trips) : random_.between(0, trips * depth);
+  const int64_t whole_depth =
+      random_.percent(40) ? depth * random_.between(1, trips) : random_.between(0, trips * depth);
   constexpr int64_t taps = 2;
 
   Shape a_shape = shape;
