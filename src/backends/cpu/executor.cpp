@@ -6,6 +6,7 @@
 #include <omp.h>
 
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <thread>
 
@@ -16,6 +17,11 @@ namespace tegula::cpu {
 namespace {
 
 using runtime::Launch;
+using Clock = std::chrono::steady_clock;
+
+// On a busy machine OpenMP's threads spin through each other's time slices, which adds milliseconds to every region.
+// After such a stall the caller works alone for a while.
+thread_local Clock::time_point alone_until;
 
 struct alignas(64) Counter {
   std::atomic<int64_t> value = 0;
@@ -50,16 +56,13 @@ class Execution {
       for (const int64_t tasks : launch.tasks) widest = std::max(widest, tasks);
     }
     threads_ = static_cast<int>(std::min<int64_t>(threads, widest));
-    counters_ = std::vector<Counter>(phases * (threads_ + 1));
+    if (threads_ > 1 && Clock::now() < alone_until) threads_ = 1;
+    if (threads_ > 1) counters_ = std::vector<Counter>(phases * (threads_ + 1));
   }
 
   void run() {
-    if (threads_ == 1) {
-      work(0);
-    } else {
-#pragma omp parallel num_threads(threads_)
-      work(omp_get_thread_num());
-    }
+    if (threads_ == 1) work(0);
+    else work_in_parallel();
     if (failure_) std::rethrow_exception(failure_);
   }
 
@@ -95,17 +98,31 @@ class Execution {
     });
   }
 
+  void work_in_parallel() {
+    const Clock::time_point start = Clock::now();
+    Clock::time_point worked;
+#pragma omp parallel num_threads(threads_)
+    {
+      work(omp_get_thread_num());
+      if (omp_get_thread_num() == 0) worked = Clock::now();
+    }
+    const Clock::time_point end = Clock::now();
+    const Clock::duration stall = end - worked;
+    if (stall > std::chrono::milliseconds(1) && stall * 3 > end - start) alone_until = end + stall * 25;
+  }
+
   void work(int thread) {
     guarded([&] {
       std::byte* workspace = workspace_of_thread(workspace_bytes_);
-      Counter* counters = counters_.data();
+      size_t counters = 0;
       for (const Launch& launch : launches_) {
         const LaunchHost host{{report}, *this, launch};
         for (size_t phase = 0; phase < launch.tasks.size(); ++phase, counters += threads_ + 1) {
           const auto run_tasks = [&](int64_t first, int64_t last) {
             code_of(launch).phases[phase](launch.words.data(), workspace, first, last, &host);
           };
-          share(launch.tasks[phase], thread, counters, run_tasks);
+          if (threads_ == 1) run_tasks(0, launch.tasks[phase]);
+          else share(launch.tasks[phase], thread, &counters_[counters], run_tasks);
           if (failed_) return;
         }
       }
@@ -115,7 +132,6 @@ class Execution {
   // `counters` has how many tasks were taken from each thread's run, and then how many are done in all.
   template <class Run>
   void share(int64_t tasks, int thread, Counter* counters, const Run& run_tasks) const {
-    if (threads_ == 1) return run_tasks(0, tasks);
     const auto start_of = [&](int owner) {
       return tasks / threads_ * owner + std::min<int64_t>(tasks % threads_, owner);
     };
