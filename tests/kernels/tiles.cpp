@@ -215,4 +215,41 @@ TEST_P(Tiles, MmaTakesEachCombinationOfTypes) {
               are({1 + 0x1p-23}));
 }
 
+// The cpu makes such a product in its destination, where that has room.
+TEST_P(Tiles, AStoredProductTouchesOnlyItsOwnElements) {
+  for (const tg::Shape& tile : {tg::Shape{7, 80}, {7, 1}, {1, 3}}) {
+    const tg::Kernel product("product", [&](tg::In a, tg::In b, tg::Out c) {
+      for (auto at : tg::tiles(c, tile)) {
+        Tile sum = tg::zeros(tile, tg::i32);
+        for (auto k : tg::range(0, a.extent(1), 2))
+          sum = tg::mma(tg::load(a, {at[0], k}, {tile[0], 2}), tg::load(b, {k, at[1]}, {2, tile[1]}), sum);
+        tg::store(c, at, sum);
+      }
+    });
+    for (const auto& [rows, depth, columns] : {std::tuple{14, 4, 160}, {9, 3, 147}, {9, 0, 81}}) {
+      const tg::Buffer frame = counting({rows + 2, columns + 2}, tg::i32);
+      Numbers expected = numbers_of(frame);
+      for (int at = 0; at < rows * columns; ++at) {
+        const int i = at / columns, j = at % columns;
+        double& sum = expected[(i + 1) * (columns + 2) + j + 1] = 0;
+        for (int k = 0; k < depth; ++k) sum += (i * depth + k + 1) * (k * columns + j + 1);
+      }
+      queue.submit(product, counting({rows, depth}, tg::i32), counting({depth, columns}, tg::i32),
+                   frame.slice({1, 1}, {rows, columns}));
+      EXPECT_THAT(numbers_of(frame), are(expected)) << rows << " x " << depth << " x " << columns;
+    }
+  }
+}
+
+TEST_P(Tiles, AProductMayReplaceItsOwnOperand) {
+  const tg::Buffer matrix = counting({2, 2});
+  run(
+      [](tg::InOut x) {
+        const Tile a = load_all(x);
+        tg::store(x, {0, 0}, tg::mma(a, a, tg::zeros({2, 2}, tg::f32)));
+      },
+      matrix);
+  EXPECT_THAT(numbers_of(matrix), are({7, 10, 15, 22}));
+}
+
 }  // namespace

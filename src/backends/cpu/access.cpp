@@ -92,7 +92,8 @@ void emit_write(Tiles& tiles, const Op& op) {
 
   const Reg direct = both(box.covers(extents), box.is_contiguous());
   const Memory buffer = direct.known() == 1 ? box.memory : tiles.allocate(value->dtype(), box.shape);
-  out.when(box.inside, [&] {
+  const Memory* made = tiles.find(value);
+  out.when(made != nullptr && made->is_stored.value != nullptr ? both(box.inside, !made->is_stored) : box.inside, [&] {
     tiles.write(box.or_else(direct, buffer), value, extents);
     out.when(!direct, [&] { copy_box(tiles, box.memory, buffer, box.shape, box.begins, box.ends); });
   });
@@ -153,6 +154,24 @@ void emit_scattered(Tiles& tiles, const Op& op) {
 }
 
 }  // namespace
+
+Memory destination(const Tiles& tiles, const Op& write, const Memory& buffer, const Shape& shape, const Regs& extents) {
+  const Box box(tiles, write.operands[0]);
+  // The window's shape is the tile's, but for axes of extent 1.
+  Regs wanted = tiles.numbers(box.shape), strides = buffer.strides;
+  for (size_t axis = 0, own = 0; axis < box.shape.size(); ++axis) {
+    if (box.shape[axis] == 1) continue;
+    while (shape[own] == 1) ++own;
+    wanted[axis] = extents[own];
+    strides[own++] = box.memory.strides[axis];
+  }
+  Memory chosen = buffer;
+  chosen.is_stored = both(box.covers(wanted), box.is_contiguous());
+  chosen.address = select(chosen.is_stored, box.memory.address, buffer.address);
+  for (size_t axis = 0; axis < vector_axis(shape); ++axis)
+    chosen.strides[axis] = select(chosen.is_stored, strides[axis], buffer.strides[axis]);
+  return chosen;
+}
 
 void emit_access(Tiles& tiles, const Op& op) {
   if (op.code == Opcode::read) emit_read(tiles, op);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/ops.hpp"
+
 namespace tegula::cpu {
 
 using namespace ir;
@@ -69,6 +71,12 @@ Batch::Batch(Tiles& tiles, const Module& module, const Op& mma, const Op& owner,
   const bool is_zero = uniform_constant(initial) == 0;
   const Memory* spare = tiles.spare_buffer(initial, owner);
   accumulator_ = spare != nullptr ? *spare : tiles.allocate(result->dtype(), result->shape());
+  if (const Op* write = is_zero && !is_single(result) ? tiles.placement.direct_write(result, owner) : nullptr) {
+    Regs written = extents_;
+    const int64_t panel = out_.machine().panel_of(kernel_.c);
+    written.back() = least(divide_up(written.back(), panel) * panel, columns);
+    accumulator_ = destination(tiles, *write, accumulator_, result->shape(), written);
+  }
   if (spare == nullptr && !is_zero) tiles.write(accumulator_, initial, tiles.extents_of(result));
   pairs_ = tiles.allocate(i64, {capacity_, 2}).address;
   row_offsets_ = tiles.allocate(i64, {rows, 2}).address;

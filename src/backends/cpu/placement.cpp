@@ -91,6 +91,22 @@ bool Placement::may_overlap(const Value* a, const Value* b) const {
   return module_.parameters[argument_index(a)].overlap_group == module_.parameters[argument_index(b)].overlap_group;
 }
 
+const Op* Placement::direct_write(const Value* result, const Op& maker) const {
+  if (users_of(result).empty() || !ends_at(result, *users_of(result)[0])) return nullptr;
+  const Op& user = *users_of(result)[0];
+  if (kept_axes(user)) return direct_write(user.result(), maker);
+  if (user.code != Opcode::write || !precedes(user.operands[0], maker)) return nullptr;
+  for (size_t index = spans_.at(&maker).first; index < spans_.at(&user).first; ++index) {
+    const Effect effect = ops_[index]->info().effect;
+    if (effect != Effect::none && effect != Effect::nested && effect != Effect::reads) return nullptr;
+  }
+  // An earlier read may still be in use, in place.
+  const auto reads_it = [&](const Op* op) {
+    return op->info().effect == Effect::reads && may_overlap(memory_of(op->operands[0]), memory_of(user.operands[0]));
+  };
+  return std::ranges::none_of(ops_, reads_it) ? &user : nullptr;
+}
+
 bool Placement::can_read_in_place(const Op& read) const {
   const Op* last = &read;
   bool in_order = true;

@@ -27,6 +27,8 @@ class Placement {
   bool is_fused(const ir::Value* value) const { return consumers_.contains(value); }
   // Whether nothing can write the memory of this `read` while its result is still needed.
   bool can_read_in_place(const ir::Op& read) const;
+  // The `write` that is all that becomes of `maker`'s result, if the result may as well be made in its window; or null.
+  const ir::Op* direct_write(const ir::Value* result, const ir::Op& maker) const;
   // Whether `user` is the value's only use, and runs once for each time that it is made.
   bool ends_at(const ir::Value* value, const ir::Op& user) const;
   const std::vector<const ir::Op*>& users_of(const ir::Value* value) const;

@@ -17,6 +17,7 @@ struct Memory {
   LLVMValueRef buffer = nullptr;  // the compiler's own buffer that this lies in, if it always does
   bool whole = false;             // it is all of that buffer, in row-major order
   Reg in_place = {};              // for a `read`: whether this is the memory itself, and not a copy
+  Reg is_stored = {};             // whether it is already where its one `write` would put it
 };
 
 class Tiles {
