@@ -31,6 +31,10 @@ TEST(Buffer, StartsAsAlignedZeros) {
   EXPECT_THAT(Buffer({3, 0}, i32).to_vector<int>(), ElementsAre());
 }
 
+TEST(Buffer, TakesOneIntegerForAScalarAndNotForAShape) {
+  EXPECT_THAT(Buffer(std::vector<int64_t>{5}, {}).to_vector<int64_t>(), ElementsAre(5));
+}
+
 TEST(Buffer, CopiesAContainerOrTakesOverAnRvalue) {
   std::vector<int> values = {1, 2, 3};
   const Buffer copy(values, {3});
