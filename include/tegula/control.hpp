@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -14,6 +15,15 @@
 #include "tegula/view.hpp"
 
 namespace tegula {
+
+// Tasks that start together on whole clusters, and so can meet at barriers.
+struct Gang {
+  int clusters = 1;  // 1, 2 or 4
+  int cores = 0;     // in each cluster; 0 means all that the device has
+};
+
+enum class Scope : std::uint8_t { cluster, gang };
+
 namespace detail {
 
 // A C++ loop whose body runs once, between open() and close(), to record the traced loop's body.
@@ -31,6 +41,10 @@ class TEGULA_API Loop {
   Tile index(std::size_t axis) const;
   std::size_t rank() const { return operands_.size(); }
   void set_stages(int stages) { stages_ = stages; }
+  Loop& in_gangs(Gang gang) {
+    gang_ = gang;
+    return *this;
+  }
 
  private:
   Operands operands_;  // begin, end and step; or the extents to cover
@@ -38,6 +52,7 @@ class TEGULA_API Loop {
   Where where_;
   bool parallel_;
   int stages_ = 0;
+  std::optional<Gang> gang_;
   std::uint32_t region_ = 0;
 };
 
@@ -115,6 +130,15 @@ detail::LoopRange<std::array<Tile, N>> tasks(const Operand (&grid)[N], detail::W
   return detail::LoopRange<std::array<Tile, N>>({counts, true, {}, where});
 }
 
+// Each run of clusters x cores tasks, in row-major order, is one gang. The grid must fill whole gangs.
+template <std::size_t N>
+detail::LoopRange<std::array<Tile, N>> tasks(const Operand (&grid)[N], Gang gang,
+                                             detail::Where where = detail::Where::current()) {
+  Operands counts;
+  counts.assign(grid, grid + N);
+  return detail::LoopRange<std::array<Tile, N>>(detail::Loop(counts, true, {}, where).in_gangs(gang));
+}
+
 template <class T>
 detail::LoopRange<std::vector<Tile>> tasks(const std::vector<T>& grid, detail::Where where = detail::Where::current()) {
   return detail::LoopRange<std::vector<Tile>>({Operands(grid, where), true, {}, where});
@@ -131,6 +155,17 @@ inline detail::LoopRange<std::vector<Tile>> tiles(const View& view, const Shape&
                                                   detail::Where where = detail::Where::current()) {
   return detail::LoopRange<std::vector<Tile>>(detail::tile_loop(view, shape, where));
 }
+
+// The task's row-major position in its grid, its core's in its cluster, and its cluster's in its gang. Outside a gang
+// each task is alone: on core 0 of 1, in cluster 0 of 1.
+TEGULA_API Tile task_id(detail::Where where = detail::Where::current());
+TEGULA_API Tile task_count(detail::Where where = detail::Where::current());
+TEGULA_API Tile core_id(detail::Where where = detail::Where::current());
+TEGULA_API int core_count(detail::Where where = detail::Where::current());
+TEGULA_API Tile cluster_id(detail::Where where = detail::Where::current());
+TEGULA_API int cluster_count(detail::Where where = detail::Where::current());
+// Waits until every task of the cluster, or of the gang, has reached this barrier. It completes no copy.
+TEGULA_API void barrier(Scope scope, detail::Where where = detail::Where::current());
 
 // A branch. Under a mask that is not a scalar the body may only assign, and does so where the mask holds.
 TEGULA_API detail::Branch when(Operand condition, const std::function<void()>& body);

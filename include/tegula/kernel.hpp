@@ -40,16 +40,20 @@ struct Traced {
 
 template <class T>
 constexpr Parameter parameter_of() {
-  if constexpr (std::same_as<T, In>) return Parameter::in;
-  else if constexpr (std::same_as<T, Out>) return Parameter::out;
-  else if constexpr (std::same_as<T, InOut>) return Parameter::in_out;
+  if constexpr (std::derived_from<T, In>) return Parameter::in;
+  else if constexpr (std::derived_from<T, Out>) return Parameter::out;
+  else if constexpr (std::derived_from<T, InOut>) return Parameter::in_out;
   else if constexpr (std::same_as<T, Scalar>) return Parameter::scalar;
   else if constexpr (std::same_as<T, Args>) return Parameter::list;
   else static_assert(sizeof(T) == 0, "a kernel's parameters are tg::In, tg::Out, tg::InOut, tg::Scalar and tg::Args");
 }
 
+TEGULA_API void declare_plane(const View& view);
+
 template <class T>
 T unpack(const Traced& traced) {
+  if constexpr (std::same_as<T, Plane<In>> || std::same_as<T, Plane<Out>> || std::same_as<T, Plane<InOut>>)
+    declare_plane(traced.views.at(0));
   if constexpr (std::same_as<T, Args>) return Args(traced.views);
   else if constexpr (std::derived_from<T, Tile>) return T(traced.tile);
   else return T(traced.views.at(0));

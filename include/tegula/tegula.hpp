@@ -1,7 +1,9 @@
 #pragma once
 
+#include "tegula/async.hpp"
 #include "tegula/buffer.hpp"
 #include "tegula/control.hpp"
+#include "tegula/counters.hpp"
 #include "tegula/device.hpp"
 #include "tegula/error.hpp"
 #include "tegula/kernel.hpp"

@@ -62,8 +62,21 @@ struct InOut : View {
   InOut(const View& view) : View(view) {}
 };
 
-// Memory private to one task. Its contents are unspecified until written.
+// A parameter that only copies may touch: Plane<In>, Plane<Out> or Plane<InOut>.
+template <class Access>
+struct Plane : Access {
+  Plane(const View& view) : Access(view) {}
+};
+
+// Where a Scratch starts, in bytes from the start of its memory. Only devices with such memories heed it.
+struct Address {
+  std::int64_t bytes = 0;
+};
+
+// Memory private to one task, or in Space::cluster to one cluster of a gang. Its contents are unspecified until
+// written.
 struct TEGULA_API Scratch : View {
+  Scratch(const Shape& shape, DType type, Space space, Address address, detail::Where where = detail::Where::current());
   Scratch(const Shape& shape, DType type, Space space = Space::core, detail::Where where = detail::Where::current());
 };
 

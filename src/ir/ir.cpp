@@ -54,7 +54,7 @@ std::optional<Word> uniform_constant(const Value* value) {
 
 bool has_side_effects(const Op& op) {
   const Effect effect = op.info().effect;
-  if (effect != Effect::nested) return effect == Effect::writes || effect == Effect::hints || effect == Effect::reports;
+  if (effect != Effect::nested) return effect != Effect::none && effect != Effect::allocates && effect != Effect::reads;
   return std::ranges::any_of(op.regions, [](const auto& region) {
     return std::ranges::any_of(region->ops, [](const auto& inner) { return has_side_effects(*inner); });
   });

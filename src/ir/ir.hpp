@@ -23,6 +23,7 @@ inline constexpr int64_t dynamic = -1;
 inline constexpr int64_t max_tile_elements = int64_t{1} << 24;
 // Limits a slice's steps and a split's inner extent, which keeps index arithmetic far from overflow.
 inline constexpr int64_t max_step = int64_t{1} << 31;
+inline constexpr int64_t max_gang_cores = 64;  // in a cluster
 // No buffer is longer than this along any axis.
 inline constexpr int64_t max_extent = int64_t{1} << 56;
 

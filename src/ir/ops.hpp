@@ -23,6 +23,7 @@ enum class Family : std::uint8_t {
   matrix,
   view,
   access,
+  order,
   lowered,
   control,
   report,
@@ -36,7 +37,8 @@ enum class Effect : std::uint8_t {
   allocates,
   reads,
   writes,
-  hints,  // changes no result, but must not be removed
+  hints,   // changes no result, but must not be removed
+  orders,  // nothing that touches memory may move across it
   reports,
   nested,  // those of its regions
 };

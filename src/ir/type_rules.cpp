@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tegula/target.hpp"
+#include "tegula/control.hpp"
+#include "tegula/counters.hpp"
 
 namespace tegula::ir {
 namespace {
@@ -210,7 +211,9 @@ class Rules {
   }
 
   Type scratch_type() const {
-    const int64_t space = attributes(1)[0];
+    const int64_t space = attributes(op_.attributes.size() == 2 ? 2 : 1)[0];
+    if (op_.attributes.size() == 2 && (op_.attributes[1] < 0 || op_.attributes[1] > max_extent))
+      refuse("needs an address from 0 to {}, got {}", max_extent, op_.attributes[1]);
     if (space < static_cast<int64_t>(Space::cluster) || space > static_cast<int64_t>(Space::spill))
       refuse("needs the core, weight, cluster or spill space: global and chip memory come from a Buffer");
     return sized(Type::view(declared_.dtype, declared_.shape, true));
@@ -298,6 +301,33 @@ class Rules {
     return {};
   }
 
+  Type copy_type() const {
+    const Type &to = writable(view()), &from = of_kind(1, Type::Kind::view, "view");
+    if (to.dtype != from.dtype || to.rank() != from.rank())
+      refuse("needs views of one element type and rank, got {} and {}", to, from);
+    expect(2, Type::tile(to.dtype), "a pad");
+    indices(3, op_.operands.size() - 3);
+    return Type::tile(i64);
+  }
+  Type wait_type() const {
+    indices(0, op_.operands.size());
+    return {};
+  }
+  template <class Enum>
+  void choice(int64_t value, Enum greatest) const {
+    if (value < 0 || value > static_cast<int64_t>(greatest))
+      refuse("needs an attribute from 0 to {}, got {}", static_cast<int>(greatest), value);
+  }
+  Type barrier_type() const {
+    choice(attributes(1)[0], Scope::gang);
+    return {};
+  }
+  Type counter_type() const {
+    choice(attributes(2)[0], Counter::cache_misses);
+    choice(op_.attributes[1], Space::spill);
+    return Type::tile(i64);
+  }
+
   Type window_type() const {
     const Type& source = memory();
     if (op_.operands.size() != 3 + 3 * declared_.rank())
@@ -338,9 +368,12 @@ class Rules {
     return {};
   }
   Type control_type() const {
-    attributes(op_.code == Opcode::loop ? 1 : 0);
+    const bool is_gang = op_.code == Opcode::phase && !op_.attributes.empty();
+    const Shape& given = attributes(is_gang ? 2 : op_.code == Opcode::loop ? 1 : 0);
+    if (is_gang && ((given[0] != 1 && given[0] != 2 && given[0] != 4) || given[1] < 1 || given[1] > max_gang_cores))
+      refuse("needs a gang of 1, 2 or 4 clusters of 1 to {} cores, got {} of {}", max_gang_cores, given[0], given[1]);
     if (op_.code == Opcode::loop) indices(0, 3);
-    if (op_.code == Opcode::phase) indices(0, op_.operands.size());
+    if (op_.code == Opcode::phase || op_.code == Opcode::async) indices(0, op_.operands.size());
     if (op_.code == Opcode::branch) expect(0, Type::tile(boolean), "a condition");
     return all_tiles();
   }

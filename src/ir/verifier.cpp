@@ -43,7 +43,7 @@ void expect_types(const Op& op, std::string_view role, const auto& values, const
 Location location_of(const Block& block) { return block.ops.empty() ? Location() : block.ops.front()->location; }
 
 size_t region_count(Opcode code) {
-  if (code == Opcode::loop || code == Opcode::phase) return 1;
+  if (code == Opcode::loop || code == Opcode::phase || code == Opcode::async) return 1;
   return code == Opcode::loop_while || code == Opcode::branch ? 2 : 0;
 }
 
@@ -179,9 +179,25 @@ class Verifier {
       insist(op.code != Opcode::phase && op.code != Opcode::require, op.location,
              "{} may stand only at a kernel's top level", name);
     }
+    bool in_gang = false;
+    for (const Block* block = op.block; block->parent != nullptr; block = block->outer()) {
+      in_gang = block->parent->code == Opcode::phase && !block->parent->attributes.empty();
+      insist(block->parent->code != Opcode::async || !orders(op), op.location,
+             "the body of an async only computes, so it cannot hold this {}", name);
+    }
+    insist(op.code != Opcode::barrier || in_gang, op.location,
+           "a barrier must stand in the tasks of a tg::Gang, and not in a function that they call");
     if (op.info().family == Family::lowered && !in_kernel_)
       insist(memory_of(op.operands[0])->op != nullptr, op.location,
              "{} needs a kernel's parameter or a scratch, got a function's parameter", name);
+  }
+
+  // Whether the op, or one that it calls, starts or awaits anything.
+  bool orders(const Op& op) const {
+    bool found = op.info().family == Family::order || op.code == Opcode::async;
+    if (op.code == Opcode::call && depths_.contains(op.text))
+      walk(*module_.function_named(op.text)->body, [&](const Op& inner) { found = found || orders(inner); });
+    return found;
   }
 
   void verify_call(const Op& op, int depth) {
@@ -206,6 +222,11 @@ class Verifier {
     if (op.code == Opcode::phase) {
       expect_types(op, "results", op.results, {});
       region(0, types_of(op.operands), {});
+    } else if (op.code == Opcode::async) {
+      region(0, {}, results);
+      insist(!results.empty() && results[0] == Type::tile(i64) &&
+                 uniform_constant(op.region().terminator().operands[0]) == 0,
+             op.location, "async must first yield the i64 constant 0, which stands for its token");
     } else if (op.code == Opcode::branch) {
       region(0, {}, results);
       region(1, {}, results);

@@ -20,22 +20,11 @@ ir::Value* mask_of(const Operand& condition, std::string_view name) {
   return value;
 }
 
-// Runs the body of the region that was just opened, and drops the region if the body throws.
-void guarded(Tracer& tracer, const std::function<void()>& body) {
-  const uint32_t region = tracer.region();
-  try {
-    body();
-  } catch (...) {
-    tracer.abandon(region);
-    throw;
-  }
-}
-
 void trace_branch(ir::Value* condition, const std::function<void()>& body, Location location) {
   Tracer& tracer = Tracer::current(location);
   if (condition->type.is_scalar()) tracer.open(RegionKind::branch, {Opcode::branch, {condition}}, 0, location);
   else tracer.open_masked(condition, location);
-  guarded(tracer, body);
+  tracer.trace_region(body);
   tracer.close();
 }
 
@@ -61,9 +50,14 @@ void Loop::open() {
   for (const Operand& operand : operands_) operands.push_back(index_of(operand));
   if (stages_ < 0) fail(ErrorKind::trace, where_, "stages needs a depth of at least 1, got {}", stages_);
   Tracer& tracer = Tracer::current(where_);
-  if (parallel_) tracer.open(RegionKind::phase, {Opcode::phase, operands}, operands.size(), where_);
+  const Shape gang =
+      gang_ ? Shape{gang_->clusters, gang_->cores != 0 ? gang_->cores : target().cores_per_cluster} : Shape();
+  if (parallel_) tracer.open(RegionKind::phase, {Opcode::phase, operands, gang}, operands.size(), where_);
   else tracer.open(RegionKind::loop, {Opcode::loop, operands, {stages_}}, 1, where_);
   region_ = tracer.region();
+  if (gang_)
+    require(Operand(task_count(where_) % element_count(gang) == 0, where_),
+            fmt::format("the tasks must fill whole gangs of {} clusters of {} cores", gang[0], gang[1]));
 }
 
 void Loop::close() {
@@ -117,7 +111,7 @@ detail::Branch when(Operand condition, const std::function<void()>& body) {
 void loop_while(const std::function<Tile()>& condition, const std::function<void()>& body, detail::Where where) {
   Tracer& tracer = Tracer::current(where);
   tracer.open(RegionKind::loop, {Opcode::loop_while}, 0, where);
-  guarded(tracer, [&] {
+  tracer.trace_region([&] {
     ir::Value* test = mask_of(Operand(condition(), where), "loop_while");
     if (!test->type.is_scalar())
       fail(ErrorKind::trace, where, "loop_while needs a scalar condition, got {}", test->type);

@@ -78,7 +78,7 @@ class PhaseFormer : public Rewriter {
   void add_phase(const Values& grid, const std::vector<const Op*>& ops) {
     present_.clear();
     builder().location = ops[0]->location;
-    builder().open(Opcode::phase, grid);
+    builder().open(Opcode::phase, grid, ops[0]->code == Opcode::phase ? ops[0]->attributes : Shape());
     const Block& block = builder().enter(std::vector(grid.size(), Type::tile(i64)));
     for (const Op* op : ops) {
       if (op->code != Opcode::phase) bring_operands(*op);

@@ -62,18 +62,35 @@ void Tracer::open_while_body(ir::Value* condition) {
   push(RegionKind::loop, test.op->add_region(), test.op->location);
 }
 
+void Tracer::trace_region(const std::function<void()>& body) {
+  const uint32_t opened = region();
+  try {
+    body();
+  } catch (...) {
+    abandon(opened);
+    throw;
+  }
+}
+
 void Tracer::abandon(uint32_t region) {
   while (frames_.size() > regions_[region].depth) pop();
 }
 
-void Tracer::close() {
+ir::Op* Tracer::close() {
   Frame frame = pop();
-  if (frame.kind == RegionKind::masked) return close_masked(frame);
-  if (frame.kind == RegionKind::branch) return close_branch(frame);
-  std::vector<Frame> frames;
-  if (!frame.op) frames.push_back(pop());
-  frames.push_back(std::move(frame));
-  close_loop(std::move(frames));
+  if (frame.kind == RegionKind::masked) {
+    close_masked(frame);
+    return nullptr;
+  }
+  if (frame.kind == RegionKind::branch || frame.kind == RegionKind::async) {
+    close_branch(frame);
+  } else {
+    std::vector<Frame> frames;
+    if (!frame.op) frames.push_back(pop());
+    frames.push_back(std::move(frame));
+    close_loop(std::move(frames));
+  }
+  return block().ops.back().get();
 }
 
 void Tracer::close_masked(const Frame& frame) {
@@ -89,9 +106,14 @@ void Tracer::close_masked(const Frame& frame) {
   }
 }
 
+// An async is like a branch that is always taken, and has its token as a first result.
 void Tracer::close_branch(Frame& frame) {
   std::vector<uint32_t> assigned;
   ir::Values changed, unchanged;
+  if (frame.kind == RegionKind::async) {
+    changed.push_back(index_constant(0, frame.op->location));
+    frame.op->add_result(changed[0]->type);
+  }
   for (const auto& [variable, binding] : frame.bindings) {
     if (!binding.assigned) continue;
     assigned.push_back(variable);
@@ -99,7 +121,7 @@ void Tracer::close_branch(Frame& frame) {
     unchanged.push_back(binding.initial);
   }
   yield(*frame.block, changed);
-  yield(frame.op->add_region(), unchanged);
+  if (frame.kind == RegionKind::branch) yield(frame.op->add_region(), unchanged);
   attach(std::move(frame.op), assigned);
 }
 

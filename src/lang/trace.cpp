@@ -40,6 +40,21 @@ std::unordered_set<const ir::Value*> written_by(const ir::Block& body, const ir:
   return written;
 }
 
+void refuse_access(const ir::Value* plane, const ir::Block& body, const ir::Module& module) {
+  ir::walk(body, [&](const ir::Op& op) {
+    for (size_t index = 0; index < op.operands.size(); ++index) {
+      if (!op.operands[index]->type.is_view() || ir::memory_of(op.operands[index]) != plane) continue;
+      if (op.code == ir::Opcode::call) {
+        const ir::Block& callee = *module.function_named(op.text)->body;
+        refuse_access(callee.argument(index), callee, module);
+      } else if (op.info().family == ir::Family::access && op.code != ir::Opcode::valid) {
+        fail(ErrorKind::trace, op.location, "only a copy may touch a tg::Plane, got a {}: copy it to or from a Scratch",
+             op.info().name);
+      }
+    }
+  });
+}
+
 ir::Function trace_function(Unit& unit, const detail::Body& body, const std::vector<ir::Type>& parameters,
                             Location location) {
   ir::Function function;
@@ -98,6 +113,7 @@ ir::Module trace(const std::string& name, const std::vector<Parameter>& formals,
     tracer.build({ir::Opcode::yield}, location);
   }
 
+  for (const ir::Value* plane : unit.planes) refuse_access(plane, top, module);
   const auto written = written_by(top, module);
   for (size_t index = 0; index < signature.size(); ++index) {
     const Parameter formal = formals[signature[index].formal];
@@ -115,6 +131,11 @@ ir::Module trace(const std::string& name, const std::vector<Parameter>& formals,
 }  // namespace tegula::lang
 
 namespace tegula {
+
+void detail::declare_plane(const View& view) {
+  lang::Tracer& tracer = lang::Tracer::current({});
+  if (tracer.traces_kernel()) tracer.unit().planes.push_back(lang::value_of(view, {}));
+}
 
 Tile Function::call(const std::vector<detail::Traced>& arguments) const {
   using namespace lang;

@@ -34,7 +34,8 @@ Tracer& Tracer::current(Location location) {
 
 ir::Value* Tracer::build(ir::Draft draft, Location location) {
   const ir::OpInfo& row = ir::info(draft.code);
-  if ((row.effect == ir::Effect::writes || row.effect == ir::Effect::reports) && inside(RegionKind::masked))
+  if ((row.effect == ir::Effect::writes || row.effect == ir::Effect::orders || row.effect == ir::Effect::reports) &&
+      inside(RegionKind::masked))
     fail(ErrorKind::trace, location,
          "tg::when with a mask that is not a scalar can only assign, but its body has a {}: use tg::select", row.name);
   ir::Builder builder(block());

@@ -32,9 +32,10 @@ struct Unit {
   const Target& target;
   std::vector<Instance> instances = {};
   int64_t sites = 0;
+  std::vector<const ir::Value*> planes = {};
 };
 
-enum class RegionKind : std::uint8_t { body, phase, loop, branch, masked };
+enum class RegionKind : std::uint8_t { body, phase, loop, branch, masked, async };
 
 class Tracer {
  public:
@@ -82,6 +83,8 @@ class Tracer {
   bool is_open(uint32_t region) const { return regions_[region].open; }
   bool owns(Handle handle) const { return handle.trace == id_; }
   bool inside(RegionKind kind) const;
+  // Null outside a parallel loop.
+  const ir::Op* phase() const { return inside(RegionKind::phase) ? frames_[1].op.get() : nullptr; }
   ir::Block& block() const { return *frames_.back().block; }
 
   // Opens a phase, a loop or a branch, whose region takes this many indices.
@@ -89,7 +92,10 @@ class Tracer {
   void open_masked(ir::Value* mask, Location location);
   // Ends a loop_while's first region, and opens its second.
   void open_while_body(ir::Value* condition);
-  void close();
+  // Gives the op that it made, or null for a masked region.
+  ir::Op* close();
+  // Runs the body of the region that was just opened, and drops the region if the body throws.
+  void trace_region(const std::function<void()>& body);
   // Drops the region, and those inside it, after a break, a return or an exception.
   void abandon(uint32_t region);
 

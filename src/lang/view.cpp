@@ -127,6 +127,12 @@ Scratch::Scratch(const Shape& shape, DType type, Space space, detail::Where wher
     : View(view_of(emit({Opcode::scratch, {}, {static_cast<int64_t>(space)}, ir::Type::view(type, shape, true)}, where),
                    where)) {}
 
+Scratch::Scratch(const Shape& shape, DType type, Space space, Address address, detail::Where where)
+    : View(view_of(
+          emit({Opcode::scratch, {}, {static_cast<int64_t>(space), address.bytes}, ir::Type::view(type, shape, true)},
+               where),
+          where)) {}
+
 Tile load(const View& view, const Operands& at, const Shape& shape, detail::Where where) {
   return load(view, at, shape, Operand(0, where));
 }

@@ -17,10 +17,11 @@ struct Carried {
   std::vector<std::vector<std::unique_ptr<Value>>*> definitions;
 
   explicit Carried(Op& op) : definitions{&op.results} {
-    if (op.code != Opcode::branch) sources.push_back(&op.operands);
+    const bool loops = op.code == Opcode::loop || op.code == Opcode::loop_while;
+    if (loops) sources.push_back(&op.operands);
     for (const auto& region : op.regions) {
       sources.push_back(&region->terminator().operands);
-      if (op.code != Opcode::branch) definitions.push_back(&region->arguments);
+      if (loops) definitions.push_back(&region->arguments);
     }
   }
 };
@@ -50,6 +51,7 @@ class Sweeper {
     const size_t carried = op.code == Opcode::loop || op.code == Opcode::loop_while ? op.results.size() : 0;
     for (size_t index = 0; index + carried < op.operands.size(); ++index) need(op.operands[index]);
     if (op.code == Opcode::loop_while) need(op.region().terminator().operands[0]);
+    if (op.code == Opcode::async) need(op.result());
     if (op.block->parent != nullptr) keep(*op.block->parent);
   }
 
