@@ -7,6 +7,7 @@
 #include "tegula/device.hpp"
 #include "tegula/error.hpp"
 #include "tegula/kernel.hpp"
+#include "tegula/library.hpp"
 #include "tegula/model.hpp"
 #include "tegula/queue.hpp"
 #include "tegula/target.hpp"
