@@ -19,6 +19,9 @@ struct DeviceOptions {
   int threads = 0;           // TEGULA_THREADS
   int vector_bits = 0;       // TEGULA_VECTOR_BITS: 128, 256 or 512; any host can run code of any shape
   int vector_registers = 0;  // TEGULA_VECTOR_REGISTERS: 8 to 32
+  // These two matter only on a simulated device.
+  bool checks = true;             // reports races and the other faults
+  bool ignore_addresses = false;  // the compiler also places every Scratch that was given an Address
 };
 
 struct DeviceStatistics {
@@ -29,7 +32,7 @@ struct DeviceStatistics {
 
 class TEGULA_API Device {
  public:
-  // With no name, the one in TEGULA_DEVICE, else "cpu".
+  // With no name, the one in TEGULA_DEVICE, else "cpu". "sim:path/to/file.toml" reads that file now.
   explicit Device(const std::string& name = {}, DeviceOptions options = {});
 
   const std::string& name() const;

@@ -21,10 +21,14 @@ struct Target {
   int mma_rows = 1;     // an mma runs best on multiples of this many rows
   int mma_columns = 1;  // and columns
   std::array<std::int64_t, 6> capacities{};
+  int clusters = 0;                // of a simulated device; 0 where a gang of any size runs
+  std::uint32_t matrix_types = 0;  // a bit for each DType
 
   // Bytes that fit, 0 where the space is absent. On cpu `core` is the L1 data cache and `cluster` the L2: a guide to
   // speed, not a limit.
   std::int64_t capacity(Space space) const { return capacities.at(static_cast<std::size_t>(space)); }
+  // Whether a matrix unit multiplies operands of this type. Any other mma runs on the vector unit.
+  bool has_matrix_unit(DType type) const { return (matrix_types >> static_cast<unsigned>(type) & 1U) != 0; }
 };
 
 }  // namespace tegula
