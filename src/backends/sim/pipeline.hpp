@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <unordered_set>
+
+#include "ir/ir.hpp"
+
+namespace tegula::sim {
+
+struct Chip;
+
+// A kernel as a chip runs it. It has no calls, and every scratch has an address. Tiles of more than one element are
+// loaded and stored only in memory that the cores address; scalars, gathers, scatters and atomics may reach any.
+struct Lowered {
+  ir::Module module;
+  std::string memory_table;
+  // The loads and stores of `module` that move nothing: the value's bytes are the scratch's own.
+  std::unordered_set<const ir::Op*> in_place;
+};
+
+// Throws if the kernel does not fit, with the memory table as the message.
+Lowered lower(const ir::Module& module, const Chip& chip, bool ignore_addresses);
+
+}  // namespace tegula::sim
