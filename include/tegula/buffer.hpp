@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tegula/target.hpp"
 #include "tegula/types.hpp"
 
 namespace tegula {
@@ -17,11 +18,18 @@ namespace runtime {
 struct BufferState;
 }
 
+class Device;
+
+// How much a Buffer wants a device's chip memory. Without room there, `required` throws and `preferred` takes global.
+enum class Chip : std::uint8_t { required, preferred };
+
 // A shaped, strided array that kernels take as an argument. Copies of a Buffer share its memory.
 class TEGULA_API Buffer {
  public:
   // Filled with zeros.
   Buffer(Shape shape, DType type);
+  // The same, in the device's chip memory. The bytes go back to it with the last copy or sub-buffer of this Buffer.
+  Buffer(Shape shape, DType type, const Device& device, Chip wish);
 
   // Copies the container's elements, in row-major order, or takes over a vector that is an rvalue.
   template <class Container, class T = std::iter_value_t<decltype(std::begin(std::declval<Container&>()))>>
@@ -60,6 +68,8 @@ class TEGULA_API Buffer {
   const Shape& shape() const;
   // The number of elements.
   std::int64_t size() const;
+  // Space::chip or Space::global.
+  Space space() const;
 
   // A sub-buffer that shares this one's memory. It must lie inside it.
   Buffer slice(const Shape& at, const Shape& shape) const;

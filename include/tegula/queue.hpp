@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tegula/buffer.hpp"
+#include "tegula/counters.hpp"
 #include "tegula/device.hpp"
 #include "tegula/kernel.hpp"
 
@@ -25,13 +26,20 @@ class TEGULA_API Event {
   bool done() const;
   // Throws the work's Error if it failed.
   void wait() const;
-  // Waits, then gives the time that the device spent on the work.
+  // These wait first. The time that the device spent on the work, which on a simulated device is modelled.
   double elapsed_ms() const;
+  // Summed over all cores, but for `cycles`, which is the work's length. Only simulated devices count.
+  std::int64_t count(Counter which, Space space = Space::global) const;
+  // What the work's kernels keep in each on-chip memory. Empty but on a simulated device.
+  std::string memory_table() const;
 
  private:
   friend struct detail::Internals;
   std::shared_ptr<runtime::Job> job_;
 };
+
+// Waits for them all, then gives the time from the first start to the last end, whichever queues they ran on.
+TEGULA_API double elapsed_ms(const std::vector<Event>& events);
 
 namespace detail {
 
@@ -59,6 +67,14 @@ class TEGULA_API Queue {
     return enqueue(kernel, {argument(arguments)...});
   }
 
+  // Both are asynchronous, and ordered by their accesses as kernels are. The buffers of a copy have one type and shape,
+  // and may overlap. The number must fit the buffer's type, as a literal must in a kernel.
+  Event copy(const Buffer& to, const Buffer& from, detail::Where where = detail::Where::current());
+  template <Element T>
+  Event fill(const Buffer& buffer, T number, detail::Where where = detail::Where::current()) {
+    return fill_with(buffer, detail::number(number), where);
+  }
+
   // Blocks until all submitted work is done. Throws the first failure that no wait has reported yet.
   void wait();
 
@@ -72,6 +88,7 @@ class TEGULA_API Queue {
     else return value;
   }
   Event enqueue(detail::KernelAt kernel, const std::vector<detail::Argument>& arguments);
+  Event fill_with(const Buffer& buffer, detail::Number number, detail::Where where);
 
   Device device_;
   std::shared_ptr<runtime::Worker> worker_;  // the last copy of a Queue waits for its work

@@ -158,8 +158,8 @@ Event Model::run(Queue& queue, const Tensors& inputs, const Tensors& outputs) co
       fail(ErrorKind::argument, "the output '{}' is read-only: it is packed, or wraps const memory", name);
     uses.push_back({results[index], true});
   }
-  return runtime::enqueue(queue, std::move(uses), [state = state_, symbols, given, results]() mutable {
-    state->executor.run(symbols, given, results);
+  return runtime::enqueue(queue, uses, [state = state_, symbols, given, results](const runtime::Turn& turn) mutable {
+    return state->executor.run(symbols, given, results, &turn);
   });
 }
 

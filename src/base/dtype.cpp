@@ -67,6 +67,20 @@ Word integer_word(int64_t value, DType type) {
   return is_signed(type) ? static_cast<int64_t>(high) >> spare : static_cast<int64_t>(high >> spare);
 }
 
+std::optional<Word> fit_number(detail::Number number, DType type) {
+  if (is_float(type)) {
+    double value = static_cast<double>(number.word);
+    if (is_float(number.type)) value = to_double(number.word);
+    if (number.type == u64) value = static_cast<double>(static_cast<uint64_t>(number.word));
+    const Word word = float_word(value, type);
+    if (std::isinf(to_double(word)) == std::isinf(value)) return word;
+  } else if (!is_float(number.type)) {
+    const bool same_sign = number.word >= 0 || (number.type == u64) == (type == u64);
+    if (same_sign && integer_word(number.word, type) == number.word) return number.word;
+  }
+  return std::nullopt;
+}
+
 Word lowest(DType type) {
   if (is_float(type)) return word_of(-infinity);
   return is_signed(type) ? ~highest(type) : 0;

@@ -35,6 +35,8 @@ inline double to_double(Word word) { return std::bit_cast<double>(word); }
 Word float_word(double value, DType type);
 // Wraps to `type`, which is an integer or boolean.
 Word integer_word(int64_t value, DType type);
+// The number as a `type`. Nothing if it does not fit, or is a float where the type is not.
+std::optional<Word> fit_number(detail::Number number, DType type);
 // The infinities, for floats.
 Word lowest(DType type);
 Word highest(DType type);

@@ -170,7 +170,8 @@ Executor::Binding& Executor::binding(Workspace& workspace, const Shape& symbols)
 
 std::vector<Shape> Executor::prepare(const Shape& symbols) { return binding(*lease(), symbols).output_shapes; }
 
-void Executor::run(const Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs) {
+runtime::Outcome Executor::run(const Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
+                               const runtime::Turn* turn) {
   const Lease workspace = lease();
   Binding& bound = binding(*workspace, symbols);
   if (workspace->arena.shape()[0] < bound.arena_bytes) {
@@ -197,9 +198,15 @@ void Executor::run(const Shape& symbols, std::span<const Buffer> inputs, std::ve
                     (suits_kernels(output) && !overlaps_another(output, inputs) && !overlaps_another(output, outputs)));
 
   for (const auto& [word, region, offset] : bound.relocations) *word = addresses[region] + offset;
-  detail::Internals::backend(device())->run(bound.launches, device().threads());
+  const runtime::Backend& backend = *detail::Internals::backend(device());
+  runtime::Outcome outcome;
+  if (turn != nullptr)
+    outcome = backend.run_job(bound.launches,
+                              {device().threads(), turn->queue, turn->submitted, turn->ready, turn->chip_bytes});
+  else backend.run(bound.launches, device().threads());
   for (const auto& [output, copy] : std::span(doubles).subspan(input_doubles))
     runtime::copy_elements(runtime::state_of(*output), runtime::state_of(copy));
+  return outcome;
 }
 
 }  // namespace tegula::graph

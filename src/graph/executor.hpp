@@ -24,8 +24,9 @@ class Executor {
   // Checks the guards, and compiles what these values of the symbols need. Gives the outputs' shapes.
   std::vector<Shape> prepare(const Shape& symbols);
   // The buffers, in the plan's order, have the right types and shapes, but any strides, alignment and overlap. No
-  // outputs means that new ones are made.
-  void run(const Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs);
+  // outputs means that new ones are made. A queue's job passes its turn.
+  runtime::Outcome run(const Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
+                       const runtime::Turn* turn = nullptr);
   // Throws unless every guard holds.
   void check_guards(Symbols symbols) const;
 

@@ -1,7 +1,5 @@
 #include "lang/operands.hpp"
 
-#include <cmath>
-
 namespace tegula::lang {
 namespace {
 
@@ -10,20 +8,11 @@ bool is_literal(const Operand& operand) { return Internals::value(operand).trace
 }  // namespace
 
 Word literal_word(detail::Number literal, DType type, Location location) {
+  if (const std::optional<Word> word = fit_number(literal, type)) return *word;
   const std::string text = word_text(literal.word, literal.type);
-  if (is_float(type)) {
-    double value = static_cast<double>(literal.word);
-    if (is_float(literal.type)) value = to_double(literal.word);
-    if (literal.type == u64) value = static_cast<double>(static_cast<uint64_t>(literal.word));
-    const Word word = float_word(value, type);
-    if (std::isinf(to_double(word)) == std::isinf(value)) return word;
-  } else if (is_float(literal.type)) {
+  if (is_float(literal.type) && !is_float(type))
     fail(ErrorKind::trace, location, "the floating literal {} cannot be used with a tile of {}: use tg::cast", text,
          type);
-  } else {
-    const bool same_sign = literal.word >= 0 || (literal.type == u64) == (type == u64);
-    if (same_sign && integer_word(literal.word, type) == literal.word) return literal.word;
-  }
   fail(ErrorKind::trace, location, "the literal {} does not fit {}", text, type);
 }
 

@@ -15,18 +15,6 @@ ir::Layout layout_of(const BufferState& buffer) {
   return buffer.strides.back() == 1 || buffer.shape.back() == 1 ? ir::Layout::rows : ir::Layout::strided;
 }
 
-// Safe if each stride steps over all that the smaller ones reach.
-bool may_overlap_itself(const BufferState& buffer) {
-  const auto size = [&](size_t axis) { return std::pair(std::abs(buffer.strides[axis]), axis); };
-  for (size_t axis = 0; axis < buffer.shape.size(); ++axis) {
-    int64_t reach = 0;
-    for (size_t other = 0; other < buffer.shape.size(); ++other)
-      if (size(other) < size(axis)) reach += (buffer.shape[other] - 1) * size(other).first;
-    if (buffer.shape[axis] > 1 && size(axis).first <= reach) return true;
-  }
-  return false;
-}
-
 std::string_view kind_text(Parameter formal) {
   if (formal == Parameter::scalar) return "a number";
   return formal == Parameter::list ? "a vector of Buffers" : "a Buffer";
@@ -140,12 +128,7 @@ void Arguments::check_outputs(const ir::Module& module) const {
   for (size_t index = 0; index < entries_.size(); ++index) {
     const Entry& entry = entries_[index];
     if (module.parameters[index].access == ir::Access::in) continue;
-    if (!entry.buffer->writable)
-      refuse(entry.position, "is written, but the buffer is read-only: it is packed, or wraps const memory");
-    if (entry.parameter.layout != ir::Layout::dense && may_overlap_itself(*entry.buffer))
-      refuse(entry.position,
-             fmt::format("is written, so its elements must not overlap, got the shape {} with strides {}",
-                         shape_text(entry.buffer->shape), shape_text(entry.buffer->strides)));
+    if (const std::string why = why_not_writable(*entry.buffer); !why.empty()) refuse(entry.position, why);
   }
 }
 
@@ -163,6 +146,16 @@ std::vector<Word> Arguments::words() const {
     else append(entry.buffer->strides);
   }
   return words;
+}
+
+std::vector<Space> Arguments::spaces(const Backend& backend) const {
+  std::vector<Space> spaces;
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    if (entries_[index].buffer == nullptr || entries_[index].buffer->space_on(backend) == Space::global) continue;
+    spaces.resize(entries_.size(), Space::global);
+    spaces[index] = Space::chip;
+  }
+  return spaces;
 }
 
 std::string Arguments::text() const {

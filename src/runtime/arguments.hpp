@@ -25,6 +25,8 @@ class Arguments {
   // Throws unless the module may write all that it does.
   void check_outputs(const ir::Module& module) const;
   std::vector<Word> words() const;
+  // As Launch::spaces.
+  std::vector<Space> spaces(const Backend& backend) const;
   // "(f32[3, 4], 2.5)"
   std::string text() const;
 

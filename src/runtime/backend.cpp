@@ -9,4 +9,13 @@ Backend::Backend(std::string name, Target target)
 
 Backend::~Backend() = default;
 
+Outcome Backend::run_job(std::span<const Launch> launches, const Turn& turn) const {
+  run(launches, turn.threads);
+  return {};
+}
+
+Outcome Backend::time_transfer(const Transfer& /*transfer*/, const Turn& turn) const {
+  return {turn.ready, turn.ready};
+}
+
 }  // namespace tegula::runtime

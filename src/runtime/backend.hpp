@@ -2,12 +2,16 @@
 
 // What a back end implements.
 
+#include <array>
+#include <atomic>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "ir/ir.hpp"
+#include "tegula/counters.hpp"
 #include "tegula/target.hpp"
 
 namespace tegula::runtime {
@@ -33,6 +37,58 @@ struct Launch {
   std::vector<Word> words;
   std::vector<int64_t> tasks;  // how many each phase has; task indices unravel in row-major order
   std::string label;           // names the launch in a fault, in place of the kernel's name and line
+  // Where each parameter's memory is, global or chip; empty if all are global. No code is specialised on it.
+  std::vector<Space> spaces = {};
+
+  Space space_of(size_t parameter) const { return spaces.empty() ? Space::global : spaces[parameter]; }
+};
+
+// A host's copy or fill, as far as its cost goes.
+struct Transfer {
+  Space to = Space::global;
+  std::optional<Space> from;  // none for a fill
+  int64_t bytes = 0;
+  int64_t rows = 0;  // how many runs they make that are contiguous on both sides
+};
+
+// Modelled time. The host and all simulated devices share one scale, which starts with the process.
+using Picoseconds = int64_t;
+
+// What a job is told when its turn comes. None of it depends on how the host's threads were scheduled.
+struct Turn {
+  int threads = 1;
+  uint64_t queue = 0;
+  Picoseconds submitted = 0;  // the host's clock, which moves only when the host waits; no later job has an earlier one
+  Picoseconds ready = 0;      // that, or the end of the queue's earlier work or of conflicting work, if later
+  int64_t chip_bytes = 0;     // of the device's chip memory, what Buffers held at the submit
+};
+
+// Only bytes_read and bytes_written have a count for each space; the others ignore it.
+class Counts {
+ public:
+  int64_t& operator()(Counter which, Space space = Space::global) { return counts_[index(which, space)]; }
+  int64_t operator()(Counter which, Space space = Space::global) const { return counts_[index(which, space)]; }
+  Counts& operator+=(const Counts& other) {
+    for (size_t slot = 0; slot < counts_.size(); ++slot) counts_[slot] += other.counts_[slot];
+    return *this;
+  }
+
+ private:
+  static constexpr size_t spaces = static_cast<size_t>(Space::spill) + 1;
+  static size_t index(Counter which, Space space) {
+    const bool by_space = which == Counter::bytes_read || which == Counter::bytes_written;
+    return static_cast<size_t>(which) * spaces + (by_space ? static_cast<size_t>(space) : 0);
+  }
+
+  std::array<int64_t, (static_cast<size_t>(Counter::cache_misses) + 1) * spaces> counts_{};
+};
+
+// What a simulated device says of a job. A real one leaves it empty, and the queue times it.
+struct Outcome {
+  Picoseconds start = 0;  // not before Turn::ready
+  Picoseconds end = 0;
+  Counts counts = {};
+  std::string memory_table = {};
 };
 
 class KernelCache;
@@ -47,6 +103,9 @@ class Backend {
   const std::string& name() const { return name_; }
   const Target& target() const { return target_; }
   KernelCache& cache() const { return *cache_; }
+  bool is_simulated() const { return target_.kind == DeviceKind::sim; }
+  // The bytes of chip memory that Buffers hold.
+  std::atomic<int64_t>& chip_bytes() const { return chip_bytes_; }
 
   // All that decides the generated code, beyond the IR and Tegula's build. Empty if nothing is worth keeping on disk.
   virtual std::string cache_key() const = 0;
@@ -59,10 +118,17 @@ class Backend {
   // fault, and runs nothing after the phase that had it.
   virtual void run(std::span<const Launch> launches, int threads) const = 0;
 
+  // A queue's jobs come through these two, and `run` is for work outside any queue, which takes no modelled time. A
+  // simulated device gets its jobs one at a time, in the order of their submits, from all its queues.
+  virtual Outcome run_job(std::span<const Launch> launches, const Turn& turn) const;
+  // Only the cost: the runtime moves the bytes.
+  virtual Outcome time_transfer(const Transfer& transfer, const Turn& turn) const;
+
  private:
   std::string name_;
   Target target_;
   std::unique_ptr<KernelCache> cache_;
+  mutable std::atomic<int64_t> chip_bytes_ = 0;
 };
 
 }  // namespace tegula::runtime

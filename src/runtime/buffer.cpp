@@ -45,6 +45,40 @@ void tidy_strides(const Shape& shape, Shape& strides) {
     fail(ErrorKind::argument, "the strides {} reach too far for the shape {}", shape_text(strides), shape_text(shape));
 }
 
+// Safe if each stride steps over all that the smaller ones reach.
+bool may_overlap_itself(const runtime::BufferState& buffer) {
+  const auto size = [&](size_t axis) { return std::pair(std::abs(buffer.strides[axis]), axis); };
+  for (size_t axis = 0; axis < buffer.shape.size(); ++axis) {
+    int64_t reach = 0;
+    for (size_t other = 0; other < buffer.shape.size(); ++other)
+      if (size(other) < size(axis)) reach += (buffer.shape[other] - 1) * size(other).first;
+    if (buffer.shape[axis] > 1 && size(axis).first <= reach) return true;
+  }
+  return false;
+}
+
+Buffer in_chip_of(std::shared_ptr<const runtime::Backend> chip, Buffer buffer) {
+  if (!chip) return buffer;
+  runtime::BufferState state = runtime::state_of(buffer);
+  state.chip = std::move(chip);
+  return runtime::make_buffer(std::move(state));
+}
+
+// Null if the device has no room and the wish allows that.
+std::shared_ptr<const runtime::Backend> take_chip_memory(const std::shared_ptr<runtime::Backend>& backend,
+                                                         const Shape& shape, DType type, Chip wish) {
+  check_shape(shape);
+  const int64_t capacity = backend->target().capacity(Space::chip);
+  const int64_t bytes = round_up(element_count(shape) * bytes_of(type), backend->target().alignment);
+  int64_t taken = backend->chip_bytes();
+  while (capacity > 0 && bytes <= capacity - taken)
+    if (backend->chip_bytes().compare_exchange_weak(taken, taken + bytes))
+      return {backend.get(), [backend, bytes](const runtime::Backend* /*same*/) { backend->chip_bytes() -= bytes; }};
+  if (wish == Chip::preferred) return nullptr;
+  fail(ErrorKind::device, "a buffer {}{} requires {} bytes of chip memory, but {} has {}", type, shape_text(shape),
+       bytes, backend->name(), capacity == 0 ? "none" : fmt::format("{} free of {}", capacity - taken, capacity));
+}
+
 }  // namespace
 
 namespace runtime {
@@ -88,6 +122,13 @@ bool is_dense(const BufferState& buffer) {
   return true;
 }
 
+std::string why_not_writable(const BufferState& buffer) {
+  if (!buffer.writable) return "is written, but the buffer is read-only: it is packed, or wraps const memory";
+  if (is_dense(buffer) || !may_overlap_itself(buffer)) return "";
+  return fmt::format("is written, so its elements must not overlap, got the shape {} with strides {}",
+                     shape_text(buffer.shape), shape_text(buffer.strides));
+}
+
 Shape strides_of(const BufferState& buffer) {
   if (buffer.panel == 0) return buffer.strides;
   Shape padded = buffer.shape;
@@ -101,6 +142,11 @@ Shape strides_of(const BufferState& buffer) {
 
 Buffer::Buffer(Shape shape, DType type) : Buffer(runtime::allocate(std::move(shape), type)) {
   std::memset(state_->data, 0, static_cast<size_t>(size()) * size_of(type));
+}
+
+Buffer::Buffer(Shape shape, DType type, const Device& device, Chip wish) {
+  auto chip = take_chip_memory(detail::Internals::backend(device), shape, type, wish);
+  *this = in_chip_of(std::move(chip), Buffer(std::move(shape), type));
 }
 
 Buffer Buffer::adopt(std::shared_ptr<void> owner, const void* data, DType type, Shape shape, Shape strides,
@@ -131,6 +177,7 @@ void* Buffer::first_element() const { return state_->data; }
 DType Buffer::dtype() const { return state_->dtype; }
 const Shape& Buffer::shape() const { return state_->shape; }
 int64_t Buffer::size() const { return element_count(shape()); }
+Space Buffer::space() const { return state_->chip ? Space::chip : Space::global; }
 std::optional<std::pair<double, double>> Buffer::value_range() const { return state_->value_range; }
 
 Buffer Buffer::slice(const Shape& at, const Shape& shape) const {
@@ -145,8 +192,8 @@ Buffer Buffer::slice(const Shape& at, const Shape& shape) const {
   int64_t offset = 0;
   if (element_count(shape) > 0)
     for (size_t axis = 0; axis < at.size(); ++axis) offset += at[axis] * whole.strides[axis];
-  return adopt(whole.owner, whole.data + offset * bytes_of(whole.dtype), whole.dtype, shape, whole.strides,
-               whole.writable);
+  std::byte* first = whole.data + offset * bytes_of(whole.dtype);
+  return in_chip_of(whole.chip, adopt(whole.owner, first, whole.dtype, shape, whole.strides, whole.writable));
 }
 
 void Buffer::copy_to(void* destination) const {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "base/dtype.hpp"
@@ -11,6 +12,8 @@
 #include "tegula/buffer.hpp"
 
 namespace tegula::runtime {
+
+class Backend;
 
 struct BufferState {
   std::shared_ptr<void> owner;  // null if the memory is borrowed
@@ -21,6 +24,11 @@ struct BufferState {
   int64_t panel = 0;  // not 0 if packed: see ir::Layout::panels
   bool writable = true;
   std::optional<std::pair<double, double>> value_range = {};
+  // Whose chip memory it is in, if any. The last copy of this pointer gives the bytes back.
+  std::shared_ptr<const Backend> chip = {};
+
+  // To other devices, one's chip memory is global memory like any other.
+  Space space_on(const Backend& backend) const { return chip.get() == &backend ? Space::chip : Space::global; }
 };
 
 inline const BufferState& state_of(const Buffer& buffer) { return *detail::Internals::state(buffer); }
@@ -40,6 +48,8 @@ struct AddressRange {
 AddressRange addresses_of(const BufferState& buffer);
 // Whether the strides are row-major, along every axis that has more than one element.
 bool is_dense(const BufferState& buffer);
+// The end of a sentence that starts with the buffer's role. Empty if it may be written.
+std::string why_not_writable(const BufferState& buffer);
 // As Launch::words has them: for a packed buffer, those of its leading axes and then two zeros.
 Shape strides_of(const BufferState& buffer);
 // Between buffers of one type and shape, in any layouts. It waits for nothing.

@@ -59,7 +59,7 @@ Launch Program::bind(const Backend& backend, std::span<const detail::Argument> a
   Executable& executable = *chosen.executable;
   actual.check_outputs(executable.module);
 
-  Launch launch{chosen.executable, actual.words(), {}, {}};
+  Launch launch{chosen.executable, actual.words(), {}, {}, actual.spaces(backend)};
   if (const ir::Op* refusal = chosen.host.run(launch)) {
     const std::string_view why =
         refusal->code == ir::Opcode::require ? std::string_view(refusal->text) : "a loop has 2^63 tasks or more";

@@ -27,15 +27,20 @@ struct Job {
     bool is_live() const { return borrowed || !owner.expired(); }
   };
 
-  std::function<void()> work;
-  std::vector<Use> uses;
+  std::function<Outcome(const Turn&)> work;
+  // Not the Buffers themselves: chip memory must come back when the user lets go, whatever the threads have reached.
+  std::vector<std::shared_ptr<void>> memory;
   std::vector<Access> accesses;
-  std::vector<std::shared_ptr<Job>> waits_for;  // on other queues
+  std::vector<std::shared_ptr<Job>> follows;    // conflicting work on other queues
+  std::vector<std::shared_ptr<Job>> waits_for;  // the earlier work of its simulated device, on other queues
   const Worker* worker = nullptr;               // null once the queue is gone
   uint64_t number = 0;                          // counts submits, over all queues
   std::exception_ptr error;                     // set before it runs if it depends on failed work
   bool done = false;
-  double elapsed_ms = 0;
+  bool simulated = false;
+  Turn turn;
+  Outcome outcome;  // a real device's job takes no modelled time, but passes on that of the work before it
+  std::chrono::steady_clock::time_point started, ended;
   std::condition_variable finished;
 };
 
@@ -50,6 +55,8 @@ struct Tracker {
   std::vector<Worker*> workers;
   std::vector<JobPointer> failed;  // done, and not yet reported
   uint64_t submits = 0;
+  uint64_t queues = 0;
+  Picoseconds host_clock = 0;
 };
 
 // Never destroyed, since a Queue may itself be static.
@@ -66,12 +73,18 @@ Job::Access access_of(const Use& use) {
 bool writes_any(const Job& job, std::span<const Job::Access> accesses) {
   for (const Job::Access& own : job.accesses)
     for (const Job::Access& other : accesses)
-      if (own.writes && own.addresses.overlaps(other.addresses) && own.is_live()) return true;
+      if (own.writes && own.addresses.overlaps(other.addresses) && own.is_live() && other.is_live()) return true;
   return false;
 }
 
 void wait_until_done(Job& job, Lock& lock) {
   job.finished.wait(lock, [&] { return job.done; });
+}
+
+// Unlike a queue's thread, the host spends modelled time when it waits.
+void wait_on_host(Job& job, Lock& lock) {
+  wait_until_done(job, lock);
+  tracker().host_clock = std::max(tracker().host_clock, job.outcome.end);
 }
 
 // Throws the job's error. That also reports it for the earlier work of its queue that failed in the same way.
@@ -84,11 +97,13 @@ void wait_until_done(Job& job, Lock& lock) {
 
 }  // namespace
 
-// A queue's thread and its unfinished jobs.
+// A queue's thread and its jobs.
 class Worker {
  public:
-  Worker() : thread_([this] { serve(); }) {
+  explicit Worker(const Device& device)
+      : backend_(detail::Internals::backend(device)), threads_(device.threads()), thread_([this] { serve(); }) {
     const Lock lock(tracker().mutex);
+    number_ = ++tracker().queues;
     tracker().workers.push_back(this);
   }
   Worker(const Worker&) = delete;
@@ -101,6 +116,7 @@ class Worker {
     lock.unlock();
     thread_.join();
     lock.lock();
+    tracker().host_clock = std::max(tracker().host_clock, clock_);
     std::erase(tracker().workers, this);
     disown_failures();
   }
@@ -109,12 +125,18 @@ class Worker {
     const Lock lock(tracker().mutex);
     job->worker = this;
     job->number = ++tracker().submits;
+    job->simulated = backend_->is_simulated();
+    job->turn = {threads_, number_, tracker().host_clock, tracker().host_clock, backend_->chip_bytes()};
     const auto conflicts = [&](const Job& other) {
       return writes_any(other, job->accesses) || writes_any(*job, other.accesses);
     };
-    for (const Worker* other : tracker().workers)
-      if (JobPointer earlier = other != this ? other->last_job(conflicts) : nullptr)
-        job->waits_for.push_back(std::move(earlier));
+    for (Worker* other : tracker().workers) {
+      other->forget_past();
+      if (other == this) continue;
+      if (JobPointer earlier = other->last_job(conflicts)) job->follows.push_back(std::move(earlier));
+      if (job->simulated && other->backend_ == backend_ && !other->jobs_.empty())
+        job->waits_for.push_back(other->jobs_.back());
+    }
     for (const JobPointer& failed : tracker().failed) pass_on_failure(*failed, *job);
     jobs_.push_back(job);
     woken_.notify_one();
@@ -123,7 +145,7 @@ class Worker {
   void wait() const {
     Lock lock(tracker().mutex);
     const uint64_t covered = tracker().submits;
-    if (const JobPointer last = jobs_.empty() ? nullptr : jobs_.back()) wait_until_done(*last, lock);
+    if (const JobPointer last = last_job([](const Job&) { return true; })) wait_on_host(*last, lock);
     JobPointer found;  // the last job that the first failure brought down
     for (const JobPointer& job : tracker().failed)
       if (job->worker == this && job->number <= covered && (!found || job->error == found->error)) found = job;
@@ -131,8 +153,10 @@ class Worker {
   }
 
   JobPointer last_job(const auto& matches) const {
-    const auto found = std::find_if(jobs_.rbegin(), jobs_.rend(), [&](const JobPointer& job) { return matches(*job); });
-    return found == jobs_.rend() ? nullptr : *found;
+    for (const std::deque<JobPointer>* jobs : {&jobs_, &ahead_of_host_})
+      for (auto job = jobs->rbegin(); job != jobs->rend(); ++job)
+        if (matches(**job)) return *job;
+    return nullptr;
   }
 
  private:
@@ -140,14 +164,20 @@ class Worker {
     if (later.number > failed.number && !later.error && writes_any(failed, later.accesses)) later.error = failed.error;
   }
 
+  void forget_past() {
+    while (!ahead_of_host_.empty() && ahead_of_host_.front()->outcome.end <= tracker().host_clock)
+      ahead_of_host_.pop_front();
+  }
+
   static std::exception_ptr attempt(Job& job) {
-    const auto start = std::chrono::steady_clock::now();
+    job.started = std::chrono::steady_clock::now();
     try {
-      job.work();
+      Outcome outcome = job.work(job.turn);
+      if (job.simulated) job.outcome = std::move(outcome);
     } catch (...) {
       return std::current_exception();
     }
-    job.elapsed_ms = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+    job.ended = std::chrono::steady_clock::now();
     return nullptr;
   }
 
@@ -158,13 +188,21 @@ class Worker {
       if (jobs_.empty()) return;
       const JobPointer job = jobs_.front();
       for (const JobPointer& earlier : std::exchange(job->waits_for, {})) wait_until_done(*earlier, lock);
+      Picoseconds& ready = job->turn.ready = std::max(job->turn.ready, clock_);
+      for (const JobPointer& earlier : std::exchange(job->follows, {})) {
+        wait_until_done(*earlier, lock);
+        ready = std::max(ready, earlier->outcome.end);
+      }
+      job->outcome.start = job->outcome.end = ready;
       std::exception_ptr error = job->error;
       lock.unlock();
       if (!error) error = attempt(*job);
       job->work = nullptr;
-      job->uses.clear();
+      job->memory.clear();
       lock.lock();
       jobs_.pop_front();
+      clock_ = std::max(ready, job->outcome.end);
+      if (clock_ > tracker().host_clock) ahead_of_host_.push_back(job);
       job->done = true;
       job->error = error;
       if (error) record_failure(job);
@@ -196,18 +234,26 @@ class Worker {
     }
   }
 
-  std::deque<JobPointer> jobs_;  // the first may be running
+  std::shared_ptr<const Backend> backend_;
+  int threads_;
+  uint64_t number_ = 0;
+  std::deque<JobPointer> jobs_;           // the first may be running
+  std::deque<JobPointer> ahead_of_host_;  // done, but in modelled time not yet, so later work may still follow them
+  Picoseconds clock_ = 0;                 // the modelled end of the last job that is done
   std::condition_variable woken_;
   bool closing_ = false;
   std::thread thread_;
 };
 
-Event enqueue(Queue& queue, std::vector<Use> uses, std::function<void()> work) {
+Event enqueue(Queue& queue, const std::vector<Use>& uses, std::function<Outcome(const Turn&)> work) {
   Event event;
   const JobPointer& job = detail::Internals::job(event) = std::make_shared<Job>();
   job->accesses.reserve(uses.size());
-  for (const Use& use : uses) job->accesses.push_back(access_of(use));
-  job->uses = std::move(uses);
+  job->memory.reserve(uses.size());
+  for (const Use& use : uses) {
+    job->accesses.push_back(access_of(use));
+    job->memory.push_back(state_of(use.buffer).owner);
+  }
   job->work = std::move(work);
   detail::Internals::worker(queue)->submit(job);
   return event;
@@ -220,7 +266,7 @@ void wait_for_writers(const Buffer& buffer) {
   std::vector<JobPointer> writers;
   for (const Worker* worker : tracker().workers)
     if (JobPointer writer = worker->last_job(writes_it)) writers.push_back(std::move(writer));
-  for (const JobPointer& writer : writers) wait_until_done(*writer, lock);
+  for (const JobPointer& writer : writers) wait_on_host(*writer, lock);
   JobPointer found;
   for (const JobPointer& job : tracker().failed)
     if (writes_it(*job) && (!found || job->error == found->error)) found = job;
@@ -237,16 +283,42 @@ bool Event::done() const {
 void Event::wait() const {
   if (job_ == nullptr) return;
   runtime::Lock lock(runtime::tracker().mutex);
-  runtime::wait_until_done(*job_, lock);
+  runtime::wait_on_host(*job_, lock);
   if (job_->error) runtime::report(job_);
 }
 
-double Event::elapsed_ms() const {
+double Event::elapsed_ms() const { return tegula::elapsed_ms({*this}); }
+
+int64_t Event::count(Counter which, Space space) const {
   wait();
-  return job_ != nullptr ? job_->elapsed_ms : 0;
+  return job_ != nullptr ? std::as_const(job_->outcome.counts)(which, space) : 0;
 }
 
-Queue::Queue(Device device) : device_(std::move(device)), worker_(std::make_shared<runtime::Worker>()) {}
+std::string Event::memory_table() const {
+  wait();
+  return job_ != nullptr ? job_->outcome.memory_table : "";
+}
+
+double elapsed_ms(const std::vector<Event>& events) {
+  std::vector<const runtime::Job*> jobs;
+  for (const Event& event : events) {
+    event.wait();
+    if (const auto& job = detail::Internals::job(event)) jobs.push_back(job.get());
+  }
+  if (jobs.empty()) return 0;
+  const auto span = [&](auto start, auto end) {
+    return std::invoke(end, std::ranges::max(jobs, {}, end)) - std::invoke(start, std::ranges::min(jobs, {}, start));
+  };
+  if (std::ranges::none_of(jobs, &runtime::Job::simulated))
+    return std::chrono::duration<double, std::milli>(span(&runtime::Job::started, &runtime::Job::ended)).count();
+  if (!std::ranges::all_of(jobs, &runtime::Job::simulated))
+    fail(ErrorKind::argument, "elapsed_ms got events of simulated and of real devices, whose times do not compare");
+  return static_cast<double>(
+             span([](auto* job) { return job->outcome.start; }, [](auto* job) { return job->outcome.end; })) /
+         1e9;
+}
+
+Queue::Queue(Device device) : device_(std::move(device)), worker_(std::make_shared<runtime::Worker>(device_)) {}
 
 void Queue::wait() { worker_->wait(); }
 

@@ -18,8 +18,8 @@ Event Queue::enqueue(detail::KernelAt kernel, const std::vector<detail::Argument
     else if (const auto* list = std::get_if<std::vector<Buffer>>(&argument)) std::ranges::for_each(*list, use);
     else ++parameter;
   }
-  return runtime::enqueue(*this, std::move(uses), [backend, launch = std::move(launch), threads = device_.threads()] {
-    backend->run({&launch, 1}, threads);
+  return runtime::enqueue(*this, uses, [backend, launch = std::move(launch)](const runtime::Turn& turn) {
+    return backend->run_job({&launch, 1}, turn);
   });
 }
 

@@ -15,15 +15,21 @@ using testing::fails_with;
 
 class Schedule : public ::testing::Test {
  protected:
+  static Event enqueue(Queue& queue, const std::vector<Use>& uses, const std::function<void()>& work) {
+    return runtime::enqueue(queue, uses, [work](const Turn& /*turn*/) {
+      work();
+      return Outcome{};
+    });
+  }
   // Holds up the queue until `gate` opens.
-  Event block(Queue& queue, std::vector<Use> uses = {}) {
-    return enqueue(queue, std::move(uses), [this] { gate.wait(); });
+  Event block(Queue& queue, const std::vector<Use>& uses = {}) {
+    return enqueue(queue, uses, [this] { gate.wait(); });
   }
-  static Event idle(Queue& queue, std::vector<Use> uses) {
-    return enqueue(queue, std::move(uses), [] {});
+  static Event idle(Queue& queue, const std::vector<Use>& uses) {
+    return enqueue(queue, uses, [] {});
   }
-  static Event fault(Queue& queue, std::vector<Use> uses, const char* why = "broken") {
-    return enqueue(queue, std::move(uses), [why] { throw Error(ErrorKind::fault, why); });
+  static Event fault(Queue& queue, const std::vector<Use>& uses, const char* why = "broken") {
+    return enqueue(queue, uses, [why] { throw Error(ErrorKind::fault, why); });
   }
   static auto broken(const char* why = "broken") { return fails_with(ErrorKind::fault, why); }
   static Use reads(const Buffer& buffer) { return {buffer, false}; }
