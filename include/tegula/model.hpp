@@ -55,6 +55,8 @@ class TEGULA_API Model {
   Tensors run(const Tensors& inputs) const;
   // Writes the caller's buffers, without waiting.
   Event run(Queue& queue, const Tensors& inputs, const Tensors& outputs) const;
+  // New buffers for that call, of the shapes that these inputs give.
+  Tensors make_outputs(const Tensors& inputs) const;
 
   // The kernels that inputs of these shapes would run. An input left out needs a fixed shape or takes typical extents.
   std::vector<KernelInfo> explain(const std::map<std::string, Shape>& shapes = {}) const;

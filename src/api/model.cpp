@@ -163,6 +163,16 @@ Event Model::run(Queue& queue, const Tensors& inputs, const Tensors& outputs) co
   });
 }
 
+Tensors Model::make_outputs(const Tensors& inputs) const {
+  const graph::Plan& plan = state_->executor.plan();
+  const Shape symbols = symbols_of(plan, match("input", inputs, plan.inputs));
+  state_->executor.check_guards(symbols);
+  Tensors outputs;
+  for (const Port& output : plan.outputs)
+    outputs.emplace(output.name, Buffer(graph::evaluate(output.shape, symbols), output.dtype));
+  return outputs;
+}
+
 std::vector<KernelInfo> Model::explain(const std::map<std::string, Shape>& shapes) const {
   const graph::Plan& plan = state_->executor.plan();
   refuse_unknown_names("input", shapes, plan.inputs);
