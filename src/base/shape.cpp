@@ -23,7 +23,7 @@ Shape row_major_strides(std::span<const std::int64_t> shape) {
 
 std::string shape_text(std::span<const std::int64_t> shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
-bool advance(Shape& index, std::span<const std::int64_t> shape) {
+bool next_index(Shape& index, std::span<const std::int64_t> shape) {
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     if (++index[axis] < shape[axis]) return true;
     index[axis] = 0;

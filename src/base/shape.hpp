@@ -17,7 +17,7 @@ Shape row_major_strides(std::span<const std::int64_t> shape);
 // "[64, 32]"
 std::string shape_text(std::span<const std::int64_t> shape);
 // Steps `index` to the next position in row-major order. Returns false, with all zeros, after the last.
-bool advance(Shape& index, std::span<const std::int64_t> shape);
+bool next_index(Shape& index, std::span<const std::int64_t> shape);
 
 // NumPy's rule. Nothing if the shapes do not go together.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);

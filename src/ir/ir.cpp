@@ -65,6 +65,11 @@ Value* memory_of(Value* view) {
   return view;
 }
 
+bool may_overlap(const Module& module, const Value* a, const Value* b) {
+  if (a->op != nullptr || b->op != nullptr) return a == b;
+  return module.parameters[argument_index(a)].overlap_group == module.parameters[argument_index(b)].overlap_group;
+}
+
 size_t argument_index(const Value* argument) {
   const auto& arguments = argument->block->arguments;
   return static_cast<size_t>(std::ranges::find(arguments, argument, &std::unique_ptr<Value>::get) - arguments.begin());

@@ -141,6 +141,8 @@ std::optional<Word> uniform_constant(const Value* value);
 bool has_side_effects(const Op& op);
 // The parameter or scratch that a view or window was cut from.
 Value* memory_of(Value* view);
+// Whether two of the kernel's parameters or scratches may share bytes, if one of them is written.
+bool may_overlap(const Module& module, const Value* a, const Value* b);
 size_t argument_index(const Value* argument);
 
 // The operands of a `window` op, by name.

@@ -216,7 +216,9 @@ class Rules {
       refuse("needs an address from 0 to {}, got {}", max_extent, op_.attributes[1]);
     if (space < static_cast<int64_t>(Space::cluster) || space > static_cast<int64_t>(Space::spill))
       refuse("needs the core, weight, cluster or spill space: global and chip memory come from a Buffer");
-    return sized(Type::view(declared_.dtype, declared_.shape, true));
+    if (op_.operands.empty()) return sized(Type::view(declared_.dtype, declared_.shape, true));
+    indices(0, op_.operands.size());
+    return ranked(Type::view(declared_.dtype, Shape(op_.operands.size(), dynamic), true));
   }
   Type axis_query_type() const {
     axis((op_.code == Opcode::stride ? memory() : view()).rank());
@@ -319,7 +321,7 @@ class Rules {
       refuse("needs an attribute from 0 to {}, got {}", static_cast<int>(greatest), value);
   }
   Type barrier_type() const {
-    choice(attributes(1)[0], Scope::gang);
+    choice(attributes(op_.attributes.size() == 2 ? 2 : 1)[0], Scope::gang);
     return {};
   }
   Type counter_type() const {

@@ -20,6 +20,12 @@ ir::Values with_tokens(ir::Values values, const std::vector<Token>& tokens, deta
   return values;
 }
 
+void assign_if(const Operand& index, size_t slot, Token& target, const Token& source) {
+  const detail::Where where = Internals::where(index);
+  ir::Value* chosen = emit({Opcode::eq, {index_of(index), index_constant(static_cast<int64_t>(slot), where)}}, where);
+  target = token_of(emit({Opcode::select, with_tokens({chosen}, {source, target}, where)}, where), where);
+}
+
 }  // namespace
 
 Tokens::Tokens(int count, detail::Where where) {
@@ -29,24 +35,13 @@ Tokens::Tokens(int count, detail::Where where) {
 }
 
 Tokens::Slot::operator Token() const {
-  const detail::Where where = Internals::where(index_);
-  const Tile index = tile_of(index_of(index_), where);
-  Token chosen(where);
-  for (size_t slot = 0; slot < tokens_.tokens_.size(); ++slot) {
-    Tile& variable = Internals::variable(chosen);
-    variable =
-        select(Operand(Operand(index, where) == slot, where), Internals::variable(tokens_.tokens_[slot]), variable);
-  }
+  Token chosen(Internals::where(index_));
+  for (size_t slot = 0; slot < tokens_.tokens_.size(); ++slot) assign_if(index_, slot, chosen, tokens_.tokens_[slot]);
   return chosen;
 }
 
 void Tokens::Slot::operator=(const Token& token) const {
-  const detail::Where where = Internals::where(index_);
-  const Tile index = tile_of(index_of(index_), where);
-  for (size_t slot = 0; slot < tokens_.tokens_.size(); ++slot) {
-    Tile& variable = Internals::variable(tokens_.tokens_[slot]);
-    variable = select(Operand(Operand(index, where) == slot, where), Internals::variable(token), variable);
-  }
+  for (size_t slot = 0; slot < tokens_.tokens_.size(); ++slot) assign_if(index_, slot, tokens_.tokens_[slot], token);
 }
 
 Token copy_async(const View& to, const View& from, const std::vector<Token>& after, Operand pad, detail::Where where) {

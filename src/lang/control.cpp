@@ -55,9 +55,6 @@ void Loop::open() {
   if (parallel_) tracer.open(RegionKind::phase, {Opcode::phase, operands, gang}, operands.size(), where_);
   else tracer.open(RegionKind::loop, {Opcode::loop, operands, {stages_}}, 1, where_);
   region_ = tracer.region();
-  if (gang_)
-    require(Operand(task_count(where_) % element_count(gang) == 0, where_),
-            fmt::format("the tasks must fill whole gangs of {} clusters of {} cores", gang[0], gang[1]));
 }
 
 void Loop::close() {

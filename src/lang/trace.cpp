@@ -48,11 +48,15 @@ void refuse_access(const ir::Value* plane, const ir::Block& body, const ir::Modu
         const ir::Block& callee = *module.function_named(op.text)->body;
         refuse_access(callee.argument(index), callee, module);
       } else if (op.info().family == ir::Family::access && op.code != ir::Opcode::valid) {
-        fail(ErrorKind::trace, op.location, "only a copy may touch a tg::Plane, got a {}: copy it to or from a Scratch",
-             op.info().name);
+        fail(ErrorKind::trace, op.location,
+             "only a copy may touch a tg::Plane, not this {}: copy it to or from a Scratch", op.info().name);
       }
     }
   });
+}
+
+void check_planes(const Tracer& tracer) {
+  for (const ir::Value* plane : tracer.planes) refuse_access(plane, tracer.block(), tracer.unit().module);
 }
 
 ir::Function trace_function(Unit& unit, const detail::Body& body, const std::vector<ir::Type>& parameters,
@@ -68,6 +72,7 @@ ir::Function trace_function(Unit& unit, const detail::Body& body, const std::vec
     ir::Values results;
     if (Internals::variable(result).trace != 0) results.push_back(tracer.read(Internals::variable(result), location));
     tracer.build({ir::Opcode::yield, results}, location);
+    check_planes(tracer);
   }
   const auto written = written_by(*function.body, unit.module);
   for (const auto& parameter : function.body->arguments) parameter->type.writable = written.contains(parameter.get());
@@ -111,9 +116,9 @@ ir::Module trace(const std::string& name, const std::vector<Parameter>& formals,
     body(traced);
     tracer.finish();
     tracer.build({ir::Opcode::yield}, location);
+    check_planes(tracer);
   }
 
-  for (const ir::Value* plane : unit.planes) refuse_access(plane, top, module);
   const auto written = written_by(top, module);
   for (size_t index = 0; index < signature.size(); ++index) {
     const Parameter formal = formals[signature[index].formal];
@@ -132,10 +137,7 @@ ir::Module trace(const std::string& name, const std::vector<Parameter>& formals,
 
 namespace tegula {
 
-void detail::declare_plane(const View& view) {
-  lang::Tracer& tracer = lang::Tracer::current({});
-  if (tracer.traces_kernel()) tracer.unit().planes.push_back(lang::value_of(view, {}));
-}
+void detail::declare_plane(const View& view) { lang::Tracer::current({}).planes.push_back(lang::value_of(view, {})); }
 
 Tile Function::call(const std::vector<detail::Traced>& arguments) const {
   using namespace lang;

@@ -32,7 +32,6 @@ struct Unit {
   const Target& target;
   std::vector<Instance> instances = {};
   int64_t sites = 0;
-  std::vector<const ir::Value*> planes = {};
 };
 
 enum class RegionKind : std::uint8_t { body, phase, loop, branch, masked, async };
@@ -54,6 +53,8 @@ class Tracer {
   // Keeps the first error of a destructor, which cannot throw, for `finish`.
   void defer(Location location, std::string_view message);
   void finish() const;
+
+  std::vector<const ir::Value*> planes;  // the parameters that only copies may touch
 
   // ---- Values, as a View or an Operand holds them
 

@@ -28,6 +28,12 @@ Facts between(std::initializer_list<Wide> corners, Wide exact_divisor) {
 
 }  // namespace
 
+bool holds(const Block& block, const std::function<bool(const Op&)>& wanted) {
+  bool found = false;
+  walk(block, [&](const Op& op) { found = found || wanted(op); });
+  return found;
+}
+
 const Facts& FactFinder::operator()(const Value* value) {
   if (const auto found = known_.find(value); found != known_.end()) return found->second;
   Facts facts;

@@ -7,6 +7,11 @@
 
 namespace tegula::passes {
 
+// Whether any op in the block, at any depth, is as wanted.
+bool holds(const ir::Block& block, const std::function<bool(const ir::Op&)>& wanted);
+// Such values may not be used, even by an op with no effect, until some later wait.
+inline bool gives_pending_values(const ir::Op& op) { return op.code == ir::Opcode::async && op.results.size() > 1; }
+
 // What holds for every element of an i64 value. Of any other type nothing is known.
 struct Facts {
   int64_t least = std::numeric_limits<int64_t>::min();

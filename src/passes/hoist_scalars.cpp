@@ -18,7 +18,8 @@ void hoist(Block& block) {
   };
   for (const auto& op : block.ops) {
     for (const auto& region : op->regions) hoist(*region);
-    if (op->results.empty() || (op->info().effect != Effect::none && op->code != Opcode::scratch)) continue;
+    const bool is_fixed_scratch = op->code == Opcode::scratch && op->operands.empty();
+    if (op->results.empty() || (op->info().effect != Effect::none && !is_fixed_scratch)) continue;
     const Type& type = op->result()->type;
     if ((type.is_scalar() || !type.is_tile()) && std::ranges::all_of(op->operands, is_ready)) early.insert(op.get());
   }

@@ -1,5 +1,5 @@
-// Needs a module without calls. Guarantees that memory is reached only by the lowered ops. An access whose bounds form
-// a box becomes a window; any other becomes an offset and a mask for each element.
+// Needs a module without calls or copies. Guarantees that memory is reached only by the lowered ops. An access whose
+// bounds form a box becomes a window; any other becomes an offset and a mask for each element.
 
 #include <algorithm>
 #include <numeric>
@@ -44,6 +44,7 @@ class ViewLowerer : public Rewriter {
 
   void rewrite(const Op& op) override {
     if (op.code == Opcode::call) fail(ErrorKind::argument, op.location, "lower-views needs inline-calls to run first");
+    if (op.code == Opcode::copy) fail(ErrorKind::argument, op.location, "lower-views needs finish-async to run first");
     if (op.info().family == Family::access) return lower_access(op);
     if (op.info().family != Family::view || op.code == Opcode::scratch) return copy(op);
     if (op.code != Opcode::extent) {
@@ -74,8 +75,11 @@ class ViewLowerer : public Rewriter {
   Mapping mapping_of(const Value* view) {
     if (view->op != nullptr && !view->is(Opcode::scratch)) return views_.at(view);
     Mapping mapping{mapped(view), {}};
+    const bool is_sized_at_run_time = view->op != nullptr && !view->op->operands.empty();
     for (size_t axis = 0; axis < view->type.rank(); ++axis)
-      add_limit(mapping, view->type.rank(), axis, builder().op(Opcode::extent, {mapping.memory}, {int64_t(axis)}));
+      add_limit(mapping, view->type.rank(), axis,
+                is_sized_at_run_time ? mapping.memory->op->operands[axis]
+                                     : builder().op(Opcode::extent, {mapping.memory}, {int64_t(axis)}));
     return mapping;
   }
 

@@ -9,6 +9,7 @@ namespace tegula::passes {
 
 // Each file's header comment says what its pass needs and guarantees.
 void inline_calls(ir::Module& module);
+void finish_async(ir::Module& module);
 void lower_views(ir::Module& module);
 void widen_halves(ir::Module& module);
 void contract(ir::Module& module);
@@ -25,8 +26,9 @@ struct Pass {
 std::span<const Pass> all_passes();
 const Pass& pass_named(std::string_view name);
 
-// Runs the passes in order. With TEGULA_VERIFY set it verifies after each, and with TEGULA_DUMP_IR it prints the IR to
-// standard error after each.
+// With TEGULA_VERIFY set, verifies what the pass has left. With TEGULA_DUMP_IR set, prints it to standard error.
+void inspect_after(std::string_view name, const ir::Module& module);
+// Runs the passes in order, and inspects after each. Those of scratchpad.hpp get its default device.
 void run(ir::Module& module, std::span<const std::string_view> names);
 
 }  // namespace tegula::passes

@@ -14,6 +14,12 @@ using namespace ir;
 class Simplifier : public Rewriter {
   std::unique_ptr<Builder> make_builder(Block& body) override { return std::make_unique<SimplifyingBuilder>(body); }
 
+  // Hoisting could take the use of a pending value ahead of its wait.
+  void rewrite_body(const Block& body, const Values& parameters) override {
+    static_cast<SimplifyingBuilder&>(builder()).hoists = !holds(body, gives_pending_values);
+    Rewriter::rewrite_body(body, parameters);
+  }
+
   void rewrite(const Op& op) override {
     const Values operands = mapped(op.operands);
     const auto known = [&](size_t index) { return uniform_constant(operands[index]); };

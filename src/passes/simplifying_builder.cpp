@@ -41,7 +41,7 @@ Value* SimplifyingBuilder::build(Draft draft) {
 Block& SimplifyingBuilder::home_of(const Op& op) const {
   const Type& type = op.result()->type;
   Block* home = &block();
-  if (type.is_tile() && !type.is_scalar() && !op.operands.empty()) return *home;
+  if ((!hoists || (type.is_tile() && !type.is_scalar())) && !op.operands.empty()) return *home;
   while (home->parent != nullptr && (home->parent->code == Opcode::loop || home->parent->code == Opcode::loop_while) &&
          std::ranges::count(op.operands, home, &Value::block) == 0)
     home = home->outer();

@@ -17,6 +17,7 @@ class SimplifyingBuilder : public ir::Builder {
   ir::Value* build(ir::Draft draft) override;
 
   FactFinder facts;
+  bool hoists = true;  // whether scalars may leave their loops
 
  private:
   using Key = std::tuple<ir::Opcode, ir::Values, std::vector<int64_t>, DType, Shape>;

@@ -46,6 +46,21 @@ TEST(Simplify, ComputesBeforeBroadcastingAndOnlyOnce) {
             "sqrt add broadcast print ");
 }
 
+TEST(FinishAsync, ASmallCopyIsOneLoadAndOneStore) {
+  EXPECT_EQ(ops_after({"finish-async", "simplify"}, "%x: view<f32[?]> in dense", R"(
+      %zero = constant [0] : i64
+      %pad = constant [0] : f32
+      %slot = scratch [3] : mut view<f32[64]>
+      %loaded = copy %slot, %x, %pad : i64
+      %done, %first = async %loaded : i64, f32 () {
+        %element = load %slot, %zero, %pad : f32
+        yield %zero, %element
+      }
+      wait %done
+      print %first [0] "")"),
+            "scratch load store load print ");
+}
+
 TEST(Simplify, MovesScalarsOutOfLoopsAndDropsWhatIsCarriedInVain) {
   EXPECT_EQ(ops_after({"simplify"}, "%n: i64", R"(
       %zero = constant [0] : i64
