@@ -5,6 +5,7 @@
 #include <iterator>
 #include <memory>
 #include <optional>
+#include <source_location>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -29,7 +30,8 @@ class TEGULA_API Buffer {
   // Filled with zeros.
   Buffer(Shape shape, DType type);
   // The same, in the device's chip memory. The bytes go back to it with the last copy or sub-buffer of this Buffer.
-  Buffer(Shape shape, DType type, const Device& device, Chip wish);
+  Buffer(Shape shape, DType type, const Device& device, Chip wish,
+         std::source_location where = std::source_location::current());
 
   // Copies the container's elements, in row-major order, or takes over a vector that is an rvalue.
   template <class Container, class T = std::iter_value_t<decltype(std::begin(std::declval<Container&>()))>>
@@ -72,7 +74,7 @@ class TEGULA_API Buffer {
   Space space() const;
 
   // A sub-buffer that shares this one's memory. It must lie inside it.
-  Buffer slice(const Shape& at, const Shape& shape) const;
+  Buffer slice(const Shape& at, const Shape& shape, std::source_location where = std::source_location::current()) const;
 
   // Both wait for the kernels that write the buffer, and throw if one failed. Elements come in row-major order.
   void copy_to(void* destination) const;

@@ -9,6 +9,8 @@ Backend::Backend(std::string name, Target target)
 
 Backend::~Backend() = default;
 
+std::shared_ptr<const Code> Backend::code_for(const ir::Module& module) const { return cache_->code_for(module); }
+
 Outcome Backend::run_job(std::span<const Launch> launches, const Turn& turn) const {
   run(launches, turn.threads);
   return {};

@@ -16,7 +16,7 @@
 
 namespace tegula::runtime {
 
-// A back end's runnable form of a module. Kernels whose canonical IR is equal share one.
+// A back end's runnable form of a module. Kernels whose canonical IR is equal may share one.
 class Code {
  public:
   Code() = default;
@@ -57,10 +57,8 @@ using Picoseconds = int64_t;
 // What a job is told when its turn comes. None of it depends on how the host's threads were scheduled.
 struct Turn {
   int threads = 1;
-  uint64_t queue = 0;
   Picoseconds submitted = 0;  // the host's clock, which moves only when the host waits; no later job has an earlier one
   Picoseconds ready = 0;      // that, or the end of the queue's earlier work or of conflicting work, if later
-  int64_t chip_bytes = 0;     // of the device's chip memory, what Buffers held at the submit
 };
 
 // Only bytes_read and bytes_written have a count for each space; the others ignore it.
@@ -109,9 +107,11 @@ class Backend {
 
   // All that decides the generated code, beyond the IR and Tegula's build. Empty if nothing is worth keeping on disk.
   virtual std::string cache_key() const = 0;
+  // Asked once for each Executable. By default the caches answer, and on a miss they use the next two.
+  virtual std::shared_ptr<const Code> code_for(const ir::Module& module) const;
   // `compile` makes the bytes that the disk cache keeps, and `load` makes them runnable. Safe from many threads.
-  virtual std::string compile(const ir::Module& module) const = 0;
-  virtual std::shared_ptr<const Code> load(std::string_view binary) const = 0;
+  virtual std::string compile(const ir::Module& /*module*/) const { return {}; }
+  virtual std::shared_ptr<const Code> load(std::string_view /*binary*/) const { return std::make_shared<Code>(); }
   // The panel width that tg::pack gives an operand of this type; 0 for plain row-major.
   virtual int64_t panel_width(DType type) const = 0;
   // Runs the launches in order and returns when they are done; the calling thread is one of `threads`. Throws the first

@@ -66,7 +66,7 @@ Buffer in_chip_of(std::shared_ptr<const runtime::Backend> chip, Buffer buffer) {
 
 // Null if the device has no room and the wish allows that.
 std::shared_ptr<const runtime::Backend> take_chip_memory(const std::shared_ptr<runtime::Backend>& backend,
-                                                         const Shape& shape, DType type, Chip wish) {
+                                                         const Shape& shape, DType type, Chip wish, Location where) {
   check_shape(shape);
   const int64_t capacity = backend->target().capacity(Space::chip);
   const int64_t bytes = round_up(element_count(shape) * bytes_of(type), backend->target().alignment);
@@ -75,8 +75,9 @@ std::shared_ptr<const runtime::Backend> take_chip_memory(const std::shared_ptr<r
     if (backend->chip_bytes().compare_exchange_weak(taken, taken + bytes))
       return {backend.get(), [backend, bytes](const runtime::Backend* /*same*/) { backend->chip_bytes() -= bytes; }};
   if (wish == Chip::preferred) return nullptr;
-  fail(ErrorKind::device, "a buffer {}{} requires {} bytes of chip memory, but {} has {}", type, shape_text(shape),
-       bytes, backend->name(), capacity == 0 ? "none" : fmt::format("{} free of {}", capacity - taken, capacity));
+  fail(ErrorKind::device, where, "a buffer {}{} requires {} bytes of chip memory, but {} has {}", type,
+       shape_text(shape), bytes, backend->name(),
+       capacity == 0 ? "none" : fmt::format("{} free of {}", capacity - taken, capacity));
 }
 
 }  // namespace
@@ -144,8 +145,8 @@ Buffer::Buffer(Shape shape, DType type) : Buffer(runtime::allocate(std::move(sha
   std::memset(state_->data, 0, static_cast<size_t>(size()) * size_of(type));
 }
 
-Buffer::Buffer(Shape shape, DType type, const Device& device, Chip wish) {
-  auto chip = take_chip_memory(detail::Internals::backend(device), shape, type, wish);
+Buffer::Buffer(Shape shape, DType type, const Device& device, Chip wish, std::source_location where) {
+  auto chip = take_chip_memory(detail::Internals::backend(device), shape, type, wish, where);
   *this = in_chip_of(std::move(chip), Buffer(std::move(shape), type));
 }
 
@@ -180,15 +181,16 @@ int64_t Buffer::size() const { return element_count(shape()); }
 Space Buffer::space() const { return state_->chip ? Space::chip : Space::global; }
 std::optional<std::pair<double, double>> Buffer::value_range() const { return state_->value_range; }
 
-Buffer Buffer::slice(const Shape& at, const Shape& shape) const {
+Buffer Buffer::slice(const Shape& at, const Shape& shape, std::source_location where) const {
   const runtime::BufferState& whole = *state_;
-  if (whole.panel != 0) fail(ErrorKind::argument, "a packed buffer cannot be sliced: slice it first, then pack it");
+  if (whole.panel != 0)
+    fail(ErrorKind::argument, where, "a packed buffer cannot be sliced: slice it first, then pack it");
   bool inside = at.size() == whole.shape.size() && shape.size() == at.size();
   for (size_t axis = 0; inside && axis < at.size(); ++axis)
     inside = at[axis] >= 0 && shape[axis] >= 0 && shape[axis] <= whole.shape[axis] - at[axis];
   if (!inside)
-    fail(ErrorKind::argument, "a slice must lie inside its buffer of shape {}, got {} at {}", shape_text(whole.shape),
-         shape_text(shape), shape_text(at));
+    fail(ErrorKind::argument, where, "a slice must lie inside its buffer of shape {}, got {} at {}",
+         shape_text(whole.shape), shape_text(shape), shape_text(at));
   int64_t offset = 0;
   if (element_count(shape) > 0)
     for (size_t axis = 0; axis < at.size(); ++axis) offset += at[axis] * whole.strides[axis];

@@ -87,7 +87,7 @@ void copy_blocks(const BufferState& to_buffer, const BufferState& from_buffer) {
         }
       }
     }
-  } while (tegula::advance(leading, std::span(shape).first(leading.size())));
+  } while (next_index(leading, std::span(shape).first(leading.size())));
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ HostCode::HostCode(const ir::Module& module) : initial_words_(first_word(module,
   }
 }
 
-const ir::Op* HostCode::run(Launch& launch) const {
+std::optional<HostCode::Refusal> HostCode::run(Launch& launch) const {
   std::vector<Word> words = initial_words_;
   std::ranges::copy(launch.words, words.begin());
   for (const Step& step : steps_) {
@@ -44,15 +44,20 @@ const ir::Op* HostCode::run(Launch& launch) const {
   }
   for (const Outcome& outcome : outcomes_) {
     const bool all_positive = std::ranges::all_of(outcome.operands, [&](size_t word) { return words[word] > 0; });
-    if (outcome.op->code == Opcode::require) {
-      if (!all_positive) return outcome.op;
+    const ir::Op& op = *outcome.op;
+    if (op.code == Opcode::require) {
+      if (!all_positive) return Refusal{op.location, op.text};
       continue;
     }
     int64_t& tasks = launch.tasks.emplace_back(all_positive ? 1 : 0);
     for (const size_t count : outcome.operands)
-      if (__builtin_mul_overflow(tasks, words[count], &tasks)) return outcome.op;
+      if (__builtin_mul_overflow(tasks, words[count], &tasks))
+        return Refusal{op.location, "a loop has 2^63 tasks or more"};
+    if (const Shape& gang = op.attributes; tasks % element_count(gang) != 0)
+      return Refusal{op.location, fmt::format("the tasks must fill whole gangs of {} x {} cores, got {} tasks", gang[0],
+                                              gang[1], tasks)};
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 }  // namespace tegula::runtime

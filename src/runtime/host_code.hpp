@@ -13,9 +13,14 @@ class HostCode {
   // The module must outlive this.
   explicit HostCode(const ir::Module& module);
 
-  // Fills in the launch's task counts from its words. Returns the first `require` that does not hold, or the first
-  // phase with more tasks than an i64 counts; else null.
-  const ir::Op* run(Launch& launch) const;
+  struct Refusal {
+    Location location;
+    std::string why;
+  };
+
+  // Fills in the launch's task counts from its words, unless a `require` does not hold or a phase cannot have its
+  // count.
+  std::optional<Refusal> run(Launch& launch) const;
 
  private:
   struct Step {

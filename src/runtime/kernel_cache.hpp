@@ -21,6 +21,7 @@ class KernelCache {
   // Unlike an address, never that of an earlier back end.
   int64_t serial_number() const { return serial_number_; }
   void count_trace() { ++traced_; }
+  void count_compilation() { ++compiled_; }
   DeviceStatistics statistics() const { return {traced_, compiled_, loaded_}; }
 
  private:

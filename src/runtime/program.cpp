@@ -60,15 +60,12 @@ Launch Program::bind(const Backend& backend, std::span<const detail::Argument> a
   actual.check_outputs(executable.module);
 
   Launch launch{chosen.executable, actual.words(), {}, {}, actual.spaces(backend)};
-  if (const ir::Op* refusal = chosen.host.run(launch)) {
-    const std::string_view why =
-        refusal->code == ir::Opcode::require ? std::string_view(refusal->text) : "a loop has 2^63 tasks or more";
-    fail(ErrorKind::argument, where, "kernel \"{}\" cannot take {}: {} ({}:{})", name_, actual.text(), why,
+  if (const std::optional<HostCode::Refusal> refusal = chosen.host.run(launch))
+    fail(ErrorKind::argument, where, "kernel \"{}\" cannot take {}: {} ({}:{})", name_, actual.text(), refusal->why,
          refusal->location.file, refusal->location.line);
-  }
 
   const std::lock_guard lock(chosen.compiling);
-  if (!executable.code) executable.code = backend.cache().code_for(executable.module);
+  if (!executable.code) executable.code = backend.code_for(executable.module);
   return launch;
 }
 

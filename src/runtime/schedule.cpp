@@ -55,7 +55,6 @@ struct Tracker {
   std::vector<Worker*> workers;
   std::vector<JobPointer> failed;  // done, and not yet reported
   uint64_t submits = 0;
-  uint64_t queues = 0;
   Picoseconds host_clock = 0;
 };
 
@@ -103,7 +102,6 @@ class Worker {
   explicit Worker(const Device& device)
       : backend_(detail::Internals::backend(device)), threads_(device.threads()), thread_([this] { serve(); }) {
     const Lock lock(tracker().mutex);
-    number_ = ++tracker().queues;
     tracker().workers.push_back(this);
   }
   Worker(const Worker&) = delete;
@@ -126,7 +124,7 @@ class Worker {
     job->worker = this;
     job->number = ++tracker().submits;
     job->simulated = backend_->is_simulated();
-    job->turn = {threads_, number_, tracker().host_clock, tracker().host_clock, backend_->chip_bytes()};
+    job->turn = {threads_, tracker().host_clock, tracker().host_clock};
     const auto conflicts = [&](const Job& other) {
       return writes_any(other, job->accesses) || writes_any(*job, other.accesses);
     };
@@ -236,7 +234,6 @@ class Worker {
 
   std::shared_ptr<const Backend> backend_;
   int threads_;
-  uint64_t number_ = 0;
   std::deque<JobPointer> jobs_;           // the first may be running
   std::deque<JobPointer> ahead_of_host_;  // done, but in modelled time not yet, so later work may still follow them
   Picoseconds clock_ = 0;                 // the modelled end of the last job that is done

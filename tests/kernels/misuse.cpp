@@ -46,6 +46,20 @@ void refused(const std::vector<std::string>& words, const Body& body) {
 Tile reals(const tg::Shape& shape) { return tg::zeros(shape, f32); }
 Tile integers(tg::DType type = i32) { return tg::zeros({2}, type); }
 
+TEST(Misuse, LibraryFunctions) {
+  EXPECT_REFUSED(tg::fully_connected(reals({2, 3}), reals({4, 5})), "fully_connected", "f32[2, 3] and f32[4, 5]");
+  EXPECT_REFUSED(tg::fully_connected(integers(), reals({2, 5})), "one type", "i32[2] and f32[2, 5]");
+  EXPECT_REFUSED(tg::fully_connected(reals({3}), reals({3, 2}), integers()), "a bias of f32[2], got i32[2]");
+  EXPECT_REFUSED(tg::convolution(reals({4, 4, 2}), reals({3, 3, 1, 8})), "convolution", "f32[3, 3, 1, 8]");
+  EXPECT_REFUSED(tg::convolution(reals({4, 1}), reals({5, 1, 8})), "fits in the image", "[4, 1]", "window [5]");
+  EXPECT_REFUSED(tg::convolution(reals({4, 1}), reals({2, 1, 8}), {}, {0}), "at least 1", "stride [0]");
+  EXPECT_REFUSED(tg::max_pool(reals({4, 4}), {2, 2}), "max_pool", "but its channels", "[4, 4]", "window [2, 2]");
+  EXPECT_REFUSED(tg::compact(reals({2}), integers()), "compact", "boolean mask", "f32[2] and i32[2]");
+  EXPECT_REFUSED(tg::add_repeated(reals({2}), reals({3})), "add_repeated", "no longer", "f32[2] and f32[3]");
+  EXPECT_REFUSED(tg::multiply_repeated(reals({4}), integers()), "multiply_repeated", "f32[4] and i32[2]");
+  EXPECT_REFUSED(tg::fully_connected(reals({8192, 1}), reals({1, 8192})), "[8192, 8192]");
+}
+
 TEST(Misuse, Shapes) {
   EXPECT_REFUSED(reals({2, 3}) + reals({4}), "broadcast", "[2, 3]", "[4]");
   EXPECT_REFUSED(tg::mma(reals({64, 32}), reals({16, 64}), reals({64, 64})), "inner extents", "[64, 32] and [16, 64]");
@@ -102,6 +116,66 @@ TEST(Misuse, Views) {
 TEST(Misuse, Reports) {
   EXPECT_REFUSED(tg::require(x(0, 0) > 0, "why"), "require", "submit", "load");
   EXPECT_REFUSED(tg::print("{} and {}", x(0, 0)), "2", "got 1");
+}
+
+tg::Scratch square(tg::DType type = f32) { return {{4, 4}, type}; }
+
+TEST(Misuse, ScratchAndCopies) {
+  EXPECT_REFUSED(tg::Scratch({4}, f32, tg::Space::chip), "chip memory come from a Buffer");
+  EXPECT_REFUSED(tg::Scratch({4}, f32, tg::Space::core, tg::Address{-128}), "address", "-128");
+  EXPECT_REFUSED(tg::Scratch({4, 0}, f32), "at least 1", "[4, 0]");
+  EXPECT_REFUSED(tg::copy(x, square()), "tg::In", "read-only");
+  EXPECT_REFUSED(tg::copy_async(square(i32), x), "one element type", "i32[4, 4]", "f32");
+  EXPECT_REFUSED(tg::copy(square(), x[0]), "rank", "f32[4, 4]", "f32[?]");
+  EXPECT_REFUSED(tg::copy(square(), x, reals({2})), "pad", "f32[2]");
+  EXPECT_REFUSED(tg::copy(square(tg::u8), square(tg::u8), -1), "-1", "does not fit u8");
+  EXPECT_REFUSED(tg::when(load_all(x) > 0, [&] { tg::copy(square(), x); }), "mask", "only assign", "copy");
+}
+
+TEST(Misuse, Planes) {
+  const auto refused_plane = [](const std::string& op, const Body& body) {
+    const tg::Kernel kernel("planes", [&](const tg::Plane<tg::In>& x, const tg::Plane<tg::Out>& y) { body(x, y); });
+    expect_error([&] { tg::Queue("interp").submit(kernel, counting({4}), counting({4})); }, {"tg::Plane", op});
+  };
+  refused_plane("load", [](auto x, auto /*y*/) { here(), x.slice({1}, {2})(0); });
+  refused_plane("store", [](auto /*x*/, auto y) { here(), tg::store(y, {0}, 1); });
+  refused_plane("gather", [](auto x, auto /*y*/) { here(), tg::gather(x, {integers()}); });
+  refused_plane("load", [](auto x, auto /*y*/) { tg::Function("peek", [](tg::In v) { return here(), v(0); })(x); });
+  EXPECT_REFUSED(tg::Function("peek", [](const tg::Plane<tg::In>& v) { return v(0, 0); })(x), "tg::Plane", "load");
+}
+
+TEST(Misuse, Tokens) {
+  EXPECT_REFUSED(tg::Tokens(0), "from 1 to 64", "got 0");
+  EXPECT_REFUSED(tg::wait(tg::Tokens(2)[x(0, 0)]), "integer", "f32");
+  EXPECT_REFUSED(tg::async({}, [&] { tg::copy(square(), x); }), "async only computes", "copy");
+  EXPECT_REFUSED(tg::async({}, [&] { tg::async({}, [&] { tg::store(y, {0, 0}, x(0, 0)); }); }), "async only computes");
+  refused({"outside the region"}, [](auto x, auto /*y*/) {
+    std::optional<tg::Token> token;
+    tg::when(x(0, 0) > 0, [&] { token.emplace(tg::copy_async(square(), x)); });
+    here(), tg::Tokens(2)[0] = *token;
+  });
+  refused({"parallel loop cannot assign"}, [](auto x, auto /*y*/) {
+    tg::Tokens done(2);
+    for (auto [i] : tg::tasks({2})) here(), done[i] = tg::copy_async(square(), x);
+  });
+  refused({"copy", "earlier phase"}, [](auto x, auto /*y*/) {
+    const tg::Token token = tg::copy_async(square(), x);
+    for ([[maybe_unused]] auto task : tg::tasks({2})) here(), tg::wait(token);
+  });
+}
+
+TEST(Misuse, Gangs) {
+  EXPECT_REFUSED(tg::tasks({12}, {.clusters = 3, .cores = 4}).begin(), "1, 2 or 4 clusters", "got 3 of 4");
+  EXPECT_REFUSED(tg::tasks({65}, {.cores = 65}).begin(), "1 to 64 cores", "got 1 of 65");
+  EXPECT_REFUSED(tg::core_id(), "only in a parallel loop");
+  EXPECT_REFUSED(tg::barrier(tg::Scope::gang), "barrier", "tg::Gang");
+  refused({"barrier", "tg::Gang"}, [](auto /*x*/, auto /*y*/) {
+    for ([[maybe_unused]] auto task : tg::tasks({2})) here(), tg::barrier(tg::Scope::cluster);
+  });
+  refused({"barrier", "not in a function"}, [](auto /*x*/, auto /*y*/) {
+    const tg::Function meet("meet", [](const Tile&) { here(), tg::barrier(tg::Scope::cluster); });
+    for (auto [t] : tg::tasks({2}, {.cores = 2})) meet(t);
+  });
 }
 
 TEST(Misuse, LeavingATracedLoop) {

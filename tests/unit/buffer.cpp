@@ -107,7 +107,7 @@ void expect_packed(const Shape& shape) {
       const int64_t column = at[1] * 8 + at[3];
       const auto offset = static_cast<size_t>(at[0] * strides[0] + at[2] * strides[1] + column * strides[2]);
       expected.push_back(column < columns ? memory[offset] : T(0));
-    } while (tegula::advance(at, stored));
+    } while (tegula::next_index(at, stored));
     EXPECT_EQ(Buffer::wrap(state_of(packed).data, packed.dtype(), stored).to_vector<T>(), expected);
     EXPECT_EQ(packed.shape(), shape);
     const std::vector<T> values = source.to_vector<T>();

@@ -17,14 +17,19 @@ class CpuBackend : public runtime::Backend {
 
   std::string compile(const ir::Module& module) const override {
     const Generated generated = generate(module, machine_, Output::object);
-    const Header header{generated.phases, generated.workspace_bytes};
-    return std::string(reinterpret_cast<const char*>(&header), sizeof header) + generated.bytes;
+    const Header header{generated.phases.size(), generated.workspace_bytes};
+    return std::string(reinterpret_cast<const char*>(&header), sizeof header)
+        .append(reinterpret_cast<const char*>(generated.phases.data()), header.phases * sizeof(GangShape))
+        .append(generated.bytes);
   }
 
   std::shared_ptr<const runtime::Code> load(std::string_view binary) const override {
     Header header{};
     std::memcpy(&header, binary.data(), sizeof header);
-    return std::make_shared<NativeCode>(binary.substr(sizeof header), header.phases, header.workspace_bytes);
+    binary.remove_prefix(sizeof header);
+    std::vector<GangShape> gangs(header.phases);
+    for (GangShape& gang : gangs) binary.remove_prefix(binary.copy(reinterpret_cast<char*>(&gang), sizeof gang));
+    return std::make_shared<NativeCode>(binary, std::move(gangs), header.workspace_bytes);
   }
 
   int64_t panel_width(DType type) const override { return machine_.panel_of(type); }
@@ -32,9 +37,9 @@ class CpuBackend : public runtime::Backend {
   void run(std::span<const runtime::Launch> launches, int threads) const override { execute(launches, threads); }
 
  private:
-  // What stands before the object file in a cached binary.
+  // A cached binary is this, each phase's GangShape, and the object file.
   struct Header {
-    int64_t phases;
+    size_t phases;
     int64_t workspace_bytes;
   };
 

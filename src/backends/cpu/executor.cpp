@@ -10,6 +10,7 @@
 #include <mutex>
 #include <thread>
 
+#include "backends/cpu/gangs.hpp"
 #include "runtime/buffer.hpp"
 #include "runtime/reports.hpp"
 
@@ -28,6 +29,12 @@ struct alignas(64) Counter {
 };
 
 const NativeCode& code_of(const Launch& launch) { return static_cast<const NativeCode&>(*launch.executable->code); }
+
+// What threads share out: a phase's gangs, or its lone tasks.
+int64_t parts_of(const Launch& launch, size_t phase) {
+  const int64_t together = code_of(launch).gangs[phase].tasks();
+  return together == 0 ? launch.tasks[phase] : launch.tasks[phase] / together;
+}
 
 std::byte* workspace_of_thread(int64_t bytes) {
   thread_local std::optional<Buffer> workspace;
@@ -53,7 +60,7 @@ class Execution {
     for (const Launch& launch : launches) {
       workspace_bytes_ = std::max(workspace_bytes_, code_of(launch).workspace_bytes);
       phases += launch.tasks.size();
-      for (const int64_t tasks : launch.tasks) widest = std::max(widest, tasks);
+      for (size_t phase = 0; phase < launch.tasks.size(); ++phase) widest = std::max(widest, parts_of(launch, phase));
     }
     threads_ = static_cast<int>(std::min<int64_t>(threads, widest));
     if (threads_ > 1 && Clock::now() < alone_until) threads_ = 1;
@@ -67,7 +74,7 @@ class Execution {
   }
 
  private:
-  struct LaunchHost : Host {
+  struct Source {
     Execution& execution;
     const Launch& launch;
   };
@@ -84,7 +91,7 @@ class Execution {
   }
 
   static void report(const Host* host, int64_t site, int64_t task, const std::byte* const* values) {
-    const auto& source = *static_cast<const LaunchHost*>(host);
+    const auto& source = *static_cast<const Source*>(host->context);
     source.execution.guarded([&] {
       if (values == nullptr) runtime::fail_check(source.launch, site, task);
       std::vector<std::vector<Word>> words;
@@ -95,6 +102,16 @@ class Execution {
           words.back().push_back(read_word(first + index * bytes_of(operand->dtype()), operand->dtype()));
       }
       runtime::print_site(source.launch, site, words);
+    });
+  }
+
+  static void reserve(const Host* host, int64_t dtype, int64_t rank, const int64_t* extents, std::byte** memory) {
+    *memory = nullptr;
+    static_cast<const Source*>(host->context)->execution.guarded([&] {
+      thread_local std::optional<Buffer> reserved;
+      reserved.reset();
+      reserved = runtime::allocate({extents, extents + rank}, static_cast<DType>(dtype));
+      *memory = runtime::state_of(*reserved).data;
     });
   }
 
@@ -116,13 +133,22 @@ class Execution {
       std::byte* workspace = workspace_of_thread(workspace_bytes_);
       size_t counters = 0;
       for (const Launch& launch : launches_) {
-        const LaunchHost host{{report}, *this, launch};
+        const Source source{*this, launch};
+        const Host host{report, reserve, &source};
         for (size_t phase = 0; phase < launch.tasks.size(); ++phase, counters += threads_ + 1) {
-          const auto run_tasks = [&](int64_t first, int64_t last) {
-            code_of(launch).phases[phase](launch.words.data(), workspace, first, last, &host);
+          const auto run_all = [&](const auto& run_some) {
+            if (threads_ == 1) run_some(0, parts_of(launch, phase));
+            else share(parts_of(launch, phase), thread, &counters_[counters], run_some);
           };
-          if (threads_ == 1) run_tasks(0, launch.tasks[phase]);
-          else share(launch.tasks[phase], thread, &counters_[counters], run_tasks);
+          const PhaseFunction function = code_of(launch).phases[phase];
+          if (const GangShape shape = code_of(launch).gangs[phase]; shape.tasks() == 0) {
+            run_all([&](int64_t first, int64_t last) { function(launch.words.data(), workspace, first, last, &host); });
+          } else {
+            Gangs gangs(launch, function, shape, host, {workspace, static_cast<size_t>(workspace_bytes_)});
+            run_all([&](int64_t first, int64_t last) {
+              for (int64_t gang = first; gang < last && !failed_; ++gang) gangs.run(gang);
+            });
+          }
           if (failed_) return;
         }
       }
@@ -164,9 +190,9 @@ class Execution {
 
 }  // namespace
 
-NativeCode::NativeCode(std::string_view object_file, int64_t phase_count, int64_t workspace)
-    : object(object_file), workspace_bytes(workspace) {
-  for (int64_t phase = 0; phase < phase_count; ++phase)
+NativeCode::NativeCode(std::string_view object_file, std::vector<GangShape> phase_gangs, int64_t workspace)
+    : object(object_file), gangs(std::move(phase_gangs)), workspace_bytes(workspace) {
+  for (size_t phase = 0; phase < gangs.size(); ++phase)
     phases.push_back(reinterpret_cast<PhaseFunction>(object.address_of(phase_symbol(phase))));
 }
 

@@ -10,10 +10,11 @@
 namespace tegula::cpu {
 
 struct NativeCode : runtime::Code {
-  NativeCode(std::string_view object_file, int64_t phase_count, int64_t workspace);
+  NativeCode(std::string_view object_file, std::vector<GangShape> phase_gangs, int64_t workspace);
 
   LoadedObject object;
   std::vector<PhaseFunction> phases;
+  std::vector<GangShape> gangs;  // of each phase
   int64_t workspace_bytes;
 };
 

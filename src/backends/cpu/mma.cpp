@@ -37,7 +37,8 @@ const Op* accumulating_mma(const Placement& placement, const Op& loop, size_t in
       !placement.ends_at(next, body.terminator()))
     return nullptr;
   bool writes = false;
-  walk(body, [&](const Op& op) { writes = writes || op.info().effect == Effect::writes; });
+  walk(body,
+       [&](const Op& op) { writes = writes || op.info().effect == Effect::writes || op.code == Opcode::barrier; });
   if (writes) return nullptr;
   const Op& user = *next->op;
   if (user.code == Opcode::mma) return user.operands[2] == carried ? &user : nullptr;

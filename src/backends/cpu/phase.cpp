@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "backends/cpu/abi.hpp"
 #include "backends/cpu/arithmetic.hpp"
 #include "backends/cpu/mma.hpp"
 #include "backends/cpu/ops.hpp"
@@ -62,7 +63,8 @@ class PhaseEmitter {
       case Opcode::yield:
       case Opcode::window: return;
       case Opcode::scratch:
-        return tiles_.set(op.result(), tiles_.allocate(op.result()->dtype(), op.result()->shape()).address);
+        return tiles_.set(op.result(), op.operands.empty() ? place_scratch(op) : reserve_scratch(op));
+      case Opcode::barrier: return emit_barrier(op);
       case Opcode::extent:
       case Opcode::stride: {
         const int64_t skipped = op.code == Opcode::stride ? std::ssize(op.operands[0]->shape()) : 0;
@@ -214,11 +216,37 @@ class PhaseEmitter {
     receive(op.results, buffers);
   }
 
-  // ---- Reports
+  // ---- What the host does for a phase
+
+  Reg host() const { return out_.parameter(4); }
+  Reg host_pointer(HostWord word) const { return out_.load_pointer(host(), out_.number(static_cast<int64_t>(word))); }
+  Reg is_null(Reg pointer) const { return equal(pointer, out_.reg(LLVMConstNull(out_.pointer_type()))); }
+
+  Reg place_scratch(const Op& op) {
+    const int64_t offset = tiles_.workspace_bytes();
+    const Reg own = tiles_.allocate(op.result()->dtype(), op.result()->shape()).address;
+    const bool is_shared = !phase_.attributes.empty() && static_cast<Space>(op.attributes[0]) == Space::cluster;
+    return is_shared ? out_.at(host_pointer(HostWord::cluster_workspace), out_.number(offset), u8) : own;
+  }
+
+  Reg reserve_scratch(const Op& op) const {
+    const int64_t rank = std::ssize(op.operands);
+    const Reg extents = out_.on_stack(i64, rank), dtype = out_.number(static_cast<int64_t>(op.result()->dtype()));
+    for (int64_t axis = 0; axis < rank; ++axis)
+      out_.store(out_.at(extents, out_.number(axis), i64), greatest(tiles_.single(op.operands[axis]), 0), i64);
+    const Variable memory = out_.variable(host());
+    out_.call(host_pointer(HostWord::reserve), {host(), dtype, out_.number(rank), extents, memory.address});
+    out_.return_if(is_null(memory.get()), [] {});
+    return memory.get();
+  }
+
+  void emit_barrier(const Op& op) const {
+    out_.call(host_pointer(HostWord::barrier), {host(), out_.number(op.attributes[0]), out_.number(op.attributes[1])});
+    out_.return_if(!is_null(host_pointer(HostWord::abandoned)), [] {});
+  }
 
   void report(const Op& op, Reg values) const {
-    const Reg host = out_.parameter(4);
-    out_.call(out_.load_pointer(host, out_.number(0)), {host, out_.number(op.attributes[0]), task_, values});
+    out_.call(host_pointer(HostWord::report), {host(), out_.number(op.attributes[0]), task_, values});
   }
 
   void emit_check(const Op& op) const {

@@ -2,7 +2,6 @@
 
 #include <llvm-c/Core.h>
 
-#include "backends/cpu/abi.hpp"
 #include "backends/cpu/phase.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
@@ -12,6 +11,7 @@ namespace {
 
 constexpr std::string_view pipeline[] = {
     "inline-calls",  //
+    "finish-async",  //
     "lower-views",   //
     "widen-halves",  //
     "simplify",      //
@@ -35,8 +35,10 @@ Generated generate(const ir::Module& module, const Machine& machine, Output outp
   Generated generated;
   for (const auto& op : lowered.kernel.body->ops) {
     if (op->code != ir::Opcode::phase) continue;
-    const int64_t bytes = emit_phase(target, machine, lowered, *op, phase_symbol(generated.phases++));
-    generated.workspace_bytes = std::max(generated.workspace_bytes, bytes);
+    const int64_t bytes = emit_phase(target, machine, lowered, *op, phase_symbol(generated.phases.size()));
+    const GangShape gang = op->attributes.empty() ? GangShape() : GangShape{op->attributes[0], op->attributes[1]};
+    generated.phases.push_back(gang);
+    generated.workspace_bytes = std::max(generated.workspace_bytes, bytes * std::max<int64_t>(gang.tasks(), 1));
   }
   generated.bytes = translate(target, machine, output);
   return generated;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/abi.hpp"
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/toolchain.hpp"
 
@@ -7,8 +8,8 @@ namespace tegula::cpu {
 
 struct Generated {
   std::string bytes;
-  int64_t phases = 0;
-  int64_t workspace_bytes = 0;  // enough for any phase
+  std::vector<GangShape> phases;
+  int64_t workspace_bytes = 0;  // enough for any phase, and all the tasks of a gang
 };
 
 Generated generate(const ir::Module& module, const Machine& machine, Output output);

@@ -8,9 +8,8 @@ using namespace ir;
 
 size_t vector_axis(const Shape& shape) {
   size_t axis = shape.size();
-  while (axis > 0 && shape[--axis] == 1) {
-  }
-  return axis;
+  while (axis > 1 && shape[axis - 1] == 1) --axis;
+  return axis > 0 ? axis - 1 : 0;
 }
 
 std::optional<Shape> kept_axes(const Op& op) {
@@ -86,11 +85,6 @@ void Placement::find_last_use(const Value* value, const Block* block, const Op*&
   }
 }
 
-bool Placement::may_overlap(const Value* a, const Value* b) const {
-  if (a->op != nullptr || b->op != nullptr) return a == b;
-  return module_.parameters[argument_index(a)].overlap_group == module_.parameters[argument_index(b)].overlap_group;
-}
-
 const Op* Placement::direct_write(const Value* result, const Op& maker) const {
   if (users_of(result).empty() || !ends_at(result, *users_of(result)[0])) return nullptr;
   const Op& user = *users_of(result)[0];
@@ -102,7 +96,8 @@ const Op* Placement::direct_write(const Value* result, const Op& maker) const {
   }
   // An earlier read may still be in use, in place.
   const auto reads_it = [&](const Op* op) {
-    return op->info().effect == Effect::reads && may_overlap(memory_of(op->operands[0]), memory_of(user.operands[0]));
+    return op->info().effect == Effect::reads &&
+           may_overlap(module_, memory_of(op->operands[0]), memory_of(user.operands[0]));
   };
   return std::ranges::none_of(ops_, reads_it) ? &user : nullptr;
 }
@@ -116,8 +111,9 @@ bool Placement::can_read_in_place(const Op& read) const {
   const bool updates = in_order && last->code == Opcode::write && last->operands[0] == read.operands[0];
   for (size_t index = spans_.at(&read).first; index <= spans_.at(last).last; ++index) {
     const Op& op = *ops_[index];
+    if (op.code == Opcode::barrier) return false;  // the gang's other tasks run there
     if (op.info().effect == Effect::writes && !(updates && &op == last) &&
-        may_overlap(memory_of(op.operands[0]), memory_of(read.operands[0])))
+        may_overlap(module_, memory_of(op.operands[0]), memory_of(read.operands[0])))
       return false;
   }
   return true;

@@ -46,7 +46,6 @@ class Placement {
   // The last op of `block` during which the value's elements are read, and whether each is read at its own position.
   void find_last_use(const ir::Value* value, const ir::Block* block, const ir::Op*& last, bool& in_order,
                      std::unordered_set<const ir::Value*>& seen) const;
-  bool may_overlap(const ir::Value* a, const ir::Value* b) const;
 
   const ir::Module& module_;
   std::vector<const ir::Op*> ops_;

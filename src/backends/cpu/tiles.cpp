@@ -184,7 +184,7 @@ void Tiles::each_vector(const Shape& shape, const Regs& extents, const Visit& vi
     Shape index(shape.size(), 0);
     do {
       if (index[axis] % lanes == 0) visit(numbers(index), index[axis] < body ? lanes : tail);
-    } while (tegula::advance(index, shape));
+    } while (next_index(index, shape));
     return;
   }
   Regs rows = extents;

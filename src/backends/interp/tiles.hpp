@@ -9,9 +9,10 @@ namespace tegula::interp {
 
 // A tile's elements in row-major order.
 using Elements = std::vector<Word>;
+using Operands = std::span<const Elements* const>;
 
-// The result of an op that only computes a tile from tiles.
-Elements compute(const ir::Op& op, std::span<const Elements* const> operands);
+// Runs an op that only computes a tile from tiles. `result` already has its size.
+void compute(const ir::Op& op, Operands operands, Elements& result);
 
 // `ir::evaluate` for two operands of the result's type.
 Word combine(ir::Opcode code, DType type, Word a, Word b);

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/interp/pieces.hpp"
 #include "ir/ir.hpp"
 
 namespace tegula::interp {
@@ -15,13 +16,14 @@ using Index = std::array<Wide, max_rank>;
 // A parameter's or a scratch's elements.
 struct Memory {
   Memory() = default;
-  Memory(std::byte* first, DType type, const Shape& extents, Shape element_strides, int64_t panel_width);
+  Memory(const ir::Value* origin, std::byte* first, const Shape& extents, Shape element_strides, int64_t panel_width);
 
   // Throws if the offset lies outside: lowered code that asks for it is wrong.
   std::byte* at(int64_t offset) const;
+  std::byte* lowest_byte() const { return data + least_offset * element_bytes; }
 
+  const ir::Value* value = nullptr;  // the parameter or scratch
   std::byte* data = nullptr;
-  DType dtype = f32;
   Shape strides;
   int64_t panel = 0;
   int64_t element_bytes = 0;
@@ -29,30 +31,49 @@ struct Memory {
   int64_t greatest_offset = 0;
 };
 
-// A view or a window: memory itself, or what an op made of another view.
+// A view or a window: memory itself, or what an op made of another view. An element hangs over if it is outside this
+// view, or outside any that it was made from.
 class View {
  public:
   View() = default;
-  // `words` are a launch's, from the parameter's address on.
-  View(const ir::Type& type, const ir::Parameter& parameter, std::span<const Word> words);
-  explicit View(const ir::Type& scratch);
-  // `scalars` are the op's other operands. The parent must outlive this view's use.
-  View(const ir::Op& op, const View& parent, std::vector<Word> scalars);
+  // A kernel's parameter. `words` are a launch's, from the parameter's address on.
+  View(const ir::Value* value, const ir::Parameter& parameter, std::span<const Word> words);
+  View(const ir::Value* scratch, Shape extents, std::byte* first);
+  // Becomes what the op makes of `parent`, which must outlive this view's use. `scalars` are its other operands.
+  void derive(const ir::Op& op, const View& parent, std::span<const Word> scalars);
 
   const Shape& extents() const { return extents_; }
   const Memory& memory() const { return parent_ != nullptr ? parent_->memory() : memory_; }
-  // Where an element is, or null if it hangs over an edge of this view or of any that it was made from. Spoils `index`.
-  std::byte* locate(Index& index) const;
+
+  // Null if it hangs over.
+  std::byte* element(const Index& index) const { return locate({index}).first; }
+  // Where element 0 would be if nothing hung over, in bytes from the first of a scratch.
+  int64_t origin() const;
+  // These two append. The first is for a tile whose first element is at `at`, and which lies along the last axes.
+  void block(const Index& at, const Shape& shape, Pieces& pieces) const;
+  // The elements of this view that do not hang over, and those of `other` at the same positions.
+  void beside(const View& other, Pieces& own, Pieces& others) const;
 
  private:
-  bool holds(const Index& index) const;
-  void to_parent(Index& index) const;
-  std::byte* locate_in_memory(const Index& index) const;
-  std::byte* locate_in_window(const Index& index) const;
+  // `count` elements from `start` on, `step` apart along one axis.
+  struct Line {
+    Index start{};
+    size_t axis = 0;
+    int64_t step = 0;
+    int64_t count = 1;
+  };
+
+  void for_each_row(const Index& at, const Shape& shape, const auto& visit) const;
+  void for_each_piece(Line line, const auto& visit) const;
+  // The longest piece that the line starts with.
+  Piece locate(Line line) const;
+  static bool clip(Line& line, size_t axis, int64_t begin, int64_t end);
+  void to_parent(Line& line) const;
+  Piece locate_in_memory(const Line& line) const;
+  Piece locate_in_window(Line& line) const;
 
   Shape extents_;
   Memory memory_;
-  std::vector<std::byte> scratch_;
   const ir::Op* op_ = nullptr;
   const View* parent_ = nullptr;
   std::vector<Word> scalars_;
