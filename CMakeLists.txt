@@ -34,6 +34,7 @@ find_library(CPUINFO cpuinfo REQUIRED)
 find_library(PROTOBUF_LITE protobuf-lite REQUIRED) # shared: the packaged archive is not position-independent
 find_program(PROTOC protoc REQUIRED)
 find_file(ONNX_PROTO onnx/onnx.proto REQUIRED)
+find_path(TOML_HEADERS toml++/toml.h REQUIRED) # not its package, which would link a shared library
 llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen aarch64codegen)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
@@ -42,6 +43,7 @@ file(MAKE_DIRECTORY ${generated})
 add_custom_command(OUTPUT ${generated}/onnx.pb.cc ${generated}/onnx.pb.h
   COMMAND ${PROTOC} --cpp_out=lite:${generated} -I ${onnx_proto_folder} onnx.proto DEPENDS ${ONNX_PROTO})
 add_custom_target(onnx_messages DEPENDS ${generated}/onnx.pb.h)
+include(cmake/devices.cmake)
 
 # The library as objects, so that unit tests reach its hidden symbols.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
@@ -49,7 +51,7 @@ list(FILTER sources EXCLUDE REGEX "/src/cli/")
 add_library(tegula_objects OBJECT ${sources} ${generated}/onnx.pb.cc)
 add_dependencies(tegula_objects onnx_messages)
 target_include_directories(tegula_objects PUBLIC include src)
-target_include_directories(tegula_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${generated})
+target_include_directories(tegula_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${TOML_HEADERS} ${generated})
 target_link_libraries(tegula_objects PUBLIC fmt::fmt ${llvm_libraries} ${CPUINFO} ${PROTOBUF_LITE} ZLIB::ZLIB
   OpenMP::OpenMP_CXX)
 

@@ -8,7 +8,8 @@ PYTHON := $(VENV)/bin/python
 export TEGULA_BUILD := $(abspath $(BUILD))
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache mold llvm-19-dev libonnx-dev libprotobuf-dev protobuf-compiler \
-  libcli11-dev libfmt-dev nlohmann-json3-dev libcpuinfo-dev libzstd-dev zlib1g-dev libgtest-dev libgmock-dev
+  libcli11-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libcpuinfo-dev libzstd-dev zlib1g-dev \
+  libgtest-dev libgmock-dev
 TEST_PACKAGES := binutils-aarch64-linux-gnu qemu-user
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.hpp')

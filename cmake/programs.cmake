@@ -16,12 +16,14 @@ set(test_cache ${PROJECT_BINARY_DIR}/test-cache)
 add_test(NAME empty_cache COMMAND ${CMAKE_COMMAND} -E rm -rf ${test_cache})
 set_tests_properties(empty_cache PROPERTIES FIXTURES_SETUP cache)
 
-# Runs a program in the current source folder. Further arguments are settings for its environment.
+# Runs a program in the current source folder. Further arguments are settings for its environment, and then
+# perhaps ARGUMENTS and its own.
 function(tegula_test name program)
+  cmake_parse_arguments(PARSE_ARGV 2 test "" "" ARGUMENTS)
   if(TARGET ${program})
-    add_test(NAME ${name} COMMAND ${program} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+    add_test(NAME ${name} COMMAND ${program} ${test_ARGUMENTS} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     # Tests run side by side, where threads that spin would take each other's cores.
-    set(environment TEGULA_VERIFY=1 TEGULA_CACHE_DIR=${test_cache} OMP_WAIT_POLICY=passive ${ARGN})
+    set(environment TEGULA_VERIFY=1 TEGULA_CACHE_DIR=${test_cache} OMP_WAIT_POLICY=passive ${test_UNPARSED_ARGUMENTS})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" FIXTURES_REQUIRED cache)
   endif()
 endfunction()

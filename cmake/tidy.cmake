@@ -12,10 +12,10 @@ list(FILTER tidy_sources INCLUDE REGEX "\\.cpp$")
 list(REMOVE_DUPLICATES tidy_sources)
 
 # clang-tidy borrows GCC's omp.h, less one attribute that it cannot parse: LLVM's package of that header conflicts with
-# every other version of itself.
+# every other version of itself. It also objects to a deprecated call inside libstdc++ 12's stable_sort.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=include
   OUTPUT_VARIABLE compiler_headers OUTPUT_STRIP_TRAILING_WHITESPACE)
-set(tidy_flags -fno-caret-diagnostics -idirafter${compiler_headers} "-D__malloc__(...)=")
+set(tidy_flags -fno-caret-diagnostics -Wno-deprecated-declarations -idirafter${compiler_headers} "-D__malloc__(...)=")
 list(TRANSFORM tidy_flags PREPEND --extra-arg=)
 
 foreach(source IN LISTS tidy_sources)

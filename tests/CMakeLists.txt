@@ -28,3 +28,6 @@ foreach(source IN LISTS refused)
   add_test(NAME compile_fail_${name} COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DSOURCE=${source}
     -DINCLUDE=${PROJECT_SOURCE_DIR}/include -P ${CMAKE_CURRENT_SOURCE_DIR}/compile_fail/check.cmake)
 endforeach()
+
+set_source_files_properties(unit/chip_file.cpp unit/timeline.cpp kernels/timing.cpp
+  PROPERTIES COMPILE_DEFINITIONS VERSION_1_DEVICE="${CMAKE_CURRENT_SOURCE_DIR}/files/version_1.toml")

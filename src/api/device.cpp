@@ -1,67 +1,87 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
-#include <tuple>
 
 #include "api/settings.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "backends/interp/interp.hpp"
+#include "backends/sim/sim.hpp"
 #include "runtime/kernel_cache.hpp"
 
 namespace tegula {
 namespace {
 
+using BackendPointer = std::shared_ptr<runtime::Backend>;
+
 struct BackendRow {
-  std::string_view name;
-  std::shared_ptr<runtime::Backend> (*make)(const DeviceOptions&);
-  std::string (*describe)();
+  std::string_view prefix;  // the whole name, unless it ends in a colon
+  BackendPointer (*make)(const std::string& rest, const DeviceOptions&);
+  std::vector<DeviceInfo> (*list)();
   int (*default_threads)();
+
+  bool has(std::string_view name) const { return prefix.ends_with(':') ? name.starts_with(prefix) : name == prefix; }
 };
+
+std::vector<DeviceInfo> simulated_devices() {
+  std::vector<DeviceInfo> list;
+  for (const std::string& name : sim::shipped_chips()) {
+    const sim::Chip chip = sim::load_chip(name);
+    list.push_back(
+        {chip.name, true,
+         fmt::format("simulated, {} x {} cores: {}", chip.clusters, chip.cores_per_cluster, chip.description)});
+  }
+  return list;
+}
 
 // The one list of back ends.
 constexpr BackendRow backends[] = {
     {"cpu",
-     [](const DeviceOptions& options) {
+     [](const std::string&, const DeviceOptions& options) {
        return cpu::make_backend({.vector_bits = options.vector_bits, .vector_registers = options.vector_registers});
      },
-     cpu::describe_host, cpu::default_threads},
-    {"interp", [](const DeviceOptions&) { return interp::make_backend(); },
-     [] { return std::string("the reference interpreter: slow, and the definition of every op"); }, [] { return 1; }},
+     [] { return std::vector<DeviceInfo>{{"cpu", true, cpu::describe_host()}}; }, cpu::default_threads},
+    {"interp", [](const std::string&, const DeviceOptions&) { return interp::make_backend(); },
+     [] {
+       return std::vector<DeviceInfo>{
+           {"interp", true, "the reference interpreter: slow, and the definition of every op"}};
+     },
+     [] { return 1; }},
+    {"sim:",
+     [](const std::string& rest, const DeviceOptions& options) {
+       return sim::make_backend(sim::load_chip(rest), {options.checks, options.ignore_addresses});
+     },
+     simulated_devices, [] { return 1; }},
 };
 
-const BackendRow& choose_backend(const std::string& given) {
-  const std::string name = given.empty() ? api::environment_text("TEGULA_DEVICE") : given;
-  const auto* const found = std::ranges::find(backends, name.empty() ? "cpu" : name, &BackendRow::name);
-  if (found != std::end(backends)) return *found;
+const BackendRow& choose_backend(const std::string& name, bool is_from_environment) {
+  for (const BackendRow& row : backends)
+    if (row.has(name)) return row;
   std::string names;
-  for (const BackendRow& row : backends) names.append(names.empty() ? "" : ", ").append(row.name);
-  fail(ErrorKind::device, "unknown device \"{}\"{}; the devices are {}", name, given.empty() ? " in TEGULA_DEVICE" : "",
-       names);
+  for (const DeviceInfo& device : devices()) names += device.name + ", ";
+  fail(ErrorKind::device, "unknown device \"{}\"{}; the devices are {}and sim:path/to/file.toml", name,
+       is_from_environment ? " in TEGULA_DEVICE" : "", names);
 }
 
-std::shared_ptr<runtime::Backend> shared_backend(const BackendRow& row, const DeviceOptions& options) {
+// Devices that come to the same thing share their kernels, and their cores and chip memory if they are simulated.
+BackendPointer shared_backend(const BackendPointer& fresh) {
   struct Made {
     std::mutex mutex;
-    std::map<std::tuple<std::string_view, int, int>, std::shared_ptr<runtime::Backend>> by_options;
+    std::map<std::pair<std::string, std::string>, BackendPointer> by_key;
   };
   // Never destroyed: a static Queue may still be running their code as the program ends.
   static auto* const made = new Made;
   const std::lock_guard lock(made->mutex);
-  auto& backend = made->by_options[{row.name, options.vector_bits, options.vector_registers}];
-  if (backend) return backend;
-  // Other options may have come to the same thing, such as the host's own vector width spelled out.
-  std::shared_ptr<runtime::Backend> fresh = row.make(options);
-  for (const auto& [other_options, other] : made->by_options)
-    if (other && other->name() == fresh->name() && other->cache_key() == fresh->cache_key()) fresh = other;
-  return backend = std::move(fresh);
+  return made->by_key.try_emplace({fresh->name(), fresh->cache_key()}, fresh).first->second;
 }
 
 }  // namespace
 
 Device::Device(const std::string& name, DeviceOptions options) {
-  const BackendRow& row = choose_backend(name);
+  std::string chosen = name.empty() ? api::environment_text("TEGULA_DEVICE") : name;
+  if (chosen.empty()) chosen = "cpu";
+  const BackendRow& row = choose_backend(chosen, name.empty());
   options = api::settle(options);
-  backend_ = shared_backend(row, options);
+  backend_ = shared_backend(row.make(chosen.substr(row.prefix.size()), options));
   threads_ = options.threads != 0 ? options.threads : row.default_threads();
 }
 
@@ -71,7 +91,7 @@ DeviceStatistics Device::statistics() const { return backend_->cache().statistic
 
 std::vector<DeviceInfo> devices() {
   std::vector<DeviceInfo> list;
-  for (const BackendRow& row : backends) list.push_back({std::string(row.name), true, row.describe()});
+  for (const BackendRow& row : backends) std::ranges::move(row.list(), std::back_inserter(list));
   return list;
 }
 

@@ -230,7 +230,8 @@ TEST_P(Control, OnlyAPinnedExtentIsTracedAgain) {
 TEST_P(Control, AKernelSeesItsTarget) {
   const tg::Target& target = queue.device().target();
   EXPECT_THAT(compute([] { return tg::full({}, tg::target().lanes, tg::i32); }), are({1.0 * target.lanes}));
-  EXPECT_EQ(target.kind, GetParam().name == "cpu" ? tg::DeviceKind::cpu : tg::DeviceKind::interp);
+  EXPECT_EQ(target.kind == tg::DeviceKind::cpu, GetParam().name == "cpu");
+  EXPECT_EQ(target.kind == tg::DeviceKind::sim, GetParam().name.starts_with("sim:"));
   const int bits = GetParam().options.vector_bits;
   EXPECT_TRUE(bits == 0 || target.lanes == bits / 32) << target.lanes;
 }

@@ -30,7 +30,9 @@ TEST_P(Submitting, ANewSizeTracesAndCompilesNothing) {
   queue.submit(Kernel("twin", &add_one_body), counting({4}), Buffer({4}, f32));
   const DeviceStatistics after = queue.device().statistics();
   EXPECT_EQ(after.kernels_traced, before.kernels_traced + 1);
-  EXPECT_EQ(after.kernels_compiled + after.kernels_loaded, before.kernels_compiled + before.kernels_loaded);
+  // A simulated device shares no code between kernels, as its reports name each one's lines.
+  EXPECT_EQ(after.kernels_compiled + after.kernels_loaded,
+            before.kernels_compiled + before.kernels_loaded + (is_simulated() ? 1 : 0));
 }
 
 TEST_P(Submitting, EachPinnedExtentAndTypeIsTracedOnce) {

@@ -88,12 +88,19 @@ struct DeviceChoice {
   friend std::ostream& operator<<(std::ostream& stream, const DeviceChoice& choice) { return stream << choice.label; }
 };
 
+inline std::vector<DeviceChoice> simulated_choices() {
+  return {{"mlu270", "sim:mlu270"}, {"rcar_v3h", "sim:rcar-v3h"}, {"cube", "sim:cube"}};
+}
+
 inline std::vector<DeviceChoice> device_choices() {
-  return {{"interp", "interp"},
-          {"cpu", "cpu"},
-          {"cpu_128_bits", "cpu", {.threads = 3, .vector_bits = 128, .vector_registers = 32}},
-          {"cpu_256_bits", "cpu", {.threads = 1, .vector_bits = 256, .vector_registers = 16}},
-          {"cpu_512_bits", "cpu", {.threads = 2, .vector_bits = 512, .vector_registers = 8}}};
+  std::vector<DeviceChoice> choices = {
+      {"interp", "interp"},
+      {"cpu", "cpu"},
+      {"cpu_128_bits", "cpu", {.threads = 3, .vector_bits = 128, .vector_registers = 32}},
+      {"cpu_256_bits", "cpu", {.threads = 1, .vector_bits = 256, .vector_registers = 16}},
+      {"cpu_512_bits", "cpu", {.threads = 2, .vector_bits = 512, .vector_registers = 8}}};
+  for (const DeviceChoice& choice : simulated_choices()) choices.push_back(choice);
+  return choices;
 }
 
 class DeviceTest : public ::testing::TestWithParam<DeviceChoice> {
@@ -117,6 +124,8 @@ class DeviceTest : public ::testing::TestWithParam<DeviceChoice> {
         {buffers...});
   }
 
+  bool is_simulated() const { return queue.device().target().kind == DeviceKind::sim; }
+
   Queue queue{Device(GetParam().name, GetParam().options)};
 
  private:
@@ -136,7 +145,10 @@ class DeviceTest : public ::testing::TestWithParam<DeviceChoice> {
 
 }  // namespace tegula::testing
 
-#define TEGULA_DEVICE_SUITE(Suite)                                                              \
-  class Suite : public ::tegula::testing::DeviceTest {};                                        \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::ValuesIn(::tegula::testing::device_choices()), \
+#define TEGULA_RUN_ON(Suite, choices)                                                    \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::ValuesIn(::tegula::testing::choices()), \
                            ::testing::PrintToStringParamName())
+
+#define TEGULA_DEVICE_SUITE(Suite)                       \
+  class Suite : public ::tegula::testing::DeviceTest {}; \
+  TEGULA_RUN_ON(Suite, device_choices)

@@ -17,7 +17,7 @@ TEST(Device, EveryListedDeviceOpens) {
     EXPECT_NE(device.description, "");
     names.push_back(Device(device.name).name());
   }
-  EXPECT_THAT(names, ::testing::ElementsAre("cpu", "interp"));
+  EXPECT_THAT(names, ::testing::ElementsAre("cpu", "interp", "sim:cube", "sim:mlu270", "sim:rcar-v3h"));
 }
 
 TEST(Device, TheNameComesFromTheCallerThenTheEnvironment) {

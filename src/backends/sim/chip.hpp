@@ -107,10 +107,10 @@ struct Chip {
   Target target() const;
 };
 
-// `file` names the text in errors, which are of kind `file`. Every device has global and core memory, and copies both
-// ways between them.
-Chip parse_chip(std::string text, const std::string& file);
-// `name` is what follows "sim:": a shipped device, or the path of a file that ends in .toml.
+// `file_name` names the text in errors, which are of kind `file`. Every device has global and core memory, and copies
+// both ways between them.
+Chip parse_chip(std::string text, const std::string& file_name);
+// `name` is what follows "sim:": a shipped device, or a path, which has a dot or a slash in it.
 Chip load_chip(const std::string& name);
 std::vector<std::string> shipped_chips();
 

@@ -17,7 +17,7 @@
 #include "backends/sim/channel.hpp"
 #include "backends/sim/chip.hpp"
 #include "ir/ir.hpp"
-#include "tegula/counters.hpp"
+#include "runtime/backend.hpp"
 
 namespace tegula::sim {
 
@@ -33,19 +33,12 @@ struct Footprint {
   int64_t span = 0;    // from there to the end of the highest; 0 means `bytes`
 };
 
-class Counts {
- public:
-  int64_t& at(Counter which, Space space = Space::global) { return counts_[index(which, space)]; }
-  int64_t at(Counter which, Space space = Space::global) const { return counts_[index(which, space)]; }
-  Counts& operator+=(const Counts& other);
+using runtime::Counts;
 
- private:
-  static size_t index(Counter which, Space space) {
-    const bool by_space = which == Counter::bytes_read || which == Counter::bytes_written;
-    return (static_cast<size_t>(which) * space_names.size()) + (by_space ? static_cast<size_t>(space) : 0);
-  }
-  std::array<int64_t, (static_cast<size_t>(Counter::cache_misses) + 1) * space_names.size()> counts_{};
-};
+// A copy reads no more than it writes.
+void count_move(Counts& counts, const Footprint& to, const Footprint& from);
+// Rounds up, but not for a mere error of floating-point arithmetic.
+Cycles whole_cycles(Cycles duration);
 
 class Timeline;
 
@@ -75,21 +68,31 @@ class Core {
  private:
   friend class Timeline;
 
-  void start(Cycles time);
+  struct Line {
+    Space space = Space::core;  // which is never cached, so a default Line is empty
+    int64_t buffer = 0;
+    int64_t number = 0;
+    bool operator==(const Line&) const = default;
+  };
+
+  int cluster() const { return number_ / chip_.cores_per_cluster; }
+  void start(Cycles time, bool in_gang);
   void issue(Cycles cycles);
+  void issue_scalar(Cycles cycles);
   void occupy(size_t engine, Cycles cycles);
-  Cycles transfer(const Footprint& to, const Footprint& from, Cycles ready);
   bool misses_cache(const Footprint& place);
 
   Timeline& timeline_;
   const Chip& chip_;
   int number_;
   bool running_ = false;
+  bool in_gang_ = false;
   Cycles started_ = 0;
   Cycles now_ = 0;     // of the ordinary ops, or of the body inside an async; when idle, since when
   Cycles resume_ = 0;  // where the ordinary ops go on after the async
+  Cycles bodies_end_ = 0;
   std::vector<Cycles> engines_free_;
-  std::vector<int64_t> cache_lines_;  // for each set, the most recently used first
+  std::vector<Line> cache_lines_;  // for each set, the most recently used first
   Counts counts_;
 };
 
@@ -120,7 +123,7 @@ class Timeline {
   void finish(Core& core);
   Timing finish_launch();
 
-  // A copy or fill by the host, on an engine of its own. A fill reads 0 bytes.
+  // A copy or fill by the host, on one engine if it writes chip memory and else on another. A fill reads 0 bytes.
   Timing host_copy(const Footprint& to, const Footprint& from, Cycles ready);
   // Nothing will be ready before this time any more, as the host's clock has passed it.
   void forget_before(Cycles time);
@@ -130,13 +133,17 @@ class Timeline {
 
   // `cluster` is negative for the host, to which no channel is far.
   Cycles move(const Footprint& to, const Footprint& from, const Chip::Rate& rate, int cluster, Cycles start);
-  Cycles through_dram(const Footprint& place, double rate, int cluster, Cycles start);
+  Cycles through_dram(const Footprint& place, Cycles alone, int cluster, Cycles start);
+  int64_t near_channel(int cluster) const;
+  int64_t channel_of(const Footprint& place, int cluster) const;  // of its first byte
   bool is_far(int64_t channel, int cluster) const;
+  bool runs_before(Cycles time) const;
 
   const Chip& chip_;
   std::vector<Core> cores_;
   std::vector<Channel> channels_;
-  Cycles host_engine_free_ = 0;
+  Cycles upload_free_ = 0;
+  Cycles download_free_ = 0;
   Cycles phase_ready_ = 0;
   Cycles next_start_ = 0;  // of the task that `place` last put off
   bool placed_any_ = false;

@@ -1,0 +1,83 @@
+#include "backends/sim/pipeline.hpp"
+
+#include "backends/sim/chip.hpp"
+#include "ir/rewriter.hpp"
+#include "passes/passes.hpp"
+#include "passes/scratchpad.hpp"
+
+namespace tegula::sim {
+namespace {
+
+passes::Scratchpad scratchpad_of(const Chip& chip, bool ignore_addresses) {
+  passes::Scratchpad device{.name = chip.name,
+                            .cores = int64_t{chip.clusters} * chip.cores_per_cluster,
+                            .cores_per_cluster = chip.cores_per_cluster,
+                            .alignment = chip.alignment,
+                            .cluster_needs_gang = chip.memory(Space::cluster).needs_gang,
+                            .weight_types = {},
+                            .can_copy = [&chip](Space from, Space to) { return chip.can_copy(from, to); },
+                            .ignores_addresses = ignore_addresses};
+  for (size_t space = 0; space < chip.memories.size(); ++space)
+    device.capacities.at(space) = chip.memories[space].bytes;
+  for (const DType type : all_dtypes)
+    if (chip.matrix.multiply_adds.at(static_cast<size_t>(type)) > 0) device.weight_types.push_back(type);
+  return device;
+}
+
+// Leaves one stage to the outermost loops whose depth is the compiler's choice, as they gain least by more.
+bool stop_pipelining_outer_loops(const ir::Block& block) {
+  bool changed = false;
+  for (const auto& op : block.ops) {
+    if (op->code == ir::Opcode::loop && op->attributes[0] == 0) {
+      op->attributes[0] = 1;
+      changed = true;
+      continue;
+    }
+    for (const auto& region : op->regions) changed = stop_pipelining_outer_loops(*region) || changed;
+  }
+  return changed;
+}
+
+// Returns whether any phase that does not fit has been given less to ask for.
+bool ask_for_less(const ir::Module& module, const passes::MemoryPlan& plan, const passes::Scratchpad& device) {
+  bool changed = false;
+  auto memory = plan.phases.begin();
+  for (const auto& op : module.kernel.body->ops)
+    if (op->code == ir::Opcode::phase && !(memory++)->fits(device) && stop_pipelining_outer_loops(op->region()))
+      changed = true;
+  return changed;
+}
+
+std::array<int64_t, 6> most_needed(const passes::MemoryPlan& plan) {
+  std::array<int64_t, 6> bytes{};
+  for (const passes::PhaseMemory& memory : plan.phases)
+    for (size_t space = 0; space < bytes.size(); ++space)
+      bytes[space] = std::max(bytes[space], memory.needed(static_cast<Space>(space)));
+  return bytes;
+}
+
+}  // namespace
+
+Lowered lower(const ir::Module& module, const Chip& chip, bool ignore_addresses) {
+  const passes::Scratchpad device = scratchpad_of(chip, ignore_addresses);
+  const auto run = [&](ir::Module& subject, std::string_view name, auto pass) {
+    pass(subject, device);
+    passes::inspect_after(name, subject);
+  };
+  ir::Module prepared = ir::clone(module);
+  passes::run(prepared, std::array<std::string_view, 2>{"inline-calls", "simplify"});
+  run(prepared, "distribute-tasks", passes::distribute_tasks);
+  while (true) {
+    ir::Module lowered = ir::clone(prepared);
+    run(lowered, "pipeline-loops", passes::pipeline_loops);
+    run(lowered, "stage-tiles", passes::stage_tiles);
+    passes::run(lowered, std::array<std::string_view, 1>{"simplify"});
+    passes::MemoryPlan plan = passes::place_buffers(lowered, device);
+    passes::inspect_after("place-buffers", lowered);
+    if (ask_for_less(prepared, plan, device)) continue;
+    passes::require_fit(plan, device);
+    return {std::move(lowered), passes::memory_table(plan, device), most_needed(plan), std::move(plan.in_place)};
+  }
+}
+
+}  // namespace tegula::sim
