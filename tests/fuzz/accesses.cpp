@@ -6,6 +6,13 @@
 #include "generator.hpp"
 
 namespace tegula::fuzz {
+namespace {
+
+std::optional<Space> space_of_part(const Place& whole) {
+  return whole.space && sim::is_in_dram(*whole.space) ? whole.space : std::nullopt;
+}
+
+}  // namespace
 
 // The given number, often hidden from the compiler.
 Tile Generator::number(int64_t value) {
@@ -52,7 +59,9 @@ std::vector<Tile> Generator::index_tiles(const Place& place, const Shape& shape,
 Place Generator::derive(const Place& place, bool for_writing) {
   const size_t rank = place.extents.size();
   Shape extents = place.extents;
-  const auto as = [&](const View& view) { return Place{view, extents, place.bound, place.writable}; };
+  const auto as = [&](const View& view) {
+    return Place{view, extents, place.bound, place.writable, space_of_part(place)};
+  };
   switch (random_.below(7)) {
     case 0:
       if (rank == 0) return place;
@@ -76,7 +85,7 @@ Place Generator::derive(const Place& place, bool for_writing) {
       const size_t axis = random_.below(rank + 1);
       extents = with_axis(extents, axis, any_extent());
       const View view = place.view.broadcast(static_cast<int>(axis), number(extents[axis]));
-      return {view, extents, place.bound, false};
+      return {view, extents, place.bound, false, space_of_part(place)};
     }
     default: {
       std::vector<Tile> at;
@@ -99,7 +108,8 @@ Place Generator::view_of(const Place& place, size_t least_rank, bool for_writing
   if (random_.percent(45)) return view_of(derive(place, for_writing), least_rank, for_writing);
   if (place.extents.size() >= least_rank) return place;
   const int64_t extent = any_extent() + 8;
-  return view_of({place.view.broadcast(0, extent), with_axis(place.extents, 0, extent), place.bound}, least_rank,
+  const View wider = place.view.broadcast(0, extent);
+  return view_of({wider, with_axis(place.extents, 0, extent), place.bound, false, space_of_part(place)}, least_rank,
                  false);
 }
 
@@ -137,7 +147,7 @@ Place Generator::writable() {
 }
 
 Place Generator::new_scratch(DType type, const Shape& shape, bool small) {
-  const Place place{Scratch(shape, type), shape, small ? small_bound : unbounded, true};
+  const Place place = empty_scratch(type, shape, small ? small_bound : unbounded, private_space());
   store(place.view, Shape(shape.size(), 0), storable(place, shape, 0).tile);
   return scope_->places.emplace_back(place);
 }

@@ -31,8 +31,8 @@ void truncate(auto& items, size_t size) {
 
 }  // namespace
 
-Case make_case(uint64_t seed, std::set<uint64_t> omitted) {
-  Case test{seed, std::move(omitted)};
+Case make_case(uint64_t seed, const sim::Chip* chip, std::set<uint64_t> omitted) {
+  Case test{seed, chip, std::move(omitted)};
   ir::Signature signature;
   while (true) {
     try {

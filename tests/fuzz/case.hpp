@@ -4,12 +4,14 @@
 #include <vector>
 
 #include "arguments.hpp"
+#include "backends/sim/chip.hpp"
 
 namespace tegula::fuzz {
 
 // A random kernel. It is free of races, and the language fixes all its results but those that `approximates` marks.
 struct Case {
   uint64_t seed = 0;
+  const sim::Chip* chip = nullptr;  // the kernel has only the memories, copies and gangs that this has, if any
   std::set<uint64_t> omitted = {};  // parts that are left out, to shrink a failure
 
   std::vector<Argument> arguments = {};
@@ -17,7 +19,7 @@ struct Case {
   bool signed_zeros = false;         // whether the sign of every zero is fixed too
 };
 
-Case make_case(uint64_t seed, std::set<uint64_t> omitted = {});
+Case make_case(uint64_t seed, const sim::Chip* chip, std::set<uint64_t> omitted = {});
 // The kernel refers to the case.
 Kernel make_kernel(Case& test);
 

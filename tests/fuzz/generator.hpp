@@ -5,15 +5,19 @@
 #include <deque>
 #include <functional>
 #include <limits>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "case.hpp"
+#include "tegula/async.hpp"
 #include "tegula/control.hpp"
 
 namespace tegula::fuzz {
 
 inline constexpr double unbounded = std::numeric_limits<double>::infinity();
+inline constexpr int64_t most_instances = 40;
+inline constexpr int64_t widest_alignment = 128;  // of any chip
 
 // A float tile with a finite `bound` holds only integers, none larger than it. Other types need no bound.
 struct Value {
@@ -27,6 +31,7 @@ struct Place {
   Shape extents;
   double bound = unbounded;
   bool writable = false;
+  std::optional<Space> space = Space::global;  // none if it is on chip, and may start where no copy can
 };
 
 // Thrown when the kernel wants an argument that it was not traced with. It is then traced again, with one more.
@@ -81,9 +86,12 @@ class Generator {
   void assign();
   void masked_assign();
   void swap();
+  View own_output(DType type, const Shape& extents);
   void observe(const Value& value, std::optional<ir::Opcode> approximates = {});
   void approximate();
+  int any_stages();
   void loop(int depth);
+  void sweep(int depth);
   void while_loop(int depth);
   void in_loop(const Tile& trip, int64_t most_trips, const std::function<void()>& draw);
   void branch(int depth);
@@ -110,6 +118,23 @@ class Generator {
   void overwrite_after_load();
   void scatter_somewhere();
   void add_across_tasks();
+
+  // asynchrony.cpp
+  bool has(Space space) const;
+  bool can_copy(std::optional<Space> to, std::optional<Space> from) const;
+  Space private_space();
+  Place empty_scratch(DType type, const Shape& shape, double bound, Space space);
+  Shape shape_around(const Shape& extents);
+  void explicit_statement(int depth);
+  void finish(const Token& token, int depth);
+  void copy_in(int depth);
+  void copy_out(int depth);
+  void copy_somewhere();
+  void in_async(const Value& variable, const std::function<void()>& draw);
+  void compute_async(int depth);
+  void ring(int depth);
+  void gang_phase();
+  void exchange();
 
   // expressions.cpp
   Value expression(DType type, const Shape& shape, int depth);
@@ -142,7 +167,11 @@ class Generator {
   Scope* scope_ = &kernel_scope_;
   std::deque<Place> inputs_;                // nothing ever writes them
   std::deque<std::vector<Place>> written_;  // by allocation; the first axis is the task
+  std::map<Space, int64_t> hand_placed_;    // where the phase's next scratch with an address goes
   bool prefers_small_ = false;
+  bool is_explicit_ = false;    // whether the kernel may order anything itself
+  bool only_computes_ = false;  // in an async
+  bool in_gang_ = false;
 };
 
 Tile constant_tile(Word word, DType type);

@@ -1,4 +1,4 @@
-// Runs random kernels on the interpreter and on the cpu, and compares all the memory that they leave.
+// Runs random kernels on the interpreter, the cpu and a simulated device, and compares all the memory that they leave.
 
 #include <unistd.h>
 
@@ -6,8 +6,11 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
+#include <regex>
 
 #include "backends/cpu/cpu.hpp"
+#include "backends/sim/pipeline.hpp"
 #include "base/internals.hpp"
 #include "case.hpp"
 #include "ir/text.hpp"
@@ -29,12 +32,27 @@ struct Settings {
   int64_t seconds = 0;
   bool print = false;
   bool passes_only = false;
+  bool simulated_only = false;
 };
 
 DeviceOptions options_for(uint64_t seed) {
   return {.threads = 1 + static_cast<int>(seed / 9 % 3),
           .vector_bits = 128 << (seed % 3),
           .vector_registers = 8 << (seed / 3 % 3)};
+}
+
+// The shipped chips, and each cut down to two cores, on which even a small grid is many tasks a core.
+std::vector<sim::Chip> chips_to_fuzz(const std::filesystem::path& folder) {
+  std::vector<sim::Chip> chips;
+  for (const std::string& name : sim::shipped_chips()) {
+    std::string text = chips.emplace_back(sim::load_chip(name)).text;
+    text = std::regex_replace(text, std::regex(R"(\nclusters = \d+)"), "\nclusters = 1");
+    text = std::regex_replace(text, std::regex(R"(\ncores_per_cluster = \d+)"), "\ncores_per_cluster = 2");
+    const std::filesystem::path file = folder / ("small-" + name + ".toml");
+    std::ofstream(file) << text;
+    chips.push_back(sim::load_chip(file));
+  }
+  return chips;
 }
 
 // A kernel, bound to fresh memory.
@@ -55,43 +73,29 @@ struct Run {
 
 class Fuzzer {
  public:
-  explicit Fuzzer(bool passes_only) : passes_only_(passes_only) {}
+  Fuzzer(const Settings& settings, const std::filesystem::path& folder)
+      : settings_(settings), chips_(chips_to_fuzz(folder)) {}
 
-  // Blames the first pass after which the interpreter gives another result, else the cpu.
+  // One case in several has no chip, and so may do all that the language allows.
+  Case draw(uint64_t seed) const {
+    const size_t choice = seed % (chips_.size() + 1);
+    return make_case(seed, choice < chips_.size() ? &chips_[choice] : nullptr);
+  }
+
+  // Blames the first pass after which the interpreter gives another result, else the device.
   Failure check(Case& test) {
-    std::string stage = "interp";
+    stage_ = "interp";
     try {
       const Kernel kernel = make_kernel(test);
       const Run expected(test, kernel, interp_);
       text_ = ir::print(expected.launch.executable->module);
       expected.execute();
-      const auto compare = [&](const Run& run) {
-        run.execute();
-        if (const Failure difference = run.memory.first_difference(expected.memory, test.signed_zeros))
-          throw std::runtime_error(*difference);
-      };
-
-      ir::Module module = ir::parse(text_, "fuzz.tile");
-      note_ops(module);
-      for (const std::string_view pass : cpu::pass_list()) {
-        stage = pass;
-        passes::pass_named(pass).run(module);
-        note_ops(module);
-        Run run(test, kernel, interp_);
-        // Parsing also verifies.
-        run.launch.executable = std::make_shared<runtime::Executable>(
-            runtime::Executable{ir::parse(ir::print(module), "fuzz.tile"), run.launch.executable->code});
-        compare(run);
-      }
-      if (passes_only_) return std::nullopt;
-
-      const DeviceOptions options = options_for(test.seed);
-      stage = fmt::format("cpu with {} threads and {} registers of {} bits", options.threads, options.vector_registers,
-                          options.vector_bits);
-      compare(Run(test, kernel, Device("cpu", options)));
+      const Trial trial{test, kernel, expected.memory};
+      if (!settings_.simulated_only) check_cpu(trial);
+      if (test.chip != nullptr) check_chip(trial, *test.chip);
       return std::nullopt;
     } catch (const std::exception& error) {
-      return stage + ": " + error.what();
+      return stage_ + ": " + error.what();
     }
   }
 
@@ -100,7 +104,7 @@ class Fuzzer {
     for (size_t next = 0; next < test.parts.size();) {
       std::set<uint64_t> omitted = test.omitted;
       omitted.insert(test.parts[next]);
-      Case smaller = make_case(test.seed, std::move(omitted));
+      Case smaller = make_case(test.seed, test.chip, std::move(omitted));
       if (check(smaller)) test = std::move(smaller);
       else ++next;
     }
@@ -114,13 +118,71 @@ class Fuzzer {
   }
 
   bool saw(ir::Opcode code) const { return seen_.contains(code); }
+  int64_t simulated() const { return simulated_; }
+  int64_t too_large() const { return too_large_; }
 
  private:
+  struct Trial {
+    const Case& test;
+    const Kernel& kernel;
+    const Memory& expected;
+
+    void compare(const Run& run) const {
+      run.execute();
+      if (const Failure difference = run.memory.first_difference(expected, test.signed_zeros))
+        throw std::runtime_error(*difference);
+    }
+  };
+
+  void interpret(const Trial& trial, const ir::Module& module) {
+    note_ops(module);
+    Run run(trial.test, trial.kernel, interp_);
+    // Parsing also verifies.
+    run.launch.executable = std::make_shared<runtime::Executable>(
+        runtime::Executable{ir::parse(ir::print(module), "fuzz.tile"), run.launch.executable->code});
+    trial.compare(run);
+  }
+
+  void check_cpu(const Trial& trial) {
+    ir::Module module = ir::parse(text_, "fuzz.tile");
+    note_ops(module);
+    for (const std::string_view pass : cpu::pass_list()) {
+      stage_ = pass;
+      passes::pass_named(pass).run(module);
+      interpret(trial, module);
+    }
+    if (settings_.passes_only) return;
+    const DeviceOptions options = options_for(trial.test.seed);
+    stage_ = fmt::format("cpu with {} threads and {} registers of {} bits", options.threads, options.vector_registers,
+                         options.vector_bits);
+    trial.compare(Run(trial.test, trial.kernel, Device("cpu", options)));
+  }
+
+  // The device's checks are on, so they judge what the passes made.
+  void check_chip(const Trial& trial, const sim::Chip& chip) {
+    const DeviceOptions options{.ignore_addresses = trial.test.seed % 4 == 0};
+    stage_ = fmt::format("lowering for {}", chip.name);
+    try {
+      interpret(trial, sim::lower(ir::parse(text_, "fuzz.tile"), chip, options.ignore_addresses).module);
+    } catch (const Error& error) {
+      if (std::string_view(error.what()).find("does not fit") == std::string_view::npos) throw;
+      ++too_large_;
+      return;
+    }
+    stage_ = chip.name;
+    trial.compare(Run(trial.test, trial.kernel, Device(chip.name, options)));
+    ++simulated_;
+  }
+
   void note_ops(const ir::Module& module) {
     ir::walk(*module.kernel.body, [&](const ir::Op& op) { seen_.insert(op.code); });
   }
 
-  bool passes_only_;
+  const Settings& settings_;
+  std::vector<sim::Chip> chips_;
+  int64_t simulated_ = 0;
+  int64_t too_large_ = 0;
+  std::string stage_;
   Device interp_{"interp"};
   std::set<ir::Opcode> seen_;
   std::string text_;  // of the case checked last
@@ -134,15 +196,15 @@ void report_crash(int number) {
   std::raise(number);
 }
 
-bool fuzz(const Settings& settings) {
+bool fuzz(const Settings& settings, const std::filesystem::path& folder) {
   for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) std::signal(number, report_crash);
-  Fuzzer fuzzer(settings.passes_only);
+  Fuzzer fuzzer(settings, folder);
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(settings.seconds);
   int64_t done = 0;
   for (; settings.seconds > 0 ? std::chrono::steady_clock::now() < deadline : done < settings.count; ++done) {
     const uint64_t seed = settings.seed + done;
     crash_message = fmt::format("seed {} crashed\n", seed);
-    Case test = make_case(seed);
+    Case test = fuzzer.draw(seed);
     const Failure failure = fuzzer.check(test);
     if (settings.print) fuzzer.show(test);
     if (!failure) continue;
@@ -154,11 +216,14 @@ bool fuzz(const Settings& settings) {
     fmt::print("seed {}, shrunk as above, fails: {}\n", seed, shrunk.value_or("only sometimes"));
     return false;
   }
-  fmt::print("{} kernels agree, from seed {}\n", done, settings.seed);
+  fmt::print("{} kernels agree, from seed {}; {} ran on a simulated device, and {} were too large for theirs\n", done,
+             settings.seed, fuzzer.simulated(), fuzzer.too_large());
+  if (done < covering_count || settings.simulated_only) return true;
 
-  bool covered = true;
+  bool covered = fuzzer.too_large() * 10 < fuzzer.simulated();
+  if (!covered) fmt::print("too many were too large\n");
   for (const ir::OpInfo& op : ir::op_table()) {
-    if (done < covering_count || fuzzer.saw(op.code)) continue;
+    if (fuzzer.saw(op.code)) continue;
     fmt::print("no kernel had the op {}\n", op.name);
     covered = false;
   }
@@ -170,19 +235,20 @@ bool fuzz(const Settings& settings) {
 
 int main(int argc, char** argv) try {
   tegula::fuzz::Settings settings;
-  CLI::App app("Compares random kernels on the cpu, and after each pass, with the interpreter.");
+  CLI::App app("Compares random kernels on the cpu, on simulated devices and after each pass with the interpreter.");
   app.add_option("--seed", settings.seed, "The first case; each further case adds 1")->capture_default_str();
   auto* count = app.add_option("--count", settings.count, "How many cases to run")->capture_default_str();
   app.add_option("--seconds", settings.seconds, "How long to run")->excludes(count);
   app.add_flag("--print", settings.print, "Show each case's IR and arguments");
   app.add_flag("--passes-only", settings.passes_only, "Generate no machine code");
+  app.add_flag("--simulated-only", settings.simulated_only, "Leave out the cpu and its passes");
   CLI11_PARSE(app, argc, argv);
 
   // Random kernels are of no use in the user's cache.
   std::string cache = std::filesystem::temp_directory_path() / "tegula-fuzz-XXXXXX";
   if (mkdtemp(cache.data()) == nullptr) throw std::system_error(errno, std::generic_category(), cache);
   setenv("TEGULA_CACHE_DIR", cache.c_str(), 1);
-  const bool passed = tegula::fuzz::fuzz(settings);
+  const bool passed = tegula::fuzz::fuzz(settings, cache);
   std::filesystem::remove_all(cache);
   return passed ? 0 : 1;
 } catch (const std::exception& error) {

@@ -6,15 +6,11 @@
 #include "generator.hpp"
 
 namespace tegula::fuzz {
-namespace {
-
-constexpr int64_t most_instances = 40;
-
-}  // namespace
 
 void Generator::kernel() {
   case_.parts.clear();
   case_.signed_zeros = random_.percent(30);
+  is_explicit_ = random_.percent(45);
   // The host evaluates these as well.
   const Tile extent = new_input(f32, any_shape(2), true).view.extent(0);
   scope_->indices.push_back((extent + number(3)) / 4);
@@ -27,6 +23,8 @@ void Generator::kernel() {
 }
 
 void Generator::phase() {
+  hand_placed_.clear();
+  if (is_explicit_ && random_.percent(35)) return gang_phase();
   if (random_.percent(35)) return tiled_phase();
   if (random_.percent(30)) return task_body(Tile(int64_t{0}), 1);
   const Shape grid = any_shape(random_.between(1, 3), 6);
@@ -50,7 +48,8 @@ void Generator::task_body(const Tile& task, int64_t tasks) {
     for (const Place& place : allocation)
       scope_->places.push_back(shared ? Place{place.view, place.extents, place.bound} : own_part(place));
   }
-  statements(2);
+  statements(in_gang_ ? 1 : 2);
+  for (int64_t left = in_gang_ ? random_.between(1, 2) : 0; left > 0; --left) part([&] { exchange(); });
   for (const Value& variable : scope_->variables) observe(variable);
 }
 
@@ -96,7 +95,10 @@ void Generator::statements(int depth) {
 void Generator::statement(int depth) {
   part([&] {
     const bool may_nest = depth > 0 && scope_->instances.back().count <= most_instances / 2;
+    if (is_explicit_ && !only_computes_ && !scope_->in_function && random_.percent(25))
+      return explicit_statement(depth);
     if (may_nest && random_.percent(35)) {
+      if (random_.percent(20)) return sweep(depth - 1);
       if (random_.percent(70)) declare();
       if (random_.percent(55)) return loop(depth - 1);
       return random_.percent(35) ? while_loop(depth - 1) : branch(depth - 1);
@@ -160,6 +162,13 @@ void Generator::swap() {
       std::swap(a.tile, b.tile);
 }
 
+// Memory that nothing else touches, not even this statement at another time.
+View Generator::own_output(DType type, const Shape& extents) {
+  const Instance& instance = scope_->instances.back();
+  const Layout layout = random_layout(random_, with_axis(extents, 0, instance.count), false);
+  return buffer({.role = detail::Parameter::in_out, .type = type, .layout = layout}).view[instance.number];
+}
+
 // Stores the value where nothing else does.
 void Generator::observe(const Value& value, std::optional<ir::Opcode> approximates) {
   if (scope_->in_function) return;
@@ -199,6 +208,9 @@ void Generator::in_loop(const Tile& trip, int64_t most_trips, const std::functio
   });
 }
 
+// 0 leaves it to the compiler.
+int Generator::any_stages() { return random_.one_of({0, 0, 0, 1, 2, 3, 4}); }
+
 void Generator::loop(int depth) {
   const int64_t most_trips = std::min<int64_t>(random_.between(1, 5), most_instances / scope_->instances.back().count);
   const int64_t trips = random_.percent(10) ? 0 : most_trips;
@@ -209,11 +221,40 @@ void Generator::loop(int depth) {
   const Tile begin = number(first);
   const bool depends = step == 1 && first == 0 && random_.percent(40);
   const Tile end = depends ? index(0, most_trips) % (most_trips + 1) : number(first + length);
-  for (auto i : range(begin, end, number(step)).stages(random_.one_of({1, 1, 2, 4})))
+  for (auto i : range(begin, end, number(step)).stages(any_stages()))
     in_loop((i - begin) / step, most_trips, [&] {
       scope_->indices.push_back(i);
       statements(depth);
     });
+}
+
+// Moves along one axis of a place. Each trip reads and writes parts that may or may not be those of other trips.
+void Generator::sweep(int depth) {
+  const Place place = writable();
+  if (place.extents.empty() || place.extents.size() > 3) return;
+  const size_t axis = random_.below(place.extents.size());
+  const int64_t trips = std::min(random_.between(2, 6), most_instances / scope_->instances.back().count);
+  const int64_t stride = std::max<int64_t>(place.extents[axis] / trips, 1) * random_.one_of({1, 1, 1, -1});
+  const int64_t step = random_.percent(50) ? stride : 1;
+  const Tile first = index(0, 1) + (stride < 0 ? -stride * (trips - 1) : 0);
+  Shape shape = shape_around(place.extents);
+  shape[axis] = std::max<int64_t>(std::abs(stride) + random_.one_of({0, 0, 0, -1, 1}), 1);
+  const Shape origin(shape.size(), 0);
+
+  for (auto i : range(0, number(trips * step), step).stages(any_stages())) {
+    in_loop(i / step, trips, [&] {
+      for (int64_t left = random_.between(2, 4); left > 0; --left) {
+        std::vector<Tile> at(origin.begin(), origin.end());
+        at[axis] = i * (stride / step) + first + (random_.percent(85) ? 0 : random_.one_of({-stride, stride}));
+        const bool slices = random_.percent(30);
+        const View view = slices ? place.view.slice(at, shape) : place.view;
+        if (slices) at[axis] = 0;
+        if (random_.percent(50)) store(view, at, storable(place, shape, 1).tile);
+        else observe(scope_->constants.emplace_back(Value{load(view, at, shape), place.bound}));
+      }
+      if (random_.percent(30)) statement(depth);
+    });
+  }
 }
 
 void Generator::while_loop(int depth) {
