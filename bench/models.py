@@ -29,6 +29,21 @@ def make_inputs(shape: tuple[int, ...]) -> Inputs:
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
 
+def save_inputs(inputs: Inputs, folder: Path) -> list[str]:
+    """Gives a NAME=FILE word for each."""
+    for name, array in inputs.items():
+        np.save(folder / f"{name}.npy", array)
+    return [f"{name}={folder / name}.npy" for name in inputs]
+
+
+def checked_error(name: str, actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    """The relative L2 error. A wrong result ends the benchmark."""
+    error = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+    if actual.shape != expected.shape or not error < 1e-4:
+        sys.exit(f"{name} gives a wrong result, of shape {actual.shape} and relative L2 error {error:.2e}")
+    return error
+
+
 def multiply_adds(event: dict[str, Any]) -> int:
     """Of one node in ONNX Runtime's profile, by the direct method."""
     operator = event["args"].get("op_name")
@@ -55,9 +70,7 @@ def run_reference(model: Path, inputs: Inputs, folder: Path) -> tuple[NDArray[An
 def measure_model(name: str, shape: tuple[int, ...], method: Method, limits: Limits, folder: Path) -> Row:
     model = peers.model_file(name)
     inputs = make_inputs(shape)
-    for input_name, array in inputs.items():
-        np.save(folder / f"{input_name}.npy", array)
-    assignments = [f"{input_name}={folder / input_name}.npy" for input_name in inputs]
+    assignments = save_inputs(inputs, folder)
     arguments = [model, "--device", "cpu", "--input", *assignments]
     cache = {"TEGULA_CACHE_DIR": str(folder / "cache")}
 
@@ -67,9 +80,7 @@ def measure_model(name: str, shape: tuple[int, ...], method: Method, limits: Lim
 
     expected, work = run_reference(model, inputs, folder)
     actual = run(method.threads)
-    error = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
-    if actual.shape != expected.shape or not error < 1e-4:
-        sys.exit(f"{name} gives a wrong result, of shape {actual.shape} and relative L2 error {error:.2e}")
+    error = checked_error(name, actual, expected)
     same_bits = all(run(threads).tobytes() == actual.tobytes() for threads in {1, 2, 3, method.threads})
 
     def time_warm() -> Figures:

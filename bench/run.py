@@ -19,6 +19,7 @@ import peers
 from method import TEGULA, Limits, Method, Row, execute
 from models import measure_model
 from products import measure_linear, measure_matmul
+from simulated import print_simulated
 
 # Each kind of work, with its usual shapes: batch x tokens, images, or M x N x K.
 SHAPES = {
@@ -55,9 +56,11 @@ NAME_WIDTH = 24
 
 
 def parse_work(text: str) -> list[tuple[str, str]]:
+    if text == "sim":
+        return [(text, "")]
     kind, _, shape = text.partition(":")
     if kind not in SHAPES:
-        raise argparse.ArgumentTypeError(f"expected one of {', '.join(SHAPES)}, got {kind!r}")
+        raise argparse.ArgumentTypeError(f"expected sim or one of {', '.join(SHAPES)}, got {kind!r}")
     example = SHAPES[kind][0]
     if shape and not re.fullmatch(re.sub(r"\d+", "[1-9][0-9]*", example), shape):
         raise argparse.ArgumentTypeError(f"expected a shape such as {example}, got {shape!r}")
@@ -93,17 +96,7 @@ def print_table(work: list[tuple[str, str]], method: Method, limits: Limits) -> 
         print_figures("matmul, geometric mean", {"speed_ratio": statistics.geometric_mean(matmul_ratios)})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", nargs="*", type=parse_work, help=f"KIND or KIND:SHAPE; else all of {', '.join(SHAPES)}")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    if min(arguments.threads, arguments.rounds) < 1:
-        parser.error("--threads and --rounds must be at least 1")
-    work = [row for rows in arguments.work or map(parse_work, SHAPES) for row in rows]
-    method = Method(arguments.threads, arguments.rounds)
-
+def compare_with_peers(work: list[tuple[str, str]], method: Method) -> None:
     # Fetch and export everything first, so that the table is measured in one stretch.
     for kind in dict(work):
         if kind == "matmul":
@@ -119,6 +112,24 @@ def main() -> None:
     print(f"Peers: ONNX Runtime {onnxruntime.__version__} for models, oneDNN {peers.onednn_version()} for matmul.")
     print("Speed is the peer's time over Tegula's; memory is Tegula's peak over the peer's.\n")
     print_table(work, method, limits)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "work", nargs="*", type=parse_work, help=f"KIND, KIND:SHAPE or sim; else all of {', '.join(SHAPES)}"
+    )
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if min(arguments.threads, arguments.rounds) < 1:
+        parser.error("--threads and --rounds must be at least 1")
+    work = [row for rows in arguments.work or map(parse_work, SHAPES) for row in rows]
+    timed = [(kind, shape) for kind, shape in work if kind != "sim"]
+    if timed:
+        compare_with_peers(timed, Method(arguments.threads, arguments.rounds))
+    if timed != work:
+        print_simulated()
 
 
 if __name__ == "__main__":

@@ -189,7 +189,7 @@ std::vector<KernelInfo> Model::explain(const std::map<std::string, Shape>& shape
   for (const graph::Step& step : plan.steps) {
     if (!graph::is_active(step, symbols)) continue;
     const std::string schedule =
-        fmt::format("{} over {}", graph::schedule_text(graph::choose_schedule(step, symbols, device())),
+        fmt::format("{} over {}", graph::schedule_text(state_->executor.schedule(step, symbols)),
                     shape_text(graph::evaluate(step.space, symbols)));
     kernels.push_back({step.recipe.name(), step.origins, schedule, step.declined});
   }

@@ -6,6 +6,7 @@
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "json.hpp"
+#include "running.hpp"
 #include "tensor.hpp"
 
 namespace tegula::cli {
@@ -50,11 +51,12 @@ void bench(const Arguments& arguments) {
   add_random_inputs(model, shapes, inputs);
 
   start = Clock::now();
-  model.run(inputs);
+  const std::optional<double> modelled_ms = run_once(model, inputs).modelled_ms;
   compile_ms += milliseconds_since(start);
 
-  time_runs(model, inputs, 1, 200);  // to warm up
-  const std::vector<double> times = time_runs(model, inputs, 10, 1000);
+  // A modelled time is the same on every run.
+  if (!modelled_ms) time_runs(model, inputs, 1, 200);  // to warm up
+  const std::vector<double> times = modelled_ms ? std::vector{*modelled_ms} : time_runs(model, inputs, 10, 1000);
   const double median_ms = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
   const double p99_ms = times[(times.size() * 99 - 1) / 100];
   const Device& device = model.device();
@@ -66,6 +68,7 @@ void bench(const Arguments& arguments) {
     print_json({{"device", device.name()},
                 {"threads", device.threads()},
                 {"shapes", input_shapes},
+                {"modelled", modelled_ms.has_value()},
                 {"runs", times.size()},
                 {"median_ms", median_ms},
                 {"min_ms", times.front()},
@@ -78,8 +81,10 @@ void bench(const Arguments& arguments) {
   }
   say("Device   {}, threads {}", device.name(), device.threads());
   for (const auto& [name, buffer] : inputs) say("Input    {}: {}", name, type_text(buffer));
-  say("Latency  median {:.3f} ms, min {:.3f} ms, p99 {:.3f} ms, of {} runs", median_ms, times.front(), p99_ms,
-      times.size());
+  if (modelled_ms) say("Latency  {:.6g} ms, modelled", *modelled_ms);
+  else
+    say("Latency  median {:.3f} ms, min {:.3f} ms, p99 {:.3f} ms, of {} runs", median_ms, times.front(), p99_ms,
+        times.size());
   say("Compile  {:.0f} ms to the first result; kernels compiled {}, loaded from the cache {}", compile_ms,
       statistics.kernels_compiled, statistics.kernels_loaded);
   say("Memory   {:.0f} MB at the peak", peak_resident_mb());

@@ -4,6 +4,7 @@
 #include "inputs.hpp"
 #include "io.hpp"
 #include "npy.hpp"
+#include "running.hpp"
 #include "tegula/error.hpp"
 #include "tensor.hpp"
 
@@ -42,7 +43,7 @@ double verify(const std::string& path, const Tensors& inputs, const Tensors& out
 void run(const Arguments& arguments) {
   const Model model(arguments.file, arguments.options);
   const Tensors inputs = read_inputs(model, arguments.inputs);
-  const Tensors outputs = model.run(inputs);
+  const auto [outputs, modelled_ms] = run_once(model, inputs);
   const double error = arguments.verify ? verify(arguments.file, inputs, outputs) : 0;
 
   OutputFiles files(arguments.output_folder);
@@ -55,6 +56,7 @@ void run(const Arguments& arguments) {
   }
   files.commit();
   for (const std::string& lines : report) say("{}", lines);
+  if (modelled_ms) say("Modelled time: {:.6g} ms on {}", *modelled_ms, model.device().name());
   if (arguments.verify) say("Verified: within {:.3g} of the interpreter", error);
 }
 

@@ -110,6 +110,25 @@ void Executor::check_guards(Symbols symbols) const {
   }
 }
 
+std::vector<Buffer> Executor::stand_ins(const Step& step, Symbols symbols, std::vector<Buffer>& owned) const {
+  std::vector<Buffer> buffers;
+  for (const Tensor& tensor : step.arguments) {
+    const Storage& storage = *tensor.storage;
+    Word base = 0;
+    if (const auto region = region_of(storage, plan_.inputs.size()))
+      base = stand_in(*region) + storage.start.evaluate(symbols);
+    else if (storage.data) base = address_of(*storage.data);
+    else base = address_of(owned.emplace_back(buffer_of(storage.elements, storage.dtype, symbols)));
+    buffers.push_back(locate(tensor, symbols, std::bit_cast<std::byte*>(base)));
+  }
+  return buffers;
+}
+
+Schedule Executor::schedule(const Step& step, Symbols symbols) {
+  std::vector<Buffer> owned;
+  return kernels_.schedule(step, symbols, stand_ins(step, symbols, owned), device());
+}
+
 Executor::Binding Executor::bind(const Shape& symbols) {
   check_guards(symbols);
   Binding binding{symbols, plan_.arena_bytes.evaluate(symbols)};
@@ -123,16 +142,9 @@ Executor::Binding Executor::bind(const Shape& symbols) {
   std::vector<Pending> pending;
   for (const Step& step : plan_.steps) {
     if (!is_active(step, symbols)) continue;
-    pending.push_back({&step, &kernels_.kernel(step.recipe, choose_schedule(step, symbols, device())), {}});
-    for (const Tensor& tensor : step.arguments) {
-      const Storage& storage = *tensor.storage;
-      Word base = 0;
-      if (const auto region = region_of(storage, plan_.inputs.size()))
-        base = stand_in(*region) + storage.start.evaluate(symbols);
-      else if (storage.data) base = address_of(*storage.data);
-      else base = address_of(binding.owned.emplace_back(buffer_of(storage.elements, storage.dtype, symbols)));
-      pending.back().buffers.push_back(locate(tensor, symbols, std::bit_cast<std::byte*>(base)));
-    }
+    std::vector<Buffer> buffers = stand_ins(step, symbols, binding.owned);
+    const Kernel& kernel = kernels_.kernel(step.recipe, kernels_.schedule(step, symbols, buffers, device()));
+    pending.push_back({&step, &kernel, std::move(buffers)});
   }
 
   // Each kernel's first use goes first, so that no thread waits for what another is compiling.
@@ -202,7 +214,7 @@ runtime::Outcome Executor::run(const Shape& symbols, std::span<const Buffer> inp
   runtime::Outcome outcome;
   if (turn != nullptr)
     outcome = backend.run_job(bound.launches,
-                              {device().threads(), turn->queue, turn->submitted, turn->ready, turn->chip_bytes});
+                              {device().threads(), turn->submitted, turn->ready});
   else backend.run(bound.launches, device().threads());
   for (const auto& [output, copy] : std::span(doubles).subspan(input_doubles))
     runtime::copy_elements(runtime::state_of(*output), runtime::state_of(copy));

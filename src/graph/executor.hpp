@@ -27,6 +27,8 @@ class Executor {
   // outputs means that new ones are made. A queue's job passes its turn.
   runtime::Outcome run(const Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
                        const runtime::Turn* turn = nullptr);
+  // What a run with these values of the symbols would use.
+  Schedule schedule(const Step& step, Symbols symbols);
   // Throws unless every guard holds.
   void check_guards(Symbols symbols) const;
 
@@ -42,6 +44,8 @@ class Executor {
   Lease lease();
   Binding& binding(Workspace& workspace, const Shape& symbols);
   Binding bind(const Shape& symbols);
+  // The step's arguments at made-up addresses. Those that hold extents are real, and `owned` keeps them.
+  std::vector<Buffer> stand_ins(const Step& step, Symbols symbols, std::vector<Buffer>& owned) const;
 
   KernelLibrary kernels_;
   Plan plan_;

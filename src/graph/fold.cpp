@@ -118,7 +118,7 @@ std::optional<Dims> fold(const Node& node) {
   const int64_t count = element_count(*shape);
   if (count > fold_limit) return std::nullopt;
   Dims elements;
-  for (Shape index(shape->size()); std::ssize(elements) < count; tegula::advance(index, *shape)) {
+  for (Shape index(shape->size()); std::ssize(elements) < count; next_index(index, *shape)) {
     const std::optional<Dim> next = element(node, index, elements.size());
     if (!next) return std::nullopt;
     elements.push_back(*next);

@@ -7,6 +7,7 @@
 #include "templates/gather.hpp"
 #include "templates/pool.hpp"
 #include "templates/scan.hpp"
+#include "templates/scratchpad.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -18,17 +19,16 @@ bool is_packed(const Tensor& tensor) {
   return tensor.storage->data && runtime::state_of(*tensor.storage->data).panel != 0;
 }
 
-}  // namespace
-
-bool is_active(const Step& step, Symbols symbols) {
-  const auto writes = [&](const Instruction& instruction) {
-    if (instruction.kind != Instruction::Kind::store) return false;
-    return element_count(evaluate(step.arguments[instruction.argument - 1].layout.shape, symbols)) > 0;
-  };
-  return step.condition.evaluate(symbols) != 0 && std::ranges::any_of(step.recipe.instructions, writes);
+templates::Axes axes_of(const Step& step, Symbols symbols) {
+  templates::Axes axes = step.axes;
+  for (size_t axis = 0; axis < step.space.size(); ++axis) {
+    if (step.recipe.anchor) axes.push_back({.fixed = step.space[axis].is_constant()});
+    axes[axis].extent = step.space[axis].evaluate(symbols);
+  }
+  return axes;
 }
 
-Schedule choose_schedule(const Step& step, Symbols symbols, const Device& device) {
+Schedule schedule_for_caches(const Step& step, Symbols symbols, const Device& device) {
   const Shape space = evaluate(step.space, symbols);
   const size_t rank = space.size();
   const bool last_is_fixed = step.space.back().is_constant();
@@ -51,9 +51,46 @@ Schedule choose_schedule(const Step& step, Symbols symbols, const Device& device
     case Op::scan: return templates::schedule_scan(space, last_is_fixed);
     default: break;
   }
-  std::vector<templates::RowAxis> axes = step.axes;
-  for (size_t axis = 0; axis < rank; ++axis) axes[axis].extent = space[axis];
-  return templates::schedule_rows(axes);
+  return templates::schedule_rows(axes_of(step, symbols));
+}
+
+// An estimate for each element of a tile: two copies of what is loaded or stored, and a few temporaries.
+int64_t result_bytes(const Recipe& recipe) {
+  constexpr int64_t temporaries = 3;
+  int64_t copied = 0, widest = 1;
+  for (const Instruction& instruction : recipe.instructions) {
+    if (std::ranges::count(instruction.repeats, true) > 0) continue;
+    const bool is_access = instruction.kind == Instruction::Kind::load || instruction.kind == Instruction::Kind::store;
+    if (is_access) copied += 2 * bytes_of(instruction.dtype);
+    widest = std::max(widest, bytes_of(instruction.dtype));
+  }
+  return copied + temporaries * widest;
+}
+
+Schedule schedule_for_scratchpad(const Step& step, Symbols symbols, const Target& target, int64_t bytes) {
+  const templates::Room room{target, bytes, step.arguments[0].storage->dtype, result_bytes(step.recipe)};
+  const templates::Axes axes = axes_of(step, symbols);
+  switch (step.recipe.anchor.value_or(Op::elementwise)) {
+    case Op::matmul: {
+      const Dim& depth = step.arguments[0].layout.shape.back();
+      return templates::fit_matmul(axes, {depth.evaluate(symbols), depth.is_constant()}, room);
+    }
+    case Op::convolution: return templates::fit_convolution(axes, step.recipe.window, room);
+    case Op::pool: return templates::fit_pool(axes, step.recipe.window, room);
+    case Op::gather: return templates::fit_gather(axes, room);
+    case Op::scan: return templates::fit_scan(axes, room);
+    default: return templates::fit_rows(axes, room);
+  }
+}
+
+}  // namespace
+
+bool is_active(const Step& step, Symbols symbols) {
+  const auto writes = [&](const Instruction& instruction) {
+    if (instruction.kind != Instruction::Kind::store) return false;
+    return element_count(evaluate(step.arguments[instruction.argument - 1].layout.shape, symbols)) > 0;
+  };
+  return step.condition.evaluate(symbols) != 0 && std::ranges::any_of(step.recipe.instructions, writes);
 }
 
 Buffer locate(const Tensor& tensor, Symbols symbols, std::byte* base) {
@@ -82,6 +119,27 @@ const Kernel& KernelLibrary::kernel(const Recipe& recipe, const Schedule& schedu
   return variants.at(schedule);
 }
 
+// Only the compiler knows all that a kernel keeps in core memory. Where it refuses an estimate, a smaller one is tried.
+Schedule KernelLibrary::schedule(const Step& step, Symbols symbols, const std::vector<Buffer>& buffers,
+                                 const Device& device) {
+  const Target& target = device.target();
+  if (target.kind != DeviceKind::sim) return schedule_for_caches(step, symbols, device);
+  const auto within = [&](int64_t bytes) { return schedule_for_scratchpad(step, symbols, target, bytes); };
+  for (int64_t bytes = target.capacity(Space::core);;) {
+    Schedule tried = within(bytes);
+    try {
+      bind_step(step, kernel(step.recipe, tried), symbols, buffers, device);
+      return tried;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::device) throw;
+      while (bytes > 0 && within(bytes) == tried) bytes = bytes * 3 / 4;
+      if (within(bytes) != tried) continue;
+      fail(ErrorKind::device, "{} does not fit even in its smallest tiles: {}",
+           step.origins.empty() ? "a node" : step.origins[0], error.what());
+    }
+  }
+}
+
 void KernelLibrary::run_now(const Step& step) {
   if (!is_active(step, {})) return;
   std::vector<Buffer> buffers;
@@ -89,7 +147,7 @@ void KernelLibrary::run_now(const Step& step) {
   for (const Tensor& tensor : step.arguments) elements += buffers.emplace_back(locate(tensor)).size();
   const Device device = elements <= interpreted_elements ? Device("interp") : device_;
   const runtime::Launch launch =
-      bind_step(step, kernel(step.recipe, choose_schedule(step, {}, device)), {}, buffers, device);
+      bind_step(step, kernel(step.recipe, schedule(step, {}, buffers, device)), {}, buffers, device);
   detail::Internals::backend(device)->run({&launch, 1}, device.threads());
 }
 

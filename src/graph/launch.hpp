@@ -17,7 +17,6 @@ using Symbols = std::span<const int64_t>;
 
 // Whether the step's branch is taken, and it has something to write.
 bool is_active(const Step& step, Symbols symbols);
-Schedule choose_schedule(const Step& step, Symbols symbols, const Device& device);
 // The tensor as it lies in a storage that starts at `base`.
 Buffer locate(const Tensor& tensor, Symbols symbols, std::byte* base);
 // A tensor of fixed shape in a constant storage.
@@ -31,6 +30,8 @@ class KernelLibrary {
 
   const Device& device() const { return device_; }
   const Kernel& kernel(const Recipe& recipe, const Schedule& schedule);
+  // `buffers` are the step's arguments, located. Where tiles must fit in a core's memory, this compiles the kernel.
+  Schedule schedule(const Step& step, Symbols symbols, const std::vector<Buffer>& buffers, const Device& device);
   // Runs a step whose arguments are all constant.
   void run_now(const Step& step);
 

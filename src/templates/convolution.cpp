@@ -44,9 +44,16 @@ class Patch {
   }
   Tile whole() const { return load(source_, origin_, shape_); }
 
+  Patch slab(const Tile& first_channel, int64_t channels) const {
+    Patch part = *this;
+    part.origin_[2] += first_channel;
+    part.shape_[2] = channels;
+    return part;
+  }
+
   // With its padding written out, every tap can be read in place.
-  void move_to_scratch() {
-    const Scratch scratch(shape_, source_.dtype(), Space::cluster);
+  void move_to_scratch(Space space) {
+    const Scratch scratch(shape_, source_.dtype(), space);
     store(scratch, {0, 0, 0}, whole());
     source_ = scratch;
     for (Tile& offset : origin_) offset = 0;
@@ -93,7 +100,7 @@ Tile depthwise_sum(const Patch& patch, const View& weights, const Tile& channel,
 Tile dense_sum(Patch patch, const View& weights, const Tile& channel, const Convolution& convolution, Shape tile) {
   const int64_t depth = convolution.inputs / convolution.groups;
   tile[2] = padded_width(tile[2], weights.dtype());
-  if (patch.is_dense()) patch.move_to_scratch();
+  if (patch.is_dense()) patch.move_to_scratch(Space::cluster);
   Tile sum = zeros(tile, accumulator_for(weights.dtype()));
   for (const Tile& down : range(convolution.window[0]))
     for (const Tile& across : range(convolution.window[1]))
@@ -104,11 +111,30 @@ Tile dense_sum(Patch patch, const View& weights, const Tile& channel, const Conv
   return sum;
 }
 
+// The same sum for a small memory, which holds a few channels of the patch at a time.
+Tile sum_in_slabs(const Patch& patch, const View& weights, const Tile& channel, const Convolution& convolution,
+                  const Shape& tile, const Steps& slab) {
+  const int64_t depth = convolution.inputs / convolution.groups, width = convolution.window[1];
+  Tile sum = zeros(tile, accumulator_for(weights.dtype()));
+  for_each_step(slab, depth, [&](const Tile& k, int64_t step) {
+    Patch part = patch.slab(k, step);
+    if (part.is_dense()) part.move_to_scratch(Space::core);
+    const auto add = [&](const Tile& tap) {
+      const Tile filter = load(weights, {tap * depth + k, channel}, {step, tile[2]});
+      sum = mma(part.tap(tap / width, tap % width, 0, step), filter, sum);
+    };
+    // Only an innermost loop overlaps its copies with its work.
+    if (part.taps() == 1) return add(int64_t{0});
+    for (const Tile& tap : range(part.taps())) add(tap);
+  });
+  return sum;
+}
+
 }  // namespace
 
 std::string ConvolutionSchedule::text() const {
-  return fmt::format("convolution, tiles of {} x {} x {}, {} fastest", height, width, channels.size,
-                     pixels_fastest ? "pixels" : "channels");
+  return fmt::format("convolution, tiles of {} x {} x {}, {}{} fastest", height, width, channels.size,
+                     slab ? fmt::format("{} deep, ", slab->size) : "", pixels_fastest ? "pixels" : "channels");
 }
 
 ConvolutionSchedule schedule_convolution(const Convolution& convolution, const Shape& result, bool size_is_fixed,
@@ -151,8 +177,9 @@ void convolve(const View& x, const View& weights, const View& result, const std:
       const Patch patch(convolution, schedule, x[image], row * convolution.stride[0] - pad[0],
                         column * convolution.stride[1] - pad[1], depthwise ? channel : set * inputs,
                         depthwise ? channels : inputs);
-      const Tile sum = depthwise ? depthwise_sum(patch, weights, channel, convolution, tile)
-                                 : dense_sum(patch, weights[set], channel, convolution, tile);
+      const Tile sum = depthwise       ? depthwise_sum(patch, weights, channel, convolution, tile)
+                       : schedule.slab ? sum_in_slabs(patch, weights[set], channel, convolution, tile, *schedule.slab)
+                                       : dense_sum(patch, weights[set], channel, convolution, tile);
       finish({image, row, column, set * outputs + channel}, trimmed(sum, channels, 4));
     });
   }

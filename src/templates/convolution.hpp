@@ -3,6 +3,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "templates/product.hpp"
@@ -27,7 +28,8 @@ struct ConvolutionSchedule {
   std::int64_t height = 1;  // of one task's tile of the result
   std::int64_t width = 1;
   Steps channels;
-  bool pixels_fastest = false;  // neighbouring tasks share weights, and not pixels
+  bool pixels_fastest = false;     // neighbouring tasks share weights, and not pixels
+  std::optional<Steps> slab = {};  // the input channels that are in core memory at once, on a device with no cache
 
   auto operator<=>(const ConvolutionSchedule&) const = default;
   std::string text() const;

@@ -20,6 +20,10 @@ Shape schedule_pool(const Shape& result, bool width_is_fixed, bool channels_are_
           channels_are_fixed ? tile_width(result[3], tile_channels) : tile_channels};
 }
 
+int64_t largest_pool_patch(const Target& target, DType type) {
+  return target.kind == DeviceKind::sim ? target.capacity(Space::core) / 4 / bytes_of(type) : patch_limit;
+}
+
 void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, const Convolution& window,
           Reduction reduction, const Shape& tile, const Epilogue& finish) {
   const auto [height, width] = window.window;
@@ -32,7 +36,7 @@ void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, con
     const Tile left = at[2] * window.stride[1] - pad[1];
     const Tile outside = identity_of(reduction, x.dtype());
     Tile total = broadcast(identity_of(reduction, partial), tile);
-    if (height * width <= unrolled_taps && element_count(halo) <= patch_limit) {
+    if (height * width <= unrolled_taps && element_count(halo) <= largest_pool_patch(target(), x.dtype())) {
       const Tile patch = load(x, {at[0], top, left, at[3]}, halo, outside);
       for (int64_t tap = 0; tap < height * width; ++tap) {
         const Tile part = cast(slice(patch, {0, tap / width * down, tap % width * across, 0}, tile, step), partial);

@@ -32,8 +32,10 @@ int64_t balanced_size(const Shape& sizes, int64_t extent, int64_t others, int th
   return sizes.back();
 }
 
-// A narrower tile is the only one.
-Tile first_column(const Steps& columns, const Tile& index) { return index * std::max(columns.size, usual_columns); }
+// Where weights are packed in panels, a narrower tile is the only one.
+Tile first_column(const Steps& columns, const Tile& index) {
+  return index * (target().kind == DeviceKind::sim ? columns.size : std::max(columns.size, usual_columns));
+}
 
 void with_width(const Steps& columns, const Tile& column, const Tile& extent,
                 const std::function<void(int64_t)>& body) {

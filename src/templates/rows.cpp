@@ -62,13 +62,13 @@ std::string RowSchedule::text() const {
 }
 
 RowSchedule schedule_rows(const std::vector<RowAxis>& axes) {
-  RowSchedule schedule{.tile = Shape(axes.size(), 1), .reduced = {}};
+  Shape tile(axes.size(), 1);
   std::vector<bool> settled(axes.size());
   // Gives axes what is left of a budget, from the last one outwards.
   const auto share = [&](int64_t budget, const auto& wanted) {
     for (size_t axis = axes.size(); axis-- > 0;) {
       if (settled[axis] || !wanted(axes[axis])) continue;
-      schedule.tile[axis] = width_along(axes[axis], budget / element_count(schedule.tile), axis + 1 == axes.size());
+      tile[axis] = width_along(axes[axis], budget / element_count(tile), axis + 1 == axes.size());
       settled[axis] = true;
     }
   };
@@ -77,7 +77,11 @@ RowSchedule schedule_rows(const std::vector<RowAxis>& axes) {
   share(row_budget, [](const RowAxis& axis) { return axis.reduced; });
   share(tile_budget, [](const RowAxis& axis) { return axis.crossed; });
   share(tile_budget, [](const RowAxis& /*axis*/) { return true; });
+  return rows_in_tiles(axes, std::move(tile));
+}
 
+RowSchedule rows_in_tiles(const std::vector<RowAxis>& axes, Shape tile) {
+  RowSchedule schedule{.tile = std::move(tile), .reduced = {}};
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     schedule.reduced.push_back(axes[axis].reduced);
     if (!axes[axis].reduced) continue;

@@ -32,6 +32,7 @@ struct RowSchedule {
 };
 
 RowSchedule schedule_rows(const std::vector<RowAxis>& axes);
+RowSchedule rows_in_tiles(const std::vector<RowAxis>& axes, Shape tile);
 // The best width up to `limit` for tiles that cover a fixed extent: one that divides it, if a good one does.
 std::int64_t tile_width(std::int64_t extent, std::int64_t limit);
 

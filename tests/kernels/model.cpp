@@ -62,8 +62,8 @@ class Models : public ::testing::TestWithParam<std::string> {
   const Floats y = {0, 10, 5, 22};
 };
 
-INSTANTIATE_TEST_SUITE_P(On, Models, ::testing::Values("interp", "cpu"),
-                         [](const auto& choice) { return choice.param; });
+INSTANTIATE_TEST_SUITE_P(On, Models, ::testing::Values("interp", "cpu", "sim:cube"),
+                         [](const auto& choice) { return choice.param.substr(0, choice.param.find(':')); });
 
 TEST_P(Models, DescribesAndRunsBytesInMemory) {
   const Model model = layer();
@@ -155,6 +155,16 @@ TEST_P(Models, AnOutputMayBeItsInput) {
   Queue queue(GetParam());
   model.run(queue, {{"x", both}}, {{"y", both}});
   EXPECT_EQ(both.to_vector<float>(), attend(model, 150));
+}
+
+TEST_P(Models, MakesTheOutputsOfAQueuedRun) {
+  const Model model = layer();
+  const Tensors outputs = model.make_outputs({{"x", x}});
+  Queue queue(GetParam());
+  EXPECT_GT(model.run(queue, {{"x", x}}, outputs).elapsed_ms(), 0);
+  EXPECT_EQ(outputs.at("y").to_vector<float>(), y);
+  EXPECT_THAT(model.make_outputs({{"x", Buffer({7, 2}, f32)}}).at("y").shape(), ElementsAre(7, 2));
+  EXPECT_THAT([&] { model.make_outputs({}); }, fails_with(ErrorKind::argument, "'x' is missing"));
 }
 
 TEST_P(Models, RunsInOrderWithKernels) {

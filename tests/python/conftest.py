@@ -16,9 +16,15 @@ def kernel_cache(tmp_path_factory):
     os.environ["TEGULA_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
 
 
-@pytest.fixture(params=["interp", "cpu"])
+@pytest.fixture(params=["interp", "cpu", "sim:rcar-v3h"])
 def tegula(request, tmp_path):
-    """Runs models on each device in turn."""
+    """Runs models on each kind of device in turn. The simulated one has the least memory."""
+    return Tegula(tmp_path, request.param)
+
+
+@pytest.fixture(params=["sim:mlu270", "sim:rcar-v3h", "sim:cube"])
+def sim(request, tmp_path):
+    """Runs models on each simulated device in turn. Any report of the checker's fails the run."""
     return Tegula(tmp_path, request.param)
 
 

@@ -152,6 +152,18 @@ def test_bench_reports_its_figures_and_a_warm_cache():
     assert (warm["kernels_compiled"], warm["kernels_loaded"]) == (0, 1)
 
 
+def test_simulated_times_are_labelled_as_modelled():
+    arguments = [save_model(SCALE), *save_inputs(x=np.ones((5, 3), np.float32), factor=np.ones(3, np.float32))]
+    assert call_json("bench", *arguments, "--device", "interp")["modelled"] is False
+    assert "odelled" not in call("run", *arguments, "--device", "interp").stdout
+    arguments += ["--device", "sim:mlu270"]
+    figures = call_json("bench", *arguments)
+    assert (figures["modelled"], figures["runs"]) == (True, 1)
+    assert 0 < figures["min_ms"] == figures["median_ms"] == figures["p99_ms"]
+    assert f"{figures['median_ms']:.6g} ms, modelled" in call("bench", *arguments).stdout
+    assert f"Modelled time: {figures['median_ms']:.6g} ms on sim:mlu270" in call("run", *arguments).stdout
+
+
 def test_bench_makes_up_valid_inputs_of_matching_extents():
     model = save_model(TOKENS)
     assert call_json("bench", model, "--shape", "ids=2x9")["shapes"] == {"ids": [2, 9], "attention_mask": [2, 9]}

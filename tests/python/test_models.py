@@ -102,6 +102,14 @@ def test_generated_network(tegula, network, operands, batch, size):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
+def test_generated_network_on_each_simulated_device(sim, network):
+    net = Net()
+    network(net, 1, 41)
+    (ours,), (theirs,) = sim.run(net.model(), net.feeds), onnx_runtime(net.model(), net.feeds)
+    assert relative_error(ours, theirs) < 1e-5
+
+
+@pytest.mark.parametrize("network", NETWORKS)
 def test_the_thread_count_changes_no_bit(cpu, network):
     net = Net(operands="symbolic")
     network(net, 3, 57)
@@ -128,6 +136,11 @@ def test_minilm(cpu, minilm, batch, length):
     feeds = sentences(batch, length)
     (ours,), (theirs,) = cpu.run(minilm, feeds), onnx_runtime(minilm, feeds)
     assert relative_error(ours, theirs) < 1e-4
+
+
+def test_minilm_on_each_simulated_device(sim, cpu, minilm):
+    feeds = sentences(1, 9)
+    assert relative_error(sim.run(minilm, feeds)[0], cpu.run(minilm, feeds)[0]) < 1e-4
 
 
 def test_minilm_refuses_more_tokens_than_it_has_positions(cpu, minilm):

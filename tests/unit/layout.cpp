@@ -22,7 +22,7 @@ Shape offsets_of(const Layout& layout, const Shape& symbols) {
   Shape index(shape.size());
   do {
     offsets.push_back(std::inner_product(index.begin(), index.end(), strides.begin(), layout.offset.evaluate(symbols)));
-  } while (tegula::advance(index, shape));
+  } while (tegula::next_index(index, shape));
   return offsets;
 }
 
