@@ -64,7 +64,7 @@ void list_devices(const Arguments& arguments) {
   Json list = Json::array();
   for (const DeviceInfo& device : listed) {
     list.push_back({{"name", device.name}, {"available", device.available}, {"description", device.description}});
-    if (!arguments.json) say("{:8}{}{}", device.name, device.available ? "" : "unavailable: ", device.description);
+    if (!arguments.json) say("{:13} {}{}", device.name, device.available ? "" : "unavailable: ", device.description);
   }
   if (arguments.json) print_json(list);
 }

@@ -212,9 +212,7 @@ runtime::Outcome Executor::run(const Shape& symbols, std::span<const Buffer> inp
   for (const auto& [word, region, offset] : bound.relocations) *word = addresses[region] + offset;
   const runtime::Backend& backend = *detail::Internals::backend(device());
   runtime::Outcome outcome;
-  if (turn != nullptr)
-    outcome = backend.run_job(bound.launches,
-                              {device().threads(), turn->submitted, turn->ready});
+  if (turn != nullptr) outcome = backend.run_job(bound.launches, {device().threads(), turn->submitted, turn->ready});
   else backend.run(bound.launches, device().threads());
   for (const auto& [output, copy] : std::span(doubles).subspan(input_doubles))
     runtime::copy_elements(runtime::state_of(*output), runtime::state_of(copy));

@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from harness import BINARIES
-from test_ir_ops import CASES, built, phases_and_reports
+from test_ir_ops import CASES, built, gangs, phases_and_reports
 
 ASSEMBLER, LINKER, EMULATOR = "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64"
 pytestmark = pytest.mark.skipif(
@@ -37,7 +37,7 @@ words:
 
 
 def chosen(build, dtype):
-    if build is phases_and_reports:  # needs a host
+    if build in (phases_and_reports, gangs):  # need a host
         return False
     sample = {"elementwise": ("f16", "i64"), "casts": ("bf16", "i64", "u64"), "maths": ("f32", "f64", "f16")}
     sample |= {"products": ("i8", "bf16"), "blocked_products": ("f32", "i8"), "reading": ("u8",)}

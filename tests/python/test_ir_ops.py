@@ -575,6 +575,35 @@ def phases_and_reports(k, _dtype, _rng):
             k.op("yield")
 
 
+@cases(DTYPES)
+def copies(k, dtype, rng):
+    """A copy into a larger scratch, and an async that reads it."""
+    a, pad = random_values(rng, dtype, (3, 5)), random_values(rng, dtype, ())
+    expected = np.full((4, 7), pad)
+    expected[:3, :5] = a
+    scratch = k.op("scratch", [], view(dtype, (4, 7), writable=True), [3])
+    copied = k.op("copy", [scratch, k.memory(a), k.load(pad)], "i64")
+    done, values = k.start("async", [copied], types=["i64", type_of(expected)])
+    with k.region():
+        k.op("yield", [0, k.op("load", [scratch, 0, 0, k.zero(dtype)], type_of(expected))])
+    k.op("wait", [done])
+    k.expect(values, expected, "copy")
+
+
+@cases(["i64"])
+def gangs(k, _dtype, _rng):
+    k.op("task", [0])
+    k.case("counter", [], np.int64(0), [0, 0])
+    rows = k.output(np.zeros((2, 4), int), [[0, 1, 2, 3], [3, 2, 1, 0]], "each task sees the others' stores")
+    k.lines = k.top
+    k.op("phase", [4], attributes=[2, 2])
+    with k.region("i64") as (task,):
+        k.op("store", [rows, 0, task, task])
+        k.op("barrier", attributes=[1])
+        k.op("store", [rows, 1, task, k.op("load", [rows, 0, k.op("sub", [3, task], "i64"), 0], "i64")])
+        k.op("yield")
+
+
 @pytest.mark.parametrize("device", ["interp", "cpu"])
 @pytest.mark.parametrize(("build", "dtype"), CASES)
 def test_op(build, dtype, device, tmp_path):
@@ -591,7 +620,8 @@ def test_the_cases_cover_the_table():
     )
     assert len(rows) > 70
     assert {name for name, _, _ in rows} == {name for name, _ in used}
-    typed = [(name, types) for name, family, types in rows if family not in ("control", "report") and name != "select"]
+    untyped = {"control", "report", "select", "wait", "barrier", "counter", "task"}
+    typed = [(name, types) for name, family, types in rows if not untyped & {name, family}]
     assert {(name, dtype) for name, types in typed for dtype in TYPE_CLASSES[types]} - used == set()
 
 
