@@ -35,8 +35,8 @@ BufferState for_job(BufferState buffer) {
 int64_t run_length(const BufferState& buffer) {
   if (buffer.panel != 0) return std::min(buffer.panel, buffer.shape.back());
   int64_t length = 1;
-  for (size_t axis = buffer.shape.size(); axis-- > 0 && (buffer.shape[axis] == 1 || buffer.strides[axis] == length);)
-    length *= buffer.shape[axis];
+  for (size_t axis = buffer.shape.size(); axis-- > 0; length *= buffer.shape[axis])
+    if (buffer.shape[axis] != 1 && buffer.strides[axis] != length) break;
   return length;
 }
 

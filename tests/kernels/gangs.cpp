@@ -88,7 +88,7 @@ TEST_P(Gangs, AClusterSharesItsScratchButNotItsCores) {
       queue.submit(ring, counting({rows, width}), turns, y);
       Numbers expected;
       for (int at = 0; at < rows * width; ++at)
-        expected.push_back((at / width / 4 * 4 + (at / width + 4 - turns) % 4) * width + at % width + 1);
+        expected.emplace_back((at / width / 4 * 4 + (at / width + 4 - turns) % 4) * width + at % width + 1);
       EXPECT_EQ(numbers_of(y), expected) << gangs << " gangs of " << clusters;
     }
   }
@@ -114,7 +114,7 @@ TEST_P(Gangs, AGangBarrierOrdersGlobalMemoryAcrossClusters) {
         values);
     Numbers expected(3 * size * 4);
     for (int at = 0; at < 3 * size * 4; ++at)
-      for (int task = 0; task < size; ++task) expected[at] += (at / 4 / size * size + task) * 4 + at % 4 + 1;
+      for (int task = 0; task < size; ++task) expected[at] += (at - at % (4 * size)) + task * 4 + at % 4 + 1;
     EXPECT_EQ(numbers_of(values), expected) << clusters;
   }
 }
