@@ -9,7 +9,7 @@ export TEGULA_BUILD := $(abspath $(BUILD))
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache mold llvm-19-dev libonnx-dev libprotobuf-dev protobuf-compiler \
   libcli11-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libcpuinfo-dev libzstd-dev zlib1g-dev \
-  libgtest-dev libgmock-dev
+  libgtest-dev libgmock-dev ocl-icd-opencl-dev opencl-clhpp-headers
 TEST_PACKAGES := binutils-aarch64-linux-gnu qemu-user
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.hpp')
@@ -32,6 +32,7 @@ demo: build $(VENV)/installed
 	$(PYTHON) examples/demo.py
 
 bench: build $(VENV)/installed
+	@scripts/install-packages pocl-opencl-icd
 	$(PYTHON) bench/run.py $(ARGS)
 
 fuzz: ARGS ?= --seconds 600 --seed $(shell date +%s)

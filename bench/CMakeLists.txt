@@ -6,6 +6,17 @@ target_link_libraries(bench_limits PRIVATE OpenMP::OpenMP_CXX)
 target_link_libraries(bench_linear PRIVATE tegula)
 target_link_libraries(bench_matmul PRIVATE tegula)
 
+add_executable(bench_scalar ${CMAKE_CURRENT_SOURCE_DIR}/scalar.cpp)
+target_link_libraries(bench_scalar PRIVATE tegula)
+foreach(name plain fast)
+  add_executable(bench_${name}_loops EXCLUDE_FROM_ALL ${CMAKE_CURRENT_SOURCE_DIR}/plain_loops.cpp)
+  target_compile_options(bench_${name}_loops PRIVATE -O3 -march=native -ffp-contract=fast)
+endforeach()
+target_compile_options(bench_fast_loops PRIVATE -ffast-math)
+find_package(OpenCL REQUIRED)
+add_executable(bench_opencl EXCLUDE_FROM_ALL ${CMAKE_CURRENT_SOURCE_DIR}/opencl.cpp)
+target_link_libraries(bench_opencl PRIVATE OpenCL::OpenCL)
+
 # Once peers.py has installed oneDNN. The run path that this gives also finds the newer libstdc++ that it needs.
 set(peers ${PROJECT_SOURCE_DIR}/.cache/bench/peers)
 file(GLOB onednn CONFIGURE_DEPENDS ${peers}/lib/libdnnl.so*)

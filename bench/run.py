@@ -19,6 +19,7 @@ import peers
 from method import TEGULA, Limits, Method, Row, execute
 from models import measure_model
 from products import measure_linear, measure_matmul
+from scalars import print_scalars
 from simulated import print_simulated
 
 # Each kind of work, with its usual shapes: batch x tokens, images, or M x N x K.
@@ -56,11 +57,11 @@ NAME_WIDTH = 24
 
 
 def parse_work(text: str) -> list[tuple[str, str]]:
-    if text == "sim":
+    if text in ("scalar", "sim"):
         return [(text, "")]
     kind, _, shape = text.partition(":")
     if kind not in SHAPES:
-        raise argparse.ArgumentTypeError(f"expected sim or one of {', '.join(SHAPES)}, got {kind!r}")
+        raise argparse.ArgumentTypeError(f"expected scalar, sim or one of {', '.join(SHAPES)}, got {kind!r}")
     example = SHAPES[kind][0]
     if shape and not re.fullmatch(re.sub(r"\d+", "[1-9][0-9]*", example), shape):
         raise argparse.ArgumentTypeError(f"expected a shape such as {example}, got {shape!r}")
@@ -117,18 +118,23 @@ def compare_with_peers(work: list[tuple[str, str]], method: Method) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "work", nargs="*", type=parse_work, help=f"KIND, KIND:SHAPE or sim; else all of {', '.join(SHAPES)}"
+        "work",
+        nargs="*",
+        type=parse_work,
+        help=f"KIND, KIND:SHAPE, scalar or sim; else scalar and all of {', '.join(SHAPES)}",
     )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if min(arguments.threads, arguments.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
-    work = [row for rows in arguments.work or map(parse_work, SHAPES) for row in rows]
-    timed = [(kind, shape) for kind, shape in work if kind != "sim"]
-    if timed:
-        compare_with_peers(timed, Method(arguments.threads, arguments.rounds))
-    if timed != work:
+    work = [row for rows in arguments.work or map(parse_work, [*SHAPES, "scalar"]) for row in rows]
+    method = Method(arguments.threads, arguments.rounds)
+    if compared := [(kind, shape) for kind, shape in work if kind in SHAPES]:
+        compare_with_peers(compared, method)
+    if ("scalar", "") in work:
+        print_scalars(method)
+    if ("sim", "") in work:
         print_simulated()
 
 

@@ -12,10 +12,16 @@ namespace tg = tegula;
 using tg::Counter;
 using tg::Space;
 
+// Without this, the compiler would turn the first two steps into vector code by itself.
+constexpr tg::KernelOptions as_written{.vectorise = false};
+
 // Each element makes three trips to DRAM, and the core waits for each.
-const tg::Kernel scalar_in_dram("scalar in DRAM", [](tg::In x, tg::In y, tg::Out z) {
-  for (auto i : tg::range(z.extent(0))) tg::store(z, {i}, x(i) * y(i));
-});
+const tg::Kernel scalar_in_dram(
+    "scalar in DRAM",
+    [](tg::In x, tg::In y, tg::Out z) {
+      for (auto i : tg::range(z.extent(0))) tg::store(z, {i}, x(i) * y(i));
+    },
+    as_written);
 
 constexpr int block = 4096;
 
@@ -34,9 +40,12 @@ void one_by_one(tg::View a, tg::View b) {
 
 void all_at_once(tg::View a, tg::View b) { tg::store(a, {0}, tg::load(a, {0}, {block}) * tg::load(b, {0}, {block})); }
 
-const tg::Kernel scalar_on_chip("scalar on chip", [](tg::In x, tg::In y, tg::Out z) {
-  for (auto at : tg::range(0, z.extent(0), block)) through_core_memory(x, y, z, at, one_by_one);
-});
+const tg::Kernel scalar_on_chip(
+    "scalar on chip",
+    [](tg::In x, tg::In y, tg::Out z) {
+      for (auto at : tg::range(0, z.extent(0), block)) through_core_memory(x, y, z, at, one_by_one);
+    },
+    as_written);
 
 const tg::Kernel vector("vector", [](tg::In x, tg::In y, tg::Out z) {
   for (auto at : tg::range(0, z.extent(0), block)) through_core_memory(x, y, z, at, all_at_once);

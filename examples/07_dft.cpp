@@ -37,16 +37,22 @@ void one_element_at_a_time(const tg::View& x, const tg::View& y) {
   }
 }
 
+// Without this, the compiler would take the third step by itself.
+constexpr tg::KernelOptions as_written{.vectorise = false};
+
 // 1. Every sample comes from DRAM, 128 times.
-const tg::Kernel naive("naive", [](tg::In x, tg::Out y) { one_element_at_a_time(x, y); });
+const tg::Kernel naive("naive", [](tg::In x, tg::Out y) { one_element_at_a_time(x, y); }, as_written);
 
 // 2. The same loops, between one copy in and one copy out.
-const tg::Kernel on_chip("on chip", [](tg::In x, tg::Out y) {
-  const tg::Scratch samples({points}, tg::f32), amplitudes({points}, tg::f32);
-  tg::copy(samples, x);
-  one_element_at_a_time(samples, amplitudes);
-  tg::copy(y, amplitudes);
-});
+const tg::Kernel on_chip(
+    "on chip",
+    [](tg::In x, tg::Out y) {
+      const tg::Scratch samples({points}, tg::f32), amplitudes({points}, tg::f32);
+      tg::copy(samples, x);
+      one_element_at_a_time(samples, amplitudes);
+      tg::copy(y, amplitudes);
+    },
+    as_written);
 
 // 3. The inner loop becomes ops on a tile, which the compiler brings on chip by itself.
 const tg::Kernel vector_ops("vector ops", [](tg::In x, tg::Out y) {

@@ -23,34 +23,43 @@ constexpr int cores = whole_chip.clusters * whole_chip.cores;
 
 // ---- f16, on the scalar unit
 
-const tg::Kernel in_dram("scalar, in DRAM", [](tg::In a, tg::In b, tg::Out c) {
-  for (auto i : tg::range(c.extent(0))) {
-    for (auto j : tg::range(side)) {
-      tg::Tile sum = tg::zeros({}, tg::f16);
-      for (auto k : tg::range(side)) sum += a(i, k) * b(k, j);
-      tg::store(c, {i, j}, sum);
-    }
-  }
-});
+constexpr tg::KernelOptions as_written{.vectorise = false};
 
-const tg::Kernel in_core("scalar, in core memory", [](tg::In a, tg::In b, tg::Out c) {
-  const tg::Scratch left({a.pin(0), side}, tg::f16), right({side, side}, tg::f16), result({a.pin(0), side}, tg::f16);
-  tg::copy(left, a);
-  tg::copy(right, b);
-  for (auto i : tg::range(a.pin(0))) {
-    for (auto j : tg::range(side)) {
-      tg::Tile sum = tg::zeros({}, tg::f16), excess = sum;
-      for (auto k : tg::range(side)) {  // Kahan's compensated sum
-        const tg::Tile term = left(i, k) * right(k, j) - excess;
-        const tg::Tile next = sum + term;
-        excess = next - sum - term;
-        sum = next;
+const tg::Kernel in_dram(
+    "scalar, in DRAM",
+    [](tg::In a, tg::In b, tg::Out c) {
+      for (auto i : tg::range(c.extent(0))) {
+        for (auto j : tg::range(side)) {
+          tg::Tile sum = tg::zeros({}, tg::f16);
+          for (auto k : tg::range(side)) sum += a(i, k) * b(k, j);
+          tg::store(c, {i, j}, sum);
+        }
       }
-      tg::store(result, {i, j}, sum);
-    }
-  }
-  tg::copy(c, result);
-});
+    },
+    as_written);
+
+const tg::Kernel in_core(
+    "scalar, in core memory",
+    [](tg::In a, tg::In b, tg::Out c) {
+      const tg::Scratch left({a.pin(0), side}, tg::f16), right({side, side}, tg::f16),
+          result({a.pin(0), side}, tg::f16);
+      tg::copy(left, a);
+      tg::copy(right, b);
+      for (auto i : tg::range(a.pin(0))) {
+        for (auto j : tg::range(side)) {
+          tg::Tile sum = tg::zeros({}, tg::f16), excess = sum;
+          for (auto k : tg::range(side)) {  // Kahan's compensated sum
+            const tg::Tile term = left(i, k) * right(k, j) - excess;
+            const tg::Tile next = sum + term;
+            excess = next - sum - term;
+            sum = next;
+          }
+          tg::store(result, {i, j}, sum);
+        }
+      }
+      tg::copy(c, result);
+    },
+    as_written);
 
 // ---- i8 to f16, on the matrix unit. b is [rounds, K, 256], so each round's columns are contiguous.
 

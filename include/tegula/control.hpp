@@ -22,7 +22,8 @@ struct Gang {
   int cores = 0;     // in each cluster; 0 means all that the device has
 };
 
-enum class Scope : std::uint8_t { cluster, gang };
+// Who meets at a barrier: the tasks of a cluster or a gang, or the items of a work-group or a sub-group.
+enum class Scope : std::uint8_t { cluster, gang, group, subgroup };
 
 namespace detail {
 
@@ -45,6 +46,11 @@ class TEGULA_API Loop {
     gang_ = gang;
     return *this;
   }
+  // An empty size means that there are no work-groups.
+  Loop& of_items(Shape group) {
+    group_ = std::move(group);
+    return *this;
+  }
 
  private:
   Operands operands_;  // begin, end and step; or the extents to cover
@@ -53,6 +59,7 @@ class TEGULA_API Loop {
   bool parallel_;
   int stages_ = 0;
   std::optional<Gang> gang_;
+  std::optional<Shape> group_;
   std::uint32_t region_ = 0;
 };
 
@@ -164,13 +171,15 @@ TEGULA_API Tile core_id(detail::Where where = detail::Where::current());
 TEGULA_API int core_count(detail::Where where = detail::Where::current());
 TEGULA_API Tile cluster_id(detail::Where where = detail::Where::current());
 TEGULA_API int cluster_count(detail::Where where = detail::Where::current());
-// Waits until every task of the cluster, or of the gang, has reached this barrier. It completes no copy.
+// Waits until every task or item of the scope has reached this barrier. It completes no copy.
 TEGULA_API void barrier(Scope scope, detail::Where where = detail::Where::current());
 
 // A branch. Under a mask that is not a scalar the body may only assign, and does so where the mask holds.
 TEGULA_API detail::Branch when(Operand condition, const std::function<void()>& body);
 TEGULA_API void loop_while(const std::function<Tile()>& condition, const std::function<void()>& body,
                            detail::Where where = detail::Where::current());
+// Leaves the innermost range or loop_while at once if the scalar condition holds.
+TEGULA_API void break_if(Operand condition);
 
 TEGULA_API const Target& target();
 

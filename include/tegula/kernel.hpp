@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <type_traits>
@@ -84,33 +85,66 @@ std::vector<Parameter> parameters_of(const std::function<void(Parameters...)>& /
 
 }  // namespace detail
 
+struct KernelOptions {
+  bool vectorise = true;  // whether scalar loops may become vector code
+  bool strict = false;    // whether their floating-point sums and products must keep their order
+};
+
 // A lambda that is run once for each specialisation, to record what it does. Copies share their compiled code.
 class TEGULA_API Kernel {
  public:
   template <class Lambda>
-  Kernel(std::string name, const Lambda& body, detail::Where where = detail::Where::current())
-      : Kernel(std::move(name), detail::parameters_of(std::function(body)), detail::erase(std::function(body)), where) {
-  }
+  Kernel(std::string name, const Lambda& body, KernelOptions options = {},
+         detail::Where where = detail::Where::current())
+      : Kernel(std::move(name), detail::parameters_of(std::function(body)), detail::erase(std::function(body)), options,
+               where) {}
 
   const std::string& name() const;
 
  private:
   friend struct detail::Internals;
-  Kernel(std::string name, std::vector<detail::Parameter> parameters, detail::Body body, detail::Where where);
+  Kernel(std::string name, std::vector<detail::Parameter> parameters, detail::Body body, KernelOptions options,
+         detail::Where where);
 
   std::shared_ptr<runtime::Program> program_;
 };
 
+struct FunctionOptions {
+  bool inlined = true;  // a function that calls itself never is
+  int depth = 64;       // how many of its calls may be in progress, from 1 to 1000; one more is a fault
+  // What a function that calls itself returns, if not a tile like its first tile argument: a scalar of this type.
+  std::optional<DType> result = {};
+};
+
+namespace detail {
+
+struct Routine {
+  std::string name;
+  Body body;
+  std::vector<bool> views;  // which parameters are views
+  bool returns;
+  FunctionOptions options;
+  Where where;
+};
+
+template <class Result, class... Parameters>
+std::shared_ptr<const Routine> routine_of(std::string name, const std::function<Result(Parameters...)>& body,
+                                          FunctionOptions options, Where where) {
+  const std::vector<bool> views = {std::derived_from<std::remove_cvref_t<Parameters>, View>...};
+  return std::make_shared<Routine>(
+      Routine{std::move(name), erase(body), views, !std::is_void_v<Result>, options, where});
+}
+
+}  // namespace detail
+
 // A function that kernels call. It takes tiles and views, returns a Tile or nothing, and is traced once for each list
-// of argument types. It sees none of its caller's values, and cannot call itself.
+// of argument types. It sees none of its caller's values.
 class TEGULA_API Function {
  public:
   template <class Lambda>
-  Function(std::string name, const Lambda& body, detail::Where where = detail::Where::current())
-      : name_(std::move(name)),
-        body_(std::make_shared<detail::Body>(detail::erase(std::function(body)))),
-        views_(views_of(std::function(body))),
-        where_(where) {}
+  Function(std::string name, const Lambda& body, FunctionOptions options = {},
+           detail::Where where = detail::Where::current())
+      : routine_(detail::routine_of(std::move(name), std::function(body), options, where)) {}
 
   template <class... Values>
   Tile operator()(const Values&... values) const {
@@ -118,18 +152,11 @@ class TEGULA_API Function {
   }
 
  private:
-  template <class Result, class... Parameters>
-  static std::vector<bool> views_of(const std::function<Result(Parameters...)>& /*body*/) {
-    return {std::derived_from<std::remove_cvref_t<Parameters>, View>...};
-  }
   static detail::Traced pack(const View& view) { return {{view}, {}}; }
   static detail::Traced pack(const Tile& tile) { return {{}, tile}; }
   Tile call(const std::vector<detail::Traced>& arguments) const;
 
-  std::string name_;
-  std::shared_ptr<detail::Body> body_;
-  std::vector<bool> views_;  // which parameters are views
-  detail::Where where_;
+  std::shared_ptr<const detail::Routine> routine_;
 };
 
 }  // namespace tegula

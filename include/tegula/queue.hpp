@@ -14,6 +14,7 @@
 namespace tegula {
 
 namespace runtime {
+struct Executable;
 struct Job;
 class Worker;
 }  // namespace runtime
@@ -32,10 +33,15 @@ class TEGULA_API Event {
   std::int64_t count(Counter which, Space space = Space::global) const;
   // What the work's kernels keep in each on-chip memory. Empty but on a simulated device.
   std::string memory_table() const;
+  // A line for each loop of the kernel: how wide it was vectorised, or why it was not. Empty but for a kernel's event.
+  std::string remarks() const;
 
  private:
+  friend class Queue;
   friend struct detail::Internals;
   std::shared_ptr<runtime::Job> job_;
+  std::shared_ptr<const runtime::Backend> backend_;
+  std::shared_ptr<const runtime::Executable> kernel_;
 };
 
 // Waits for them all, then gives the time from the first start to the last end, whichever queues they ran on.

@@ -6,6 +6,7 @@
 #include "tegula/counters.hpp"
 #include "tegula/device.hpp"
 #include "tegula/error.hpp"
+#include "tegula/items.hpp"
 #include "tegula/kernel.hpp"
 #include "tegula/library.hpp"
 #include "tegula/model.hpp"

@@ -80,6 +80,11 @@ struct TEGULA_API Scratch : View {
   Scratch(const Shape& shape, DType type, Space space = Space::core, detail::Where where = detail::Where::current());
 };
 
+// A small array of which each work-item, task or call has its own. Its contents are unspecified until written.
+struct TEGULA_API Private : View {
+  Private(const Shape& shape, DType type, detail::Where where = detail::Where::current());
+};
+
 // The extremes of whichever element type is loaded: the infinities, for floats.
 enum class Pad : std::uint8_t { lowest, highest };
 
@@ -101,7 +106,10 @@ TEGULA_API void prefetch(const View& view, const Operands& at, const Shape& shap
 TEGULA_API Tile gather(const View& view, const Operands& indices, Operand pad = Operand(0));
 // Of several values for one element, the last in row-major order stays.
 TEGULA_API void scatter(const View& view, const Operands& indices, Operand values);
-// Returns what each element held before, or 0 outside the view. Scalar indices place a whole tile, as `store` does.
+// Each returns what the elements held before, or 0 outside the view. Scalar indices place a whole tile, as `store`
+// does.
 TEGULA_API Tile atomic_add(const View& view, const Operands& indices, Operand values);
+TEGULA_API Tile atomic_max(const View& view, const Operands& indices, Operand values);
+TEGULA_API Tile atomic_min(const View& view, const Operands& indices, Operand values);
 
 }  // namespace tegula

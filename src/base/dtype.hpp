@@ -24,6 +24,11 @@ constexpr bool is_half(DType type) { return type == f16 || type == bf16; }
 constexpr bool is_integer(DType type) { return type >= i8 && type <= u64; }
 constexpr bool is_signed(DType type) { return type >= i8 && type <= i64; }
 inline int64_t bytes_of(DType type) { return static_cast<int64_t>(size_of(type)); }
+// The unsigned type of the same size; a boolean stays one.
+inline DType bits_type(DType type) {
+  const size_t size = size_of(type);
+  return type == boolean ? boolean : size == 1 ? u8 : size == 2 ? u16 : size == 4 ? u32 : u64;
+}
 std::optional<DType> dtype_named(std::string_view name);
 
 // One element of any type. Integers are extended to 64 bits by their own signedness, booleans are 0 or 1, and every

@@ -42,6 +42,20 @@ Value* Builder::reshape(Value* value, const Shape& shape) {
   return build({Opcode::reshape, {value}, {}, Type::tile(value->dtype(), shape)});
 }
 
+// In u64, so that no range overflows.
+Value* Builder::trip_count(Value* begin, Value* end, Value* step) {
+  const auto number = [&](Word word, DType type) { return constant(word, Type::tile(type, begin->shape())); };
+  Value *zero = number(0, i64), *one = number(1, u64);
+  Value* rises = op(Opcode::lt, {zero, step});
+  Value* low = op(Opcode::select, {rises, begin, end});
+  Value* high = op(Opcode::select, {rises, end, begin});
+  Value* length = cast(op(Opcode::sub, {high, low}), u64);
+  Value* stride = cast(op(Opcode::abs, {step}), u64);
+  Value* count = op(Opcode::add, {op(Opcode::div, {op(Opcode::sub, {length, one}), stride}), one});
+  Value* runs = op(Opcode::bit_and, {op(Opcode::lt, {low, high}), op(Opcode::ne, {step, zero})});
+  return op(Opcode::select, {runs, cast(op(Opcode::min, {count, number(highest(i64), u64)}), i64), zero});
+}
+
 Op& Builder::open(Opcode code, Values operands, std::vector<int64_t> attributes) {
   Op& op = *open_.emplace_back(make({code, std::move(operands), std::move(attributes)}));
   op.block = block_;
@@ -52,6 +66,13 @@ Block& Builder::enter(const std::vector<Type>& arguments) {
   block_ = &open_.back()->add_region();
   for (const Type& type : arguments) block_->add_argument(type);
   return *block_;
+}
+
+Values Builder::enter_like(const Values& values) {
+  Block& region = enter({});
+  Values arguments;
+  for (const Value* value : values) arguments.push_back(region.add_argument(value->type));
+  return arguments;
 }
 
 Op& Builder::close() {

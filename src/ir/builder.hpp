@@ -42,11 +42,15 @@ class Builder {
   Value* cast(Value* value, DType dtype);
   Value* broadcast(Value* value, const Shape& shape);
   Value* reshape(Value* value, const Shape& shape);
+  // How often a `loop` runs, for each element. A count past 2^63 - 1, which could never be reached, is cut to that.
+  Value* trip_count(Value* begin, Value* end, Value* step);
 
   // An op with regions is built in steps: open; for each region, enter it, build its ops and a yield; close. It joins
   // its block only when closed, so ops can still be put ahead of it.
   Op& open(Opcode code, Values operands, std::vector<int64_t> attributes = {});
   Block& enter(const std::vector<Type>& arguments);
+  // With arguments of these values' types, which it gives.
+  Values enter_like(const Values& values);
   // The results take their types from the yields.
   Op& close();
 

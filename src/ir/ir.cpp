@@ -47,6 +47,12 @@ void walk(const Block& block, const std::function<void(Op&)>& visit) {
   }
 }
 
+Values results_of(const Op& op) {
+  Values results;
+  for (const auto& result : op.results) results.push_back(result.get());
+  return results;
+}
+
 std::optional<Word> uniform_constant(const Value* value) {
   if (!value->is(Opcode::constant) || value->op->attributes.size() != 1) return std::nullopt;
   return value->op->attributes[0];
@@ -65,9 +71,30 @@ Value* memory_of(Value* view) {
   return view;
 }
 
+const Parameter* parameter_of(const Module& module, const Value* memory) {
+  const bool is_parameter = memory->op == nullptr && memory->block == module.kernel.body.get();
+  return is_parameter ? &module.parameters[argument_index(memory)] : nullptr;
+}
+
 bool may_overlap(const Module& module, const Value* a, const Value* b) {
-  if (a->op != nullptr || b->op != nullptr) return a == b;
-  return module.parameters[argument_index(a)].overlap_group == module.parameters[argument_index(b)].overlap_group;
+  if (a->op == nullptr && b->op == nullptr) {
+    const Parameter *first = parameter_of(module, a), *second = parameter_of(module, b);
+    return first == nullptr || second == nullptr || first->overlap_group == second->overlap_group;
+  }
+  const auto is_placed = [](const Value* memory) {
+    return memory->op != nullptr && memory->op->attributes.size() == 2;
+  };
+  if (!is_placed(a) || !is_placed(b) || a->op->attributes[0] != b->op->attributes[0]) return a == b;
+  const auto reaches = [](const Value* low, const Value* high) {
+    return low->op->attributes[1] + element_count(low->shape()) * bytes_of(low->dtype()) > high->op->attributes[1];
+  };
+  return reaches(a, b) && reaches(b, a);
+}
+
+std::optional<Opcode> combiner_of(const Op& op) {
+  for (const Opcode code : {Opcode::add, Opcode::max, Opcode::min})
+    if (op.text == info(code).name) return code;
+  return std::nullopt;
 }
 
 size_t argument_index(const Value* argument) {

@@ -24,6 +24,8 @@ inline constexpr int64_t max_tile_elements = int64_t{1} << 24;
 // Limits a slice's steps and a split's inner extent, which keeps index arithmetic far from overflow.
 inline constexpr int64_t max_step = int64_t{1} << 31;
 inline constexpr int64_t max_gang_cores = 64;  // in a cluster
+inline constexpr int64_t max_group_items = 1024;
+inline constexpr int64_t max_call_depth = 1000;
 // No buffer is longer than this along any axis.
 inline constexpr int64_t max_extent = int64_t{1} << 56;
 
@@ -100,6 +102,7 @@ inline bool Value::is(Opcode code) const { return op != nullptr && op->code == c
 struct Function {
   std::string name;
   std::unique_ptr<Block> body = std::make_unique<Block>();  // its arguments are the parameters; ends in a yield
+  int64_t depth = 0;  // how many calls may be in progress, which its body checks; 0 if it is to be inlined
 };
 
 enum class Access : std::uint8_t { in, out, in_out };
@@ -119,6 +122,7 @@ struct Parameter {
   int64_t panel = 0;
   bool aligned = false;   // the first element lies on a 16-byte boundary
   int overlap_group = 0;  // the group's first parameter; written memory is shared only within a group
+  bool is_twin = false;   // it is the very same view as that first one
 
   bool operator==(const Parameter&) const = default;
 };
@@ -128,22 +132,31 @@ struct Parameter {
 struct Module {
   Function kernel;
   std::vector<Parameter> parameters;
-  std::vector<Function> functions;  // each calls only earlier ones
+  std::vector<Function> functions;  // one that is to be inlined is called only by later ones
+  bool vectorises = true;
+  bool is_strict = false;  // a loop's floating-point sums and products keep their order
 
   const Function* function_named(std::string_view name) const;
 };
 
 // Visits an op before those in its regions.
 void walk(const Block& block, const std::function<void(Op&)>& visit);
+Values results_of(const Op& op);
 // The value of all elements, if `value` is a constant that has just one.
 std::optional<Word> uniform_constant(const Value* value);
 // Whether the op, or any op inside it, does more than compute its results.
 bool has_side_effects(const Op& op);
 // The parameter or scratch that a view or window was cut from.
 Value* memory_of(Value* view);
-// Whether two of the kernel's parameters or scratches may share bytes, if one of them is written.
+// What is known of a memory that is one of the kernel's own parameters, or else null.
+const Parameter* parameter_of(const Module& module, const Value* memory);
+// Whether two parameters or scratches of one function may share bytes, if one of them is written.
 bool may_overlap(const Module& module, const Value* a, const Value* b);
 size_t argument_index(const Value* argument);
+// The element-wise op that an atomic or an `across` names.
+std::optional<Opcode> combiner_of(const Op& op);
+
+inline constexpr std::string_view private_label = "private";
 
 // The operands of a `window` op, by name.
 struct Window {

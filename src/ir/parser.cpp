@@ -153,10 +153,13 @@ class Parser {
     for (tokens_.skip_line_ends(); tokens_.accept("function"); tokens_.skip_line_ends()) {
       Function& function = module.functions.emplace_back();
       function.name = tokens_.string();
+      if (tokens_.accept("depth")) function.depth = tokens_.integer<int64_t>();
       region(*function.body, 0);
     }
     if (!tokens_.accept("kernel")) tokens_.expected("'function' or 'kernel'");
     if (tokens_.at_string()) module.kernel.name = tokens_.string();
+    module.vectorises = !tokens_.accept("scalar");
+    module.is_strict = tokens_.accept("strict");
     region(*module.kernel.body, 0, &module.parameters);
     tokens_.skip_line_ends();
     tokens_.expect("");
@@ -268,6 +271,7 @@ class Parser {
     if (parameter.layout == Layout::panels) parameter.panel = tokens_.integer<int64_t>();
     parameter.aligned = tokens_.accept("aligned");
     parameter.overlap_group = tokens_.accept("overlaps") ? tokens_.integer<int>() : static_cast<int>(index);
+    parameter.is_twin = tokens_.accept("twin");
     return parameter;
   }
 

@@ -36,6 +36,7 @@ std::string parameter_text(const Parameter& parameter, size_t index) {
   if (parameter.layout == Layout::panels) text += fmt::format(" {}", parameter.panel);
   if (parameter.aligned) text += " aligned";
   if (parameter.overlap_group != static_cast<int>(index)) text += fmt::format(" overlaps {}", parameter.overlap_group);
+  if (parameter.is_twin) text += " twin";
   return text;
 }
 
@@ -115,11 +116,14 @@ std::string print(const Module& module, Style style) {
   std::string text;
   for (const Function& function : module.functions) {
     text += "function " + quote(function.name);
+    if (function.depth != 0) text += fmt::format(" depth {}", function.depth);
     Printer(text, style).region(*function.body, 0);
     text += "\n\n";
   }
   text += "kernel";
   if (style != Style::canonical && !module.kernel.name.empty()) text += ' ' + quote(module.kernel.name);
+  if (!module.vectorises) text += " scalar";
+  if (module.is_strict) text += " strict";
   Printer(text, style).region(*module.kernel.body, 0, module.parameters);
   return text + '\n';
 }

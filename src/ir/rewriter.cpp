@@ -18,7 +18,7 @@ Function Rewriter::rewritten(const Function& function) {
   rewrite_body(*function.body, parameters);
   builder_.reset();
   map_.clear();
-  return {function.name, std::move(body)};
+  return {function.name, std::move(body), function.depth};
 }
 
 void Rewriter::copy(const Op& op) {
@@ -62,7 +62,7 @@ void Rewriter::map(const Value* old, Value* replacement) {
 }
 
 Module clone(const Module& module) {
-  Module copy{Rewriter().rewritten(module.kernel), module.parameters, {}};
+  Module copy{Rewriter().rewritten(module.kernel), module.parameters, {}, module.vectorises, module.is_strict};
   for (const Function& function : module.functions) copy.functions.push_back(Rewriter().rewritten(function));
   return copy;
 }

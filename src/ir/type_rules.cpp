@@ -54,7 +54,7 @@ class Rules {
     const Value* value = op_.operands.empty() ? nullptr : op_.operands[0];
     if (value != nullptr && value->op != nullptr && !value->is(Opcode::scratch))
       refuse("needs a parameter or a scratch");
-    return view();
+    return operand(0).kind == Type::Kind::window ? operand(0) : view();
   }
   const Type& writable(const Type& target) const {
     if (!target.writable) refuse("cannot write {}: a tg::In, or a broadcast view, is read-only", target);
@@ -293,14 +293,21 @@ class Rules {
     pad();
     return Type::tile(source.dtype, tile(1).shape);
   }
-  Type atomic_type() const {
+  void combines() const {
+    if (!combiner_of(op_)) refuse(R"(needs the text "add", "max" or "min", got "{}")", op_.text);
+  }
+  Type scattered() const {
     const Type& target = indexed_view(1, 1);
     indices(1, target.rank(), tile(1).shape);
     return stored(target, tile(1).shape);
   }
   Type scatter_type() const {
-    atomic_type();
+    scattered();
     return {};
+  }
+  Type atomic_type() const {
+    combines();
+    return scattered();
   }
 
   Type copy_type() const {
@@ -323,6 +330,12 @@ class Rules {
   Type barrier_type() const {
     choice(attributes(op_.attributes.size() == 2 ? 2 : 1)[0], Scope::gang);
     return {};
+  }
+  Type across_type() const {
+    combines();
+    if (!tile(0).is_scalar() || (tile(0).dtype == boolean && op_.text == "add"))
+      refuse("a sub-group needs a scalar, and for a sum a number, got {}", tile(0));
+    return tile(0);
   }
   Type counter_type() const {
     choice(attributes(2)[0], Counter::cache_misses);
@@ -359,10 +372,13 @@ class Rules {
     pad();
     return addressed();
   }
-  Type add_at_type() const { return stored(memory(), addressed().shape); }
   Type write_at_type() const {
-    add_at_type();
+    stored(memory(), addressed().shape);
     return {};
+  }
+  Type atomic_at_type() const {
+    combines();
+    return stored(memory(), addressed().shape);
   }
 
   Type all_tiles() const {
@@ -378,6 +394,23 @@ class Rules {
     if (op_.code == Opcode::phase || op_.code == Opcode::async) indices(0, op_.operands.size());
     if (op_.code == Opcode::branch) expect(0, Type::tile(boolean), "a condition");
     return all_tiles();
+  }
+  Type items_type() const {
+    indices(0, 1);
+    const Shape& given = op_.attributes;
+    const auto is_modest = [](int64_t extent) { return extent >= 1 && extent <= max_group_items; };
+    if (given.size() < 2 || given.size() > 4 || !is_modest(given[0]))
+      refuse("needs a sub-group size and 1 to 3 extents");
+    const auto group = std::span(given).subspan(1);
+    if (!std::ranges::all_of(group, is_modest) || !is_modest(element_count(group)))
+      refuse("needs a work-group of 1 to {} items, got {}", max_group_items, shape_text(group));
+    return {};
+  }
+  Type depth_type() const { return Type::tile(i64); }
+  Type meet_type() const {
+    const auto scope = static_cast<Scope>(attributes(2)[1]);
+    if (scope != Scope::group && scope != Scope::subgroup) refuse("needs the scope of a group or a sub-group");
+    return {};
   }
   Type call_type() const { return declared_.kind == Type::Kind::none ? Type{} : declared(declared_.dtype); }
   Type report_type() const {

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ir/type_rules.hpp"
+#include "tegula/target.hpp"
 
 namespace tegula::ir {
 namespace {
@@ -43,7 +44,7 @@ void expect_types(const Op& op, std::string_view role, const auto& values, const
 Location location_of(const Block& block) { return block.ops.empty() ? Location() : block.ops.front()->location; }
 
 size_t region_count(Opcode code) {
-  if (code == Opcode::loop || code == Opcode::phase || code == Opcode::async) return 1;
+  if (code == Opcode::loop || code == Opcode::phase || code == Opcode::async || code == Opcode::items) return 1;
   return code == Opcode::loop_while || code == Opcode::branch ? 2 : 0;
 }
 
@@ -56,6 +57,7 @@ bool runs_on_host(const Op& op) {
 
 bool is_parameter_type(const Type& type) {
   if (type.rank() > max_rank) return false;
+  if (type.kind == Type::Kind::window) return type.rank() == 0;
   if (type.is_view()) return std::ranges::all_of(type.shape, [](int64_t extent) { return extent >= dynamic; });
   int64_t count = 1;
   for (const int64_t extent : type.shape)
@@ -101,6 +103,9 @@ class Verifier {
     for (const Function& function : module_.functions) {
       const Block& body = *function.body;
       insist(!depths_.contains(function.name), location_of(body), "two functions are named \"{}\"", function.name);
+      insist(function.depth >= 0 && function.depth <= max_call_depth, location_of(body),
+             "the function {} needs a depth of at most {}, got {}", function.name, max_call_depth, function.depth);
+      is_called_ = function.depth > 0;
       in_kernel_ = false;
       const int depth = verify_body(body);
       insist(body.terminator().operands.size() <= 1, body.terminator().location,
@@ -110,6 +115,7 @@ class Verifier {
     insist(module_.parameters.size() == top_->arguments.size(), location_of(*top_),
            "the kernel has {} parameters, but {} are described", top_->arguments.size(), module_.parameters.size());
     for (size_t index = 0; index < module_.parameters.size(); ++index) verify_parameter(module_, index);
+    is_called_ = false;
     in_kernel_ = true;
     verify_body(*top_);
     expect_types(top_->terminator(), "operands", top_->terminator().operands, {});
@@ -179,32 +185,56 @@ class Verifier {
       insist(op.code != Opcode::phase && op.code != Opcode::require, op.location,
              "{} may stand only at a kernel's top level", name);
     }
-    bool in_gang = false;
+    bool in_gang = false, in_items = false;
     for (const Block* block = op.block; block->parent != nullptr; block = block->outer()) {
       in_gang = block->parent->code == Opcode::phase && !block->parent->attributes.empty();
-      insist(block->parent->code != Opcode::async || !orders(op), op.location,
+      in_items = in_items || block->parent->code == Opcode::items;
+      insist(block->parent->code != Opcode::async || !(orders(op) || op.code == Opcode::items), op.location,
              "the body of an async only computes, so it cannot hold this {}", name);
     }
-    insist(op.code != Opcode::barrier || in_gang, op.location,
+    insist(op.code != Opcode::barrier || in_gang || in_items, op.location,
            "a barrier must stand in the tasks of a tg::Gang, and not in a function that they call");
+    if (in_items) verify_in_items(op);
+    else insist(op.code != Opcode::meet && op.code != Opcode::across, op.location, "{} must stand in items", name);
+    insist(op.code != Opcode::items || (in_kernel_ && !in_items), op.location,
+           "items cannot stand in items or a function");
+    if (is_called_) return verify_in_called_function(op);
+    insist(op.code != Opcode::depth, op.location, "depth must stand in a function that is not inlined");
     if (op.info().family == Family::lowered && !in_kernel_)
       insist(memory_of(op.operands[0])->op != nullptr, op.location,
              "{} needs a kernel's parameter or a scratch, got a function's parameter", name);
   }
 
-  // Whether the op, or one that it calls, starts or awaits anything.
+  void verify_in_items(const Op& op) const {
+    insist(op.code != Opcode::barrier, op.location, "work-items meet at a barrier of Scope::group or Scope::subgroup");
+    insist(op.code != Opcode::async, op.location, "work-items cannot start an async");
+    insist(op.code != Opcode::call || !orders(op), op.location,
+           "work-items cannot call the function {}, which copies or waits: use a plain C++ function", op.text);
+    insist(op.code != Opcode::scratch || op.attributes.size() == 1, op.location,
+           "a Scratch of work-items takes no Address");
+  }
+
+  void verify_in_called_function(const Op& op) const {
+    insist(!orders(op), op.location, "a function that is not inlined only computes, so it cannot hold this {}",
+           op.info().name);
+    insist(op.code != Opcode::scratch || op.attributes[0] == static_cast<int64_t>(Space::core), op.location,
+           "a Scratch of a function that is not inlined must be in Space::core");
+  }
+
+  // Whether the op, or one that it inlines, starts or awaits anything.
   bool orders(const Op& op) const {
     bool found = op.info().family == Family::order || op.code == Opcode::async;
-    if (op.code == Opcode::call && depths_.contains(op.text))
+    if (op.code == Opcode::call && depths_.contains(op.text) && module_.function_named(op.text)->depth == 0)
       walk(*module_.function_named(op.text)->body, [&](const Op& inner) { found = found || orders(inner); });
     return found;
   }
 
   void verify_call(const Op& op, int depth) {
-    const auto earlier = depths_.find(op.text);
-    insist(earlier != depths_.end(), op.location, "call needs an earlier function named \"{}\"", op.text);
-    reach(depth + 1 + earlier->second, op.location);
-    const Block& body = *module_.function_named(op.text)->body;
+    const Function* callee = module_.function_named(op.text);
+    const bool is_called = callee != nullptr && callee->depth > 0 && !callee->body->ops.empty();
+    insist(is_called || depths_.contains(op.text), op.location, "call needs an earlier function named \"{}\"", op.text);
+    if (!is_called) reach(depth + 1 + depths_.at(op.text), op.location);
+    const Block& body = *callee->body;
     const TypeList given = types_of(op.operands);
     const TypeList wanted = types_of(body.arguments);
     if (!std::ranges::equal(given, wanted, can_pass)) expect_types(op, "operands", op.operands, wanted);
@@ -222,6 +252,9 @@ class Verifier {
     if (op.code == Opcode::phase) {
       expect_types(op, "results", op.results, {});
       region(0, types_of(op.operands), {});
+    } else if (op.code == Opcode::items) {
+      expect_types(op, "results", op.results, {});
+      region(0, TypeList(op.attributes.size() + 1, Type::tile(i64)), {});
     } else if (op.code == Opcode::async) {
       region(0, {}, results);
       insist(!results.empty() && results[0] == Type::tile(i64) &&
@@ -246,6 +279,7 @@ class Verifier {
   std::unordered_map<std::string, int> depths_;  // of the functions verified so far
   int deepest_ = 0;
   bool in_kernel_ = false;
+  bool is_called_ = false;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "tegula/async.hpp"
 
+#include "lang/items.hpp"
 #include "lang/operands.hpp"
 
 namespace tegula {
@@ -45,6 +46,7 @@ void Tokens::Slot::operator=(const Token& token) const {
 }
 
 Token copy_async(const View& to, const View& from, const std::vector<Token>& after, Operand pad, detail::Where where) {
+  if (Tracer::current(where).inside(RegionKind::items)) meet(Scope::subgroup, "copy", where);
   ir::Value* target = value_of(to, where);
   const ir::Values operands = {target, value_of(from, where), value_of(pad, target->dtype())};
   return token_of(emit({Opcode::copy, with_tokens(operands, after, where)}, where), where);
@@ -65,6 +67,7 @@ void wait(const Token& token, detail::Where where) { wait({token}, where); }
 
 void wait(const std::vector<Token>& tokens, detail::Where where) {
   emit({Opcode::wait, with_tokens({}, tokens, where)}, where);
+  if (Tracer::current(where).inside(RegionKind::items)) meet(Scope::subgroup, "wait", where);
 }
 
 }  // namespace tegula

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "lang/items.hpp"
 #include "lang/operands.hpp"
 
 namespace tegula {
@@ -40,8 +41,7 @@ Loop::~Loop() {
   Tracer* tracer = Tracer::current_or_null();
   if (!is_open() || tracer == nullptr || !tracer->is_open(region_)) return;
   if (std::uncaught_exceptions() == 0)
-    tracer->defer(where_,
-                  "this traced loop is left by break or return: use tg::loop_while, or tg::when around the rest");
+    tracer->defer(where_, "this traced loop is left by break or return: use tg::break_if, or tg::when around the rest");
   tracer->abandon(region_);
 }
 
@@ -50,6 +50,10 @@ void Loop::open() {
   for (const Operand& operand : operands_) operands.push_back(index_of(operand));
   if (stages_ < 0) fail(ErrorKind::trace, where_, "stages needs a depth of at least 1, got {}", stages_);
   Tracer& tracer = Tracer::current(where_);
+  if (group_) {
+    region_ = open_items(operands, *group_, where_);
+    return;
+  }
   const Shape gang =
       gang_ ? Shape{gang_->clusters, gang_->cores != 0 ? gang_->cores : target().cores_per_cluster} : Shape();
   if (parallel_) tracer.open(RegionKind::phase, {Opcode::phase, operands, gang}, operands.size(), where_);
@@ -58,11 +62,13 @@ void Loop::open() {
 }
 
 void Loop::close() {
-  Tracer::current(where_).close();
+  Tracer& tracer = Tracer::current(where_);
+  while (tracer.is_open(region_)) tracer.close();  // items have several regions
   region_ = 0;
 }
 
 Tile Loop::index(size_t axis) const {
+  if (group_) return tile_of(Tracer::current(where_).item_ids.global[axis], where_);
   const Tile position = tile_of(Tracer::current(where_).block().argument(axis), where_);
   return scale_.empty() ? position : Operand(position, where_) * scale_[axis];
 }
@@ -116,6 +122,14 @@ void loop_while(const std::function<Tile()>& condition, const std::function<void
     body();
   });
   tracer.close();
+}
+
+void break_if(Operand condition) {
+  const Location location = location_of(condition);
+  ir::Value* leaves = mask_of(condition, "break_if");
+  if (!leaves->type.is_scalar())
+    fail(ErrorKind::trace, location, "break_if needs a scalar condition, got {}", leaves->type);
+  Tracer::current(location).leave_if(leaves, location);
 }
 
 const Target& target() { return Tracer::current({}).unit().target; }

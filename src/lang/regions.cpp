@@ -76,7 +76,38 @@ void Tracer::abandon(uint32_t region) {
   while (frames_.size() > regions_[region].depth) pop();
 }
 
+void Tracer::leave_if(ir::Value* condition, Location location) {
+  size_t depth = frames_.size() - 1;
+  while (frames_[depth].kind == RegionKind::branch) --depth;
+  Frame& loop = frames_[depth];
+  if (loop.kind != RegionKind::loop || (loop.op && loop.op->code == ir::Opcode::loop_while))
+    fail(ErrorKind::trace, location,
+         "break_if must stand in the body of a tg::range or a tg::loop_while, with nothing between but tg::when on a "
+         "scalar");
+  if (!loop.has_left) {
+    const size_t first = loop.op ? depth : depth - 1;  // a loop_while has two frames
+    frames_[first].op->text = has_exit;
+    variables_.push_back({frames_[first - 1].region, location, nullptr, detail::number(false)});
+    loop.has_left = variables_.size() - 1;
+    give_type(*loop.has_left, boolean);
+  }
+  const uint32_t has_left = *loop.has_left;
+  for (Frame& frame : std::span(frames_).subspan(depth)) frame.has_left = has_left;
+  write(has_left, condition, location);
+  open_guard(has_left, location);
+}
+
+void Tracer::open_guard(uint32_t has_left, Location location) {
+  ir::Value* goes_on = build({ir::Opcode::bit_not, {read({id_, has_left}, location)}}, location);
+  open(RegionKind::branch, {ir::Opcode::branch, {goes_on}}, 0, location);
+  frames_.back().is_guard = true;
+}
+
 ir::Op* Tracer::close() {
+  while (frames_.back().is_guard) {
+    Frame guard = pop();
+    close_branch(guard);
+  }
   Frame frame = pop();
   if (frame.kind == RegionKind::masked) {
     close_masked(frame);
@@ -84,6 +115,10 @@ ir::Op* Tracer::close() {
   }
   if (frame.kind == RegionKind::branch || frame.kind == RegionKind::async) {
     close_branch(frame);
+    if (frame.has_left) {
+      open_guard(*frame.has_left, regions_[frame.region].location);
+      return nullptr;
+    }
   } else {
     std::vector<Frame> frames;
     if (!frame.op) frames.push_back(pop());
@@ -125,7 +160,7 @@ void Tracer::close_branch(Frame& frame) {
   attach(std::move(frame.op), assigned);
 }
 
-// A phase or a loop has one frame, and a loop_while has two.
+// A phase, items or a loop has one frame, and a loop_while has two.
 void Tracer::close_loop(std::vector<Frame> frames) {
   Frame& first = frames.front();
   std::vector<uint32_t> assigned;

@@ -1,5 +1,6 @@
 // Where a task stands in its grid and its gang, and what it can ask of its core.
 
+#include "lang/items.hpp"
 #include "lang/operands.hpp"
 #include "tegula/control.hpp"
 #include "tegula/counters.hpp"
@@ -50,7 +51,10 @@ Tile cluster_id(detail::Where where) {
   return Operand(Operand(task_id(where), where) / core_count(where), where) % cluster_count(where);
 }
 
-void barrier(Scope scope, detail::Where where) { emit({Opcode::barrier, {}, {static_cast<int64_t>(scope)}}, where); }
+void barrier(Scope scope, detail::Where where) {
+  if (scope == Scope::group || scope == Scope::subgroup) meet(scope, "barrier", where);
+  else emit({Opcode::barrier, {}, {static_cast<int64_t>(scope)}}, where);
+}
 
 Tile counter(Counter which, Space space, detail::Where where) {
   return tile_of(emit({Opcode::counter, {}, {static_cast<int64_t>(which), static_cast<int64_t>(space)}}, where), where);

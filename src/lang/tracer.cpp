@@ -193,7 +193,7 @@ void Tracer::write(uint32_t variable, ir::Value* value, Location location) {
     return;
   }
   for (size_t depth = regions_[held.home].depth + 1; depth < frames_.size(); ++depth)
-    if (frames_[depth].kind == RegionKind::phase)
+    if (frames_[depth].kind == RegionKind::phase || frames_[depth].kind == RegionKind::items)
       fail(ErrorKind::trace, location,
            "a parallel loop cannot assign the outer variable from line {}: its tasks run in any order, so store or "
            "tg::atomic_add the value",

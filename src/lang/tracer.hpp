@@ -22,9 +22,12 @@ using detail::Internals;
 // What a kernel's trace shares with those of the functions that it calls.
 struct Unit {
   struct Instance {
-    std::shared_ptr<detail::Body> body;
+    std::shared_ptr<const detail::Routine> routine;
     std::vector<ir::Type> parameters;
-    std::optional<size_t> function;  // empty while it is being traced
+    std::string name;
+    ir::Type result = {};  // a guess, while it is being traced
+    bool is_traced = false;
+    bool recurses = false;
   };
 
   ir::Module module;
@@ -34,7 +37,19 @@ struct Unit {
   int64_t sites = 0;
 };
 
-enum class RegionKind : std::uint8_t { body, phase, loop, branch, masked, async };
+enum class RegionKind : std::uint8_t { body, phase, items, loop, branch, masked, async };
+
+// What the body of a tg::items loop can ask for.
+struct ItemIds {
+  Shape group_size;  // empty if there are no work-groups
+  ir::Values range = {}, groups = {};
+  ir::Values global = {}, group = {}, local = {};
+  ir::Value* subgroup = nullptr;
+  ir::Value* lane = nullptr;
+};
+
+// The text of a loop that tg::break_if may leave. Its last carried value says whether it has.
+inline constexpr std::string_view has_exit = "exit";
 
 class Tracer {
  public:
@@ -55,6 +70,7 @@ class Tracer {
   void finish() const;
 
   std::vector<const ir::Value*> planes;  // the parameters that only copies may touch
+  ItemIds item_ids;                      // good inside items
 
   // ---- Values, as a View or an Operand holds them
 
@@ -93,7 +109,9 @@ class Tracer {
   void open_masked(ir::Value* mask, Location location);
   // Ends a loop_while's first region, and opens its second.
   void open_while_body(ir::Value* condition);
-  // Gives the op that it made, or null for a masked region.
+  // What follows in the innermost loop then runs only if the condition is false.
+  void leave_if(ir::Value* condition, Location location);
+  // Gives the op that it made, or null for a masked region or a branch with a break_if.
   ir::Op* close();
   // Runs the body of the region that was just opened, and drops the region if the body throws.
   void trace_region(const std::function<void()>& body);
@@ -133,6 +151,8 @@ class Tracer {
     std::unique_ptr<ir::Op> op = nullptr;
     ir::Value* condition = nullptr;  // a mask, or what a loop_while's first region yields
     std::map<uint32_t, Binding> bindings = {};
+    std::optional<uint32_t> has_left = {};  // the variable, once a break_if has stood in this loop or branch
+    bool is_guard = false;                  // a branch around the rest of its region, after a break_if
   };
 
   void push(RegionKind kind, ir::Block& block, Location location);
@@ -143,6 +163,7 @@ class Tracer {
   Binding& bind(uint32_t variable, size_t depth);
   ir::Value* value_at(uint32_t variable, size_t depth);
   void write(uint32_t variable, ir::Value* value, Location location);
+  void open_guard(uint32_t has_left, Location location);
   void close_masked(const Frame& frame);
   void close_branch(Frame& frame);
   void close_loop(std::vector<Frame> frames);

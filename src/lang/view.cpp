@@ -1,6 +1,7 @@
 // tegula/view.hpp: views, and the ops that read and write through them.
 
 #include "ir/scalar.hpp"
+#include "lang/items.hpp"
 #include "lang/operands.hpp"
 
 namespace tegula {
@@ -24,13 +25,37 @@ Tile load_padded(ir::Values placed, const Shape& shape, ir::Value* pad, Location
 
 Tile element(const View& view, const Operands& at, detail::Where where) { return load(view, at, {}, where); }
 
-ir::Value* write_each(Opcode code, const View& view, const Operands& indices, const Operand& values) {
+ir::Value* write_each(Opcode code, const View& view, const Operands& indices, const Operand& values,
+                      std::string text = {}) {
   const Location location = location_of(values);
   ir::Values operands = {value_of(view, location)};
   for (const Operand& index : indices) operands.push_back(indices_of(index));
   operands.push_back(value_of(values, operands[0]->dtype()));
   stretch_together(std::span(operands).subspan(1), ir::info(code).name, location);
-  return emit({code, operands}, location);
+  return emit({code, operands, {}, {}, std::move(text)}, location);
+}
+
+Tile atomic(const char* combiner, const View& view, const Operands& indices, const Operand& values) {
+  const detail::Where where = Internals::where(values);
+  const Shape shape = value_of(values, value_of(view, where)->dtype())->shape();
+  bool places_tile = shape.size() <= indices.size();
+  for (const Operand& index : indices) places_tile = places_tile && indices_of(index)->type.is_scalar();
+  Operands each = indices;
+  for (size_t axis = 0; places_tile && axis < shape.size(); ++axis) {
+    Operand& index = each[each.size() - shape.size() + axis];
+    index = Operand(tile_of(indices_of(index), where) + iota(shape, static_cast<int>(axis), where), where);
+  }
+  return tile_of(write_each(Opcode::atomic, view, each, values, combiner), where);
+}
+
+// A function's own memory is private too, so that it means the same to work-items whether or not it is inlined.
+View scratch(const Shape& shape, DType type, Shape attributes, bool is_private, Location location) {
+  const Tracer& tracer = Tracer::current(location);
+  if (static_cast<Space>(attributes[0]) != Space::cluster) is_private = is_private || !tracer.traces_kernel();
+  else if (tracer.inside(RegionKind::items)) require_groups("a Scratch in Space::cluster", location);
+  const std::string label(is_private ? ir::private_label : "");
+  return view_of(emit({Opcode::scratch, {}, std::move(attributes), ir::Type::view(type, shape, true), label}, location),
+                 location);
 }
 
 // Evaluates a scalar from the extents that the kernel was submitted with, and pins each that it needs.
@@ -124,14 +149,13 @@ Tile View::operator()(Operand i, Operand j, Operand k, Operand l) const {
 }
 
 Scratch::Scratch(const Shape& shape, DType type, Space space, detail::Where where)
-    : View(view_of(emit({Opcode::scratch, {}, {static_cast<int64_t>(space)}, ir::Type::view(type, shape, true)}, where),
-                   where)) {}
+    : View(scratch(shape, type, {static_cast<int64_t>(space)}, false, where)) {}
 
 Scratch::Scratch(const Shape& shape, DType type, Space space, Address address, detail::Where where)
-    : View(view_of(
-          emit({Opcode::scratch, {}, {static_cast<int64_t>(space), address.bytes}, ir::Type::view(type, shape, true)},
-               where),
-          where)) {}
+    : View(scratch(shape, type, {static_cast<int64_t>(space), address.bytes}, false, where)) {}
+
+Private::Private(const Shape& shape, DType type, detail::Where where)
+    : View(scratch(shape, type, {static_cast<int64_t>(Space::core)}, true, where)) {}
 
 Tile load(const View& view, const Operands& at, const Shape& shape, detail::Where where) {
   return load(view, at, shape, Operand(0, where));
@@ -177,16 +201,15 @@ void scatter(const View& view, const Operands& indices, Operand values) {
 }
 
 Tile atomic_add(const View& view, const Operands& indices, Operand values) {
-  const detail::Where where = Internals::where(values);
-  const Shape shape = value_of(values, value_of(view, where)->dtype())->shape();
-  bool places_tile = shape.size() <= indices.size();
-  for (const Operand& index : indices) places_tile = places_tile && indices_of(index)->type.is_scalar();
-  Operands each = indices;
-  for (size_t axis = 0; places_tile && axis < shape.size(); ++axis) {
-    Operand& index = each[each.size() - shape.size() + axis];
-    index = Operand(tile_of(indices_of(index), where) + iota(shape, static_cast<int>(axis), where), where);
-  }
-  return tile_of(write_each(Opcode::atomic_add, view, each, values), where);
+  return atomic("add", view, indices, values);
+}
+
+Tile atomic_max(const View& view, const Operands& indices, Operand values) {
+  return atomic("max", view, indices, values);
+}
+
+Tile atomic_min(const View& view, const Operands& indices, Operand values) {
+  return atomic("min", view, indices, values);
 }
 
 }  // namespace tegula

@@ -1,6 +1,7 @@
-// Needs no calls. Guarantees that a phase whose tasks load or store tiles, and start nothing asynchronous, has at most
-// one task for each core. That task loops over every `cores`th of the original ones, so that pipeline-loops can overlap
-// one's copies with another's work. Each trip starts with a `task` op, which also says that the trips are independent.
+// Needs inline-calls. Guarantees that a phase whose tasks load or store tiles, and start nothing asynchronous, has at
+// most one task for each core. That task loops over every `cores`th of the original ones, so that pipeline-loops can
+// overlap one's copies with another's work. Each trip starts with a `task` op, which also says that the trips are
+// independent.
 
 #include <algorithm>
 

@@ -34,6 +34,12 @@ bool holds(const Block& block, const std::function<bool(const Op&)>& wanted) {
   return found;
 }
 
+void require_inlined_and_lowered(const Op& op, const Module& module, std::string_view pass) {
+  if (op.code == Opcode::items || (op.code == Opcode::call && module.function_named(op.text)->depth == 0))
+    fail(ErrorKind::argument, op.location, "{} needs {} to run first", pass,
+         op.code == Opcode::call ? "inline-calls" : "lower-items");
+}
+
 const Facts& FactFinder::operator()(const Value* value) {
   if (const auto found = known_.find(value); found != known_.end()) return found->second;
   Facts facts;

@@ -12,6 +12,9 @@ bool holds(const ir::Block& block, const std::function<bool(const ir::Op&)>& wan
 // Such values may not be used, even by an op with no effect, until some later wait.
 inline bool gives_pending_values(const ir::Op& op) { return op.code == ir::Opcode::async && op.results.size() > 1; }
 
+// Refuses what inline-calls and lower-items would have removed.
+void require_inlined_and_lowered(const ir::Op& op, const ir::Module& module, std::string_view pass);
+
 // What holds for every element of an i64 value. Of any other type nothing is known.
 struct Facts {
   int64_t least = std::numeric_limits<int64_t>::min();

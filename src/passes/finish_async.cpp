@@ -1,9 +1,11 @@
-// Needs a module without calls. Guarantees that nothing is asynchronous: a copy is loads and stores, an async's body
-// runs in its place, every token and counter is 0, and the only order ops left are barriers, numbered in their order.
+// Needs inline-calls and lower-items. Guarantees that nothing is asynchronous: a copy is loads and stores, an async's
+// body runs in its place, every token and counter is 0, and the only order ops left are barriers, numbered in their
+// order.
 
 #include <algorithm>
 
 #include "ir/rewriter.hpp"
+#include "passes/facts.hpp"
 #include "passes/passes.hpp"
 #include "tegula/target.hpp"
 
@@ -44,7 +46,7 @@ class Finisher : public Rewriter {
 
  private:
   void rewrite(const Op& op) override {
-    if (op.code == Opcode::call) fail(ErrorKind::argument, op.location, "finish-async needs inline-calls to run first");
+    require_inlined_and_lowered(op, module_, "finish-async");
     if (op.code == Opcode::async) {
       const Values results = splice(op.region(), {});
       for (size_t index = 0; index < results.size(); ++index) map(op.result(index), results[index]);

@@ -1,5 +1,6 @@
-// Needs a module without calls or copies. Guarantees that memory is reached only by the lowered ops. An access whose
-// bounds form a box becomes a window; any other becomes an offset and a mask for each element.
+// Needs inline-calls, lower-items and finish-async. Guarantees that memory is reached only by the lowered ops. An
+// access whose bounds form a box becomes a window; any other becomes an offset and a mask for each element. A function
+// takes a view as its memory, and after the other arguments as the scalars of a box and its extents.
 
 #include <algorithm>
 #include <numeric>
@@ -29,6 +30,20 @@ struct Limit {
 struct Mapping {
   Value* memory;
   std::vector<Limit> limits;
+  Values origin_and_strides = {};  // of a function's parameter
+};
+
+// As the operands of a window.
+struct Box {
+  Value* inside;
+  Value* offset;
+  Values strides, begins, ends;
+
+  Values operands() const {
+    Values all = {inside, offset};
+    for (const Values& list : {strides, begins, ends}) all.insert(all.end(), list.begin(), list.end());
+    return all;
+  }
 };
 
 class ViewLowerer : public Rewriter {
@@ -43,13 +58,14 @@ class ViewLowerer : public Rewriter {
   }
 
   void rewrite(const Op& op) override {
-    if (op.code == Opcode::call) fail(ErrorKind::argument, op.location, "lower-views needs inline-calls to run first");
+    require_inlined_and_lowered(op, module_, "lower-views");
+    if (op.code == Opcode::call) return lower_call(op);
     if (op.code == Opcode::copy) fail(ErrorKind::argument, op.location, "lower-views needs finish-async to run first");
     if (op.info().family == Family::access) return lower_access(op);
     if (op.info().family != Family::view || op.code == Opcode::scratch) return copy(op);
     if (op.code != Opcode::extent) {
       views_[op.result()] = derive(op);
-    } else if (op.operands[0]->op == nullptr) {
+    } else if (parameter_of(module_, op.operands[0]) != nullptr) {
       copy(op);
     } else {
       map(op.result(), extent_of(mapping_of(op.operands[0]), op.attributes[0]));
@@ -73,7 +89,7 @@ class ViewLowerer : public Rewriter {
   // ---- Views
 
   Mapping mapping_of(const Value* view) {
-    if (view->op != nullptr && !view->is(Opcode::scratch)) return views_.at(view);
+    if (views_.contains(view)) return views_.at(view);
     Mapping mapping{mapped(view), {}};
     const bool is_sized_at_run_time = view->op != nullptr && !view->op->operands.empty();
     for (size_t axis = 0; axis < view->type.rank(); ++axis)
@@ -144,11 +160,13 @@ class ViewLowerer : public Rewriter {
   // ---- Memory
 
   Parameter layout_of(const Value* memory) const {
-    return memory->op != nullptr ? Parameter{.layout = Layout::dense} : module_.parameters[argument_index(memory)];
+    return memory->op != nullptr || !memory->type.is_view() ? Parameter{.layout = Layout::dense}
+                                                            : module_.parameters[argument_index(memory)];
   }
 
   // For packed memory the last stride leads from one panel to the next.
   Values strides_of(const Mapping& mapping) {
+    if (const Values& given = mapping.origin_and_strides; !given.empty()) return {given.begin() + 1, given.end()};
     const Parameter parameter = layout_of(mapping.memory);
     const size_t rank = mapping.memory->type.rank();
     Values strides(rank);
@@ -170,7 +188,7 @@ class ViewLowerer : public Rewriter {
   Value* offset_of(const Mapping& mapping, const Values& coordinates) {
     const Values strides = strides_of(mapping);
     const int64_t panel = layout_of(mapping.memory).panel;
-    Value* offset = number(0);
+    Value* offset = mapping.origin_and_strides.empty() ? number(0) : mapping.origin_and_strides[0];
     for (size_t axis = 0; axis < strides.size(); ++axis) {
       Value* coordinate = coordinates[axis];
       if (panel != 0 && axis + 1 == strides.size()) {
@@ -213,9 +231,10 @@ class ViewLowerer : public Rewriter {
     Value* extent = apply(Opcode::min, limit.extent, longest_slice);
     Value* base = slope > 0 ? limit.base : apply(Opcode::sub, apply(Opcode::sub, extent, 1), limit.base);
     slope = std::abs(slope);
-    base = apply(Opcode::max, base, -slope * count);
+    const int64_t reach = std::min(count, longest_slice / 2 / slope) * slope;
+    base = apply(Opcode::max, base, -reach);
     Value* before = apply(Opcode::sub, number(0), apply(Opcode::min, base, number(0)));
-    Value* room = apply(Opcode::max, apply(Opcode::min, apply(Opcode::sub, extent, base), slope * count), number(0));
+    Value* room = apply(Opcode::max, apply(Opcode::min, apply(Opcode::sub, extent, base), reach), number(0));
     return {divide_up(before, slope), divide_up(room, slope)};
   }
 
@@ -234,15 +253,15 @@ class ViewLowerer : public Rewriter {
     return aligned == panel && shape.back() % panel == 0 && shape.size() < max_rank ? panel : 0;
   }
 
-  // Null if the elements that exist are no strided box.
-  Value* window(const Mapping& placed, Shape shape, bool pads_with_zero) {
+  // Nothing if the elements that exist are no strided box.
+  std::optional<Box> box_of(const Mapping& placed, const Shape& shape) {
     Value* inside = builder().truth(true);
     Values strides(shape.size(), number(0)), begins = strides, ends, origin;
     for (const int64_t extent : shape) ends.push_back(number(extent));
     const Values memory_strides = strides_of(placed);
     for (const Limit& limit : placed.limits) {
       const auto moving = std::ssize(shape) - std::ranges::count(limit.slopes, 0);
-      if (moving > 1) return nullptr;
+      if (moving > 1) return std::nullopt;
       if (moving == 0) inside = apply(Opcode::bit_and, inside, within(limit.base, limit.extent));
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         if (limit.slopes[axis] == 0) continue;
@@ -254,8 +273,14 @@ class ViewLowerer : public Rewriter {
       }
       origin.push_back(limit.base);
     }
+    return Box{inside, offset_of(placed, origin), strides, begins, ends};
+  }
 
-    const size_t rank = memory_strides.size();
+  Value* window(const Mapping& placed, Shape shape, bool pads_with_zero) {
+    std::optional<Box> box = box_of(placed, shape);
+    if (!box) return nullptr;
+    auto& [inside, offset, strides, begins, ends] = *box;
+    const size_t rank = placed.memory->type.rank();
     if (layout_of(placed.memory).panel != 0 &&
         std::ranges::count(placed.limits[rank - 1].slopes, 0) != std::ssize(shape)) {
       const int64_t columns = packed_columns(placed, shape, pads_with_zero);
@@ -268,8 +293,8 @@ class ViewLowerer : public Rewriter {
       begins.push_back(number(0));
       ends.push_back(number(columns));
     }
-    Values operands = {placed.memory, inside, offset_of(placed, origin)};
-    for (const Values& list : {strides, begins, ends}) operands.insert(operands.end(), list.begin(), list.end());
+    Values operands = box->operands();
+    operands.insert(operands.begin(), placed.memory);
     return builder().build({Opcode::window, operands, {}, Type::tile({}, shape)});
   }
 
@@ -281,7 +306,7 @@ class ViewLowerer : public Rewriter {
                          : op.results.empty()        ? op.operands.back()->shape()
                                                      : op.result()->shape();
     const bool reads = op.info().effect == Effect::reads, writes = op.info().effect == Effect::writes;
-    const bool scattered = op.code == Opcode::gather || op.code == Opcode::scatter || op.code == Opcode::atomic_add;
+    const bool scattered = op.code == Opcode::gather || op.code == Opcode::scatter || op.code == Opcode::atomic;
     if (!scattered) {
       mapping = place(mapping, indices, shape);
       Value* box = op.code == Opcode::valid ? nullptr : window(mapping, shape, !reads || uniform_constant(last) == 0);
@@ -298,11 +323,72 @@ class ViewLowerer : public Rewriter {
       for (int64_t axis = 0; axis < std::ssize(shape); ++axis)
         indices.push_back(builder().build({Opcode::iota, {}, {axis}, Type::tile(i64, shape)}));
     }
+    // An index that is -1 under a mask would hide that the others are contiguous.
+    Value* is_on = builder().truth(true);
+    if (const Value* first = op.operands[scattered ? 1 : 0];
+        !indices.empty() && first->is(Opcode::select) && uniform_constant(first->op->operands[2]) == -1) {
+      is_on = mapped(first->op->operands[0]);
+      indices[0] = mapped(first->op->operands[1]);
+    }
     const auto [offsets, mask] = address(mapping, indices, shape);
     if (!reads && !writes) return map(op.result(), mask);
-    const Opcode code = reads ? Opcode::read_at : op.results.empty() ? Opcode::write_at : Opcode::add_at;
-    Value* result = builder().op(code, {mapping.memory, offsets, mask, last});
+    const Opcode code = reads ? Opcode::read_at : op.results.empty() ? Opcode::write_at : Opcode::atomic_at;
+    Value* result =
+        builder().build({code, {mapping.memory, offsets, apply(Opcode::bit_and, mask, is_on), last}, {}, {}, op.text});
     if (result != nullptr) map(op.result(), result);
+  }
+
+  // ---- Functions
+
+  void lower_call(const Op& op) {
+    Values operands, boxes;
+    for (const Value* old : op.operands) {
+      if (!old->type.is_view()) {
+        operands.push_back(mapped(old));
+        continue;
+      }
+      const Mapping mapping = mapping_of(old);
+      const std::optional<Box> box = box_of(mapping, Shape(old->type.rank(), longest_slice));
+      if (!box || layout_of(mapping.memory).panel != 0)
+        fail(ErrorKind::unsupported, op.location,
+             "the function {} is not inlined, and so cannot take a view that is split or packed", op.text);
+      operands.push_back(
+          builder().build({Opcode::window, {mapping.memory, builder().truth(true), number(0)}, {}, Type::tile({})}));
+      std::ranges::copy(box->operands(), std::back_inserter(boxes));
+      for (int64_t axis = 0; axis < std::ssize(old->shape()); ++axis) boxes.push_back(extent_of(mapping, axis));
+    }
+    operands.insert(operands.end(), boxes.begin(), boxes.end());
+    Value* result =
+        builder().build({Opcode::call, operands, {}, op.results.empty() ? Type() : op.result()->type, op.text});
+    if (result != nullptr) map(op.result(), result);
+  }
+
+  Mapping receive(Value* parameter) {
+    const size_t rank = parameter->type.rank();
+    parameter->type = {Type::Kind::window, parameter->dtype(), {}, parameter->type.writable};
+    const auto take = [&](size_t count, DType type = i64) {
+      Values taken;
+      while (taken.size() < count) taken.push_back(builder().block().add_argument(Type::tile(type)));
+      return taken;
+    };
+    Value* inside = take(1, boolean)[0];
+    Mapping mapping{parameter, {}, take(1 + rank)};
+    const Values begins = take(rank), ends = take(rank), extents = take(rank);
+    for (size_t axis = 0; axis < rank; ++axis) add_limit(mapping, rank, axis, ends[axis]);
+    for (size_t axis = 0; axis < rank; ++axis) {
+      add_limit(mapping, rank, axis, ends[axis]);
+      mapping.limits.back().base = builder().op(Opcode::neg, {begins[axis]});
+    }
+    for (size_t axis = 0; axis < rank; ++axis) add_limit(mapping, rank, axis, extents[axis]);
+    mapping.limits.push_back({number(0), Shape(rank, 0), builder().cast(inside, i64)});
+    return mapping;
+  }
+
+  void rewrite_body(const Block& body, const Values& parameters) override {
+    views_.clear();
+    for (size_t index = 0; index < parameters.size() && &body != module_.kernel.body.get(); ++index)
+      if (parameters[index]->type.is_view()) views_[body.argument(index)] = receive(parameters[index]);
+    Rewriter::rewrite_body(body, parameters);
   }
 
   const Module& module_;
@@ -313,7 +399,7 @@ class ViewLowerer : public Rewriter {
 }  // namespace
 
 void lower_views(Module& module) {
-  ViewLowerer(module).run(module.kernel);
+  ViewLowerer(module).run(module);
   remove_dead_code(module);
 }
 

@@ -5,29 +5,49 @@
 #include "ir/text.hpp"
 #include "ir/verifier.hpp"
 #include "passes/scratchpad.hpp"
+#include "passes/vectorise/vectorise.hpp"
 
 namespace tegula::passes {
 namespace {
 
 ir::Module& without_calls(ir::Module& module) {
-  inline_calls(module);
+  if (!module.functions.empty()) inline_calls(module);
   return module;
 }
 
+template <void (&Run)(ir::Module&)>
+void anywhere(ir::Module& module, const Target& /*target*/) {
+  Run(module);
+}
+
+template <auto& Run>
+void on_vectors(ir::Module& module, const Target& target) {
+  Run(without_calls(module), VectorUnit(target));
+}
+
+template <auto& Run>
+void on_scratchpad(ir::Module& module, const Target& /*target*/) {
+  Run(without_calls(module), {});
+}
+
+void place_and_fit(ir::Module& module, const Scratchpad& device) { require_fit(place_buffers(module, device), device); }
+
 constexpr Pass table[] = {
-    {"inline-calls", inline_calls},
-    {"finish-async", finish_async},
-    {"lower-views", lower_views},
-    {"widen-halves", widen_halves},
-    {"contract", contract},
-    {"expand-maths", expand_maths},
-    {"simplify", simplify},
-    {"remove-dead-code", remove_dead_code},
-    {"hoist-scalars", hoist_scalars},
-    {"distribute-tasks", [](ir::Module& module) { distribute_tasks(without_calls(module), {}); }},
-    {"pipeline-loops", [](ir::Module& module) { pipeline_loops(without_calls(module), {}); }},
-    {"stage-tiles", [](ir::Module& module) { stage_tiles(without_calls(module), {}); }},
-    {"place-buffers", [](ir::Module& module) { require_fit(place_buffers(without_calls(module), {}), {}); }},
+    {"inline-calls", anywhere<inline_calls>},
+    {"vectorise-loops", on_vectors<vectorise_loops>},
+    {"lower-items", on_vectors<lower_items>},
+    {"finish-async", anywhere<finish_async>},
+    {"lower-views", anywhere<lower_views>},
+    {"widen-halves", anywhere<widen_halves>},
+    {"contract", anywhere<contract>},
+    {"expand-maths", anywhere<expand_maths>},
+    {"simplify", anywhere<simplify>},
+    {"remove-dead-code", anywhere<remove_dead_code>},
+    {"hoist-scalars", anywhere<hoist_scalars>},
+    {"distribute-tasks", on_scratchpad<distribute_tasks>},
+    {"pipeline-loops", on_scratchpad<pipeline_loops>},
+    {"stage-tiles", on_scratchpad<stage_tiles>},
+    {"place-buffers", on_scratchpad<place_and_fit>},
 };
 
 }  // namespace
@@ -50,9 +70,9 @@ void inspect_after(std::string_view name, const ir::Module& module) {
   if (verifies) ir::verify(module);
 }
 
-void run(ir::Module& module, std::span<const std::string_view> names) {
+void run(ir::Module& module, std::span<const std::string_view> names, const Target& target) {
   for (const std::string_view name : names) {
-    pass_named(name).run(module);
+    pass_named(name).run(module, target);
     inspect_after(name, module);
   }
 }

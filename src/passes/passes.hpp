@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ir/ir.hpp"
+#include "tegula/target.hpp"
 
 namespace tegula::passes {
 
@@ -20,7 +21,7 @@ void hoist_scalars(ir::Module& module);
 
 struct Pass {
   std::string_view name;
-  void (*run)(ir::Module&);
+  void (*run)(ir::Module&, const Target&);
 };
 
 std::span<const Pass> all_passes();
@@ -29,6 +30,6 @@ const Pass& pass_named(std::string_view name);
 // With TEGULA_VERIFY set, verifies what the pass has left. With TEGULA_DUMP_IR set, prints it to standard error.
 void inspect_after(std::string_view name, const ir::Module& module);
 // Runs the passes in order, and inspects after each. Those of scratchpad.hpp get its default device.
-void run(ir::Module& module, std::span<const std::string_view> names);
+void run(ir::Module& module, std::span<const std::string_view> names, const Target& target = {.lanes = 8});
 
 }  // namespace tegula::passes

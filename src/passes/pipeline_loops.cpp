@@ -1,6 +1,6 @@
-// Needs no calls. Guarantees that in a loop of N stages, each load that overlaps.hpp allows is a copy that starts N - 1
-// trips ahead, and each such store one that may take N trips to end, through N slots. Nothing is read for a trip that
-// will not run, and nothing is in flight after the loop. Other loads and stores are left for stage-tiles.
+// Needs inline-calls. Guarantees that in a loop of N stages, each load that overlaps.hpp allows is a copy that starts N
+// - 1 trips ahead, and each such store one that may take N trips to end, through N slots. Nothing is read for a trip
+// that will not run, and nothing is in flight after the loop. Other loads and stores are left for stage-tiles.
 
 #include <algorithm>
 #include <unordered_map>
@@ -63,7 +63,7 @@ class Pipeliner : public Stager {
     build.location = loop.location;
     Values operands = mapped(loop.operands);
     Value *begin = operands[0], *step = operands[2];
-    Value* trips = trip_count(begin, operands[1], step);
+    Value* trips = build.trip_count(begin, operands[1], step);
     const auto start_loads_ahead = [&](Value* trip, Value* index, int64_t distance) {
       start_loads(loop, overlaps, build.op(Opcode::add, {trip, build.index(distance)}), trips,
                   build.op(Opcode::add, {index, build.op(Opcode::mul, {step, build.index(distance)})}));
@@ -102,24 +102,10 @@ class Pipeliner : public Stager {
     build.op(Opcode::wait, in_flight);
   }
 
-  // As ir::trip_count, in u64, so that no range overflows.
-  Value* trip_count(Value* begin, Value* end, Value* step) const {
-    Builder& build = builder();
-    Value *zero = build.index(0), *one = build.constant(1, Type::tile(u64));
-    Value* rises = build.op(Opcode::lt, {zero, step});
-    Value* low = build.op(Opcode::select, {rises, begin, end});
-    Value* high = build.op(Opcode::select, {rises, end, begin});
-    Value* length = build.cast(build.op(Opcode::sub, {high, low}), u64);
-    Value* stride = build.cast(build.op(Opcode::abs, {step}), u64);
-    Value* count = build.op(Opcode::add, {build.op(Opcode::div, {build.op(Opcode::sub, {length, one}), stride}), one});
-    Value* runs = build.op(Opcode::bit_and, {build.op(Opcode::lt, {low, high}), build.op(Opcode::ne, {step, zero})});
-    return build.op(Opcode::select, {runs, count, build.constant(0, Type::tile(u64))});
-  }
-
   void start_loads(const Op& loop, const Overlaps& overlaps, Value* trip, Value* trips, Value* index) {
     if (overlaps.loads.empty()) return;
     Builder& build = builder();
-    build.open(Opcode::branch, {build.op(Opcode::lt, {build.cast(trip, u64), trips})});
+    build.open(Opcode::branch, {build.op(Opcode::lt, {trip, trips})});
     build.enter({});
     Value* turn = build.op(Opcode::rem, {trip, build.index(stages_of(loop))});
     map(loop.region().argument(0), index);

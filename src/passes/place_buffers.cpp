@@ -1,6 +1,6 @@
-// Needs no calls. Guarantees that every scratch has an aligned address, and shares no byte with another that is needed
-// at the same time unless both were placed by hand. Tile values get room in core memory too, though the IR does not
-// show it. The plan may exceed the capacities: the caller decides what to do then.
+// Needs inline-calls. Guarantees that every scratch has an aligned address, and shares no byte with another that is
+// needed at the same time unless both were placed by hand. Tile values get room in core memory too, though the IR does
+// not show it. The plan may exceed the capacities: the caller decides what to do then.
 
 #include <algorithm>
 #include <deque>
@@ -67,7 +67,10 @@ class Placer {
   void add_scratch(Op& op) {
     if (!op.operands.empty()) fail(ErrorKind::argument, op.location, "place-buffers needs scratches of fixed extents");
     const Type& type = op.result()->type;
-    const std::string label = op.text.empty() ? fmt::format("Scratch {}", Type::tile(type.dtype, type.shape)) : op.text;
+    const bool is_bare = op.text.find(' ') == std::string::npos;
+    const std::string label =
+        is_bare ? fmt::format("{} {}", op.text.empty() ? "Scratch" : op.text, Type::tile(type.dtype, type.shape))
+                : op.text;
     Buffer& buffer = add({label, op.location, space_of(op.result()), bytes_in(type)}, times_.of(op.result()));
     buffer.scratch = &op;
     buffer_of_[op.result()] = &buffer;
@@ -237,12 +240,37 @@ class Placer {
   const Op* async_ = nullptr;
 };
 
+// Each call in progress has its own of every scratch and tile, above all that any phase needs.
+void add_frames(const Function& function, const Scratchpad& device, int64_t& address, std::vector<Allocation>& frames) {
+  walk(*function.body, [&](Op& op) {
+    for (const auto& result : op.results) {
+      if (op.code != Opcode::scratch && !takes_room(result.get())) continue;
+      const int64_t bytes = round_up(bytes_in(result->type), device.alignment) * function.depth;
+      const std::string label =
+          fmt::format("{} {} in {}", op.info().name, Type::tile(result->dtype(), result->shape()), function.name);
+      frames.push_back({label, op.location, Space::core, bytes, function.depth, address});
+      if (op.code == Opcode::scratch) op.attributes = {op.attributes[0], address};
+      address += bytes;
+    }
+  });
+}
+
 }  // namespace
 
 MemoryPlan place_buffers(Module& module, const Scratchpad& device) {
   MemoryPlan plan;
   for (const auto& op : module.kernel.body->ops)
     if (op->code == Opcode::phase) plan.phases.push_back(Placer(*op, module, device, plan.in_place).run());
+  const auto calls = [](const PhaseMemory& memory) {
+    return holds(memory.phase->region(), [](const Op& op) { return op.code == Opcode::call; });
+  };
+  int64_t address = 0;
+  for (const PhaseMemory& memory : plan.phases)
+    if (calls(memory)) address = std::max(address, round_up(memory.needed(Space::core), device.alignment));
+  std::vector<Allocation> frames;
+  for (const Function& function : module.functions) add_frames(function, device, address, frames);
+  for (PhaseMemory& memory : plan.phases)
+    if (calls(memory)) memory.allocations.insert(memory.allocations.end(), frames.begin(), frames.end());
   return plan;
 }
 

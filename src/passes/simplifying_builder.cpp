@@ -50,10 +50,7 @@ Block& SimplifyingBuilder::home_of(const Op& op) const {
 
 Value* SimplifyingBuilder::replace(Op& op) {
   const Type& type = op.result()->type;
-  if (op.code == Opcode::extent) {
-    const int64_t extent = op.operands[0]->shape()[op.attributes[0]];
-    return extent != dynamic ? index(extent) : nullptr;
-  }
+  if (op.code == Opcode::extent) return simplify_extent(op.operands[0], op.attributes[0]);
   if (op.code == Opcode::iota) {
     Shape line(type.rank(), 1);
     const int64_t extent = line[op.attributes[0]] = type.shape[op.attributes[0]];
@@ -67,6 +64,13 @@ Value* SimplifyingBuilder::replace(Op& op) {
   if (Value* value = apply_algebra(op)) return value;
   if (Value* value = apply_ranges(op)) return value;
   return delay_broadcast(op);
+}
+
+Value* SimplifyingBuilder::simplify_extent(const Value* view, int64_t axis) {
+  if (view->shape()[axis] != dynamic) return index(view->shape()[axis]);
+  if (view->is(Opcode::slice)) return op(Opcode::max, {view->op->operands[1 + view->type.rank() + axis], index(0)});
+  if (!view->is(Opcode::index) && !view->is(Opcode::permute)) return nullptr;
+  return op(Opcode::extent, {view->op->operands[0]}, {view->is(Opcode::index) ? axis + 1 : view->op->attributes[axis]});
 }
 
 // Maths ops are left alone: folded, they would round differently from the same op on run-time values.

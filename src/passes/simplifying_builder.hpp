@@ -24,6 +24,7 @@ class SimplifyingBuilder : public ir::Builder {
 
   // Each gives the value that replaces the op, or null.
   ir::Value* replace(ir::Op& op);
+  ir::Value* simplify_extent(const ir::Value* view, int64_t axis);
   ir::Value* fold(const ir::Op& op);
   ir::Value* apply_algebra(ir::Op& op);
   ir::Value* apply_ranges(const ir::Op& op);

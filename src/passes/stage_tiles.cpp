@@ -1,7 +1,7 @@
-// Needs no calls. Guarantees that tiles of more than one element are loaded and stored only in core and weight memory,
-// and that there is no prefetch. Each other load or store goes through a scratch of its own by a blocking copy, which
-// keeps program order; where no copy is sure to be aligned, it becomes a gather or a scatter. A computed second operand
-// of the matrix unit is copied to weight memory. The body of an async can hold no copy, and so stays as it is.
+// Needs inline-calls. Guarantees that tiles of more than one element are loaded and stored only in core and weight
+// memory, and that there is no prefetch. Each other load or store goes through a scratch of its own by a blocking copy,
+// which keeps program order; where no copy is sure to be aligned, it becomes a gather or a scatter. A computed second
+// operand of the matrix unit is copied to weight memory. The body of an async can hold no copy, and so stays as it is.
 
 #include "passes/staging.hpp"
 

@@ -21,11 +21,14 @@ std::vector<Touch> touches_in(const Block& block, const Module& module) {
   walk(block, [&](const Op& op) {
     const Effect effect = op.info().effect;
     if (effect != Effect::reads && effect != Effect::writes) return;
-    for (size_t index = 0; index < op.operands.size() && !op.operands[index]->type.is_tile(); ++index) {
+    for (size_t index = 0; index < op.operands.size(); ++index) {
+      if (op.operands[index]->type.is_tile()) continue;
       const Value* memory = memory_of(op.operands[index]);
-      if (memory->block == module.kernel.body.get())
-        memory = memory->block->argument(module.parameters[argument_index(memory)].overlap_group);
-      touches.push_back({&op, memory, effect == Effect::writes && index == 0});
+      if (const Parameter* parameter = parameter_of(module, memory))
+        memory = memory->block->argument(parameter->overlap_group);
+      const bool writes = op.code == Opcode::call ? module.function_named(op.text)->body->argument(index)->type.writable
+                                                  : effect == Effect::writes && index == 0;
+      touches.push_back({&op, memory, writes});
     }
   });
   return touches;

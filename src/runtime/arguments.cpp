@@ -77,6 +77,14 @@ void Arguments::group_overlaps() {
         if (entry.parameter.overlap_group == merged) entry.parameter.overlap_group = kept;
     }
   }
+  for (Entry& entry : entries_) {
+    if (entry.buffer == nullptr) continue;
+    const Entry& first = entries_[entry.parameter.overlap_group];
+    const auto form = [](const BufferState* buffer) {
+      return std::tie(buffer->data, buffer->dtype, buffer->shape, buffer->strides);
+    };
+    entry.parameter.is_twin = &first != &entry && form(first.buffer) == form(entry.buffer);
+  }
 }
 
 void Arguments::refuse(size_t position, std::string_view rule) const {
@@ -93,7 +101,7 @@ std::string Arguments::key() const {
     const ir::Parameter& parameter = entry.parameter;
     const std::array<std::uint8_t, 4> small = {static_cast<std::uint8_t>(dtype), static_cast<std::uint8_t>(rank),
                                                static_cast<std::uint8_t>(parameter.layout),
-                                               static_cast<std::uint8_t>(parameter.aligned)};
+                                               static_cast<std::uint8_t>(parameter.aligned + 2 * parameter.is_twin)};
     const Record record = {std::bit_cast<std::uint32_t>(small), static_cast<std::uint32_t>(entry.formal),
                            static_cast<std::uint32_t>(parameter.panel),
                            static_cast<std::uint32_t>(parameter.overlap_group)};

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/ir.hpp"
+#include "ir/remarks.hpp"
 #include "tegula/counters.hpp"
 #include "tegula/target.hpp"
 
@@ -112,6 +112,7 @@ class Backend {
   // `compile` makes the bytes that the disk cache keeps, and `load` makes them runnable. Safe from many threads.
   virtual std::string compile(const ir::Module& /*module*/) const { return {}; }
   virtual std::shared_ptr<const Code> load(std::string_view /*binary*/) const { return std::make_shared<Code>(); }
+  virtual ir::Remarks remarks(const Executable& /*executable*/) const { return {}; }
   // The panel width that tg::pack gives an operand of this type; 0 for plain row-major.
   virtual int64_t panel_width(DType type) const = 0;
   // Runs the launches in order and returns when they are done; the calling thread is one of `threads`. Throws the first

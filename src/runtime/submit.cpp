@@ -18,9 +18,15 @@ Event Queue::enqueue(detail::KernelAt kernel, const std::vector<detail::Argument
     else if (const auto* list = std::get_if<std::vector<Buffer>>(&argument)) std::ranges::for_each(*list, use);
     else ++parameter;
   }
-  return runtime::enqueue(*this, uses, [backend, launch = std::move(launch)](const runtime::Turn& turn) {
+  std::shared_ptr<const runtime::Executable> executable = launch.executable;
+  Event event = runtime::enqueue(*this, uses, [backend, launch = std::move(launch)](const runtime::Turn& turn) {
     return backend->run_job({&launch, 1}, turn);
   });
+  event.backend_ = backend;
+  event.kernel_ = std::move(executable);
+  return event;
 }
+
+std::string Event::remarks() const { return kernel_ != nullptr ? ir::remarks_text(backend_->remarks(*kernel_)) : ""; }
 
 }  // namespace tegula

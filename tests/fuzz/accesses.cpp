@@ -73,7 +73,7 @@ Place Generator::derive(const Place& place, bool for_writing) {
       return as(place.view.permute(order));
     }
     case 2: {
-      if (rank == 0 || rank > 4) return place;
+      if (rank == 0 || rank > 4 || avoids_splits_) return place;
       const size_t axis = random_.below(rank);
       const int64_t inner = random_.one_of({1, 2, 3, 4, 8, 16});
       extents[axis] = ceil_div(extents[axis], inner);
@@ -147,7 +147,9 @@ Place Generator::writable() {
 }
 
 Place Generator::new_scratch(DType type, const Shape& shape, bool small) {
-  const Place place = empty_scratch(type, shape, small ? small_bound : unbounded, private_space());
+  const double bound = small ? small_bound : unbounded;
+  const Place place = in_items_ || in_called_function_ ? Place{Private(shape, type), shape, bound, true, Space::core}
+                                                       : empty_scratch(type, shape, bound, private_space());
   store(place.view, Shape(shape.size(), 0), storable(place, shape, 0).tile);
   return scope_->places.emplace_back(place);
 }
@@ -218,7 +220,9 @@ void Generator::scatter_somewhere() {
   const Shape shape = any_shape(whole_tile ? 1 : random_.between(0, 2), 200);
   const std::vector<Tile> indices = whole_tile ? position(place, shape) : index_tiles(place, shape, 1);
   const Tile values = storable(place, whole_tile ? shape : narrowed(shape), 1).tile;
-  if (adds) observe({atomic_add(place.view, indices, values)});
+  if (adds)
+    observe({(is_float(type) ? atomic_add : random_.one_of({atomic_add, atomic_max, atomic_min}))(place.view, indices,
+                                                                                                  values)});
   else scatter(place.view, indices, values);
 }
 

@@ -150,7 +150,7 @@ void Generator::ring(int depth) {
   const int count = static_cast<int>(random_.between(2, 3));
   const int64_t width =
       case_.chip != nullptr ? round_up(any_extent(), ceil_div(case_.chip->alignment, bytes_of(type))) : any_extent();
-  const int64_t trips = std::min(random_.between(0, 5), most_instances / scope_->instances.back().count);
+  const int64_t trips = std::min(random_.between(0, 5), most_instances_ / scope_->instances.back().count);
   const int64_t length = std::max<int64_t>(trips * width - random_.between(0, width - 1), 0);
   const Place x = new_input(type, {length}, random_.percent(50));
   const View y = own_output(type, {length});
@@ -221,7 +221,7 @@ void Generator::exchange() {
     round();
     barrier(scope);
   };
-  const int64_t trips = std::min<int64_t>(3, most_instances / task.count);
+  const int64_t trips = std::min<int64_t>(3, most_instances_ / task.count);
   if (random_.percent(40)) return round();
   if (random_.percent(25)) when(number(random_.between(0, 3)) != 0, [&] { nested(round_and_release); });
   else

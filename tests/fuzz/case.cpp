@@ -36,7 +36,7 @@ Case make_case(uint64_t seed, const sim::Chip* chip, std::set<uint64_t> omitted)
   ir::Signature signature;
   while (true) {
     try {
-      lang::trace("fuzz", roles_of(test), body_of(test), signature, {}, {});
+      lang::trace("fuzz", roles_of(test), body_of(test), signature, {}, {}, {});
       return test;
     } catch (const ArgumentAdded&) {
       const Argument& added = test.arguments.back();
@@ -48,7 +48,8 @@ Case make_case(uint64_t seed, const sim::Chip* chip, std::set<uint64_t> omitted)
 }
 
 Kernel make_kernel(Case& test) {
-  return detail::Internals::make<Kernel>("fuzz", roles_of(test), body_of(test), detail::Where::current());
+  return detail::Internals::make<Kernel>("fuzz", roles_of(test), body_of(test), KernelOptions{.strict = test.is_strict},
+                                         detail::Where::current());
 }
 
 Shape with_axis(Shape shape, size_t axis, int64_t extent) {
@@ -152,6 +153,7 @@ int64_t Generator::any_extent() {
 }
 
 Shape Generator::any_shape(size_t rank, int64_t most_elements) {
+  if (in_items_) most_elements = std::min<int64_t>(most_elements, 12);
   Shape shape(rank);
   for (int64_t& extent : shape) extent = any_extent();
   while (element_count(shape) > most_elements) {
@@ -163,6 +165,7 @@ Shape Generator::any_shape(size_t rank, int64_t most_elements) {
 
 Shape Generator::any_shape() {
   if (!scope_->variables.empty() && random_.percent(55)) return random_.element(scope_->variables).tile.shape();
+  if (in_items_) return any_shape(random_.one_of({0, 0, 0, 0, 1, 2}), 6);
   return any_shape(random_.one_of({0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4}));
 }
 

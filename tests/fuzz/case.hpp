@@ -17,6 +17,7 @@ struct Case {
   std::vector<Argument> arguments = {};
   std::vector<uint64_t> parts = {};  // its phases, statements and expressions, outer ones first
   bool signed_zeros = false;         // whether the sign of every zero is fixed too
+  bool is_strict = false;
 };
 
 Case make_case(uint64_t seed, const sim::Chip* chip, std::set<uint64_t> omitted = {});

@@ -16,7 +16,6 @@
 namespace tegula::fuzz {
 
 inline constexpr double unbounded = std::numeric_limits<double>::infinity();
-inline constexpr int64_t most_instances = 40;
 inline constexpr int64_t widest_alignment = 128;  // of any chip
 
 // A float tile with a finite `bound` holds only integers, none larger than it. Other types need no bound.
@@ -83,6 +82,7 @@ class Generator {
   void statements(int depth);
   void statement(int depth);
   void declare();
+  Tile assignable(const Value& variable, const Value& value) const;
   void assign();
   void masked_assign();
   void swap();
@@ -152,6 +152,27 @@ class Generator {
   Tile loose_zeros(const Tile& tile) const;
   Tile fixed_zeros(const Tile& tile) const;
 
+  // scalars.cpp
+  struct Stream {
+    struct Variable {
+      Tile tile, companion;
+      size_t way;
+    };
+
+    int64_t length;
+    std::deque<Place> places = {};  // of one axis; they may overlap
+    std::deque<Tile> indices = {};  // first the loop's
+    std::deque<Variable> variables = {};
+  };
+  Tile subscript(const Stream& stream);
+  Value scalar(const Stream& stream, DType type, int depth);
+  Tile condition(const Stream& stream);
+  void update(const Stream& stream, Tile& variable, Tile& companion, size_t way);
+  void scalar_statement(Stream& stream, int depth);
+  void scalar_loop();
+  void cooperate(const Shape& group, const Tile& position);
+  void items_phase();
+
   // products.cpp
   struct Factor;
   Factor factor(DType type, const Shape& extents, const Shape& shape, bool is_second);
@@ -169,9 +190,13 @@ class Generator {
   std::deque<std::vector<Place>> written_;  // by allocation; the first axis is the task
   std::map<Space, int64_t> hand_placed_;    // where the phase's next scratch with an address goes
   bool prefers_small_ = false;
+  bool avoids_splits_ = false;
   bool is_explicit_ = false;    // whether the kernel may order anything itself
   bool only_computes_ = false;  // in an async
   bool in_gang_ = false;
+  bool in_items_ = false;
+  bool in_called_function_ = false;
+  int64_t most_instances_ = 40;
 };
 
 Tile constant_tile(Word word, DType type);

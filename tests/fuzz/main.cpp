@@ -119,6 +119,7 @@ class Fuzzer {
 
   bool saw(ir::Opcode code) const { return seen_.contains(code); }
   int64_t simulated() const { return simulated_; }
+  int64_t vectorised() const { return vectorised_; }
   int64_t too_large() const { return too_large_; }
 
  private:
@@ -148,14 +149,17 @@ class Fuzzer {
     note_ops(module);
     for (const std::string_view pass : cpu::pass_list()) {
       stage_ = pass;
-      passes::pass_named(pass).run(module);
+      passes::pass_named(pass).run(module, {.lanes = 1 << trial.test.seed % 5});
       interpret(trial, module);
     }
     if (settings_.passes_only) return;
     const DeviceOptions options = options_for(trial.test.seed);
     stage_ = fmt::format("cpu with {} threads and {} registers of {} bits", options.threads, options.vector_registers,
                          options.vector_bits);
-    trial.compare(Run(trial.test, trial.kernel, Device("cpu", options)));
+    const Run run(trial.test, trial.kernel, Device("cpu", options));
+    trial.compare(run);
+    for (const ir::Remark& remark : Internals::backend(run.device)->remarks(*run.launch.executable))
+      vectorised_ += remark.text.starts_with("vectorised") ? 1 : 0;
   }
 
   // The device's checks are on, so they judge what the passes made.
@@ -175,13 +179,16 @@ class Fuzzer {
   }
 
   void note_ops(const ir::Module& module) {
-    ir::walk(*module.kernel.body, [&](const ir::Op& op) { seen_.insert(op.code); });
+    const auto note = [&](const ir::Op& op) { seen_.insert(op.code); };
+    for (const ir::Function& function : module.functions) ir::walk(*function.body, note);
+    ir::walk(*module.kernel.body, note);
   }
 
   const Settings& settings_;
   std::vector<sim::Chip> chips_;
   int64_t simulated_ = 0;
   int64_t too_large_ = 0;
+  int64_t vectorised_ = 0;
   std::string stage_;
   Device interp_{"interp"};
   std::set<ir::Opcode> seen_;
@@ -216,12 +223,15 @@ bool fuzz(const Settings& settings, const std::filesystem::path& folder) {
     fmt::print("seed {}, shrunk as above, fails: {}\n", seed, shrunk.value_or("only sometimes"));
     return false;
   }
-  fmt::print("{} kernels agree, from seed {}; {} ran on a simulated device, and {} were too large for theirs\n", done,
-             settings.seed, fuzzer.simulated(), fuzzer.too_large());
+  fmt::print(
+      "{} kernels agree, from seed {}; {} ran on a simulated device, and {} were too large for theirs; {} loops were "
+      "vectorised\n",
+      done, settings.seed, fuzzer.simulated(), fuzzer.too_large(), fuzzer.vectorised());
   if (done < covering_count || settings.simulated_only) return true;
 
-  bool covered = fuzzer.too_large() * 10 < fuzzer.simulated();
-  if (!covered) fmt::print("too many were too large\n");
+  bool covered =
+      fuzzer.too_large() * 10 < fuzzer.simulated() && (settings.passes_only || fuzzer.vectorised() * 4 > done);
+  if (!covered) fmt::print("too many were too large, or too few vectorised\n");
   for (const ir::OpInfo& op : ir::op_table()) {
     if (fuzzer.saw(op.code)) continue;
     fmt::print("no kernel had the op {}\n", op.name);

@@ -10,6 +10,7 @@ namespace tegula::fuzz {
 void Generator::kernel() {
   case_.parts.clear();
   case_.signed_zeros = random_.percent(30);
+  case_.is_strict = random_.percent(30);
   is_explicit_ = random_.percent(45);
   // The host evaluates these as well.
   const Tile extent = new_input(f32, any_shape(2), true).view.extent(0);
@@ -25,6 +26,7 @@ void Generator::kernel() {
 void Generator::phase() {
   hand_placed_.clear();
   if (is_explicit_ && random_.percent(35)) return gang_phase();
+  if (random_.percent(20)) return items_phase();
   if (random_.percent(35)) return tiled_phase();
   if (random_.percent(30)) return task_body(Tile(int64_t{0}), 1);
   const Shape grid = any_shape(random_.between(1, 3), 6);
@@ -48,6 +50,7 @@ void Generator::task_body(const Tile& task, int64_t tasks) {
     for (const Place& place : allocation)
       scope_->places.push_back(shared ? Place{place.view, place.extents, place.bound} : own_part(place));
   }
+  if (random_.percent(35)) part([&] { scalar_loop(); });
   statements(in_gang_ ? 1 : 2);
   for (int64_t left = in_gang_ ? random_.between(1, 2) : 0; left > 0; --left) part([&] { exchange(); });
   for (const Value& variable : scope_->variables) observe(variable);
@@ -94,7 +97,7 @@ void Generator::statements(int depth) {
 
 void Generator::statement(int depth) {
   part([&] {
-    const bool may_nest = depth > 0 && scope_->instances.back().count <= most_instances / 2;
+    const bool may_nest = depth > 0 && scope_->instances.back().count <= most_instances_ / 2;
     if (is_explicit_ && !only_computes_ && !scope_->in_function && random_.percent(25))
       return explicit_statement(depth);
     if (may_nest && random_.percent(35)) {
@@ -105,7 +108,8 @@ void Generator::statement(int depth) {
     }
     if (!scope_->variables.empty() && random_.percent(40))
       return random_.percent(60) ? assign() : random_.percent(60) ? swap() : masked_assign();
-    switch (random_.below(14)) {
+    switch (random_.below(15)) {
+      case 14: return scalar_loop();
       case 0: return declare();
       case 1:
       case 2: return store_somewhere();
@@ -133,6 +137,12 @@ void Generator::declare() {
     scope_->variables.push_back({within(expression(type, shape, 1), bound).tile, bound});
 }
 
+// Unless the kernel is strict, a loop may reorder a scalar's sums and products.
+Tile Generator::assignable(const Value& variable, const Value& value) const {
+  const bool may_reorder = !case_.is_strict && variable.tile.shape().empty();
+  return within(value, may_reorder ? small_bound : variable.bound).tile;
+}
+
 void Generator::assign() {
   Value& variable = random_.element(scope_->variables);
   const Value fresh = expression(variable.tile.dtype(), variable.tile.shape(), 2);
@@ -141,7 +151,7 @@ void Generator::assign() {
   const Shape shape = variable.tile.shape();
   if (random_.percent(20)) next.tile = reshape(transpose(next.tile), shape);
   const Value old = variable;
-  variable.tile = within(next, variable.bound).tile;
+  variable.tile = assignable(variable, next);
   if (random_.percent(20)) scope_->constants.push_back(old);
 }
 
@@ -149,8 +159,8 @@ void Generator::masked_assign() {
   Value& variable = random_.element(scope_->variables);
   const Shape shape = variable.tile.shape();
   const Tile mask = expression(boolean, narrowed(shape), 1).tile;
-  const Tile a = within(expression(variable.tile.dtype(), shape, 1), variable.bound).tile;
-  const Tile b = within(unary(variable), variable.bound).tile;
+  const Tile a = assignable(variable, expression(variable.tile.dtype(), shape, 1));
+  const Tile b = assignable(variable, unary(variable));
   if (random_.percent(50)) when(mask, [&] { variable.tile = a; });
   else when(mask, [&] { variable.tile = a; }).otherwise([&] { variable.tile = b; });
 }
@@ -212,7 +222,7 @@ void Generator::in_loop(const Tile& trip, int64_t most_trips, const std::functio
 int Generator::any_stages() { return random_.one_of({0, 0, 0, 1, 2, 3, 4}); }
 
 void Generator::loop(int depth) {
-  const int64_t most_trips = std::min<int64_t>(random_.between(1, 5), most_instances / scope_->instances.back().count);
+  const int64_t most_trips = std::min<int64_t>(random_.between(1, 5), most_instances_ / scope_->instances.back().count);
   const int64_t trips = random_.percent(10) ? 0 : most_trips;
   const int64_t step = random_.percent(3) ? 0 : random_.one_of({1, 1, 1, 2, 7, -1, -3});
   const int64_t length = trips * step - (step == 0 ? -1 : step / 2);
@@ -225,6 +235,10 @@ void Generator::loop(int depth) {
     in_loop((i - begin) / step, most_trips, [&] {
       scope_->indices.push_back(i);
       statements(depth);
+      if (random_.percent(10)) {
+        break_if(expression(boolean, {}, 1).tile);
+        statement(0);
+      }
     });
 }
 
@@ -233,7 +247,7 @@ void Generator::sweep(int depth) {
   const Place place = writable();
   if (place.extents.empty() || place.extents.size() > 3) return;
   const size_t axis = random_.below(place.extents.size());
-  const int64_t trips = std::min(random_.between(2, 6), most_instances / scope_->instances.back().count);
+  const int64_t trips = std::min(random_.between(2, 6), most_instances_ / scope_->instances.back().count);
   const int64_t stride = std::max<int64_t>(place.extents[axis] / trips, 1) * random_.one_of({1, 1, 1, -1});
   const int64_t step = random_.percent(50) ? stride : 1;
   const Tile first = index(0, 1) + (stride < 0 ? -stride * (trips - 1) : 0);
@@ -258,7 +272,7 @@ void Generator::sweep(int depth) {
 }
 
 void Generator::while_loop(int depth) {
-  const int64_t most_trips = std::min<int64_t>(3, most_instances / scope_->instances.back().count);
+  const int64_t most_trips = std::min<int64_t>(3, most_instances_ / scope_->instances.back().count);
   Tile trip = int64_t{0};
   loop_while(
       [&] {
@@ -292,22 +306,34 @@ void Generator::report() {
 
 Value Generator::call(DType type, const Shape& shape, int depth) {
   const Value first = expression(type, shape, depth);
-  const Place place = random_.percent(50) ? view_of(writable(), 0, true) : readable(type, shape);
-  const Function function("helper", [&](const Tile& value, const View& view, const Tile& offset) {
+  const bool is_called = !scope_->in_function && !only_computes_ && random_.percent(40);
+  const bool recurses = is_called && random_.percent(50);
+  const bool did_avoid = std::exchange(avoids_splits_, is_called);
+  const Place place = is_called || random_.percent(50) ? view_of(writable(), 0, true) : readable(type, shape);
+  avoids_splits_ = did_avoid;
+  const bool was_called = std::exchange(in_called_function_, in_called_function_ || is_called);
+  std::optional<Function> function;
+  const auto body = [&](const Tile& value, const View& view, const Tile& offset, const Tile& calls_left) {
     Scope inner{.variables = {{value}},
                 .constants = {},
                 .indices = {offset},
                 .places = {{view, place.extents, place.bound, place.writable}},
-                .instances = {{Tile(int64_t{0}), most_instances / 4}},
+                .instances = {{Tile(int64_t{0}), most_instances_ / 4}},
                 .in_function = true};
     Scope* const outer = std::exchange(scope_, &inner);
     statement(std::min(depth, 1));
+    Tile& own = inner.variables.front().tile;
+    if (recurses) when(calls_left > 0, [&] { own = (*function)(own, view, offset + 1, calls_left - 1); });
     const Tile result = binary(inner.variables.front(), expression(type, shape, depth)).tile;
     scope_ = outer;
     return result;
-  });
-  const Tile once = function(first.tile, place.view, index(0, 2));
-  return {random_.percent(30) ? function(once, place.view, index(0, 2)) : once};
+  };
+  function.emplace("helper", body, FunctionOptions{.inlined = !is_called, .depth = 3});
+  const Tile calls_left = cast(index(0, 2), i64) % 3;
+  const Tile offset = cast(index(0, 2), i64);
+  const Tile once = (*function)(first.tile, place.view, offset, calls_left);
+  in_called_function_ = was_called;
+  return {random_.percent(30) ? (*function)(once, place.view, offset - 1, calls_left) : once};
 }
 
 }  // namespace tegula::fuzz

@@ -254,8 +254,31 @@ TEST(Misuse, Phases) {
 
 TEST(Misuse, Recursion) {
   next_line();
-  const tg::Function forever("forever", [&](Tile a) -> Tile { return forever(a); });
-  refused({"forever calls itself"}, [&](auto x, auto /*y*/) { forever(x(0, 0)); });
+  const tg::Function halve("halve", [&](Tile a) -> Tile { return tg::cast(halve(a), i32); });
+  refused({"halve calls itself", "return f32", "returns i32"}, [&](auto x, auto /*y*/) { halve(x(0, 0)); });
+  next_line();
+  const tg::Function grow("grow", [&](Tile a) -> Tile { return grow(tg::zeros({a.shape()[0] + 1}, f32)); });
+  refused({"arguments of new types"}, [&](auto /*x*/, auto /*y*/) { grow(reals({1})); });
+  next_line();
+  const tg::Function deep("deep", [](Tile a) { return a; }, {.depth = 1001});
+  refused({"depth from 1 to 1000"}, [&](auto x, auto /*y*/) { deep(x(0, 0)); });
+}
+
+TEST(Misuse, ItemsAndExits) {
+  EXPECT_REFUSED(tg::global_id(0), "must stand in a tg::items loop");
+  EXPECT_REFUSED(tg::break_if(x(0, 0) > 0), "break_if");
+  const auto in_items = [](const std::vector<std::string>& words, const std::function<void()>& body) {
+    refused(words, [&](auto /*x*/, auto /*y*/) {
+      for ([[maybe_unused]] auto item : tg::items({4})) body();
+    });
+  };
+  in_items({"needs a work-group size"}, [] { here(), tg::local_id(0); });
+  in_items({"needs a work-group size"}, [] { here(), tg::barrier(tg::Scope::group); });
+  in_items({"Scope::group"}, [] { here(), tg::barrier(tg::Scope::gang); });
+  in_items({"cannot stand in tg::items"}, [] { here(), tg::items({4}).begin(); });
+  in_items({"break_if"}, [] { here(), tg::break_if(tg::lane_id() > 0); });
+  refused({"1 to 1024 items", "[64, 32]"},
+          [](auto /*x*/, auto /*y*/) { here(), tg::items({64, 32}, {64, 32}).begin(); });
 }
 
 }  // namespace

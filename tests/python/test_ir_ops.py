@@ -371,13 +371,16 @@ def placed(array, places, values):
     return result[:-1].reshape(array.shape)
 
 
-def added(array, places, values):
+COMBINERS = {"add": np.add, "max": np.maximum, "min": np.minimum}
+
+
+def combined(array, places, values, combiner):
     """The old values, and then the memory."""
     result, old = array.ravel().copy(), np.zeros(values.size, values.dtype)
     for index, (place, value) in enumerate(zip(places.ravel(), values.ravel(), strict=True)):
         if place >= 0:
             old[index] = result[place]
-            result[place] += value
+            result[place] = COMBINERS[combiner](result[place], value)
     return old.reshape(values.shape), result.reshape(array.shape)
 
 
@@ -439,9 +442,9 @@ def writing(k, dtype, rng):
             "scatter",
             [target(placed(a, model.at(indices), values), "scatter"), *operands],
         )
-        if dtype != "boolean":
-            old, after = added(a, model.at(indices), values)
-            k.case("atomic_add", [target(after, "atomic_add"), *operands], old)
+        for combiner in COMBINERS if dtype != "boolean" else ():
+            old, after = combined(a, model.at(indices), values, combiner)
+            k.expect(k.op("atomic", [target(after, combiner), *operands], type_of(old), text=combiner), old, combiner)
 
 
 @cases(DTYPES)
@@ -476,8 +479,9 @@ def lowered_access(k, dtype, rng):
         ],
     )
     if dtype != "boolean":
-        old, after = added(a, places, values)
-        k.case("add_at", [k.output(a, after, "add_at"), *addresses, k.load(values)], old)
+        old, after = combined(a, places, values, "add")
+        operands = [k.output(a, after, "atomic_at"), *addresses, k.load(values)]
+        k.expect(k.op("atomic_at", operands, type_of(old), text="add"), old, "atomic_at")
 
 
 @cases(DTYPES)
@@ -568,9 +572,10 @@ def phases_and_reports(k, _dtype, _rng):
         k.op("phase", counts)
         with k.region("i64", "i64") as (i, j):
             k.op(
-                "atomic_add",
+                "atomic",
                 [grid, i, j, k.op("add", [k.op("mul", [i, scale], "i64"), j], "i64")],
                 "i64",
+                text="add",
             )
             k.op("yield")
 
@@ -602,6 +607,42 @@ def gangs(k, _dtype, _rng):
         k.op("barrier", attributes=[1])
         k.op("store", [rows, 1, task, k.op("load", [rows, 0, k.op("sub", [3, task], "i64"), 0], "i64")])
         k.op("yield")
+
+
+@cases(DTYPES)
+def work_items(k, dtype, rng):
+    """Ten of twelve items exist, in sub-groups of four."""
+    a = summands(rng, dtype, (10,))
+    source, pad = k.memory(a), k.zero(dtype)
+    outputs = {}
+    for name, combiner in COMBINERS.items():
+        if (name, dtype) != ("add", "boolean"):
+            totals = [combiner.reduce(a[first : first + 4], dtype=a.dtype) for first in (0, 4, 8)]
+            outputs[name] = k.output(np.zeros_like(a), np.repeat(np.array(totals, a.dtype), 4)[:10], name)
+    k.op("items", [10], attributes=[4, 2, 6])
+    with k.region(*["i64"] * 4) as (_, _, subgroup, lane):
+        at = k.op("add", [k.op("mul", [subgroup, 4], "i64"), lane], "i64")
+        k.op("meet", attributes=[0, 3], text="all come")
+        for name, output in outputs.items():
+            k.op("store", [output, at, k.op("across", [k.op("load", [source, at, pad], dtype)], dtype, text=name)])
+        k.op("yield")
+
+
+@cases(["i64"])
+def called_functions(k, _dtype, _rng):
+    k.functions.append("""function "deepest" depth 4 (%left: i64) {
+        %zero = constant [0] : i64
+        %one = constant [1] : i64
+        %goes_on = lt %zero, %left : boolean
+        %found = branch %goes_on : i64 () {
+          %fewer = sub %left, %one : i64
+          %inner = call %fewer "deepest" : i64
+          yield %inner } () {
+          %own = depth : i64
+          yield %own }
+        yield %found }""")
+    k.used.add(("depth", "i64"))
+    k.expect(k.op("call", [2], "i64", text="deepest"), np.int64(3), "depth")
 
 
 @pytest.mark.parametrize("device", ["interp", "cpu"])

@@ -41,6 +41,9 @@ struct GangShape {
 using PhaseFunction = void (*)(const Word* words, std::byte* workspace, int64_t first_task, int64_t last_task,
                                const Host* host);
 
+// The same, as Emitter spells it.
+inline constexpr std::string_view phase_parameters = "Ppiip";
+
 inline std::string phase_symbol(size_t phase) { return "phase_" + std::to_string(phase); }
 
 }  // namespace tegula::cpu

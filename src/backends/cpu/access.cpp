@@ -1,7 +1,8 @@
 // Reads and writes. A window is used in place when it holds all that the loops will touch, which is decided as the
 // kernel runs; otherwise its tile passes through a buffer.
 
-#include "backends/cpu/arithmetic.hpp"
+#include <algorithm>
+
 #include "backends/cpu/copies.hpp"
 #include "backends/cpu/ops.hpp"
 
@@ -48,11 +49,13 @@ struct Box {
   }
 };
 
-Reg load_if(const Emitter& out, Reg condition, Reg address, DType dtype, Reg pad) {
-  if (condition.known() == 1) return out.load(address, dtype);
-  const Variable result = out.variable(pad);
-  out.when(condition, [&] { result.set(out.load(address, dtype)); });
-  return result.get();
+// Whether a column is only ever broadcast along rows, and so is never loaded as vectors.
+bool is_only_repeated(const Placement& placement, const Value* value) {
+  return std::ranges::all_of(placement.users_of(value), [&](const Op* user) {
+    if (user->code != Opcode::broadcast) return false;
+    const Shape& shape = user->result()->shape();
+    return vector_axis(shape) != vector_axis(value->shape()) + shape.size() - value->type.rank();
+  });
 }
 
 void emit_read(Tiles& tiles, const Op& op) {
@@ -61,11 +64,11 @@ void emit_read(Tiles& tiles, const Op& op) {
   Box box(tiles, op.operands[0]);
   const Regs extents = tiles.extents_of(result);
   const Reg covered = box.covers(extents), pad = tiles.single(op.operands[1]);
-  if (is_single(result)) return tiles.set(result, load_if(out, covered, box.memory.address, result->dtype(), pad));
+  if (is_single(result)) return tiles.set(result, out.load_if(covered, box.memory.address, result->dtype(), pad));
 
   const Reg in_place = both(covered, out.truth(tiles.placement.can_read_in_place(op)));
   const std::optional<int64_t> stride = box.memory.strides[vector_axis(box.shape)].known();
-  if (in_place.known() == 1 && stride && (*stride == 0 || *stride == 1)) {
+  if (in_place.known() == 1 && stride && (*stride == 0 || *stride == 1 || is_only_repeated(tiles.placement, result))) {
     box.memory.in_place = in_place;
     return tiles.set(result, box.memory);
   }
@@ -113,44 +116,6 @@ void emit_touch(const Tiles& tiles, const Op& op) {
       out.prefetch(tiles.address(box.memory, index));
     });
   });
-}
-
-Reg add_atomically(const Emitter& out, Reg address, Reg value, DType dtype) {
-  constexpr LLVMAtomicOrdering relaxed = LLVMAtomicOrderingMonotonic;
-  if (!is_float(dtype))
-    return out.reg(LLVMBuildAtomicRMW(out.builder(), LLVMAtomicRMWBinOpAdd, address, value, relaxed, 0));
-  const DType bits = dtype == f64 ? u64 : dtype == f32 ? u32 : u16, wide = dtype == f64 ? f64 : f32;
-  const Reg first = out.load(address, bits);
-  LLVMSetOrdering(first, relaxed);
-  const Variable seen = out.variable(first);
-  const auto before = [&] { return convert(LLVMBitCast, seen.get(), value.type()); };
-  const auto fails = [&] {
-    const Reg sum = binary(LLVMFAdd, cast(out, before(), dtype, wide, 1), cast(out, value, dtype, wide, 1));
-    const Reg after = convert(LLVMBitCast, cast(out, sum, wide, dtype, 1), seen.type);
-    LLVMValueRef exchange = LLVMBuildAtomicCmpXchg(out.builder(), address, seen.get(), after, relaxed, relaxed, 0);
-    seen.set(out.reg(LLVMBuildExtractValue(out.builder(), exchange, 0, "")));
-    return !out.reg(LLVMBuildExtractValue(out.builder(), exchange, 1, ""));
-  };
-  out.loop_while(fails, [] {});
-  return before();
-}
-
-// One element at a time: the order of writes matters, and many processors' gathers are no faster.
-void emit_scattered(Tiles& tiles, const Op& op) {
-  const Emitter& out = tiles.out;
-  const DType dtype = op.operands[0]->dtype();
-  const Shape& shape = op.operands[1]->shape();
-  const Memory result = op.results.empty() ? Memory() : tiles.allocate(dtype, shape);
-  tiles.each_element(tiles.numbers(shape), [&](const Regs& index) {
-    const auto operand = [&](size_t position) { return tiles.evaluate(op.operands[position], index, 1); };
-    const Reg address = out.at(tiles.single(op.operands[0]), operand(1), dtype), mask = operand(2), last = operand(3);
-    if (op.code == Opcode::read_at) return tiles.store(result, index, load_if(out, mask, address, dtype, last));
-    if (op.code == Opcode::write_at) return out.when(mask, [&] { out.store(address, last, dtype); });
-    out.when(
-        mask, [&] { tiles.store(result, index, add_atomically(out, address, last, dtype)); },
-        [&] { tiles.store(result, index, out.constant(0, dtype)); });
-  });
-  if (!op.results.empty()) tiles.set(op.result(), result);
 }
 
 }  // namespace

@@ -2,6 +2,9 @@
 
 #include "backends/cpu/executor.hpp"
 #include "backends/cpu/pipeline.hpp"
+#include "ir/rewriter.hpp"
+#include "passes/passes.hpp"
+#include "passes/vectorise/vectorise.hpp"
 
 namespace tegula::cpu {
 namespace {
@@ -30,6 +33,13 @@ class CpuBackend : public runtime::Backend {
     std::vector<GangShape> gangs(header.phases);
     for (GangShape& gang : gangs) binary.remove_prefix(binary.copy(reinterpret_cast<char*>(&gang), sizeof gang));
     return std::make_shared<NativeCode>(binary, std::move(gangs), header.workspace_bytes);
+  }
+
+  // The code may have come from a cache, so these are worked out anew.
+  ir::Remarks remarks(const runtime::Executable& executable) const override {
+    ir::Module module = ir::clone(executable.module);
+    passes::inline_calls(module);
+    return passes::vectorise(module, passes::VectorUnit(target()));
   }
 
   int64_t panel_width(DType type) const override { return machine_.panel_of(type); }

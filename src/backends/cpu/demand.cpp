@@ -7,9 +7,9 @@ namespace tegula::cpu {
 
 using namespace ir;
 
-Demand::Demand(const Op& phase, const Placement& placement, const Machine& machine)
+Demand::Demand(const Block& body, const Placement& placement, const Machine& machine)
     : placement_(placement), machine_(machine) {
-  visit(phase.region(), {});
+  visit(body, {});
 }
 
 Need Demand::of(const Value* value) const {

@@ -25,7 +25,7 @@ using Need = std::vector<std::vector<Bound>>;
 
 class Demand {
  public:
-  Demand(const ir::Op& phase, const Placement& placement, const Machine& machine);
+  Demand(const ir::Block& body, const Placement& placement, const Machine& machine);
 
   // Its bounds are all computed before the value is.
   Need of(const ir::Value* value) const;

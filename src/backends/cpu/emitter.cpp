@@ -74,10 +74,7 @@ Emitter::Emitter(LLVMModuleRef module, const Machine& machine, const std::string
       machine_(machine),
       builder_(LLVMCreateBuilderInContext(context_)),
       entry_(LLVMCreateBuilderInContext(context_)) {
-  std::vector<LLVMTypeRef> types;
-  for (const char kind : parameters) types.push_back(kind == 'i' ? type_of(i64) : pointer_type());
-  function_ = LLVMAddFunction(module, name.c_str(),
-                              LLVMFunctionType(LLVMVoidTypeInContext(context_), types.data(), types.size(), 0));
+  function_ = declare(name, parameters);
   if (!exported) LLVMSetLinkage(function_, LLVMInternalLinkage);
   const auto mark = [&](unsigned index, std::string_view attribute) {
     const unsigned kind = LLVMGetEnumAttributeKindForName(attribute.data(), attribute.size());
@@ -93,6 +90,14 @@ Emitter::Emitter(LLVMModuleRef module, const Machine& machine, const std::string
   LLVMPositionBuilderAtEnd(entry_, new_block());
   LLVMPositionBuilderAtEnd(builder_, new_block());
   LLVMPositionBuilderBefore(entry_, LLVMBuildBr(entry_, LLVMGetInsertBlock(builder_)));
+}
+
+LLVMValueRef Emitter::declare(const std::string& name, std::string_view parameters) const {
+  if (LLVMValueRef declared = function_named(name)) return declared;
+  std::vector<LLVMTypeRef> types;
+  for (const char kind : parameters) types.push_back(kind == 'i' ? type_of(i64) : pointer_type());
+  return LLVMAddFunction(module_, name.c_str(),
+                         LLVMFunctionType(LLVMVoidTypeInContext(context_), types.data(), types.size(), 0));
 }
 
 Emitter::~Emitter() {
@@ -160,6 +165,29 @@ Reg Emitter::load_pointer(Reg table, Reg index) const {
 void Emitter::store(Reg address, Reg value, DType dtype) const {
   if (dtype == boolean) value = convert(LLVMZExt, value, type_of(u8, lanes_of(value.type())));
   LLVMSetAlignment(LLVMBuildStore(builder_, value, address), size_of(dtype));
+}
+
+Reg Emitter::load_if(Reg mask, Reg address, DType dtype, Reg pad) const {
+  if (lanes_of(mask.type()) > 1)
+    return intrinsic("llvm.masked.load", {pad.type(), pointer_type()},
+                     {address, constant(bytes_of(dtype), i32), mask, pad});
+  if (mask.known() == 1) return load(address, dtype);
+  const Variable result = variable(pad);
+  when(mask, [&] { result.set(load(address, dtype)); });
+  return result.get();
+}
+
+void Emitter::store_if(Reg mask, Reg address, DType dtype, Reg value) const {
+  if (lanes_of(mask.type()) == 1) return when(mask, [&] { store(address, value, dtype); });
+  intrinsic("llvm.masked.store", {value.type(), pointer_type()},
+            {value, address, constant(bytes_of(dtype), i32), mask});
+}
+
+LLVMValueRef Emitter::late_number() const {
+  LLVMValueRef global = LLVMAddGlobal(module_, type_of(i64), "late");
+  LLVMSetGlobalConstant(global, 1);
+  LLVMSetLinkage(global, LLVMPrivateLinkage);
+  return global;
 }
 
 Reg Emitter::allocate(LLVMTypeRef type) const { return reg(LLVMBuildAlloca(entry_, type, "")); }

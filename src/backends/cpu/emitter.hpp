@@ -86,6 +86,8 @@ class Emitter {
   const Machine& machine() const { return machine_; }
   LLVMValueRef function() const { return function_; }
   LLVMValueRef function_named(const std::string& name) const { return LLVMGetNamedFunction(module_, name.c_str()); }
+  // The function of that name, which an Emitter may write before or after.
+  LLVMValueRef declare(const std::string& name, std::string_view parameters) const;
   Reg parameter(unsigned index) const { return reg(LLVMGetParam(function_, index)); }
   Reg reg(LLVMValueRef value) const { return {builder_, value}; }
   LLVMBuilderRef builder() const { return builder_; }
@@ -110,8 +112,13 @@ class Emitter {
   Reg load(Reg address, DType dtype, int64_t lanes = 1) const;
   Reg load_pointer(Reg table, Reg index) const;
   void store(Reg address, Reg value, DType dtype) const;
+  // Only where the mask holds, which may be a vector.
+  Reg load_if(Reg mask, Reg address, DType dtype, Reg pad) const;
+  void store_if(Reg mask, Reg address, DType dtype, Reg value) const;
   Reg on_stack(DType dtype, int64_t count) const;
   Reg table_of(const std::vector<Word>& words, DType dtype) const;
+  // A constant i64 in memory, which LLVMSetInitializer must give its value.
+  LLVMValueRef late_number() const;
   Variable variable(Reg initial) const;
   // Into the second-level cache.
   void prefetch(Reg address) const;

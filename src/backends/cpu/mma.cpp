@@ -24,8 +24,8 @@ const Value* behind_views(const Value* value) {
 bool is_packed(const Module& module, const Value* b) {
   const Value* source = behind_views(b);
   if (!source->is(Opcode::read)) return false;
-  const Value* memory = memory_of(source->op->operands[0]);
-  return memory->op == nullptr && module.parameters[argument_index(memory)].layout == Layout::panels;
+  const Parameter* parameter = parameter_of(module, memory_of(source->op->operands[0]));
+  return parameter != nullptr && parameter->layout == Layout::panels;
 }
 
 }  // namespace

@@ -6,8 +6,9 @@
 
 namespace tegula::cpu {
 
-// The lowered family: read, write, touch, read_at, write_at and add_at.
+// The lowered family. It hands read_at, write_at and atomic_at to the next.
 void emit_access(Tiles& tiles, const ir::Op& op);
+void emit_scattered(Tiles& tiles, const ir::Op& op);
 // Where to make a tile that `write` will store: in its window if that holds `extents` of it, or else in `buffer`.
 Memory destination(const Tiles& tiles, const ir::Op& write, const Memory& buffer, const Shape& shape,
                    const Regs& extents);

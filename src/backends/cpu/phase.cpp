@@ -1,4 +1,4 @@
-// Walks a phase's ops in order, and emits its control flow and reports.
+// Walks the ops of a phase or a function in order, and emits its control flow and reports.
 
 #include "backends/cpu/phase.hpp"
 
@@ -6,6 +6,7 @@
 
 #include "backends/cpu/abi.hpp"
 #include "backends/cpu/arithmetic.hpp"
+#include "backends/cpu/calls.hpp"
 #include "backends/cpu/mma.hpp"
 #include "backends/cpu/ops.hpp"
 #include "runtime/program.hpp"
@@ -15,30 +16,40 @@ namespace {
 
 using namespace ir;
 
-class PhaseEmitter {
+class BodyEmitter {
  public:
-  PhaseEmitter(const Emitter& out, const Module& module, const Op& phase)
+  // The first `taken` bytes of the workspace are not its own.
+  BodyEmitter(const Emitter& out, const Module& module, const Block& body, Reg workspace, int64_t taken)
       : out_(out),
         module_(module),
-        phase_(phase),
-        placement_(module, phase),
-        demand_(phase, placement_, out.machine()),
-        tiles_(out, placement_, demand_, out.parameter(1)) {}
+        body_(body),
+        placement_(module, body),
+        demand_(body, placement_, out.machine()),
+        tiles_(out, placement_, demand_, workspace, taken) {}
 
-  int64_t emit() {
+  int64_t emit_phase() {
+    const Op& phase = *body_.parent;
     for (const auto& parameter : module_.kernel.body->arguments) receive(parameter.get());
     for (const auto& op : module_.kernel.body->ops)
       if (op->info().effect == Effect::none && op->code != Opcode::yield) emit(*op);
     out_.loop(out_.parameter(2), out_.parameter(3), 1, [&](Reg task) {
       task_ = task;
-      for (size_t axis = phase_.operands.size(); axis-- > 0;) {
-        const Reg count = tiles_.single(phase_.operands[axis]);
-        tiles_.set(phase_.region().argument(axis), axis == 0 ? task : task % count);
+      for (size_t axis = phase.operands.size(); axis-- > 0;) {
+        const Reg count = tiles_.single(phase.operands[axis]);
+        tiles_.set(body_.argument(axis), axis == 0 ? task : task % count);
         task = task / count;
       }
-      emit(phase_.region());
+      emit(body_);
     });
     return tiles_.workspace_bytes();
+  }
+
+  int64_t emit_function(const Callee& callee) {
+    task_ = out_.parameter(2);
+    depth_ = callee.depth();
+    callee.receive_arguments(tiles_);
+    emit(body_);
+    return callee.finish(tiles_);
   }
 
  private:
@@ -74,6 +85,8 @@ class PhaseEmitter {
       case Opcode::loop: return emit_loop(op);
       case Opcode::loop_while: return emit_while(op);
       case Opcode::branch: return emit_branch(op);
+      case Opcode::call: return emit_call(tiles_, module_, op, task_);
+      case Opcode::depth: return tiles_.set(op.result(), depth_);
       case Opcode::check: return emit_check(op);
       case Opcode::print: return emit_print(op);
       default: break;
@@ -225,7 +238,7 @@ class PhaseEmitter {
   Reg place_scratch(const Op& op) {
     const int64_t offset = tiles_.workspace_bytes();
     const Reg own = tiles_.allocate(op.result()->dtype(), op.result()->shape()).address;
-    const bool is_shared = !phase_.attributes.empty() && static_cast<Space>(op.attributes[0]) == Space::cluster;
+    const bool is_shared = static_cast<Space>(op.attributes[0]) == Space::cluster && !body_.parent->attributes.empty();
     return is_shared ? out_.at(host_pointer(HostWord::cluster_workspace), out_.number(offset), u8) : own;
   }
 
@@ -268,19 +281,32 @@ class PhaseEmitter {
 
   const Emitter& out_;
   const Module& module_;
-  const Op& phase_;
+  const Block& body_;
   Placement placement_;
   Demand demand_;
   Tiles tiles_;
-  Reg task_;
+  Reg task_, depth_;
   std::map<const Op*, Batch> batches_;  // by their mma
 };
 
 }  // namespace
 
+Shape emit_functions(LLVMModuleRef target, const Machine& machine, const Module& module) {
+  Shape areas = {0};
+  for (const ir::Function& function : module.functions) {
+    const Emitter out(target, machine, function_symbol(module, function.name), phase_parameters, false);
+    const Callee callee(out, function, areas.back());
+    areas.push_back(areas.back() + BodyEmitter(out, module, *function.body, callee.frame(), 0).emit_function(callee));
+  }
+  return areas;
+}
+
 int64_t emit_phase(LLVMModuleRef target, const Machine& machine, const Module& module, const Op& phase,
-                   const std::string& name) {
-  return PhaseEmitter(Emitter(target, machine, name, "Ppiip", true), module, phase).emit();
+                   const std::string& name, const Shape& areas) {
+  const Emitter out(target, machine, name, phase_parameters, true);
+  for (const int64_t area : std::span(areas).first(areas.size() - 1))
+    out.store(out.at(out.parameter(1), out.number(area), u8), out.number(0), i64);  // no call is in progress
+  return BodyEmitter(out, module, phase.region(), out.parameter(1), areas.back()).emit_phase();
 }
 
 }  // namespace tegula::cpu

@@ -10,14 +10,16 @@ namespace tegula::cpu {
 namespace {
 
 constexpr std::string_view pipeline[] = {
-    "inline-calls",  //
-    "finish-async",  //
-    "lower-views",   //
-    "widen-halves",  //
-    "simplify",      //
-    "contract",      //
-    "expand-maths",  //
-    "simplify",      //
+    "inline-calls",     //
+    "vectorise-loops",  //
+    "lower-items",      //
+    "finish-async",     //
+    "lower-views",      //
+    "widen-halves",     //
+    "simplify",         //
+    "contract",         //
+    "expand-maths",     //
+    "simplify",         //
     "hoist-scalars",
 };
 
@@ -27,15 +29,16 @@ std::span<const std::string_view> pass_list() { return pipeline; }
 
 Generated generate(const ir::Module& module, const Machine& machine, Output output) {
   ir::Module lowered = ir::clone(module);
-  passes::run(lowered, pipeline);
+  passes::run(lowered, pipeline, machine.target());
 
   const std::unique_ptr<LLVMOpaqueContext, decltype(&LLVMContextDispose)> context(LLVMContextCreate(),
                                                                                   LLVMContextDispose);
   LLVMModuleRef target = LLVMModuleCreateWithNameInContext("kernel", context.get());
   Generated generated;
+  const Shape areas = emit_functions(target, machine, lowered);
   for (const auto& op : lowered.kernel.body->ops) {
     if (op->code != ir::Opcode::phase) continue;
-    const int64_t bytes = emit_phase(target, machine, lowered, *op, phase_symbol(generated.phases.size()));
+    const int64_t bytes = emit_phase(target, machine, lowered, *op, phase_symbol(generated.phases.size()), areas);
     const GangShape gang = op->attributes.empty() ? GangShape() : GangShape{op->attributes[0], op->attributes[1]};
     generated.phases.push_back(gang);
     generated.workspace_bytes = std::max(generated.workspace_bytes, bytes * std::max<int64_t>(gang.tasks(), 1));

@@ -27,8 +27,8 @@ std::optional<Shape> kept_axes(const Op& op) {
 
 bool is_view_op(const Op& op) { return op.info().family == Family::rearrange && op.code != Opcode::concat; }
 
-Placement::Placement(const Module& module, const Op& phase) : module_(module) {
-  number(phase.region());
+Placement::Placement(const Module& module, const Block& body) : module_(module) {
+  number(body);
   for (size_t index = ops_.size(); index-- > 0;) fuse(*ops_[index]);
 }
 
@@ -111,7 +111,7 @@ bool Placement::can_read_in_place(const Op& read) const {
   const bool updates = in_order && last->code == Opcode::write && last->operands[0] == read.operands[0];
   for (size_t index = spans_.at(&read).first; index <= spans_.at(last).last; ++index) {
     const Op& op = *ops_[index];
-    if (op.code == Opcode::barrier) return false;  // the gang's other tasks run there
+    if (op.code == Opcode::barrier || op.code == Opcode::call) return false;  // other code runs there
     if (op.info().effect == Effect::writes && !(updates && &op == last) &&
         may_overlap(module_, memory_of(op.operands[0]), memory_of(read.operands[0])))
       return false;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Decides, for one phase, which tiles need memory of their own.
+// Decides, for one phase or function, which tiles need memory of their own.
 
 #include <unordered_map>
 #include <unordered_set>
@@ -21,7 +21,7 @@ bool is_view_op(const ir::Op& op);
 
 class Placement {
  public:
-  Placement(const ir::Module& module, const ir::Op& phase);
+  Placement(const ir::Module& module, const ir::Block& body);
 
   // Whether the tile is computed inside the loops of its one consumer, and so is never stored.
   bool is_fused(const ir::Value* value) const { return consumers_.contains(value); }

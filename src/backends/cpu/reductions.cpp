@@ -24,7 +24,8 @@ class Reducer {
         combiner_(op.code == Opcode::reduce_min                                    ? Opcode::min
                   : op.code == Opcode::reduce_sum || op.code == Opcode::prefix_sum ? Opcode::add
                                                                                    : Opcode::max),
-        result_(tiles.allocate(op.result()->dtype(), op.result()->shape())) {}
+        result_(is_single(op.result()) ? tiles.allocate_carried(op.result()->type)
+                                       : tiles.allocate(op.result()->dtype(), op.result()->shape())) {}
 
   void emit() const {
     Shape others = source_->shape();
@@ -90,6 +91,9 @@ class Reducer {
     for (const Variable& total : totals) parts.push_back(total.get());
     if (tail > 0) parts.push_back(padded(element(index, out_.number(vectors * lanes), tail), tail, lanes));
     Reg total = std::accumulate(parts.begin() + 1, parts.end(), parts[0], [&](Reg a, Reg b) { return combine(a, b); });
+    if (dtype_ == boolean && lanes > 1)
+      return out_.intrinsic(combiner_ == Opcode::max ? "llvm.vector.reduce.or" : "llvm.vector.reduce.and",
+                            {total.type()}, {total});
     for (int64_t half = lanes / 2; half >= 1; half /= 2)
       total = combine(out_.shuffle(total, total, run_of(0, half)), out_.shuffle(total, total, run_of(half, half)));
     return total;

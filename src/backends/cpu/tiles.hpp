@@ -25,8 +25,8 @@ class Tiles {
   // `lanes` elements along the vector axis, from `index` on.
   using Visit = std::function<void(const Regs& index, int64_t lanes)>;
 
-  Tiles(const Emitter& emitter, const Placement& placed, const Demand& needs, Reg workspace)
-      : out(emitter), placement(placed), demand(needs), workspace_(workspace) {}
+  Tiles(const Emitter& emitter, const Placement& placed, const Demand& needs, Reg workspace, int64_t taken)
+      : out(emitter), placement(placed), demand(needs), workspace_(workspace), workspace_bytes_(taken) {}
 
   const Emitter& out;
   const Placement& placement;
@@ -84,7 +84,7 @@ class Tiles {
   bool is_small(const Shape& shape) const;
 
   Reg workspace_;
-  int64_t workspace_bytes_ = 0;
+  int64_t workspace_bytes_;
   std::unordered_map<const ir::Value*, Reg> registers_;
   std::unordered_map<const ir::Value*, Memory> memories_;
 };

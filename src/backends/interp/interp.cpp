@@ -14,22 +14,6 @@ namespace {
 using ir::Op;
 using Scratches = std::unordered_map<const Op*, std::vector<std::byte>>;
 
-// All ones is a NaN in every float type, so a read before a write shows.
-constexpr std::byte unwritten{0xff};
-
-class LoneTask : public Processor {
- public:
-  std::byte* allocate(const Op& scratch, int64_t bytes) override {
-    std::vector<std::byte>& memory = scratches_[&scratch];
-    memory.assign(static_cast<size_t>(bytes), unwritten);
-    return memory.data();
-  }
-  void barrier(const Op& /*op*/) override {}
-
- private:
-  Scratches scratches_;
-};
-
 // Has the same place in one gang after another.
 class Member final : public LoneTask {
  public:
@@ -45,8 +29,8 @@ class Member final : public LoneTask {
 
   void resume() { turns_.resume(); }
 
-  std::byte* allocate(const Op& scratch, int64_t bytes) override {
-    if (static_cast<Space>(scratch.attributes[0]) != Space::cluster) return LoneTask::allocate(scratch, bytes);
+  std::byte* allocate(const Op& scratch, int64_t bytes, int64_t depth) override {
+    if (static_cast<Space>(scratch.attributes[0]) != Space::cluster) return LoneTask::allocate(scratch, bytes, depth);
     return shared_.try_emplace(&scratch, static_cast<size_t>(bytes), unwritten).first->second.data();
   }
 
@@ -106,6 +90,9 @@ class Backend final : public runtime::Backend {
 
   std::string cache_key() const override { return {}; }
   int64_t panel_width(DType /*type*/) const override { return target().mma_columns; }
+  ir::Remarks remarks(const runtime::Executable& executable) const override {
+    return ir::refuse_all(executable.module, "the interpreter runs every loop as it is written");
+  }
   void run(std::span<const runtime::Launch> launches, int /*threads*/) const override {
     for (const runtime::Launch& launch : launches) run_launch(launch);
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/interp/gang.hpp"
+#include "backends/interp/work_group.hpp"
 #include "ir/scalar.hpp"
 #include "runtime/program.hpp"
 #include "runtime/reports.hpp"
@@ -26,14 +26,13 @@ size_t used_operands(const Op& op) {
   return parent != nullptr && parent->code == Opcode::loop_while && op.block == &parent->region(0) ? 1 : 0;
 }
 
-// Evaluates a kernel's top level, which has no memory and no barriers.
-class Host final : public Processor {
- public:
-  std::byte* allocate(const Op& /*scratch*/, int64_t /*bytes*/) override { return nullptr; }
-  void barrier(const Op& /*op*/) override {}
-};
-
 }  // namespace
+
+std::byte* LoneTask::allocate(const Op& scratch, int64_t bytes, int64_t depth) {
+  std::vector<std::byte>& memory = scratches_[{&scratch, depth}];
+  memory.assign(static_cast<size_t>(bytes), unwritten);
+  return memory.data();
+}
 
 Interpreter::Interpreter(const runtime::Launch& launch, const ir::Module& module) : launch_(launch), module_(module) {
   const Block& body = *module.kernel.body;
@@ -43,7 +42,7 @@ Interpreter::Interpreter(const runtime::Launch& launch, const ir::Module& module
     if (parameter->type.is_view()) slots_[parameter].view = View(parameter, module.parameters[index], words);
     else slots_[parameter].tile.elements = {words[0]};
   }
-  Host host;
+  LoneTask host;
   processor_ = &host;
   // The others are phases, and `require`s, which were checked at the submit.
   for (const auto& op : body.ops) {
@@ -53,6 +52,11 @@ Interpreter::Interpreter(const runtime::Launch& launch, const ir::Module& module
   }
   processor_ = nullptr;
 }
+
+Interpreter::Interpreter(Interpreter& outer, const Block* region)
+    : launch_(outer.launch_), module_(outer.module_), outer_(&outer), own_region_(region) {}
+
+Interpreter::~Interpreter() = default;
 
 int64_t Interpreter::task_count(const Op& phase) const {
   Shape grid;
@@ -65,15 +69,26 @@ int64_t Interpreter::task_count(const Op& phase) const {
 }
 
 void Interpreter::run_task(const Op& phase, int64_t task, Processor& processor) {
+  std::vector<Word> indices(phase.operands.size());
+  int64_t rest = task;
+  for (size_t axis = indices.size(); axis-- > 0;) {
+    const Word count = slots_.at(phase.operands[axis]).scalar();
+    indices[axis] = rest % count;
+    rest /= count;
+  }
+  run_region(phase.region(), indices, task, processor);
+}
+
+void Interpreter::run_region(const Block& block, std::span<const Word> arguments, int64_t task, Processor& processor) {
   processor_ = &processor;
   task_ = task;
-  const Region& body = region_of(phase.region());
-  for (size_t axis = body.arguments.size(); axis-- > 0;) {
-    const Word count = slots_.at(phase.operands[axis]).scalar();
-    body.arguments[axis]->tile.elements = {task % count};
-    task /= count;
-  }
+  const Region& body = region_of(block);
+  for (size_t index = 0; index < arguments.size(); ++index) body.arguments[index]->tile.elements = {arguments[index]};
   run(body);
+}
+
+Interpreter::Slot* Interpreter::slot_of(const Value* value) {
+  return own_region_ == nullptr || own_region_->encloses(value->block) ? &slots_[value] : outer_->slot_of(value);
 }
 
 const Interpreter::Region& Interpreter::region_of(const Block& block) {
@@ -100,7 +115,10 @@ Interpreter::Step Interpreter::step_of(const Op& op) {
       case Opcode::loop_while: return &Interpreter::loop_while;
       case Opcode::branch: return &Interpreter::branch;
       case Opcode::async: return &Interpreter::async;
+      case Opcode::items: return &Interpreter::items;
       case Opcode::call: return &Interpreter::call;
+      case Opcode::depth: return &Interpreter::depth;
+      case Opcode::meet: return &Interpreter::order;
       default: break;
     }
     switch (op.info().family) {
@@ -114,12 +132,12 @@ Interpreter::Step Interpreter::step_of(const Op& op) {
   };
   Step step{op, action()};
   for (const Value* operand : op.operands) {
-    step.operands.push_back(&slots_[operand]);
+    step.operands.push_back(slot_of(operand));
     step.tiles.push_back(&step.operands.back()->tile.elements);
   }
   for (const auto& result : op.results) step.results.push_back(&slots_[result.get()]);
-  for (const auto& region : op.regions) step.regions.push_back(&region_of(*region));
-  if (op.code == Opcode::call) step.regions.push_back(&region_of(*module_.function_named(op.text)->body));
+  if (op.code != Opcode::items)
+    for (const auto& region : op.regions) step.regions.push_back(&region_of(*region));
   if (!op.results.empty() && op.result()->type.is_tile())
     step.count = static_cast<size_t>(element_count(op.result()->shape()));
   return step;
@@ -171,7 +189,7 @@ void Interpreter::scratch(const Step& step) {
     extents[axis] = std::max<int64_t>(step.operands[axis]->scalar(), 0);
   processor_->compute(step.op);
   const int64_t bytes = element_count({{element_count(extents), bytes_of(step.op.result()->dtype())}});
-  step.results[0]->view = View(step.op.result(), std::move(extents), processor_->allocate(step.op, bytes));
+  step.results[0]->view = View(step.op.result(), std::move(extents), processor_->allocate(step.op, bytes, depth_));
 }
 
 void Interpreter::derive(const Step& step) {
@@ -226,10 +244,12 @@ void Interpreter::access(const Step& step) {
   const Elements& last = *step.tiles.back();
   if (step.results.empty()) write(pieces_, type, last);
   else if (step.op.info().effect == ir::Effect::reads) read(pieces_, type, last[0], result_of(step));
-  else add(pieces_, type, last, result_of(step));
+  else update(pieces_, type, *ir::combiner_of(step.op), last, result_of(step));
 }
 
 void Interpreter::copy(const Step& step) {
+  result_of(step)[0] = 0;
+  if (!processor_->makes_copies()) return;
   const View &to = step.operands[0]->view, &from = step.operands[1]->view;
   pieces_.clear();
   sources_.clear();
@@ -241,7 +261,9 @@ void Interpreter::copy(const Step& step) {
 void Interpreter::order(const Step& step) {
   switch (step.op.code) {
     case Opcode::wait: return processor_->wait(step.op, scalars(step, 0));
-    case Opcode::barrier: return processor_->barrier(step.op);
+    case Opcode::barrier:
+    case Opcode::meet: return processor_->barrier(step.op);
+    case Opcode::across: result_of(step)[0] = processor_->across(step.op, step.operands[0]->scalar()); return;
     case Opcode::counter: result_of(step)[0] = processor_->counter(step.op); return;
     default: processor_->enter_task(task_ = step.operands[0]->scalar());
   }
@@ -291,12 +313,29 @@ void Interpreter::async(const Step& step) {
   }
 }
 
+void Interpreter::items(const Step& step) {
+  std::unique_ptr<WorkGroup>& group = groups_[&step.op];
+  if (group == nullptr) group = std::make_unique<WorkGroup>(*this, launch_, step.op);
+  group->run(step.operands[0]->scalar(), task_);
+}
+
 void Interpreter::call(const Step& step) {
   processor_->compute(step.op);
-  const Region& body = *step.regions[0];
+  if (callee_ == nullptr) callee_ = std::make_unique<Interpreter>(*this, nullptr);
+  Interpreter& callee = *callee_;
+  callee.function_ = module_.function_named(step.op.text);
+  const Interpreter* earlier = this;
+  while (earlier != nullptr && earlier->function_ != callee.function_) earlier = earlier->outer_;
+  callee.depth_ = depth_ == 0 && callee.function_->depth == 0 ? 0 : earlier != nullptr ? earlier->depth_ + 1 : 1;
+  callee.processor_ = processor_;
+  callee.task_ = task_;
+  callee.has_async_results_ = has_async_results_;
+  const Region& body = callee.region_of(*callee.function_->body);
   for (size_t index = 0; index < step.operands.size(); ++index) *body.arguments[index] = *step.operands[index];
-  hand_on(run(body), step.results);
+  hand_on(callee.run(body), step.results);
 }
+
+void Interpreter::depth(const Step& step) { result_of(step)[0] = depth_; }
 
 void Interpreter::report(const Step& step) {
   processor_->compute(step.op);

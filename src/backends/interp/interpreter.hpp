@@ -2,6 +2,8 @@
 
 // Runs the IR as it stands, one op after another, and so defines what it means.
 
+#include <map>
+#include <memory>
 #include <span>
 #include <unordered_map>
 
@@ -26,10 +28,13 @@ class Processor {
   Processor& operator=(const Processor&) = delete;
   virtual ~Processor() = default;
 
-  // Asked each time that the op runs.
-  virtual std::byte* allocate(const ir::Op& scratch, int64_t bytes) = 0;
-  // Returns when the others have reached it.
+  // Asked each time that the op runs. `depth` counts the calls in progress of its function, and is 0 where all are
+  // inlined.
+  virtual std::byte* allocate(const ir::Op& scratch, int64_t bytes, int64_t depth) = 0;
+  // These two return when the others have reached the op. The first is for a `meet` too.
   virtual void barrier(const ir::Op& op) = 0;
+  virtual Word across(const ir::Op& /*op*/, Word own) { return own; }
+  virtual bool makes_copies() const { return true; }
 
   virtual void access(const ir::Op& /*op*/, const Place& /*place*/) {}
   // These two return the op's token.
@@ -46,18 +51,37 @@ class Processor {
   virtual void compute(const ir::Op& /*op*/) {}
 };
 
-// Runs one task at a time.
+// All ones is a NaN in every float type, so a read before a write shows.
+inline constexpr std::byte unwritten{0xff};
+
+// Shares nothing, and waits for nobody.
+class LoneTask : public Processor {
+ public:
+  std::byte* allocate(const ir::Op& scratch, int64_t bytes, int64_t depth) override;
+  void barrier(const ir::Op& /*op*/) override {}
+
+ private:
+  std::map<std::pair<const ir::Op*, int64_t>, std::vector<std::byte>> scratches_;
+};
+
+class WorkGroup;
+
+// Runs one task, work-item or call at a time.
 class Interpreter {
  public:
   // `module` is the launch's, or what passes made of it.
   Interpreter(const runtime::Launch& launch, const ir::Module& module);
+  // For an item, which has its own values only inside the region; or with none, for a call.
+  Interpreter(Interpreter& outer, const ir::Block* region);
   Interpreter(const Interpreter&) = delete;
   Interpreter& operator=(const Interpreter&) = delete;
+  ~Interpreter();
 
   const View& view(const ir::Value* parameter) const { return slots_.at(parameter).view; }
   // Throws unless they fill whole gangs.
   int64_t task_count(const ir::Op& phase) const;
   void run_task(const ir::Op& phase, int64_t task, Processor& processor);
+  void run_region(const ir::Block& block, std::span<const Word> arguments, int64_t task, Processor& processor);
 
  private:
   struct Tile {
@@ -65,7 +89,6 @@ class Interpreter {
     Word made_by = 0;  // the token of the async whose result it is
   };
 
-  // Holds a value. No function calls itself, so each has at most one live instance.
   struct Slot {
     Tile tile;
     View view;
@@ -74,7 +97,7 @@ class Interpreter {
   };
   using Slots = std::span<Slot* const>;
 
-  // An op and a block, with their values looked up. A call's region is the function's body.
+  // An op and a block, with their values looked up.
   struct Region;
   struct Step {
     const ir::Op& op;
@@ -89,6 +112,7 @@ class Interpreter {
     std::vector<Step> steps;
   };
 
+  Slot* slot_of(const ir::Value* value);
   const Region& region_of(const ir::Block& block);
   Step step_of(const ir::Op& op);
   static Elements& result_of(const Step& step);
@@ -112,11 +136,17 @@ class Interpreter {
   void loop_while(const Step& step);
   void branch(const Step& step);
   void async(const Step& step);
+  void items(const Step& step);
   void call(const Step& step);
+  void depth(const Step& step);
   void report(const Step& step);
 
   const runtime::Launch& launch_;
   const ir::Module& module_;
+  Interpreter* outer_ = nullptr;
+  const ir::Block* own_region_ = nullptr;
+  const ir::Function* function_ = nullptr;  // of the call in progress
+  int64_t depth_ = 0;
   std::unordered_map<const ir::Value*, Slot> slots_;
   std::unordered_map<const ir::Block*, Region> regions_;
   Processor* processor_ = nullptr;
@@ -126,6 +156,8 @@ class Interpreter {
   std::vector<Word> scalars_;
   std::vector<Tile> handed_;
   Pieces pieces_, sources_;
+  std::unique_ptr<Interpreter> callee_;
+  std::map<const ir::Op*, std::unique_ptr<WorkGroup>> groups_;
 };
 
 }  // namespace tegula::interp

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <functional>
 
-// A second copy for processors with AVX2. Such a function must not throw. Clang refuses the two attributes together, and
-// the choice between the copies is made before ThreadSanitizer has started.
+// A second copy for processors with AVX2. Such a function must not throw. Clang refuses the two attributes together,
+// and the choice between the copies is made before ThreadSanitizer has started.
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define TEGULA_VECTORISED __attribute__((flatten, target_clones("arch=x86-64-v3", "default")))
 #else

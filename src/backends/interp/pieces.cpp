@@ -58,7 +58,7 @@ void write(const Pieces& to, DType type, const Elements& values) {
   });
 }
 
-void add(const Pieces& to, DType type, const Elements& values, Elements& before) {
+void update(const Pieces& to, DType type, ir::Opcode combiner, const Elements& values, Elements& before) {
   size_t at = 0;
   for (const Piece& piece : to) {
     for (int64_t element = 0; element < piece.count; ++element, ++at) {
@@ -66,7 +66,7 @@ void add(const Pieces& to, DType type, const Elements& values, Elements& before)
       if (piece.first == nullptr) continue;
       std::byte* const address = piece.first + element * piece.stride;
       before[at] = read_word(address, type);
-      write_word(address, type, combine(ir::Opcode::add, type, before[at], values[at]));
+      write_word(address, type, combine(combiner, type, before[at], values[at]));
     }
   }
 }

@@ -25,7 +25,7 @@ void append(Pieces& pieces, const Piece& piece, int64_t element_bytes);
 void read(const Pieces& from, DType type, Word pad, Elements& result);
 void write(const Pieces& to, DType type, const Elements& values);
 // `before` gets what each element held, or 0 if it hangs over.
-void add(const Pieces& to, DType type, const Elements& values, Elements& before);
+void update(const Pieces& to, DType type, ir::Opcode combiner, const Elements& values, Elements& before);
 // Reads all before it writes any. Nothing of `to` hangs over.
 void copy(const Pieces& to, const Pieces& from, DType type, Word pad);
 

@@ -49,6 +49,10 @@ class Backend final : public runtime::Backend {
     return code;
   }
 
+  ir::Remarks remarks(const runtime::Executable& executable) const override {
+    return static_cast<const Code&>(*executable.code).lowered.remarks;
+  }
+
   void run(std::span<const runtime::Launch> launches, int /*threads*/) const override {
     Timeline timeline(chip_);
     run_on(timeline, launches, 0);

@@ -40,7 +40,7 @@ std::string bytes_text(ByteRange range, const interp::Memory& memory) {
   return fmt::format("bytes {} to {} of {}", range.begin - lowest, range.end - 1 - lowest, memory_text(memory.value));
 }
 
-std::string_view verb(Kind kind) { return kind == Kind::read ? "reads" : kind == Kind::write ? "writes" : "adds to"; }
+std::string_view verb(Kind kind) { return kind == Kind::read ? "reads" : kind == Kind::write ? "writes" : "updates"; }
 
 std::string_view why_unordered(const Strand& earlier, const Strand& now, bool in_own_memory) {
   if (in_own_memory || earlier.seat.task == now.seat.task) return "no wait or token puts that one first";
@@ -113,8 +113,8 @@ void TaskChecker::start(const Seat& seat) {
   own_ = {};
 }
 
-void TaskChecker::make_scratch(const ir::Value* scratch, bool is_shared) {
-  scratches_[scratch] = {is_shared ? 0 : ++scratches_made_, is_shared};
+void TaskChecker::make_scratch(const ir::Value* scratch, const std::byte* data, bool is_shared) {
+  scratches_[{scratch, data}] = {is_shared ? 0 : ++scratches_made_, is_shared};
 }
 
 void TaskChecker::access(const ir::Op& op, const Place& place, Kind kind) {
@@ -124,7 +124,7 @@ void TaskChecker::access(const ir::Op& op, const Place& place, Kind kind) {
   if (!is_scratch && parameter == launch_.watched_.end()) return;
 
   const Access access{order_.current(), &op, memory.value, kind, is_scratch ? scratches_made_ : 0};
-  const Visit visit{access, memory, is_scratch ? &scratches_.at(memory.value) : nullptr,
+  const Visit visit{access, memory, is_scratch ? &scratches_.at({memory.value, memory.data}) : nullptr,
                     kind != Kind::write && (is_scratch || parameter->second == ir::Access::out)};
   RangeMap<History>& histories = visit.is_own() ? own_
                                  : is_scratch   ? launch_.clusters_[access.strand->seat.cluster]

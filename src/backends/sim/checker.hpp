@@ -4,6 +4,7 @@
 // docs/checker.md lists the faults. Each is thrown as an Error of kind `fault`.
 
 #include <exception>
+#include <map>
 #include <unordered_map>
 
 #include "backends/interp/interpreter.hpp"
@@ -68,7 +69,7 @@ class TaskChecker {
 
   TaskOrder& order() { return order_; }
   void start(const Seat& seat);
-  void make_scratch(const ir::Value* scratch, bool is_shared);
+  void make_scratch(const ir::Value* scratch, const std::byte* data, bool is_shared);
   void access(const ir::Op& op, const Place& place, Access::Kind kind);
   void use(const ir::Op& op, Word token);
   void finish(const ir::Op& phase) const;
@@ -97,7 +98,7 @@ class TaskChecker {
   LaunchChecker& launch_;
   TaskOrder order_;
   RangeMap<History> own_;
-  std::unordered_map<const ir::Value*, Scratch> scratches_;
+  std::map<std::pair<const ir::Value*, const std::byte*>, Scratch> scratches_;  // each call in progress has its own
   int64_t scratches_made_ = 0;
 };
 

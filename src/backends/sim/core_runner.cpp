@@ -13,7 +13,7 @@ using ir::Opcode;
 Space space_of(const Op& scratch) { return static_cast<Space>(scratch.attributes[0]); }
 
 bool ends_trip_of_while(const Op& op) {
-  return op.code == Opcode::yield && op.block->parent->code == Opcode::loop_while;
+  return op.code == Opcode::yield && op.block->parent != nullptr && op.block->parent->code == Opcode::loop_while;
 }
 
 }  // namespace
@@ -50,15 +50,16 @@ bool CoreRunner::keep_pace() {
   return true;
 }
 
-std::byte* CoreRunner::allocate(const Op& scratch, int64_t /*bytes*/) {
+std::byte* CoreRunner::allocate(const Op& scratch, int64_t bytes, int64_t depth) {
   const Space space = space_of(scratch);
   const bool is_shared = space == Space::cluster && !phase_->attributes.empty();
   std::vector<std::byte>& memory =
       is_shared ? running_.cluster_memories[seat_.cluster] : memories_.at(static_cast<size_t>(space));
-  // All ones is a NaN, as on the interpreter.
-  memory.resize(static_cast<size_t>(running_.lowered.scratch_bytes.at(static_cast<size_t>(space))), std::byte{0xff});
-  if (checker_) checker_->make_scratch(scratch.result(), is_shared);
-  return memory.data() + scratch.attributes[1];
+  memory.resize(static_cast<size_t>(running_.lowered.scratch_bytes.at(static_cast<size_t>(space))), interp::unwritten);
+  const int64_t earlier_calls = std::max<int64_t>(depth - 1, 0);
+  std::byte* data = memory.data() + scratch.attributes[1] + earlier_calls * round_up(bytes, running_.chip.alignment);
+  if (checker_) checker_->make_scratch(scratch.result(), data, is_shared);
+  return data;
 }
 
 void CoreRunner::barrier(const Op& op) {
@@ -91,7 +92,7 @@ Footprint CoreRunner::footprint(const interp::Memory& memory, std::span<const in
 }
 
 void CoreRunner::access(const Op& op, const Place& place) {
-  const bool reads = op.info().effect == ir::Effect::reads, is_atomic = op.code == Opcode::atomic_add;
+  const bool reads = op.info().effect == ir::Effect::reads, is_atomic = op.code == Opcode::atomic;
   if (checker_)
     checker_->access(op, place, reads ? Access::Kind::read : is_atomic ? Access::Kind::atomic : Access::Kind::write);
   const interp::Memory& memory = place.view.memory();

@@ -38,7 +38,7 @@ class CoreRunner final : public interp::Processor {
   void resume() { turns_.resume(); }
 
  private:
-  std::byte* allocate(const ir::Op& scratch, int64_t bytes) override;
+  std::byte* allocate(const ir::Op& scratch, int64_t bytes, int64_t depth) override;
   void barrier(const ir::Op& op) override;
   void access(const ir::Op& op, const Place& place) override;
   Word copy(const ir::Op& op, const Place& to, const Place& from, Tokens after) override;

@@ -1,9 +1,12 @@
 #include "backends/sim/pipeline.hpp"
 
+#include <algorithm>
+
 #include "backends/sim/chip.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 #include "passes/scratchpad.hpp"
+#include "passes/vectorise/vectorise.hpp"
 
 namespace tegula::sim {
 namespace {
@@ -56,6 +59,14 @@ std::array<int64_t, 6> most_needed(const passes::MemoryPlan& plan) {
   return bytes;
 }
 
+// Returns whether there were any lanes to take away.
+bool use_fewer_lanes(passes::VectorUnit& unit, const ir::Remarks& remarks) {
+  const auto is_vectorised = [](const ir::Remark& remark) { return remark.text.starts_with("vectorised"); };
+  if (unit.most_items == 1 || std::ranges::none_of(remarks, is_vectorised)) return false;
+  unit.most_items = unit.width = std::max<int64_t>(unit.width / 4, 1);
+  return true;
+}
+
 }  // namespace
 
 Lowered lower(const ir::Module& module, const Chip& chip, bool ignore_addresses) {
@@ -64,10 +75,17 @@ Lowered lower(const ir::Module& module, const Chip& chip, bool ignore_addresses)
     pass(subject, device);
     passes::inspect_after(name, subject);
   };
-  ir::Module prepared = ir::clone(module);
-  passes::run(prepared, std::array<std::string_view, 2>{"inline-calls", "simplify"});
-  run(prepared, "distribute-tasks", passes::distribute_tasks);
-  while (true) {
+  passes::VectorUnit unit(chip.target());
+  ir::Remarks remarks;
+  const auto prepare = [&] {
+    ir::Module prepared = ir::clone(module);
+    passes::run(prepared, std::array<std::string_view, 1>{"inline-calls"});
+    remarks = passes::vectorise(prepared, unit);
+    passes::run(prepared, std::array<std::string_view, 1>{"simplify"});
+    run(prepared, "distribute-tasks", passes::distribute_tasks);
+    return prepared;
+  };
+  for (ir::Module prepared = prepare();;) {
     ir::Module lowered = ir::clone(prepared);
     run(lowered, "pipeline-loops", passes::pipeline_loops);
     run(lowered, "stage-tiles", passes::stage_tiles);
@@ -75,8 +93,14 @@ Lowered lower(const ir::Module& module, const Chip& chip, bool ignore_addresses)
     passes::MemoryPlan plan = passes::place_buffers(lowered, device);
     passes::inspect_after("place-buffers", lowered);
     if (ask_for_less(prepared, plan, device)) continue;
+    const bool fits = std::ranges::all_of(plan.phases, [&](const auto& memory) { return memory.fits(device); });
+    if (!fits && use_fewer_lanes(unit, remarks)) {
+      prepared = prepare();
+      continue;
+    }
     passes::require_fit(plan, device);
-    return {std::move(lowered), passes::memory_table(plan, device), most_needed(plan), std::move(plan.in_place)};
+    return {std::move(lowered), passes::memory_table(plan, device), most_needed(plan), std::move(plan.in_place),
+            std::move(remarks)};
   }
 }
 
