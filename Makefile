@@ -14,7 +14,7 @@ TEST_PACKAGES := binutils-aarch64-linux-gnu qemu-user
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: build test demo bench fuzz lint format configure lint-tools
+.PHONY: build test demo bench fuzz races lint format configure lint-tools
 .NOTPARALLEL:
 
 build: configure
@@ -39,6 +39,11 @@ fuzz: ARGS ?= --seconds 600 --seed $(shell date +%s)
 fuzz: configure
 	cmake --build $(BUILD) --target tegula-fuzz
 	TEGULA_VERIFY=1 $(BUILD)/bin/tegula-fuzz $(ARGS)
+
+races:
+	$(MAKE) configure PRESET=threads
+	cmake --build build/threads --target thread_tests
+	ctest --test-dir build/threads --output-on-failure --no-tests=error -R thread_tests
 
 lint: configure lint-tools
 	@echo clang-format-19 --dry-run --Werror

@@ -1,10 +1,11 @@
-foreach(name limits linear matmul)
+foreach(name limits linear matmul submit)
   add_executable(bench_${name} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cpp)
 endforeach()
 target_compile_options(bench_limits PRIVATE -march=native)
 target_link_libraries(bench_limits PRIVATE OpenMP::OpenMP_CXX)
 target_link_libraries(bench_linear PRIVATE tegula)
 target_link_libraries(bench_matmul PRIVATE tegula)
+target_link_libraries(bench_submit PRIVATE tegula)
 
 add_executable(bench_scalar ${CMAKE_CURRENT_SOURCE_DIR}/scalar.cpp)
 target_link_libraries(bench_scalar PRIVATE tegula)

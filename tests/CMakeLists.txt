@@ -11,6 +11,10 @@ foreach(program unit_tests kernel_tests)
   endforeach()
 endforeach()
 
+# Apart, so that the `threads` preset has little to build.
+tegula_program(thread_tests threads/*.cpp tegula GTest::gtest_main GTest::gmock)
+tegula_test(thread_tests thread_tests)
+
 tegula_program(tegula-fuzz fuzz/*.cpp tegula_objects)
 tegula_test(fuzz tegula-fuzz)
 
@@ -29,5 +33,5 @@ foreach(source IN LISTS refused)
     -DINCLUDE=${PROJECT_SOURCE_DIR}/include -P ${CMAKE_CURRENT_SOURCE_DIR}/compile_fail/check.cmake)
 endforeach()
 
-set_source_files_properties(unit/chip_file.cpp unit/timeline.cpp kernels/timing.cpp
+set_source_files_properties(unit/chip_file.cpp unit/timeline.cpp kernels/residence.cpp kernels/timing.cpp
   PROPERTIES COMPILE_DEFINITIONS VERSION_1_DEVICE="${CMAKE_CURRENT_SOURCE_DIR}/files/version_1.toml")

@@ -29,6 +29,8 @@ class TEGULA_API Buffer {
  public:
   // Filled with zeros.
   Buffer(Shape shape, DType type);
+  // The same, made in the device's own memory, so that using it there needs no upload.
+  Buffer(Shape shape, DType type, const Device& device);
   // The same, in the device's chip memory. The bytes go back to it with the last copy or sub-buffer of this Buffer.
   Buffer(Shape shape, DType type, const Device& device, Chip wish,
          std::source_location where = std::source_location::current());

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tegula/buffer.hpp"
@@ -28,11 +29,17 @@ struct DeviceStatistics {
   std::int64_t kernels_traced = 0;
   std::int64_t kernels_compiled = 0;  // code was generated
   std::int64_t kernels_loaded = 0;    // code came from the disk cache
+  // Between the host and a device that has memory of its own. A transfer counts from when it is queued.
+  std::int64_t uploads = 0;
+  std::int64_t downloads = 0;
+  std::int64_t bytes_uploaded = 0;
+  std::int64_t bytes_downloaded = 0;
 };
 
 class TEGULA_API Device {
  public:
-  // With no name, the one in TEGULA_DEVICE, else "cpu". "sim:path/to/file.toml" reads that file now.
+  // With no name, the one in TEGULA_DEVICE, else the first visible one, which is "cpu" unless TEGULA_VISIBLE_DEVICES
+  // says otherwise. "sim:path/to/file.toml" reads that file now.
   explicit Device(const std::string& name = {}, DeviceOptions options = {});
 
   const std::string& name() const;
@@ -43,6 +50,8 @@ class TEGULA_API Device {
 
  private:
   friend struct detail::Internals;
+  Device(std::shared_ptr<runtime::Backend> backend, int threads) : backend_(std::move(backend)), threads_(threads) {}
+
   std::shared_ptr<runtime::Backend> backend_;
   int threads_;
 };
@@ -54,6 +63,16 @@ struct DeviceInfo {
 };
 
 TEGULA_API std::vector<DeviceInfo> devices();
+
+namespace detail {
+TEGULA_API std::shared_ptr<void> pinned_memory(std::int64_t count, DType type, const Device& device);
+}
+
+// Zeros in host memory that the device transfers at full speed. Buffer::wrap passes it to kernels and copies.
+template <Element T>
+std::shared_ptr<T[]> pinned_memory(std::int64_t count, const Device& device) {
+  return std::static_pointer_cast<T[]>(detail::pinned_memory(count, dtype_of<T>(), device));
+}
 
 // A read-only copy of a constant [..., K, N] buffer, laid out as the device's mma wants its second operand. Kernels
 // see the same shape and values.

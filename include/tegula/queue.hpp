@@ -59,7 +59,8 @@ struct KernelAt {
 
 }  // namespace detail
 
-// Runs kernels on one device, in the order submitted. Work on other queues that touches the same memory is waited for.
+// Runs kernels on one device, in the order submitted. Work on other queues that touches the same memory is waited for,
+// and data is brought from wherever it is.
 class TEGULA_API Queue {
  public:
   Queue() : Queue(Device()) {}
@@ -80,6 +81,9 @@ class TEGULA_API Queue {
   Event fill(const Buffer& buffer, T number, detail::Where where = detail::Where::current()) {
     return fill_with(buffer, detail::number(number), where);
   }
+
+  // Holds back this queue's later work until the event is complete, without blocking the host. It fails if that did.
+  Event wait_for(const Event& event);
 
   // Blocks until all submitted work is done. Throws the first failure that no wait has reported yet.
   void wait();

@@ -12,6 +12,7 @@
 #include "tegula/model.hpp"
 #include "tegula/queue.hpp"
 #include "tegula/target.hpp"
+#include "tegula/task_graph.hpp"
 #include "tegula/tile.hpp"
 #include "tegula/types.hpp"
 #include "tegula/view.hpp"

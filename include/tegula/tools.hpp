@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tegula/buffer.hpp"
+#include "tegula/device.hpp"
 
 namespace tegula::detail {
 
@@ -21,6 +21,9 @@ struct OptRequest {
 // Parses and verifies IR text, runs the passes, and prints the result.
 TEGULA_API std::string opt(std::string_view text, const OptRequest& request);
 TEGULA_API std::vector<std::string> pass_names();
+
+// As `devices` would list it. The name may be a device file's.
+TEGULA_API DeviceInfo describe_device(const std::string& name);
 
 // Reads one serialised ONNX tensor (.pb).
 TEGULA_API Buffer read_tensor_file(const std::string& path);

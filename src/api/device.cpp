@@ -1,3 +1,7 @@
+#include "api/device.hpp"
+
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -6,7 +10,9 @@
 #include "backends/cpu/cpu.hpp"
 #include "backends/interp/interp.hpp"
 #include "backends/sim/sim.hpp"
+#include "runtime/device_memory.hpp"
 #include "runtime/kernel_cache.hpp"
+#include "tegula/tools.hpp"
 
 namespace tegula {
 namespace {
@@ -16,21 +22,19 @@ using BackendPointer = std::shared_ptr<runtime::Backend>;
 struct BackendRow {
   std::string_view prefix;  // the whole name, unless it ends in a colon
   BackendPointer (*make)(const std::string& rest, const DeviceOptions&);
-  std::vector<DeviceInfo> (*list)();
+  std::vector<std::string> (*list)();  // what follows the prefix
+  std::string (*describe)(const std::string& rest);
   int (*default_threads)();
 
   bool has(std::string_view name) const { return prefix.ends_with(':') ? name.starts_with(prefix) : name == prefix; }
 };
 
-std::vector<DeviceInfo> simulated_devices() {
-  std::vector<DeviceInfo> list;
-  for (const std::string& name : sim::shipped_chips()) {
-    const sim::Chip chip = sim::load_chip(name);
-    list.push_back(
-        {chip.name, true,
-         fmt::format("simulated, {} x {} cores: {}", chip.clusters, chip.cores_per_cluster, chip.description)});
-  }
-  return list;
+std::vector<std::string> only_one() { return {""}; }
+
+std::string describe_chip(const std::string& name) {
+  const sim::Chip chip = sim::load_chip(name);
+  return fmt::format("simulated, {} x {} cores{}{}", chip.clusters, chip.cores_per_cluster,
+                     chip.description.empty() ? "" : ": ", chip.description);
 }
 
 // The one list of back ends.
@@ -39,27 +43,41 @@ constexpr BackendRow backends[] = {
      [](const std::string&, const DeviceOptions& options) {
        return cpu::make_backend({.vector_bits = options.vector_bits, .vector_registers = options.vector_registers});
      },
-     [] { return std::vector<DeviceInfo>{{"cpu", true, cpu::describe_host()}}; }, cpu::default_threads},
-    {"interp", [](const std::string&, const DeviceOptions&) { return interp::make_backend(); },
-     [] {
-       return std::vector<DeviceInfo>{
-           {"interp", true, "the reference interpreter: slow, and the definition of every op"}};
+     only_one, [](const std::string&) { return cpu::describe_host(); }, cpu::default_threads},
+    {"interp", [](const std::string&, const DeviceOptions&) { return interp::make_backend(); }, only_one,
+     [](const std::string&) -> std::string {
+       return "the reference interpreter: slow, and the definition of every op";
      },
      [] { return 1; }},
     {"sim:",
      [](const std::string& rest, const DeviceOptions& options) {
        return sim::make_backend(sim::load_chip(rest), {options.checks, options.ignore_addresses});
      },
-     simulated_devices, [] { return 1; }},
+     sim::shipped_chips, describe_chip, [] { return 1; }},
 };
 
-const BackendRow& choose_backend(const std::string& name, bool is_from_environment) {
+constexpr const char* visible_variable = "TEGULA_VISIBLE_DEVICES";
+
+std::vector<std::string> all_names() {
+  std::vector<std::string> names;
+  for (const BackendRow& row : backends)
+    for (const std::string& rest : row.list()) names.push_back(std::string(row.prefix) + rest);
+  return names;
+}
+
+// `variable` is where the name came from, if not from the caller.
+const BackendRow& backend_of(const std::string& name, std::string_view variable = {}) {
   for (const BackendRow& row : backends)
     if (row.has(name)) return row;
-  std::string names;
-  for (const DeviceInfo& device : devices()) names += device.name + ", ";
-  fail(ErrorKind::device, "unknown device \"{}\"{}; the devices are {}and sim:path/to/file.toml", name,
-       is_from_environment ? " in TEGULA_DEVICE" : "", names);
+  fail(ErrorKind::device, "unknown device \"{}\"{}{}; the devices are {}, and sim:path/to/file.toml", name,
+       variable.empty() ? "" : " in ", variable, fmt::join(all_names(), ", "));
+}
+
+// Empty if all are.
+std::vector<std::string> visible_names() {
+  std::vector<std::string> names = api::environment_list(visible_variable);
+  for (const std::string& name : names) backend_of(name, visible_variable);
+  return names;
 }
 
 // Devices that come to the same thing share their kernels, and their cores and chip memory if they are simulated.
@@ -77,9 +95,13 @@ BackendPointer shared_backend(const BackendPointer& fresh) {
 }  // namespace
 
 Device::Device(const std::string& name, DeviceOptions options) {
+  const std::vector<std::string> visible = visible_names();
   std::string chosen = name.empty() ? api::environment_text("TEGULA_DEVICE") : name;
-  if (chosen.empty()) chosen = "cpu";
-  const BackendRow& row = choose_backend(chosen, name.empty());
+  if (chosen.empty()) chosen = visible.empty() ? "cpu" : visible.front();
+  const BackendRow& row = backend_of(chosen, name.empty() ? "TEGULA_DEVICE" : "");
+  if (!visible.empty() && std::ranges::count(visible, chosen) == 0)
+    fail(ErrorKind::device, "the device \"{}\"{} is hidden: {} allows only {}", chosen,
+         name.empty() ? " in TEGULA_DEVICE" : "", visible_variable, fmt::join(visible, ", "));
   options = api::settle(options);
   backend_ = shared_backend(row.make(chosen.substr(row.prefix.size()), options));
   threads_ = options.threads != 0 ? options.threads : row.default_threads();
@@ -87,11 +109,34 @@ Device::Device(const std::string& name, DeviceOptions options) {
 
 const std::string& Device::name() const { return backend_->name(); }
 const Target& Device::target() const { return backend_->target(); }
-DeviceStatistics Device::statistics() const { return backend_->cache().statistics(); }
+
+DeviceStatistics Device::statistics() const {
+  DeviceStatistics statistics = backend_->cache().statistics();
+  if (const runtime::DeviceMemory* memory = backend_->memory()) {
+    statistics.uploads = memory->uploaded.transfers;
+    statistics.downloads = memory->downloaded.transfers;
+    statistics.bytes_uploaded = memory->uploaded.bytes;
+    statistics.bytes_downloaded = memory->downloaded.bytes;
+  }
+  return statistics;
+}
+
+Device api::interpreter() { return detail::Internals::make<Device>(shared_backend(interp::make_backend()), 1); }
+
+DeviceInfo detail::describe_device(const std::string& name) {
+  const BackendRow& row = backend_of(name);
+  try {
+    return {name, true, row.describe(name.substr(row.prefix.size()))};
+  } catch (const Error& error) {
+    return {name, false, error.what()};
+  }
+}
 
 std::vector<DeviceInfo> devices() {
+  std::vector<std::string> names = visible_names();
+  if (names.empty()) names = all_names();
   std::vector<DeviceInfo> list;
-  for (const BackendRow& row : backends) std::ranges::move(row.list(), std::back_inserter(list));
+  std::ranges::transform(names, std::back_inserter(list), detail::describe_device);
   return list;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/device.hpp"
 #include "graph/executor.hpp"
 #include "onnx/import.hpp"
 #include "runtime/buffer.hpp"
@@ -100,7 +101,7 @@ Shape symbols_of(const graph::Plan& plan, const std::vector<Buffer>& inputs) {
 
 struct Model::State {
   State(const Device& device, graph::Graph graph)
-      : executor(std::move(graph), device),
+      : executor(std::move(graph), device, api::interpreter()),
         inputs(describe(executor.plan().inputs)),
         outputs(describe(executor.plan().outputs)) {
     if (executor.plan().symbols.empty()) executor.prepare({});
@@ -123,10 +124,17 @@ const std::vector<TensorInfo>& Model::outputs() const { return state_->outputs; 
 const Device& Model::device() const { return state_->executor.device(); }
 
 Tensors Model::run(const Tensors& inputs) const {
+  // Only a queue brings data to a device's own memory.
+  if (detail::Internals::backend(device())->memory() != nullptr) {
+    Tensors outputs = make_outputs(inputs);
+    Queue queue(device());
+    run(queue, inputs, outputs).wait();
+    return outputs;
+  }
   const graph::Plan& plan = state_->executor.plan();
   const std::vector<Buffer> given = match("input", inputs, plan.inputs);
   const Shape symbols = symbols_of(plan, given);
-  for (const Buffer& input : given) runtime::wait_for_writers(input);
+  for (const Buffer& input : given) runtime::wait_to_read(input);
   std::vector<Buffer> results;
   state_->executor.run(symbols, given, results);
   Tensors outputs;
@@ -142,12 +150,12 @@ Event Model::run(Queue& queue, const Tensors& inputs, const Tensors& outputs) co
          queue.device().name());
   const std::vector<Buffer> given = match("input", inputs, plan.inputs);
   const Shape symbols = symbols_of(plan, given);
-  std::vector<Buffer> results = match("output", outputs, plan.outputs);
+  const std::vector<Buffer> results = match("output", outputs, plan.outputs);
   const std::vector<Shape> shapes = state_->executor.prepare(symbols);
 
   std::vector<runtime::Use> uses;
-  uses.reserve(given.size() + results.size());
-  for (const Buffer& input : given) uses.push_back({input, false});
+  uses.reserve(given.size() + results.size() + state_->executor.sent_constants().size());
+  for (const Buffer& input : given) uses.push_back({input, ir::Access::in});
   for (size_t index = 0; index < results.size(); ++index) {
     const std::string& name = plan.outputs[index].name;
     if (results[index].shape() != shapes[index])
@@ -156,11 +164,19 @@ Event Model::run(Queue& queue, const Tensors& inputs, const Tensors& outputs) co
     const runtime::BufferState& buffer = runtime::state_of(results[index]);
     if (!buffer.writable)
       fail(ErrorKind::argument, "the output '{}' is read-only: it is packed, or wraps const memory", name);
-    uses.push_back({results[index], true});
+    uses.push_back({results[index], ir::Access::out});
   }
-  return runtime::enqueue(queue, uses, [state = state_, symbols, given, results](const runtime::Turn& turn) mutable {
-    return state->executor.run(symbols, given, results, &turn);
-  });
+  std::vector<runtime::BufferState> ports;
+  ports.reserve(uses.size());
+  for (const runtime::Use& use : uses) ports.push_back(moved_to(runtime::state_of(use.buffer), nullptr));
+  for (const Buffer& constant : state_->executor.sent_constants()) uses.push_back({constant, ir::Access::in});
+  auto run = [state = state_, symbols, ports = std::move(ports)](const runtime::Turn& turn, runtime::Addresses at) {
+    std::vector<Buffer> read, written;
+    for (size_t index = 0; index < ports.size(); ++index)
+      (index < state->inputs.size() ? read : written).push_back(make_buffer(moved_to(ports[index], at[index])));
+    return state->executor.run(symbols, read, written, &turn, at.subspan(ports.size()));
+  };
+  return runtime::enqueue(queue, {"model"}, uses, std::move(run));
 }
 
 Tensors Model::make_outputs(const Tensors& inputs) const {

@@ -1,7 +1,9 @@
 #include "api/settings.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <sstream>
 
 #include "base/error.hpp"
 
@@ -25,14 +27,27 @@ constexpr Setting settings[] = {
      [](int value) { return value >= 8 && value <= 32; }},
 };
 
+std::string trimmed(std::string text) {
+  constexpr const char* blanks = " \t\r\n";
+  text.erase(text.find_last_not_of(blanks) + 1);
+  return text.erase(0, text.find_first_not_of(blanks));
+}
+
 }  // namespace
 
 std::string environment_text(const char* variable) {
   const char* const value = std::getenv(variable);
-  std::string text = value != nullptr ? value : "";
-  constexpr const char* blanks = " \t\r\n";
-  text.erase(text.find_last_not_of(blanks) + 1);
-  return text.erase(0, text.find_first_not_of(blanks));
+  return trimmed(value != nullptr ? value : "");
+}
+
+std::vector<std::string> environment_list(const char* variable) {
+  std::vector<std::string> items;
+  std::istringstream stream(environment_text(variable));
+  for (std::string item; std::getline(stream, item, ',');) {
+    item = trimmed(item);
+    if (!item.empty() && std::ranges::count(items, item) == 0) items.push_back(item);
+  }
+  return items;
 }
 
 DeviceOptions settle(DeviceOptions options) {

@@ -12,6 +12,9 @@
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/common_interface_defs.h>
 #endif
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
 
 namespace tegula {
 namespace {
@@ -24,6 +27,7 @@ struct Context {
   ucontext_t registers{};
   const void* stack = nullptr;
   size_t size = 0;
+  void* sanitizer_fiber = nullptr;  // ThreadSanitizer keeps a call stack for each
 };
 
 // AddressSanitizer must be told of each change of stack. It says which stack was left.
@@ -37,6 +41,10 @@ void switch_context(Context& from, Context& to, [[maybe_unused]] bool for_good =
   void* saved = nullptr;
 #ifdef __SANITIZE_ADDRESS__
   __sanitizer_start_switch_fiber(for_good ? nullptr : &saved, to.stack, to.size);
+#endif
+#ifdef __SANITIZE_THREAD__
+  from.sanitizer_fiber = __tsan_get_current_fiber();
+  __tsan_switch_to_fiber(to.sanitizer_fiber, 0);
 #endif
   swapcontext(&from.registers, &to.registers);
   arrive(saved, to);
@@ -84,11 +92,17 @@ Fiber::Fiber(std::function<void(Fiber&)> body) : state_(std::make_unique<State>(
   getcontext(&state.inside.registers);
   state.inside.registers.uc_stack = {.ss_sp = stack, .ss_flags = 0, .ss_size = stack_bytes};
   makecontext(&state.inside.registers, State::enter, 0);
+#ifdef __SANITIZE_THREAD__
+  state.inside.sanitizer_fiber = __tsan_create_fiber(0);
+#endif
 }
 
 Fiber::~Fiber() {
   state_->abandoned = true;
   if (state_->started && !state_->done) switch_context(state_->outside, state_->inside);
+#ifdef __SANITIZE_THREAD__
+  __tsan_destroy_fiber(state_->inside.sanitizer_fiber);
+#endif
   munmap(state_->mapping, guard_bytes + stack_bytes);
 }
 

@@ -56,11 +56,9 @@ void explain(const Arguments& arguments) {
 }
 
 void list_devices(const Arguments& arguments) {
-  std::vector<DeviceInfo> listed = devices();
-  if (!arguments.options.device.empty()) {
-    const Device chosen(arguments.options.device);
-    std::erase_if(listed, [&](const DeviceInfo& device) { return device.name != chosen.name(); });
-  }
+  const std::string& chosen = arguments.options.device;
+  const std::vector<DeviceInfo> listed =
+      chosen.empty() ? devices() : std::vector{detail::describe_device(Device(chosen).name())};
   Json list = Json::array();
   for (const DeviceInfo& device : listed) {
     list.push_back({{"name", device.name}, {"available", device.available}, {"description", device.description}});

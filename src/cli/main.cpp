@@ -22,7 +22,8 @@ void opt(const Arguments& arguments) {
 
 void declare(CLI::App& app, Arguments& arguments) {
   const auto add_device_options = [&](CLI::App* command) {
-    command->add_option("--device", arguments.options.device, "One of `tegula devices`; else TEGULA_DEVICE, else cpu");
+    command->add_option("--device", arguments.options.device,
+                        "One of `tegula devices`; else TEGULA_DEVICE, else the first");
     command->add_option("--threads", arguments.options.threads, "Else TEGULA_THREADS, else one for each processor")
         ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
   };

@@ -6,7 +6,7 @@
 #include <list>
 #include <set>
 
-#include "runtime/buffer.hpp"
+#include "runtime/device_memory.hpp"
 #include "runtime/program.hpp"
 
 namespace tegula::graph {
@@ -14,15 +14,6 @@ namespace {
 
 // How many sets of extents a workspace remembers. Binding another compiles nothing that was compiled before.
 constexpr size_t binding_limit = 32;
-// What kernels may assume of an input's or output's address.
-constexpr uintptr_t port_alignment = 16;
-
-// A run's memory lies in regions: the arena, each input, then each output.
-std::optional<size_t> region_of(const Storage& storage, size_t inputs) {
-  if (storage.kind == Storage::Kind::arena) return 0;
-  if (storage.kind == Storage::Kind::input) return 1 + storage.index;
-  return storage.kind == Storage::Kind::output ? std::optional(1 + inputs + storage.index) : std::nullopt;
-}
 
 // Launches are bound at made-up addresses, far from each other and from real ones, and moved at each run.
 Word stand_in(size_t region) { return (Word{1} << 62) + static_cast<Word>(region) * (Word{1} << 46); }
@@ -30,11 +21,11 @@ Word stand_in(size_t region) { return (Word{1} << 62) + static_cast<Word>(region
 Word address_of(const Buffer& buffer) { return std::bit_cast<Word>(runtime::state_of(buffer).data); }
 
 bool suits_kernels(const Buffer& buffer) {
-  return runtime::is_dense(runtime::state_of(buffer)) && address_of(buffer) % port_alignment == 0;
+  return runtime::is_dense(runtime::state_of(buffer)) && address_of(buffer) % runtime::buffer_alignment == 0;
 }
 
 bool overlaps_another(const Buffer& buffer, std::span<const Buffer> others) {
-  const runtime::AddressRange range = runtime::addresses_of(runtime::state_of(buffer));
+  const ByteRange range = runtime::addresses_of(runtime::state_of(buffer));
   return std::ranges::any_of(others, [&](const Buffer& other) {
     return &other != &buffer && range.overlaps(runtime::addresses_of(runtime::state_of(other)));
   });
@@ -80,10 +71,28 @@ struct Executor::Workspace {
   std::vector<Word> addresses;  // by region
 };
 
-Executor::Executor(Graph graph, const Device& device)
-    : kernels_(device), plan_(make_plan(std::move(graph), kernels_)) {}
+Executor::Executor(Graph graph, const Device& device, const Device& interpreter)
+    : kernels_(device, interpreter), plan_(make_plan(std::move(graph), kernels_)) {
+  if (backend().memory() == nullptr) return;
+  const size_t first_region = 1 + plan_.inputs.size() + plan_.outputs.size();
+  for (const Step& step : plan_.steps)
+    for (const Tensor& tensor : step.arguments)
+      if (tensor.storage->data &&
+          constant_regions_.emplace(tensor.storage.get(), first_region + constants_.size()).second)
+        constants_.push_back(*tensor.storage->data);
+}
 
 Executor::~Executor() = default;
+
+const runtime::Backend& Executor::backend() const { return *detail::Internals::backend(device()); }
+
+std::optional<size_t> Executor::region_of(const Storage& storage) const {
+  if (storage.kind == Storage::Kind::arena) return 0;
+  if (storage.kind == Storage::Kind::input) return 1 + storage.index;
+  if (storage.kind == Storage::Kind::output) return 1 + plan_.inputs.size() + storage.index;
+  const auto found = constant_regions_.find(&storage);
+  return found != constant_regions_.end() ? std::optional(found->second) : std::nullopt;
+}
 
 void Executor::Return::operator()(Workspace* workspace) const {
   const std::lock_guard lock(owner->mutex_);
@@ -115,10 +124,9 @@ std::vector<Buffer> Executor::stand_ins(const Step& step, Symbols symbols, std::
   for (const Tensor& tensor : step.arguments) {
     const Storage& storage = *tensor.storage;
     Word base = 0;
-    if (const auto region = region_of(storage, plan_.inputs.size()))
-      base = stand_in(*region) + storage.start.evaluate(symbols);
-    else if (storage.data) base = address_of(*storage.data);
-    else base = address_of(owned.emplace_back(buffer_of(storage.elements, storage.dtype, symbols)));
+    if (storage.data) base = address_of(*storage.data);
+    else if (const auto region = region_of(storage)) base = stand_in(*region) + storage.start.evaluate(symbols);
+    else base = address_of(owned.emplace_back(sent_to(backend(), buffer_of(storage.elements, storage.dtype, symbols))));
     buffers.push_back(locate(tensor, symbols, std::bit_cast<std::byte*>(base)));
   }
   return buffers;
@@ -163,9 +171,12 @@ Executor::Binding Executor::bind(const Shape& symbols) {
     runtime::Launch& launch = binding.launches[index];
     const std::vector<Tensor>& arguments = pending[index].step->arguments;
     for (size_t argument = 0; argument < arguments.size(); ++argument) {
-      const std::optional<size_t> region = region_of(*arguments[argument].storage, plan_.inputs.size());
+      const Storage& storage = *arguments[argument].storage;
+      const std::optional<size_t> region = region_of(storage);
+      if (!region) continue;
       Word* word = &launch.words[runtime::first_word(launch.executable->module, first_argument + argument)];
-      if (region) binding.relocations.push_back({word, *region, *word - stand_in(*region)});
+      const Word base = storage.data ? address_of(*storage.data) : stand_in(*region);
+      binding.relocations.push_back({word, *region, *word - base});
     }
   }
   return binding;
@@ -183,39 +194,39 @@ Executor::Binding& Executor::binding(Workspace& workspace, const Shape& symbols)
 std::vector<Shape> Executor::prepare(const Shape& symbols) { return binding(*lease(), symbols).output_shapes; }
 
 runtime::Outcome Executor::run(const Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
-                               const runtime::Turn* turn) {
+                               const runtime::Turn* turn, std::span<std::byte* const> constants) {
   const Lease workspace = lease();
   Binding& bound = binding(*workspace, symbols);
   if (workspace->arena.shape()[0] < bound.arena_bytes) {
     workspace->arena = runtime::allocate({0}, u8);  // so that the two never exist at once
-    workspace->arena = runtime::allocate({bound.arena_bytes}, u8);
+    workspace->arena = allocate_on(backend(), {bound.arena_bytes}, u8);
   }
   const bool are_callers = !outputs.empty();
   for (size_t index = outputs.size(); index < plan_.outputs.size(); ++index)
-    outputs.push_back(runtime::allocate(bound.output_shapes[index], plan_.outputs[index].dtype));
+    outputs.push_back(allocate_on(backend(), bound.output_shapes[index], plan_.outputs[index].dtype));
 
   // A buffer that the kernels cannot use as it is gets a dense double.
   std::vector<std::pair<const Buffer*, Buffer>> doubles;
   std::vector<Word>& addresses = workspace->addresses;
   const auto use = [&](const Buffer& buffer, bool as_it_is) {
-    if (!as_it_is) doubles.emplace_back(&buffer, runtime::allocate(buffer.shape(), buffer.dtype()));
+    if (!as_it_is) doubles.emplace_back(&buffer, allocate_on(backend(), buffer.shape(), buffer.dtype()));
     addresses.push_back(address_of(as_it_is ? buffer : doubles.back().second));
   };
   addresses.assign(1, address_of(workspace->arena));
   for (const Buffer& input : inputs) use(input, suits_kernels(input));
-  for (const auto& [input, copy] : doubles) runtime::copy_elements(runtime::state_of(copy), runtime::state_of(*input));
+  for (const auto& [input, copy] : doubles) copy_on(backend(), runtime::state_of(copy), runtime::state_of(*input));
   const size_t input_doubles = doubles.size();
   for (const Buffer& output : outputs)
     use(output, !are_callers ||
                     (suits_kernels(output) && !overlaps_another(output, inputs) && !overlaps_another(output, outputs)));
+  for (std::byte* const constant : constants) addresses.push_back(std::bit_cast<Word>(constant));
 
   for (const auto& [word, region, offset] : bound.relocations) *word = addresses[region] + offset;
-  const runtime::Backend& backend = *detail::Internals::backend(device());
   runtime::Outcome outcome;
-  if (turn != nullptr) outcome = backend.run_job(bound.launches, {device().threads(), turn->submitted, turn->ready});
-  else backend.run(bound.launches, device().threads());
+  if (turn != nullptr) outcome = backend().run_job(bound.launches, {device().threads(), turn->submitted, turn->ready});
+  else backend().run(bound.launches, device().threads());
   for (const auto& [output, copy] : std::span(doubles).subspan(input_doubles))
-    runtime::copy_elements(runtime::state_of(*output), runtime::state_of(copy));
+    copy_on(backend(), runtime::state_of(*output), runtime::state_of(copy));
   return outcome;
 }
 

@@ -2,6 +2,7 @@
 
 // Runs a plan. Safe from many threads: they share the weights and the code, and each has its own arena.
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -13,20 +14,23 @@ namespace tegula::graph {
 
 class Executor {
  public:
-  Executor(Graph graph, const Device& device);
+  Executor(Graph graph, const Device& device, const Device& interpreter);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
 
   const Plan& plan() const { return plan_; }
   const Device& device() const { return kernels_.device(); }
+  // Those that the device must be sent: none, unless it has memory of its own.
+  const std::vector<Buffer>& sent_constants() const { return constants_; }
 
   // Checks the guards, and compiles what these values of the symbols need. Gives the outputs' shapes.
   std::vector<Shape> prepare(const Shape& symbols);
   // The buffers, in the plan's order, have the right types and shapes, but any strides, alignment and overlap. No
-  // outputs means that new ones are made. A queue's job passes its turn.
+  // outputs means that new ones are made. A queue's job passes its turn, and where the device has the constants. Every
+  // address is in the memory that the device's kernels use.
   runtime::Outcome run(const Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
-                       const runtime::Turn* turn = nullptr);
+                       const runtime::Turn* turn = nullptr, std::span<std::byte* const> constants = {});
   // What a run with these values of the symbols would use.
   Schedule schedule(const Step& step, Symbols symbols);
   // Throws unless every guard holds.
@@ -41,6 +45,9 @@ class Executor {
   };
   using Lease = std::unique_ptr<Workspace, Return>;
 
+  const runtime::Backend& backend() const;
+  // A run's memory lies in regions: the arena, each input, each output, then each constant that is sent.
+  std::optional<size_t> region_of(const Storage& storage) const;
   Lease lease();
   Binding& binding(Workspace& workspace, const Shape& symbols);
   Binding bind(const Shape& symbols);
@@ -49,6 +56,8 @@ class Executor {
 
   KernelLibrary kernels_;
   Plan plan_;
+  std::vector<Buffer> constants_;
+  std::map<const Storage*, size_t> constant_regions_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Workspace>> idle_;
 };

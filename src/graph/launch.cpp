@@ -145,7 +145,7 @@ void KernelLibrary::run_now(const Step& step) {
   std::vector<Buffer> buffers;
   int64_t elements = 0;
   for (const Tensor& tensor : step.arguments) elements += buffers.emplace_back(locate(tensor)).size();
-  const Device device = elements <= interpreted_elements ? Device("interp") : device_;
+  const Device& device = elements <= interpreted_elements ? interpreter_ : device_;
   const runtime::Launch launch =
       bind_step(step, kernel(step.recipe, schedule(step, {}, buffers, device)), {}, buffers, device);
   detail::Internals::backend(device)->run({&launch, 1}, device.threads());

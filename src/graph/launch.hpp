@@ -26,7 +26,8 @@ Buffer buffer_of(const Dims& elements, DType type, Symbols symbols);
 // A model's kernels, one for each recipe and schedule. Safe from many threads.
 class KernelLibrary {
  public:
-  explicit KernelLibrary(Device device) : device_(std::move(device)) {}
+  // The interpreter computes small constants.
+  KernelLibrary(Device device, Device interpreter) : device_(std::move(device)), interpreter_(std::move(interpreter)) {}
 
   const Device& device() const { return device_; }
   const Kernel& kernel(const Recipe& recipe, const Schedule& schedule);
@@ -37,6 +38,7 @@ class KernelLibrary {
 
  private:
   Device device_;
+  Device interpreter_;
   std::mutex mutex_;
   std::map<Recipe, std::map<Schedule, Kernel>> kernels_;
 };

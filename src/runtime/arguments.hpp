@@ -37,7 +37,7 @@ class Arguments {
     size_t formal = 0;
     size_t position = 0;  // among those given
     bool may_be_written = false;
-    AddressRange addresses;
+    ByteRange addresses;
     ir::Parameter parameter;
   };
 

@@ -43,12 +43,14 @@ struct Launch {
   Space space_of(size_t parameter) const { return spaces.empty() ? Space::global : spaces[parameter]; }
 };
 
-// A host's copy or fill, as far as its cost goes.
+// A copy, fill, upload or download, as far as its cost goes.
 struct Transfer {
-  Space to = Space::global;
-  std::optional<Space> from;  // none for a fill
+  // An upload has no `from`, nor has a fill. A download has no `to`.
+  std::optional<Space> to;
+  std::optional<Space> from;
   int64_t bytes = 0;
-  int64_t rows = 0;  // how many runs they make that are contiguous on both sides
+  int64_t rows = 0;                 // how many runs they make that are contiguous on both sides
+  const std::byte* host = nullptr;  // the first of the host's bytes, if it is an upload or a download
 };
 
 // Modelled time. The host and all simulated devices share one scale, which starts with the process.
@@ -89,6 +91,7 @@ struct Outcome {
   std::string memory_table = {};
 };
 
+class DeviceMemory;
 class KernelCache;
 
 class Backend {
@@ -104,6 +107,9 @@ class Backend {
   bool is_simulated() const { return target_.kind == DeviceKind::sim; }
   // The bytes of chip memory that Buffers hold.
   std::atomic<int64_t>& chip_bytes() const { return chip_bytes_; }
+
+  // Null if kernels use the host's memory.
+  virtual DeviceMemory* memory() const { return nullptr; }
 
   // All that decides the generated code, beyond the IR and Tegula's build. Empty if nothing is worth keeping on disk.
   virtual std::string cache_key() const = 0;
@@ -122,7 +128,7 @@ class Backend {
   // A queue's jobs come through these two, and `run` is for work outside any queue, which takes no modelled time. A
   // simulated device gets its jobs one at a time, in the order of their submits, from all its queues.
   virtual Outcome run_job(std::span<const Launch> launches, const Turn& turn) const;
-  // Only the cost: the runtime moves the bytes.
+  // Only the cost: the bytes have been moved.
   virtual Outcome time_transfer(const Transfer& transfer, const Turn& turn) const;
 
  private:

@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/shape.hpp"
+#include "runtime/residence.hpp"
 #include "runtime/schedule.hpp"
 
 namespace tegula {
@@ -57,11 +58,16 @@ bool may_overlap_itself(const runtime::BufferState& buffer) {
   return false;
 }
 
-Buffer in_chip_of(std::shared_ptr<const runtime::Backend> chip, Buffer buffer) {
-  if (!chip) return buffer;
-  runtime::BufferState state = runtime::state_of(buffer);
+// Zeros that start in the device's own memory, if it has any.
+Buffer zeros_on(const Device& device, Shape shape, DType type, std::shared_ptr<const runtime::Backend> chip,
+                Location where) {
+  const std::shared_ptr<runtime::Backend>& backend = detail::Internals::backend(device);
+  if (backend->memory() == nullptr) return {std::move(shape), type};
+  runtime::BufferState state = runtime::state_of(runtime::allocate(std::move(shape), type));
   state.chip = std::move(chip);
-  return runtime::make_buffer(std::move(state));
+  Buffer buffer = runtime::make_buffer(std::move(state));
+  runtime::start_on_device(buffer, backend, where);
+  return buffer;
 }
 
 // Null if the device has no room and the wish allows that.
@@ -85,6 +91,8 @@ std::shared_ptr<const runtime::Backend> take_chip_memory(const std::shared_ptr<r
 namespace runtime {
 
 Buffer make_buffer(BufferState state) {
+  if (state.whole.size() == 0) state.whole = addresses_of(state);
+  if (state.owner && !state.residence) state.residence = std::make_shared<Residence>();
   return detail::Internals::make<Buffer>(std::make_shared<const BufferState>(std::move(state)));
 }
 
@@ -100,7 +108,11 @@ Buffer allocate(Shape shape, DType type) {
       {{memory, std::free}, static_cast<std::byte*>(memory), type, std::move(shape), std::move(strides)});
 }
 
-AddressRange addresses_of(const BufferState& buffer) {
+BufferState moved_to(BufferState buffer, std::byte* address) {
+  return {nullptr, address, buffer.dtype, std::move(buffer.shape), std::move(buffer.strides), buffer.panel};
+}
+
+ByteRange addresses_of(const BufferState& buffer) {
   if (std::ranges::count(buffer.shape, 0) > 0) return {};
   int64_t least = 0;
   int64_t past = 1;
@@ -113,6 +125,39 @@ AddressRange addresses_of(const BufferState& buffer) {
   const auto first = std::bit_cast<std::uintptr_t>(buffer.data);
   const int64_t bytes = bytes_of(buffer.dtype);
   return {first + static_cast<std::uintptr_t>(least * bytes), first + static_cast<std::uintptr_t>(past * bytes)};
+}
+
+std::vector<ByteRange> runs_of(const BufferState& buffer) {
+  const ByteRange all = addresses_of(buffer);
+  if (all.size() == 0) return {};
+  if (buffer.panel != 0) return {all};
+  std::vector<std::pair<int64_t, int64_t>> axes;  // the step in bytes, and the extent
+  for (size_t axis = 0; axis < buffer.shape.size(); ++axis)
+    axes.emplace_back(std::abs(buffer.strides[axis]) * bytes_of(buffer.dtype), buffer.shape[axis]);
+  std::ranges::sort(axes);
+  std::vector<ByteRange> runs = {{all.begin, all.begin + size_of(buffer.dtype)}};
+  for (const auto& [step, extent] : axes) {
+    if (runs.size() == 1 && step <= runs[0].size()) {
+      runs[0].end += (extent - 1) * step;
+      continue;
+    }
+    const size_t inner = runs.size();
+    for (int64_t index = 1; index < extent; ++index)
+      for (size_t run = 0; run < inner; ++run)
+        runs.push_back({runs[run].begin + index * step, runs[run].end + index * step});
+    runs = merged(std::move(runs));
+  }
+  return runs;
+}
+
+std::vector<ByteRange> merged(std::vector<ByteRange> ranges) {
+  std::ranges::sort(ranges, {}, &ByteRange::begin);
+  std::vector<ByteRange> joined;
+  for (const ByteRange range : ranges) {
+    if (joined.empty() || range.begin >= joined.back().end) joined.push_back(range);
+    else joined.back().end = std::max(joined.back().end, range.end);
+  }
+  return joined;
 }
 
 bool is_dense(const BufferState& buffer) {
@@ -145,9 +190,19 @@ Buffer::Buffer(Shape shape, DType type) : Buffer(runtime::allocate(std::move(sha
   std::memset(state_->data, 0, static_cast<size_t>(size()) * size_of(type));
 }
 
+Buffer::Buffer(Shape shape, DType type, const Device& device)
+    : Buffer(zeros_on(device, std::move(shape), type, nullptr, {})) {}
+
 Buffer::Buffer(Shape shape, DType type, const Device& device, Chip wish, std::source_location where) {
   auto chip = take_chip_memory(detail::Internals::backend(device), shape, type, wish, where);
-  *this = in_chip_of(std::move(chip), Buffer(std::move(shape), type));
+  *this = zeros_on(device, std::move(shape), type, std::move(chip), where);
+}
+
+std::shared_ptr<void> detail::pinned_memory(int64_t count, DType type, const Device& device) {
+  check_shape({count});
+  runtime::DeviceMemory* const memory = Internals::backend(device)->memory();
+  if (memory != nullptr) return memory->allocate_pinned(count * bytes_of(type));
+  return runtime::state_of(Buffer({count}, type)).owner;
 }
 
 Buffer Buffer::adopt(std::shared_ptr<void> owner, const void* data, DType type, Shape shape, Shape strides,
@@ -194,12 +249,16 @@ Buffer Buffer::slice(const Shape& at, const Shape& shape, std::source_location w
   int64_t offset = 0;
   if (element_count(shape) > 0)
     for (size_t axis = 0; axis < at.size(); ++axis) offset += at[axis] * whole.strides[axis];
-  std::byte* first = whole.data + offset * bytes_of(whole.dtype);
-  return in_chip_of(whole.chip, adopt(whole.owner, first, whole.dtype, shape, whole.strides, whole.writable));
+  runtime::BufferState part = whole;
+  part.data += offset * bytes_of(whole.dtype);
+  part.shape = shape;
+  part.value_range.reset();
+  tidy_strides(part.shape, part.strides);
+  return runtime::make_buffer(std::move(part));
 }
 
 void Buffer::copy_to(void* destination) const {
-  runtime::wait_for_writers(*this);
+  runtime::wait_to_read(*this);
   if (destination == nullptr && size() > 0) fail(ErrorKind::argument, "copy_to needs a destination, got null");
   runtime::copy_elements({nullptr, static_cast<std::byte*>(destination), dtype(), shape(), row_major_strides(shape())},
                          *state_);

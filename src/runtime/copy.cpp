@@ -1,6 +1,7 @@
 // Copies between layouts. Every weight of a model passes through here, many of them transposed.
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 
@@ -101,6 +102,19 @@ void copy_elements(const BufferState& to, const BufferState& from) {
   else if (bytes == 2) copy_blocks<2>(to, from);
   else if (bytes == 4) copy_blocks<4>(to, from);
   else copy_blocks<8>(to, from);
+}
+
+void copy_despite_overlap(const BufferState& to, const BufferState& from) {
+  if (!addresses_of(to).overlaps(addresses_of(from))) return copy_elements(to, from);
+  const Buffer snapshot = allocate(from.shape, from.dtype);
+  copy_elements(state_of(snapshot), from);
+  copy_elements(to, state_of(snapshot));
+}
+
+void fill_elements(const BufferState& to, Word word) {
+  std::array<std::byte, sizeof word> element{};
+  write_word(element.data(), to.dtype, word);
+  copy_elements(to, {nullptr, element.data(), to.dtype, to.shape, Shape(to.shape.size())});
 }
 
 }  // namespace tegula::runtime

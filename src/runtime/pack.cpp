@@ -84,7 +84,7 @@ Buffer pack(const Buffer& weights, const Device& device) {
   const runtime::BufferState& source = runtime::state_of(weights);
   if (source.shape.size() < 2)
     fail(ErrorKind::argument, "pack needs a buffer shaped [..., K, N], got {}", shape_text(source.shape));
-  runtime::wait_for_writers(weights);
+  runtime::wait_to_read(weights);
   const int64_t panel = detail::Internals::backend(device)->panel_width(source.dtype);
   Shape padded = source.shape;
   if (panel != 0) padded.back() = round_up(padded.back(), panel);

@@ -1,8 +1,10 @@
 #pragma once
 
-// Orders work by the memory that it touches, across all queues.
+// Orders work by the memory that it touches, across all queues, and brings each byte to where it is needed.
 
 #include <functional>
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "runtime/backend.hpp"
@@ -12,13 +14,31 @@ namespace tegula::runtime {
 
 struct Use {
   Buffer buffer;  // its memory is kept alive until the work is done
-  bool writes = false;
+  ir::Access access = ir::Access::in;
+  bool on_host = false;  // though the device has memory of its own
+
+  bool reads() const { return access != ir::Access::out; }
+  bool writes() const { return access != ir::Access::in; }
 };
 
-// Runs `work` on the queue's thread, after the queue's earlier work and all earlier work whose uses conflict.
-Event enqueue(Queue& queue, const std::vector<Use>& uses, std::function<Outcome(const Turn&)> work);
+// Where the work finds the first element of each of its uses.
+using Addresses = std::span<std::byte* const>;
+using Action = std::function<Outcome(const Turn&, Addresses)>;
 
-// Waits for the submitted work that writes the buffer's memory. Throws if that work failed.
-void wait_for_writers(const Buffer& buffer);
+// For errors and for the task graph.
+struct Origin {
+  std::string_view name;
+  Location where = {};
+};
+
+// Runs `action` on the queue's thread, after the queue's earlier work, all earlier work whose uses conflict, and the
+// transfers that its uses need. Throws, having queued nothing, if the device has no room for them.
+Event enqueue(Queue& queue, const Origin& origin, std::span<const Use> uses, Action action);
+
+// Waits until the host's memory has what the submitted work writes to the buffer. Throws if that work failed.
+void wait_to_read(const Buffer& buffer);
+
+// Makes a new buffer one of zeros in the device's own memory.
+void start_on_device(const Buffer& buffer, const std::shared_ptr<const Backend>& backend, Location where);
 
 }  // namespace tegula::runtime

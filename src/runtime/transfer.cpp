@@ -1,16 +1,18 @@
 // A queue's copies and fills.
 
 #include <algorithm>
-#include <array>
 
 #include "base/shape.hpp"
-#include "runtime/buffer.hpp"
+#include "runtime/device_memory.hpp"
 #include "runtime/schedule.hpp"
 
 namespace tegula {
 namespace {
 
+using runtime::Addresses;
 using runtime::BufferState;
+using runtime::moved_to;
+using runtime::Turn;
 
 const BufferState& checked_state(const Buffer& buffer, std::string_view name, Location where) {
   if (detail::Internals::state(buffer) == nullptr)
@@ -23,12 +25,6 @@ const BufferState& destination(const Buffer& buffer, std::string_view name, Loca
   if (const std::string why = runtime::why_not_writable(state); !why.empty())
     fail(ErrorKind::argument, where, "the destination of {} {}", name, why);
   return state;
-}
-
-// A job must not hold chip memory, which comes back when the user lets go.
-BufferState for_job(BufferState buffer) {
-  buffer.chip = nullptr;
-  return buffer;
 }
 
 // How many of the buffer's last elements, in row-major order, lie side by side.
@@ -48,11 +44,24 @@ runtime::Transfer transfer_of(const runtime::Backend& backend, const BufferState
           count * bytes_of(to.dtype), count == 0 ? 0 : count / row};
 }
 
-void copy_despite_overlap(const BufferState& to, const BufferState& from) {
-  if (!runtime::addresses_of(to).overlaps(runtime::addresses_of(from))) return runtime::copy_elements(to, from);
-  const Buffer snapshot = runtime::allocate(from.shape, from.dtype);
-  runtime::copy_elements(runtime::state_of(snapshot), from);
-  runtime::copy_elements(to, runtime::state_of(snapshot));
+// Between dense borrowed memory and a dense buffer, a copy is itself the upload or the download. It then takes no room
+// on the device, and its event tells its time.
+Event cross_link(Queue& queue, const Buffer& to, const Buffer& from, Location where) {
+  const runtime::Backend& backend = *detail::Internals::backend(queue.device());
+  const bool is_upload = runtime::state_of(from).owner == nullptr;
+  runtime::Transfer transfer = transfer_of(backend, runtime::state_of(to), &runtime::state_of(from));
+  (is_upload ? transfer.from : transfer.to).reset();
+  transfer.host = runtime::state_of(is_upload ? from : to).data;
+  const runtime::Use uses[] = {{to, ir::Access::out, !is_upload}, {from, ir::Access::in, is_upload}};
+  Event event =
+      runtime::enqueue(queue, {"copy", where}, uses, [&backend, is_upload, transfer](const Turn& turn, Addresses at) {
+        const runtime::DeviceMemory::Run run{at[is_upload ? 0 : 1], at[is_upload ? 1 : 0], transfer.bytes};
+        if (is_upload) backend.memory()->upload({&run, 1});
+        else backend.memory()->download({&run, 1});
+        return backend.time_transfer(transfer, turn);
+      });
+  (is_upload ? backend.memory()->uploaded : backend.memory()->downloaded).add(transfer);
+  return event;
 }
 
 }  // namespace
@@ -63,13 +72,17 @@ Event Queue::copy(const Buffer& to, const Buffer& from, detail::Where where) {
   if (target.dtype != source.dtype || target.shape != source.shape)
     fail(ErrorKind::argument, where, "copy needs buffers of one type and shape, got {}{} from {}{}", target.dtype,
          shape_text(target.shape), source.dtype, shape_text(source.shape));
-  const std::shared_ptr<runtime::Backend>& backend = detail::Internals::backend(device_);
-  return runtime::enqueue(*this, {{to, true}, {from, false}},
-                          [backend, transfer = transfer_of(*backend, target, &source), target = for_job(target),
-                           source = for_job(source)](const runtime::Turn& turn) {
-                            copy_despite_overlap(target, source);
-                            return backend->time_transfer(transfer, turn);
-                          });
+  const runtime::Backend& backend = *detail::Internals::backend(device_);
+  if (backend.memory() != nullptr && (target.owner == nullptr) != (source.owner == nullptr) && is_dense(target) &&
+      is_dense(source) && to.size() > 0)
+    return cross_link(*this, to, from, where);
+  const runtime::Use uses[] = {{to, ir::Access::out}, {from, ir::Access::in}};
+  auto run = [&backend, transfer = transfer_of(backend, target, &source), target = moved_to(target, nullptr),
+              source = moved_to(source, nullptr)](const Turn& turn, Addresses at) {
+    runtime::copy_on(backend, moved_to(target, at[0]), moved_to(source, at[1]));
+    return backend.time_transfer(transfer, turn);
+  };
+  return runtime::enqueue(*this, {"copy", where}, uses, std::move(run));
 }
 
 Event Queue::fill_with(const Buffer& buffer, detail::Number number, detail::Where where) {
@@ -78,16 +91,14 @@ Event Queue::fill_with(const Buffer& buffer, detail::Number number, detail::Wher
   if (!word)
     fail(ErrorKind::argument, where, "fill got the {} {}, which does not fit a buffer of {}", number.type,
          word_text(number.word, number.type), target.dtype);
-  const std::shared_ptr<runtime::Backend>& backend = detail::Internals::backend(device_);
-  return runtime::enqueue(*this, {{buffer, true}},
-                          [backend, transfer = transfer_of(*backend, target, nullptr), target = for_job(target),
-                           word = *word](const runtime::Turn& turn) {
-                            std::array<std::byte, sizeof word> element{};
-                            write_word(element.data(), target.dtype, word);
-                            runtime::copy_elements(target, {nullptr, element.data(), target.dtype, target.shape,
-                                                            Shape(target.shape.size())});
-                            return backend->time_transfer(transfer, turn);
-                          });
+  const runtime::Backend& backend = *detail::Internals::backend(device_);
+  const runtime::Use use{buffer, ir::Access::out};
+  auto run = [&backend, transfer = transfer_of(backend, target, nullptr), target = moved_to(target, nullptr),
+              word = *word](const Turn& turn, Addresses at) {
+    runtime::fill_on(backend, moved_to(target, at[0]), word);
+    return backend.time_transfer(transfer, turn);
+  };
+  return runtime::enqueue(*this, {"fill", where}, {&use, 1}, std::move(run));
 }
 
 }  // namespace tegula

@@ -179,6 +179,17 @@ TEST_P(Models, RunsInOrderWithKernels) {
   EXPECT_THAT(model.run({{"x", second}}).at("y").to_vector<float>(), ElementsAre(20, 40, 61, 98));
 }
 
+TEST_P(Models, SendsItsWeightsOnceAndLeavesItsResultsOnTheDevice) {
+  const Model model = layer();
+  const std::int64_t has_memory = model.device().target().kind == DeviceKind::sim ? 1 : 0;
+  const DeviceStatistics before = model.device().statistics();
+  const Tensors twice = model.run({{"x", model.run({{"x", x}}).at("y")}});
+  EXPECT_EQ(model.device().statistics().bytes_uploaded - before.bytes_uploaded, has_memory * (16 + 16 + 8));
+  EXPECT_EQ(model.device().statistics().downloads, before.downloads);
+  EXPECT_THAT(twice.at("y").to_vector<float>(), ElementsAre(20, 40, 61, 98));
+  EXPECT_EQ(model.device().statistics().bytes_downloaded - before.bytes_downloaded, has_memory * 16);
+}
+
 TEST_P(Models, ManyThreadsShareOneModel) {
   const Model reference = attention();
   std::vector<Floats> expected;

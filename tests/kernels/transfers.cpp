@@ -143,8 +143,8 @@ TEST_F(ChipMemory, TheKernelIsTheSameEitherWay) {
 
 TEST_F(ChipMemory, ATransferCountsItsBytesAndPaysForItsRows) {
   const Buffer near({64, 16}, f32, device, Chip::required);
-  const Event dense = queue.copy(near, Buffer({64, 16}, f32));
-  const Event strided = queue.copy(near, Buffer({64, 32}, f32).slice({0, 0}, {64, 16}));
+  const Event dense = queue.copy(near, Buffer({64, 16}, f32, device));
+  const Event strided = queue.copy(near, Buffer({64, 32}, f32, device).slice({0, 0}, {64, 16}));
   const Event filled = queue.fill(near, 1);
   EXPECT_EQ(strided.count(Counter::bytes_read, Space::global), 4096);
   EXPECT_EQ(strided.count(Counter::bytes_written, Space::chip), 4096);
@@ -155,7 +155,7 @@ TEST_F(ChipMemory, ATransferCountsItsBytesAndPaysForItsRows) {
 }
 
 TEST_F(ChipMemory, QueuesOverlapInModelledTimeAndAlikeOnEveryRun) {
-  const Buffer x({8 * 4096}, f32), y({8 * 4096}, f32);
+  const Buffer x({8 * 4096}, f32, device), y({8 * 4096}, f32);
   const std::vector<Event> events = stream(device, x, y, 4096);
   double apart = 0;
   for (const Event& event : events) apart += event.elapsed_ms();

@@ -96,6 +96,8 @@ TEST_P(Views, AnyStridesAndAlignmentWork) {
 TEST_P(Views, OffsetsTakeSixtyFourBits) {
   constexpr std::size_t offset = 2'293'760'000;
   constexpr std::size_t bytes = offset + 2;
+  if (is_simulated() && std::cmp_less(queue.device().target().capacity(tg::Space::global), bytes))
+    GTEST_SKIP() << "the device's memory is smaller";
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   ASSERT_NE(memory, MAP_FAILED);
   auto* data = static_cast<std::uint8_t*>(memory);

@@ -198,6 +198,26 @@ def test_devices_are_listed():
     assert [device["name"] for device in call_json("--device", "interp", "devices")] == ["interp"]
 
 
+def test_a_device_file_is_listed_when_it_is_named():
+    name = f"sim:{Path(__file__).parents[1] / 'files' / 'version_1.toml'}"
+    description = "simulated, 2 x 2 cores: two clusters of two cores"
+    assert call_json("devices", "--device", name) == [{"name": name, "available": True, "description": description}]
+    assert "No such file" in refusal("devices", "--device", "sim:absent.toml")
+
+
+def test_hidden_devices_are_refused_but_the_interpreter_still_folds_and_verifies():
+    only_cube = {"TEGULA_VISIBLE_DEVICES": "sim:cube"}
+    assert [device["name"] for device in call_json("devices", environment=only_cube)] == ["sim:cube"]
+    assert "TEGULA_VISIBLE_DEVICES" in refusal("devices", "--device", "cpu", environment=only_cube)
+    model = save_model("""
+        folded (float[n, 3] x) => (float[n, 3] y) <float[3] squares = {1, 4, 9}> {
+            roots = Sqrt(squares)
+            y = Mul(x, roots)
+        }""")
+    printed = call("run", model, *save_inputs(x=X), "--verify", environment=only_cube).stdout
+    assert "on sim:cube" in printed and "Verified" in printed
+
+
 def test_an_unknown_device_is_not_replaced():
     model = save_model(SCALE)
     assert "abacus" in refusal("--device", "abacus", "explain", model)

@@ -52,9 +52,25 @@ TEST(Buffer, WrapsStridesOfAnySign) {
   EXPECT_THAT(Buffer::wrap(values + 5, {2, 2}, {-3, -2}).to_vector<int>(), ElementsAre(6, 4, 3, 1));
   EXPECT_THAT(Buffer::wrap(values, {2, 2}, {1, 0}).to_vector<int>(), ElementsAre(1, 1, 2, 2));
   EXPECT_THAT(Buffer::wrap(values, {1, 2}, {INT64_MIN, 1}).to_vector<int>(), ElementsAre(1, 2));
-  const runtime::AddressRange range = addresses_of(state_of(Buffer::wrap(values + 4, {2, 2}, {-3, 1})));
+  const ByteRange range = addresses_of(state_of(Buffer::wrap(values + 4, {2, 2}, {-3, 1})));
   EXPECT_EQ(range.begin, std::bit_cast<std::uintptr_t>(values + 1));
   EXPECT_EQ(range.end, std::bit_cast<std::uintptr_t>(values + 6));
+}
+
+TEST(Buffer, ItsRunsAreItsBytesAndNoOthers) {
+  static std::uint8_t memory[64];
+  const auto runs = [](int first, const Shape& shape, const Shape& strides) {
+    Shape ends;
+    for (const ByteRange run : runs_of(state_of(Buffer::wrap(memory + first, shape, strides))))
+      for (const std::uintptr_t end : {run.begin, run.end}) ends.push_back(std::bit_cast<std::uint8_t*>(end) - memory);
+    return ends;
+  };
+  EXPECT_THAT(runs(0, {2, 3}, {1, 2}), ElementsAre(0, 6));
+  EXPECT_THAT(runs(9, {2, 3}, {-8, 1}), ElementsAre(1, 4, 9, 12));
+  EXPECT_THAT(runs(0, {5, 2}, {0, 3}), ElementsAre(0, 1, 3, 4));
+  EXPECT_THAT(runs(0, {4, 3}, {2, 1}), ElementsAre(0, 9));
+  EXPECT_THAT(runs(0, {2, 3}, {4, 2}), ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 9));
+  EXPECT_THAT(runs(0, {2, 0}, {4, 2}), ElementsAre());
 }
 
 TEST(Buffer, ASliceSharesAndKeepsItsMemory) {

@@ -79,9 +79,22 @@ TEST(DeviceFile, OptionalKeysHaveTheirDefaults) {
   EXPECT_THAT(chip.host_copy, FieldsAre(3, 0, 0));
   EXPECT_EQ(chip.dram.channels, 1);
   EXPECT_FALSE(chip.cache);
+  EXPECT_FALSE(chip.link);
   EXPECT_EQ(chip.op_costs[static_cast<size_t>(ir::Opcode::exp)], 8);
   EXPECT_THAT(chip.target().capacities, ElementsAre(4096, 0, 0, 256, 0, 0));
   EXPECT_EQ(chip.target().matrix_types, 0);
+}
+
+TEST(DeviceFile, ALinkHasOneRateOrTwo) {
+  const auto link = [](const std::string& keys) {
+    return parse_chip(sample() + "[link]\n" + keys, "a.toml").link.value();
+  };
+  EXPECT_THAT(link("bytes_per_cycle = 4"), FieldsAre(FieldsAre(4, 0, 0), FieldsAre(4, 0, 0)));
+  EXPECT_THAT(link("bytes_per_cycle = 4\npageable_bytes_per_cycle = 2\nstart_cycles = 9\nrow_cycles = 3"),
+              FieldsAre(FieldsAre(4, 9, 3), FieldsAre(2, 9, 3)));
+  EXPECT_THAT([&] { link("start_cycles = 1"); }, fails_with(ErrorKind::file, "`link.bytes_per_cycle` is missing"));
+  EXPECT_THAT([&] { link("bytes_per_cycle = 4\npageable_bytes_per_cycle = 0"); },
+              fails_with(ErrorKind::file, "`link.pageable_bytes_per_cycle` must be from 0.001"));
 }
 
 TEST(DeviceFile, AMistakeIsNamedWithItsLine) {

@@ -35,6 +35,27 @@ TEST(Device, AnUnknownNameListsTheOthers) {
   EXPECT_THAT([] { Device{}; }, fails_with(ErrorKind::device, "\"gpu\" in TEGULA_DEVICE"));
 }
 
+TEST(Device, OnlyVisibleDevicesOpenOrAreListed) {
+  const ScopedVariable unset("TEGULA_DEVICE", nullptr);
+  const ScopedVariable visible("TEGULA_VISIBLE_DEVICES", " sim:cube, interp,,sim:absent.toml,interp\r");
+  using ::testing::_, ::testing::FieldsAre;
+  EXPECT_THAT(devices(), ::testing::ElementsAre(FieldsAre("sim:cube", true, _), FieldsAre("interp", true, _),
+                                                FieldsAre("sim:absent.toml", false, ::testing::HasSubstr("No such"))));
+  EXPECT_EQ(Device().name(), "sim:cube");
+  EXPECT_EQ(Device("interp").name(), "interp");
+  EXPECT_THAT([] { Device("cpu"); },
+              fails_with(ErrorKind::device, "\"cpu\" is hidden: TEGULA_VISIBLE_DEVICES allows only sim:cube, interp"));
+  const ScopedVariable name("TEGULA_DEVICE", "cpu");
+  EXPECT_THAT([] { Device{}; }, fails_with(ErrorKind::device, "\"cpu\" in TEGULA_DEVICE is hidden"));
+}
+
+TEST(Device, AMisspeltVisibleDeviceIsAnError) {
+  const ScopedVariable visible("TEGULA_VISIBLE_DEVICES", "cpu,gpu");
+  const auto unknown = fails_with(ErrorKind::device, "unknown device \"gpu\" in TEGULA_VISIBLE_DEVICES");
+  EXPECT_THAT([] { Device("cpu"); }, unknown);
+  EXPECT_THAT([] { devices(); }, unknown);
+}
+
 TEST(Device, OptionsComeFromTheCallerThenTheEnvironment) {
   const ScopedVariable threads("TEGULA_THREADS", " 3 ");
   const ScopedVariable bits("TEGULA_VECTOR_BITS", "128");

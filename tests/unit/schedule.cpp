@@ -4,7 +4,7 @@
 #include <latch>
 #include <thread>
 
-#include "runtime/buffer.hpp"
+#include "backends/sim/memory.hpp"
 #include "support/failures.hpp"
 
 namespace tegula::runtime {
@@ -16,7 +16,7 @@ using testing::fails_with;
 class Schedule : public ::testing::Test {
  protected:
   static Event enqueue(Queue& queue, const std::vector<Use>& uses, const std::function<void()>& work) {
-    return runtime::enqueue(queue, uses, [work](const Turn& /*turn*/) {
+    return runtime::enqueue(queue, {"test"}, uses, [work](const Turn& /*turn*/, Addresses /*addresses*/) {
       work();
       return Outcome{};
     });
@@ -32,8 +32,8 @@ class Schedule : public ::testing::Test {
     return enqueue(queue, uses, [why] { throw Error(ErrorKind::fault, why); });
   }
   static auto broken(const char* why = "broken") { return fails_with(ErrorKind::fault, why); }
-  static Use reads(const Buffer& buffer) { return {buffer, false}; }
-  static Use writes(const Buffer& buffer) { return {buffer, true}; }
+  static Use reads(const Buffer& buffer) { return {buffer, ir::Access::in}; }
+  static Use writes(const Buffer& buffer) { return {buffer, ir::Access::in_out}; }
 
   std::latch gate{1};
   Buffer a{{8}, i32}, b{{8}, i32}, c{{8}, i32};
@@ -188,6 +188,138 @@ TEST_F(Schedule, AFailureOutlivesItsQueueButNotItsMemory) {
   idle(first, {}).wait();
   EXPECT_NO_THROW(idle(first, {reads(Buffer::wrap(freed, {8}))}).wait());
   EXPECT_THAT([&] { first.wait(); }, broken());
+}
+
+TEST_F(Schedule, IndependentWorkRunsAtTheSameTime) {
+  std::latch both(2);
+  std::atomic<int> met = 0;
+  const auto meet = [&] {
+    both.arrive_and_wait();
+    ++met;
+  };
+  enqueue(first, {reads(a), writes(b)}, meet);
+  enqueue(second, {reads(a), writes(c)}, meet);
+  first.wait();
+  second.wait();
+  EXPECT_EQ(met, 2);
+}
+
+TEST_F(Schedule, WaitForHoldsBackAQueueButNotTheHost) {
+  const Event held = block(first);
+  const Event waited = second.wait_for(held);
+  bool was_done = false;
+  const Event later = enqueue(second, {}, [&] { was_done = held.done(); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));  // a chance to go wrong
+  EXPECT_FALSE(waited.done());
+  gate.count_down();
+  later.wait();
+  EXPECT_TRUE(was_done);
+  EXPECT_NO_THROW(second.wait_for(Event()).wait());
+  EXPECT_NO_THROW(second.wait_for(later).wait());
+}
+
+TEST_F(Schedule, WaitForPassesOnAFailureUntilItIsReported) {
+  block(first);
+  const Event root = fault(first, {});
+  second.wait_for(root);
+  bool ran = false;
+  const Event skipped = enqueue(second, {writes(a)}, [&] { ran = true; });
+  gate.count_down();
+  EXPECT_THAT([&] { skipped.wait(); }, broken());
+  EXPECT_FALSE(ran);
+  EXPECT_NO_THROW(idle(second, {writes(a)}).wait());
+  EXPECT_THAT([&] { first.wait(); }, broken());
+  EXPECT_THAT([&] { second.wait_for(root).wait(); }, broken());
+  EXPECT_NO_THROW(second.wait());
+}
+
+// ---- A device with memory of its own that, like a GPU, is not simulated
+
+class Card final : public Backend, public DeviceMemory {
+ public:
+  static constexpr int64_t capacity = 64;
+
+  Card() : Backend("card", {.kind = DeviceKind::gpu, .capacities = {capacity}}) {}
+
+  std::string cache_key() const override { return {}; }
+  int64_t panel_width(DType /*type*/) const override { return 0; }
+  void run(std::span<const Launch> /*launches*/, int /*threads*/) const override {}
+  DeviceMemory* memory() const override { return self_; }
+
+  std::shared_ptr<std::byte> allocate(int64_t bytes, Space space) override { return bytes_.allocate(bytes, space); }
+  int64_t free_bytes() const override { return bytes_.free_bytes(); }
+  std::shared_ptr<void> allocate_pinned(int64_t bytes) override { return bytes_.allocate_pinned(bytes); }
+  void copy(const BufferState& to, const BufferState& from) override { bytes_.copy(to, from); }
+  void fill(const BufferState& to, Word word) override { bytes_.fill(to, word); }
+  void upload(std::span<const Run> runs) override {
+    on_transfer();
+    bytes_.upload(runs);
+  }
+  void download(std::span<const Run> runs) override {
+    on_transfer();
+    bytes_.download(runs);
+  }
+
+  std::function<void()> on_transfer = [] {};
+
+ private:
+  DeviceMemory* self_ = this;
+  sim::OwnMemory bytes_{capacity};
+};
+
+class OwnMemory : public Schedule {
+ protected:
+  std::shared_ptr<Card> card = std::make_shared<Card>();
+  Device device = detail::Internals::make<Device>(card, 1);
+  Queue queue{device};
+};
+
+TEST_F(OwnMemory, AnUploadDoesNotWaitForEarlierWorkOfItsQueue) {
+  card->on_transfer = [&] { gate.count_down(); };
+  block(queue, {{b, ir::Access::out}});
+  idle(queue, {reads(a)}).wait();  // a late upload would hang here
+  EXPECT_EQ(device.statistics().uploads, 1);
+}
+
+TEST_F(OwnMemory, AnUploadThatMustWaitHoldsUpNoOtherQueue) {
+  const Event held = block(first, {writes(a)});
+  idle(queue, {reads(a)});
+  Queue other(device);
+  idle(other, {reads(b)}).wait();
+  EXPECT_FALSE(held.done());
+  gate.count_down();
+}
+
+TEST_F(OwnMemory, ADroppedBufferKeepsItsDeviceMemoryUntilTheWorkIsDone) {
+  int seen = 0;
+  block(queue);
+  runtime::enqueue(queue, {"test"}, std::vector{reads(Buffer(std::vector{7}, {}))}, [&](const Turn&, Addresses at) {
+    seen = *reinterpret_cast<int*>(at[0]);
+    return Outcome{};
+  });
+  EXPECT_EQ(card->free_bytes(), Card::capacity - 4);
+  gate.count_down();
+  queue.wait();
+  EXPECT_EQ(seen, 7);
+  EXPECT_EQ(card->free_bytes(), Card::capacity);
+}
+
+TEST_F(OwnMemory, AFailedUploadFailsTheWorkThatNeedsIt) {
+  card->on_transfer = [] { throw Error(ErrorKind::fault, "broken"); };
+  bool ran = false;
+  EXPECT_THAT([&] { enqueue(queue, {reads(a)}, [&] { ran = true; }).wait(); }, broken());
+  EXPECT_FALSE(ran);
+  EXPECT_NO_THROW(queue.fill(a, 1).wait());
+}
+
+TEST_F(OwnMemory, AFailedDownloadReachesWhoeverWantsItsBytes) {
+  card->on_transfer = [] { throw Error(ErrorKind::fault, "broken"); };
+  queue.fill(a, 1);
+  EXPECT_THAT([&] { a.to_vector<int>(); }, broken());
+  int borrowed = 0;
+  queue.fill(Buffer::wrap(&borrowed, {}), 1);
+  EXPECT_THAT([&] { queue.wait(); }, broken());
+  EXPECT_NO_THROW(queue.wait());
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/sim/launch.hpp"
+#include "backends/sim/memory.hpp"
 #include "backends/sim/sim.hpp"
 #include "runtime/kernel_cache.hpp"
 
@@ -34,7 +35,13 @@ void require_gangs_fit(const ir::Module& module, const Chip& chip) {
 class Backend final : public runtime::Backend {
  public:
   Backend(Chip chip, Options options)
-      : runtime::Backend(chip.name, chip.target()), chip_(std::move(chip)), options_(options), timeline_(chip_) {}
+      : runtime::Backend(chip.name, chip.target()),
+        chip_(std::move(chip)),
+        options_(options),
+        timeline_(chip_),
+        memory_(chip_.capacity(Space::global)) {}
+
+  runtime::DeviceMemory* memory() const override { return &memory_; }
 
   std::string cache_key() const override {
     return fmt::format("{} {}\n{}", options_.checks, options_.ignore_addresses, chip_.text);
@@ -68,8 +75,12 @@ class Backend final : public runtime::Backend {
 
   Outcome time_transfer(const runtime::Transfer& transfer, const Turn& turn) const override {
     timeline_.forget_before(cycles(turn.submitted));
-    const Footprint to{transfer.to, transfer.bytes, transfer.rows};
-    const Footprint from = transfer.from ? Footprint{*transfer.from, transfer.bytes, transfer.rows} : Footprint{};
+    const auto side = [&](std::optional<Space> space) {
+      return space ? Footprint{*space, transfer.bytes, transfer.rows} : Footprint{};
+    };
+    const Footprint to = side(transfer.to), from = side(transfer.from);
+    if (transfer.host != nullptr)
+      return outcome_of(timeline_.cross_link(to, from, memory_.is_pinned(transfer.host), cycles(turn.ready)), turn);
     return outcome_of(timeline_.host_copy(to, from, cycles(turn.ready)), turn);
   }
 
@@ -98,6 +109,7 @@ class Backend final : public runtime::Backend {
   Chip chip_;
   Options options_;
   mutable Timeline timeline_;  // the runtime sends one job at a time
+  mutable OwnMemory memory_;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@
 
 #include "backends/interp/interpreter.hpp"
 #include "backends/sim/order.hpp"
-#include "backends/sim/range_map.hpp"
+#include "base/range_map.hpp"
 
 namespace tegula::sim {
 

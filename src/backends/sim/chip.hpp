@@ -40,6 +40,12 @@ struct Chip {
     Rate rate;
   };
 
+  // To and from the host's memory.
+  struct Link {
+    Rate pinned;
+    Rate pageable;
+  };
+
   struct Dram {
     double bytes_per_cycle = 0;  // all channels together
     int channels = 1;
@@ -89,6 +95,7 @@ struct Chip {
   std::array<Memory, space_names.size()> memories;
   std::array<std::array<std::optional<Route>, space_names.size()>, space_names.size()> routes;  // [from][to]
   Rate host_copy;
+  std::optional<Link> link;  // without one, transfers take no time
   Dram dram;
   std::optional<Cache> cache;
   ScalarUnit scalar;

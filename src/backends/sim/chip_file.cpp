@@ -239,6 +239,15 @@ Chip::Rate read_rate(const Entry& table) {
           table["row_cycles"].cycles_or_none()};
 }
 
+Chip::Link read_link(const Entry& given) {
+  const Entry table = given.with_keys({"bytes_per_cycle", "pageable_bytes_per_cycle", "start_cycles", "row_cycles"});
+  const Chip::Rate rate = read_rate(table);
+  Chip::Link link{rate, rate};
+  if (const Entry pageable = table["pageable_bytes_per_cycle"])
+    link.pageable.bytes_per_cycle = pageable.number(positive);
+  return link;
+}
+
 std::vector<size_t> read_spaces(const Entry& names, const Chip& chip) {
   Names present;
   for (size_t index = 0; index < space_names.size(); ++index)
@@ -288,9 +297,11 @@ Chip parse_chip(std::string text, const std::string& file_name) {
     file["version"].refuse(
         "is {}, but this release of Tegula reads device files up to version {}; it needs a newer one", version,
         newest_version);
-  file.with_keys({"version", "description", "clusters", "cores_per_cluster", "clock_mhz", "alignment", "engines",
-                  "launch_cycles", "task_cycles", "barrier_cycles", "memory", "dram", "cache", "scalar", "vector",
-                  "matrix", "costs", "copy", "host_copy"});
+  file.with_keys({"version",     "description",    "clusters",  "cores_per_cluster",
+                  "clock_mhz",   "alignment",      "engines",   "launch_cycles",
+                  "task_cycles", "barrier_cycles", "memory",    "dram",
+                  "cache",       "scalar",         "vector",    "matrix",
+                  "costs",       "copy",           "host_copy", "link"});
 
   Chip chip;
   chip.name = "sim:" + file_name;
@@ -303,6 +314,7 @@ Chip parse_chip(std::string text, const std::string& file_name) {
   const Entry host = file["host_copy"];
   chip.host_copy = host ? read_rate(host.with_keys({"bytes_per_cycle", "start_cycles", "row_cycles"}))
                         : Chip::Rate{.bytes_per_cycle = chip.dram.bytes_per_cycle};
+  if (const Entry link = file["link"]) chip.link = read_link(link);
   chip.text = std::move(text);
   return chip;
 }

@@ -19,6 +19,11 @@ int64_t bytes_in_channel(const Chip::Dram& dram, int64_t channel, int64_t bytes)
          std::clamp<int64_t>((bytes % period) - (channel * dram.interleave_bytes), 0, dram.interleave_bytes);
 }
 
+// After the start, if nothing else is in the way.
+Cycles flowing_cycles(const Chip::Rate& rate, int64_t bytes, int64_t rows) {
+  return (static_cast<double>(bytes) / rate.bytes_per_cycle) + (static_cast<double>(rows - 1) * rate.row_cycles);
+}
+
 }  // namespace
 
 void count_move(Counts& counts, const Footprint& to, const Footprint& from) {
@@ -115,11 +120,28 @@ Timing Timeline::finish_launch() {
 
 Timing Timeline::host_copy(const Footprint& to, const Footprint& from, Cycles ready) {
   Timing timing;
-  Cycles& engine_free = to.space == Space::chip ? upload_free_ : download_free_;
+  Cycles& engine_free = to.space == Space::chip ? chip_writer_free_ : dram_writer_free_;
   timing.start = std::max(ready, engine_free);
   timing.end = engine_free = move(to, from, chip_.host_copy, -1, timing.start);
   count_move(timing.counts, to, from);
   timing.counts(Counter::cycles) = std::llround(timing.end - timing.start);
+  return timing;
+}
+
+Timing Timeline::cross_link(const Footprint& to, const Footprint& from, bool pinned, Cycles ready) {
+  const bool is_upload = to.bytes > 0;
+  const Footprint& place = is_upload ? to : from;
+  Cycles duration = 0;
+  if (chip_.link) {
+    const Chip::Rate& rate = pinned ? chip_.link->pinned : chip_.link->pageable;
+    duration = rate.start_cycles + whole_cycles(flowing_cycles(rate, place.bytes, place.rows));
+  }
+  Timing timing;
+  Cycles& engine_free = is_upload ? upload_free_ : download_free_;
+  timing.start = std::max(ready, engine_free);
+  timing.end = engine_free = timing.start + duration;
+  timing.counts(is_upload ? Counter::bytes_written : Counter::bytes_read, place.space) = place.bytes;
+  timing.counts(Counter::cycles) = std::llround(duration);
   return timing;
 }
 
@@ -135,8 +157,7 @@ Cycles Timeline::move(const Footprint& to, const Footprint& from, const Chip::Ra
   int64_t rows = 1;
   for (const Footprint* side : {&to, &from})
     if (is_in_dram(side->space) == uses_dram) rows = std::max(rows, side->rows);
-  const Cycles alone =
-      (static_cast<double>(to.bytes) / rate.bytes_per_cycle) + (static_cast<double>(rows - 1) * rate.row_cycles);
+  const Cycles alone = flowing_cycles(rate, to.bytes, rows);
   Cycles duration = alone;
   for (const Footprint* side : {&to, &from})
     if (is_in_dram(side->space) && side->bytes > 0)

@@ -125,6 +125,8 @@ class Timeline {
 
   // A copy or fill by the host, on one engine if it writes chip memory and else on another. A fill reads 0 bytes.
   Timing host_copy(const Footprint& to, const Footprint& from, Cycles ready);
+  // An upload or a download, each on an engine of its own. The host's side has 0 bytes.
+  Timing cross_link(const Footprint& to, const Footprint& from, bool pinned, Cycles ready);
   // Nothing will be ready before this time any more, as the host's clock has passed it.
   void forget_before(Cycles time);
 
@@ -142,6 +144,8 @@ class Timeline {
   const Chip& chip_;
   std::vector<Core> cores_;
   std::vector<Channel> channels_;
+  Cycles chip_writer_free_ = 0;
+  Cycles dram_writer_free_ = 0;
   Cycles upload_free_ = 0;
   Cycles download_free_ = 0;
   Cycles phase_ready_ = 0;

@@ -4,18 +4,25 @@
 #include <cstdint>
 #include <map>
 
-namespace tegula::sim {
+namespace tegula {
 
 // The host's addresses from `begin` up to `end`.
 struct ByteRange {
   std::uintptr_t begin = 0;
   std::uintptr_t end = 0;
+
+  std::int64_t size() const { return static_cast<std::int64_t>(end - begin); }
+  bool overlaps(ByteRange other) const { return begin < other.end && other.begin < end; }
+  bool contains(ByteRange other) const { return begin <= other.begin && other.end <= end; }
 };
 
 // A value for every byte, kept as runs of equal ones.
 template <class T>
 class RangeMap {
  public:
+  // Whether every byte has the value that it started with.
+  bool is_blank() const { return runs_.size() == 1; }
+
   // Calls look(part of the range, its value).
   void visit(ByteRange range, const auto& look) const {
     auto run = std::prev(runs_.upper_bound(range.begin));
@@ -45,4 +52,4 @@ class RangeMap {
   Runs runs_{{0, T{}}};  // each lasts until the next
 };
 
-}  // namespace tegula::sim
+}  // namespace tegula

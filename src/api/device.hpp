@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tegula/device.hpp"
+
+namespace tegula::api {
+
+// For Tegula's own use, whether or not it is visible.
+Device interpreter();
+
+}  // namespace tegula::api
