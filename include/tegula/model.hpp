@@ -51,7 +51,7 @@ class TEGULA_API Model {
   const std::vector<TensorInfo>& outputs() const;
   const Device& device() const;
 
-  // Runs on the calling thread and blocks. Safe from many threads at once.
+  // Blocks, and runs on the calling thread unless the device has memory of its own. Safe from many threads at once.
   Tensors run(const Tensors& inputs) const;
   // Writes the caller's buffers, without waiting.
   Event run(Queue& queue, const Tensors& inputs, const Tensors& outputs) const;
