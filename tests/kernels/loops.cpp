@@ -186,7 +186,7 @@ TEST_P(Loops, DependencesThroughMemory) {
 TEST_P(Loops, AnOffsetThatIsNotKnownIsCheckedAsTheLoopStarts) {
   expect_update(
       [](InOut x, const Tile& n) {
-        for (auto i : tg::range(n + 9)) tg::store(x, {i + n}, x(i) + 1);
+        for (auto i : tg::range(n + 9)) tg::store(x, {i + tg::cast(n, tg::i64)}, x(i) + 1);
       },
       [](Numbers& x, int n) {
         for (int i = 0; i < n + 9; ++i) x[i + n] = x[i] + 1;
