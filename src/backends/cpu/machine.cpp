@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/quota.hpp"
 #include "backends/cpu/toolchain.hpp"
 
 namespace tegula::cpu {
@@ -55,6 +56,9 @@ std::string describe_host() {
                      target.capacity(Space::core) >> 10, target.capacity(Space::cluster) >> 10);
 }
 
-int default_threads() { return omp_get_num_procs(); }
+int default_threads() {
+  static const double quota = processor_quota();
+  return threads_within(quota, omp_get_num_procs());
+}
 
 }  // namespace tegula::cpu
