@@ -11,7 +11,7 @@ function(tegula_program name pattern)
   endif()
 endfunction()
 
-# Every test run starts with an empty kernel cache of its own.
+# Every test run starts with an empty kernel cache of its own, and keeps tuning records in no file.
 set(test_cache ${PROJECT_BINARY_DIR}/test-cache)
 add_test(NAME empty_cache COMMAND ${CMAKE_COMMAND} -E rm -rf ${test_cache})
 set_tests_properties(empty_cache PROPERTIES FIXTURES_SETUP cache)
@@ -23,7 +23,8 @@ function(tegula_test name program)
   if(TARGET ${program})
     add_test(NAME ${name} COMMAND ${program} ${test_ARGUMENTS} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     # Tests run side by side, where threads that spin would take each other's cores.
-    set(environment TEGULA_VERIFY=1 TEGULA_CACHE_DIR=${test_cache} OMP_WAIT_POLICY=passive ${test_UNPARSED_ARGUMENTS})
+    set(environment TEGULA_VERIFY=1 TEGULA_CACHE_DIR=${test_cache} TEGULA_TUNING_FILE= OMP_WAIT_POLICY=passive
+      ${test_UNPARSED_ARGUMENTS})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" FIXTURES_REQUIRED cache)
   endif()
 endfunction()

@@ -11,9 +11,10 @@ from harness import Tegula  # noqa: E402
 
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
-    """Keeps the tests out of the user's cache, and verifies the IR after every pass."""
+    """Keeps the tests out of the user's cache and tuning records, and verifies the IR after every pass."""
     os.environ["TEGULA_VERIFY"] = "1"
     os.environ["TEGULA_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
+    os.environ["TEGULA_TUNING_FILE"] = ""
 
 
 @pytest.fixture(params=["interp", "cpu", "sim:rcar-v3h"])
