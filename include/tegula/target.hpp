@@ -23,6 +23,7 @@ struct Target {
   std::array<std::int64_t, 6> capacities{};
   int clusters = 0;                // of a simulated device; 0 where a gang of any size runs
   std::uint32_t matrix_types = 0;  // a bit for each DType
+  int vector_units = 2;            // multiply-adds of whole vectors that a core starts in a cycle
 
   // Bytes that fit, 0 where the space is absent. On cpu `core` is the L1 data cache and `cluster` the L2: a guide to
   // speed, not a limit.

@@ -199,16 +199,10 @@ std::vector<KernelInfo> Model::explain(const std::map<std::string, Shape>& shape
     for (size_t axis = 0; axis < input.shape.size(); ++axis)
       if (const auto symbol = input.shape[axis].symbol_index(); symbol && symbols[*symbol] == unbound)
         symbols[*symbol] = axis == 0 && input.shape.size() > 1 ? typical_batch : typical_extent;
-  state_->executor.check_guards(symbols);
 
   std::vector<KernelInfo> kernels;
-  for (const graph::Step& step : plan.steps) {
-    if (!graph::is_active(step, symbols)) continue;
-    const std::string schedule =
-        fmt::format("{} over {}", graph::schedule_text(state_->executor.schedule(step, symbols)),
-                    shape_text(graph::evaluate(step.space, symbols)));
-    kernels.push_back({step.recipe.name(), step.origins, schedule, step.declined});
-  }
+  for (const graph::Explained& kernel : state_->executor.explain(symbols))
+    kernels.push_back({kernel.name, kernel.nodes, kernel.schedule, kernel.declined});
   return kernels;
 }
 

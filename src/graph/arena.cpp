@@ -1,10 +1,12 @@
-// The arena is a row of slots, each as large as the largest activation that it ever holds. Unlike packing by address,
-// that works while the sizes are still symbolic.
+// The arena is a row of slots, each as large as the largest activation that it ever holds.
+
+#include "graph/arena.hpp"
 
 #include <algorithm>
-#include <unordered_map>
+#include <tuple>
+#include <vector>
 
-#include "graph/plan.hpp"
+#include "base/shape.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -12,44 +14,35 @@ namespace {
 constexpr int64_t cache_line = 64;
 
 struct Slot {
-  Dim bytes = 0;
-  size_t last_step = 0;
-  std::vector<Storage*> tenants = {};
+  int64_t bytes = 0;
+  size_t last = 0;
+  std::vector<Tenant*> tenants = {};
 };
 
-// The tightest free slot that fits, else the one that must grow least; of equals, the one that is warmest in the cache.
-Slot& choose_slot(std::vector<Slot>& slots, size_t step, double bytes) {
+// A free slot that fits, else the one that must grow least; of those, the one that is warmest in the cache.
+Slot& choose_slot(std::vector<Slot>& slots, const Tenant& tenant) {
   const auto cost = [&](const Slot& slot) {
-    const double spare = slot.bytes.estimate() - bytes;
-    return std::tuple(slot.last_step >= step, spare < 0, std::abs(spare), step - slot.last_step);
+    return std::tuple(slot.last >= tenant.first, std::max<int64_t>(tenant.bytes - slot.bytes, 0),
+                      tenant.first - slot.last);
   };
   const auto best = std::ranges::min_element(slots, {}, cost);
-  return best != slots.end() && best->last_step < step ? *best : slots.emplace_back();
+  return best != slots.end() && best->last < tenant.first ? *best : slots.emplace_back();
 }
 
 }  // namespace
 
-Dim plan_arena(const std::vector<Step>& steps) {
-  std::unordered_map<const Storage*, size_t> last_steps;
-  for (size_t step = 0; step < steps.size(); ++step)
-    for (const Tensor& tensor : steps[step].arguments)
-      if (tensor.storage->kind == Storage::Kind::arena) last_steps[tensor.storage.get()] = step;
-
+int64_t plan_arena(std::span<Tenant> tenants) {
   std::vector<Slot> slots;
-  for (size_t step = 0; step < steps.size(); ++step)
-    for (const Tensor& tensor : steps[step].arguments) {
-      const auto unplaced = last_steps.extract(tensor.storage.get());
-      if (unplaced.empty()) continue;
-      Slot& slot = choose_slot(slots, step, tensor.storage->bytes.estimate());
-      slot.bytes = maximum(slot.bytes, tensor.storage->bytes);
-      slot.last_step = unplaced.mapped();
-      slot.tenants.push_back(tensor.storage.get());
-    }
-
-  Dim end = 0;
+  for (Tenant& tenant : tenants) {
+    Slot& slot = choose_slot(slots, tenant);
+    slot.bytes = std::max(slot.bytes, tenant.bytes);
+    slot.last = tenant.last;
+    slot.tenants.push_back(&tenant);
+  }
+  int64_t end = 0;
   for (const Slot& slot : slots) {
-    for (Storage* tenant : slot.tenants) tenant->start = end;
-    end = end + ceil_div(slot.bytes, cache_line) * cache_line;
+    for (Tenant* tenant : slot.tenants) tenant->start = end;
+    end += round_up(slot.bytes, cache_line);
   }
   return end;
 }

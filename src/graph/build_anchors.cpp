@@ -2,6 +2,7 @@
 // cost nothing, and a value's memory follows the order in which it is made, so a CNN stays channels-last throughout.
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/shape.hpp"
 #include "graph/builder.hpp"
@@ -12,6 +13,8 @@ namespace {
 
 // Bounds the tiles that a window needs.
 constexpr int64_t window_limit = int64_t{1} << 16;
+// A product that is scaled afterwards is larger meanwhile, by at most the inverse of this.
+constexpr double gentlest_scale = 1.0 / 64;
 
 // `x` is channels-last, and the window has two axes.
 Node window_node(Op op, Value x, const std::vector<WindowAxis>& window, const Dim& channels) {
@@ -28,10 +31,37 @@ bool is_pointwise(const WindowAxis& axis, const Dim& extent) {
   return axis.size == 1 && axis.stride == 1 && axis.pad == 0 && axis.extent == extent;
 }
 
+bool keeps_matrices(Value reshape) {
+  const Dims &from = reshape->operands[0]->shape, &to = reshape->shape;
+  return from.size() > 2 && std::equal(to.end() - 2, to.end(), from.end() - 2);
+}
+
+std::vector<int64_t> last_two_swapped(size_t rank) {
+  std::vector<int64_t> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[rank - 2], order[rank - 1]);
+  return order;
+}
+
 }  // namespace
+
+Value Builder::with_repeats_apart(Value matrices) {
+  if (matrices->rank() < 3 || !matrices->is_view()) return nullptr;
+  if (matrices->op == Op::broadcast) return matrices;
+  if (matrices->op == Op::reshape && keeps_matrices(matrices)) return with_repeats_apart(matrices->operands[0]);
+  if (matrices->op != Op::transpose || matrices->numbers != last_two_swapped(matrices->rank())) return nullptr;
+  const Value apart = with_repeats_apart(matrices->operands[0]);
+  return apart != nullptr ? transpose(apart, last_two_swapped(apart->rank())) : nullptr;
+}
 
 Value Builder::matmul(Value a, Value b) {
   require_type(b, a->dtype);
+  // Scaling the scores of attention is free, but scaling its keys would be a pass over all of them.
+  if (rewrites_ && b->is(ir::Opcode::mul) && b->dtype == f32 && b->rank() > 2 && b->operands[0]->is_view()) {
+    const std::optional<Word> scale = uniform_value(b->operands[1]);
+    if (scale && to_double(*scale) >= gentlest_scale && to_double(*scale) <= 1)
+      return elementwise(ir::Opcode::mul, {matmul(a, b->operands[0]), scalar(to_double(*scale), f32)});
+  }
   if (a->rank() == 0 || b->rank() == 0 || a->dtype == boolean)
     refuse(ErrorKind::file, "cannot multiply {}{} by {}{}", a->dtype, dims_text(a->shape), b->dtype,
            dims_text(b->shape));
@@ -57,6 +87,13 @@ Value Builder::matmul(Value a, Value b) {
   if (b->is_constant && product(batch_of(b)) == 1) {
     node.shape = {product(batch) * rows, columns};
     node.operands = {reshape(a, {node.shape[0], depth}), reshape(b, {depth, columns})};
+  } else if (const Value apart = batch == batch_of(b) ? with_repeats_apart(b) : nullptr;
+             apart != nullptr && apart->rank() > b->rank()) {
+    // Grouped heads read their shared keys and values in place.
+    node.shape = batch_of(apart);
+    node.shape.insert(node.shape.end(), {rows, depth});
+    node.operands = {reshape(broadcast(a, batched({rows, depth})), node.shape), apart};
+    node.shape.back() = columns;
   } else {
     node.operands = {broadcast(a, batched({rows, depth})),
                      b->rank() == 2 ? b : broadcast(b, batched({depth, columns}))};

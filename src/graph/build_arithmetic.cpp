@@ -68,6 +68,20 @@ Value find_gelu(Value value) {
   return nullptr;
 }
 
+bool is_reduction(Value value, Reduction reduction, Value of) {
+  return value->op == Op::reduce && value->reduction == reduction && value->operands[0] == of;
+}
+
+// Whether the divisor is a norm's square root, or a softmax's sum. Their reciprocals neither overflow nor vanish.
+bool normalises(Value divisor, Value x) {
+  if (divisor->is(Opcode::sqrt)) return !divisor->is_constant;
+  if (!is_reduction(divisor, Reduction::sum, x) || !x->is(Opcode::exp) || !x->operands[0]->is(Opcode::sub))
+    return false;
+  const Values& shifted = x->operands[0]->operands;
+  return shifted[1]->op == Op::broadcast && is_reduction(shifted[1]->operands[0], Reduction::max, shifted[0]) &&
+         shifted[1]->operands[0]->numbers == divisor->numbers;
+}
+
 Opcode opcode_of(Reduction reduction) {
   constexpr Opcode codes[] = {Opcode::add, Opcode::mul, Opcode::max, Opcode::min, Opcode::max};
   return codes[static_cast<size_t>(reduction)];
@@ -87,11 +101,14 @@ Value Builder::simplify(Opcode code, const Values& operands) {
   if (code == Opcode::div && is_float(x->dtype) && last && std::frexp(*last, &exponent) == 0.5 &&
       std::abs(exponent) < 14)
     return elementwise(Opcode::mul, {x, scalar(1 / *last, x->dtype)});
+  const Value divisor = operands.back()->op == Op::broadcast ? operands.back()->operands[0] : nullptr;
+  if (code == Opcode::div && x->dtype == f32 && divisor != nullptr && normalises(divisor, x))
+    return elementwise(Opcode::mul, {x, elementwise(Opcode::div, {scalar(1, f32), divisor})});
   return nullptr;
 }
 
 // The operands have one shape. Axes along which they all repeat are broadcast after the op, and not before.
-Value Builder::add_elementwise(Opcode code, DType type, Values operands) {
+Value Builder::add_elementwise(Opcode code, DType type, Values operands, std::shared_ptr<const Custom> op) {
   const Dims shape = operands[0]->shape;
   Dims inner(shape.size(), 1);
   for (Value& operand : operands) {
@@ -100,7 +117,12 @@ Value Builder::add_elementwise(Opcode code, DType type, Values operands) {
       if (operand->shape[axis] != 1) inner[axis] = shape[axis];
   }
   for (Value& operand : operands) operand = broadcast(operand, inner);
-  return broadcast(add({.op = Op::elementwise, .dtype = type, .shape = inner, .operands = operands, .code = code}),
+  return broadcast(add({.op = Op::elementwise,
+                        .dtype = type,
+                        .shape = inner,
+                        .operands = operands,
+                        .code = code,
+                        .custom = std::move(op)}),
                    shape);
 }
 
@@ -116,10 +138,10 @@ Value Builder::elementwise(Opcode code, Values operands) {
     shape = broadcast_shapes(shape, operands[index]->shape);
   }
   for (Value& operand : operands) operand = broadcast(operand, shape);
-  if (const Value simpler = simplify(code, operands)) return simpler;
+  if (const Value simpler = rewrites_ ? simplify(code, operands) : nullptr) return simpler;
   const bool compares = code >= Opcode::eq && code <= Opcode::le;
   const Value result = add_elementwise(code, compares ? boolean : type, operands);
-  const Value gated = is_float(type) && code == Opcode::mul ? find_gelu(result) : nullptr;
+  const Value gated = rewrites_ && is_float(type) && code == Opcode::mul ? find_gelu(result) : nullptr;
   if (gated == nullptr) return result;
 
   // The new node stands for all that lay between, and so for their origins.
@@ -133,6 +155,14 @@ Value Builder::elementwise(Opcode code, Values operands) {
   origins.clear();
   inherit(result);
   return gelu;
+}
+
+Value Builder::custom_elementwise(std::shared_ptr<const Custom> op, Values operands, DType result) {
+  if (operands.empty()) refuse(ErrorKind::file, "an element-wise operator needs an operand");
+  Dims shape;
+  for (const Value operand : operands) shape = broadcast_shapes(shape, operand->shape);
+  for (Value& operand : operands) operand = broadcast(operand, shape);
+  return add_elementwise({}, result, std::move(operands), std::move(op));
 }
 
 Value Builder::cast(Value x, DType type) { return x->dtype == type ? x : add_elementwise(Opcode::cast, type, {x}); }

@@ -17,7 +17,8 @@ namespace {
 constexpr int view_chain_limit = 1000;
 
 auto identity(const Node& node) {
-  return std::tie(node.op, node.dtype, node.code, node.reduction, node.operands, node.numbers, node.shape, node.dims);
+  return std::tie(node.op, node.dtype, node.code, node.reduction, node.operands, node.numbers, node.shape, node.dims,
+                  node.custom);
 }
 
 size_t hash_of(const Node& node) {
@@ -47,7 +48,7 @@ Value Builder::add(Node node) {
   for (Value link = &node; link->is_view(); link = link->operands[0]) ++views;
   if (views > view_chain_limit)
     refuse(ErrorKind::unsupported, "more than {} rearrangements in a row", view_chain_limit);
-  std::optional<Dims> elements = fold(node);
+  std::optional<Dims> elements = node.custom ? std::nullopt : fold(node);
   if (!elements) return intern(std::move(node));
   return intern({.op = Op::known, .dtype = node.dtype, .shape = node.shape, .dims = std::move(*elements)});
 }
@@ -56,10 +57,10 @@ Value Builder::intern(Node node) {
   const size_t hash = hash_of(node);
   const auto [first, last] = by_hash_.equal_range(hash);
   const auto match = std::find_if(first, last, [&](auto& entry) { return identity(*entry.second) == identity(node); });
-  Node* found = match != last && !node.data ? match->second : nullptr;
+  Node* found = match != last && !node.data && node.op != Op::custom ? match->second : nullptr;
   if (found == nullptr) {
     node.id = graph_.nodes.size();
-    node.is_constant = node.op != Op::input && constants(node.shape) && constants(node.dims) &&
+    node.is_constant = node.op != Op::input && constants(node.shape) && constants(node.dims) && node.op != Op::custom &&
                        std::ranges::all_of(node.operands, &Node::is_constant);
     found = graph_.nodes.emplace_back(std::make_unique<Node>(std::move(node))).get();
     if (!found->data) by_hash_.emplace(hash, found);
@@ -69,7 +70,9 @@ Value Builder::intern(Node node) {
   return found;
 }
 
-void Builder::output(std::string name, Value value) { graph_.outputs.push_back({std::move(name), value}); }
+void Builder::output(std::string name, Value value, bool any_order) {
+  graph_.outputs.push_back({std::move(name), value, any_order});
+}
 
 Dim Builder::symbol(const std::string& name) {
   const auto index = static_cast<size_t>(std::ranges::find(graph_.symbols, name) - graph_.symbols.begin());
@@ -164,6 +167,21 @@ Value Builder::iota(const Dim& count) {
   Dims elements;
   for (int64_t index = 0; index < *fixed; ++index) elements.emplace_back(index);
   return known(elements, {*fixed});
+}
+
+Values Builder::custom(const std::shared_ptr<const Custom>& op, const Values& operands,
+                       const std::vector<std::pair<DType, Dims>>& results) {
+  Values values;
+  for (const auto& [type, shape] : results) {
+    require_extents(shape);
+    values.push_back(add({.op = Op::custom,
+                          .dtype = type,
+                          .shape = shape,
+                          .operands = operands,
+                          .numbers = {std::ssize(values), std::ssize(results)},
+                          .custom = op}));
+  }
+  return values;
 }
 
 Values Builder::branch(const Dim& condition, const std::function<Values()>& if_true,

@@ -29,9 +29,12 @@ struct WindowAxis {
 
 class Builder {
  public:
+  // With no rewrites, every formula stays as it is given.
+  explicit Builder(bool rewrites = true) : rewrites_(rewrites) {}
+
   // Names the file's node that is being imported, as messages and `explain` should: "Conv 'stem'".
   void set_origin(std::string origin) { origin_ = std::move(origin); }
-  void output(std::string name, Value value);
+  void output(std::string name, Value value, bool any_order = false);
   Graph finish() && { return std::move(graph_); }
 
   // ---- Shapes
@@ -106,6 +109,13 @@ class Builder {
   // an average, divide by the same sum over ones of shape [1, 1, spatial...].
   Value pool(Reduction reduction, Value x, std::vector<WindowAxis> window);
 
+  // ---- Users' operators
+
+  // With NumPy's broadcasting.
+  Value custom_elementwise(std::shared_ptr<const Custom> op, Values operands, DType result);
+  Values custom(const std::shared_ptr<const Custom>& op, const Values& operands,
+                const std::vector<std::pair<DType, Dims>>& results);
+
   // ---- Control
 
   // Builds only the chosen arm if the condition is constant. Otherwise builds both, whose results must agree in number,
@@ -122,14 +132,17 @@ class Builder {
   Value intern(Node node);
   void require_type(Value x, DType type) const;
   void require_extents(const Dims& shape);
-  Value add_elementwise(ir::Opcode code, DType type, Values operands);
+  Value add_elementwise(ir::Opcode code, DType type, Values operands, std::shared_ptr<const Custom> op = nullptr);
   // What computes the same as the op but is cheaper, or null.
   Value simplify(ir::Opcode code, const Values& operands);
   // `x` with the extent that it is required to have along the axis.
   Value with_extent(Value x, size_t axis, const Dim& extent, const std::string& what);
+  // A batch of matrices that repeats along some batch axes, with those axes kept apart; or null.
+  Value with_repeats_apart(Value matrices);
   Value to_channels_last(Value x, std::vector<WindowAxis>& window);
   Value from_channels_last(Value y, size_t rank);
 
+  bool rewrites_;
   Graph graph_;
   std::unordered_multimap<size_t, Node*> by_hash_;
   std::string origin_;

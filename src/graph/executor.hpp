@@ -8,13 +8,13 @@
 #include <span>
 #include <vector>
 
-#include "graph/launch.hpp"
+#include "graph/binder.hpp"
 
 namespace tegula::graph {
 
 class Executor {
  public:
-  Executor(Graph graph, const Device& device, const Device& interpreter);
+  Executor(Graph graph, const Device& device, const Device& interpreter, const Options& options = {});
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
@@ -29,15 +29,15 @@ class Executor {
   // The buffers, in the plan's order, have the right types and shapes, but any strides, alignment and overlap. No
   // outputs means that new ones are made. A queue's job passes its turn, and where the device has the constants. Every
   // address is in the memory that the device's kernels use.
-  runtime::Outcome run(const Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
+  runtime::Outcome run(const Shape& given_symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
                        const runtime::Turn* turn = nullptr, std::span<std::byte* const> constants = {});
   // What a run with these values of the symbols would use.
-  Schedule schedule(const Step& step, Symbols symbols);
+  std::vector<Explained> explain(const Shape& symbols);
   // Throws unless every guard holds.
   void check_guards(Symbols symbols) const;
 
  private:
-  struct Binding;
+  struct Prepared;
   struct Workspace;
   struct Return {
     Executor* owner;
@@ -49,13 +49,18 @@ class Executor {
   // A run's memory lies in regions: the arena, each input, each output, then each constant that is sent.
   std::optional<size_t> region_of(const Storage& storage) const;
   Lease lease();
-  Binding& binding(Workspace& workspace, const Shape& symbols);
-  Binding bind(const Shape& symbols);
-  // The step's arguments at made-up addresses. Those that hold extents are real, and `owned` keeps them.
-  std::vector<Buffer> stand_ins(const Step& step, Symbols symbols, std::vector<Buffer>& owned) const;
+  // `symbols` has those of the growths too.
+  Prepared& prepared(Workspace& workspace, const Shape& symbols);
+  Prepared bind(const Shape& symbols);
+  // With the symbols for outputs that have no spare room.
+  Shape without_room(Shape symbols) const;
+  // If outputs grow, makes those that are missing and completes the symbols. Says which outputs are used with their
+  // spare room.
+  std::vector<bool> grow(Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs) const;
 
   KernelLibrary kernels_;
   Plan plan_;
+  Binder binder_;
   std::vector<Buffer> constants_;
   std::map<const Storage*, size_t> constant_regions_;
   std::mutex mutex_;

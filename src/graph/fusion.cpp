@@ -25,8 +25,8 @@ struct Forming : Group {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const Usage& usage)
-      : usage_(usage), group_of_(graph.nodes.size()), positions_(graph.nodes.size()) {}
+  Fuser(const Graph& graph, const Usage& usage, bool joins)
+      : usage_(usage), joins_(joins), group_of_(graph.nodes.size()), positions_(graph.nodes.size()) {}
 
   void add(Value node) {
     std::vector<Forming*> sources;
@@ -51,7 +51,7 @@ class Fuser {
 
     for (Forming* source : sources) {
       if (source == home) continue;
-      if (can_merge(*source, *home, node)) merge(*source, home, node);
+      if (joins_ && can_merge(*source, *home, node)) merge(*source, home, node);
       else source->is_read = true;
     }
   }
@@ -81,7 +81,7 @@ class Fuser {
   }
 
   Forming* choose_home(Value node, const std::vector<Forming*>& sources, size_t last_turn) const {
-    if (node->op != Op::elementwise && node->op != Op::reduce) return nullptr;
+    if (!joins_ || (node->op != Op::elementwise && node->op != Op::reduce)) return nullptr;
     std::vector<std::pair<Forming*, std::string_view>> refusals;
     for (Forming* source : sources) {
       const std::string_view why = obstacle(*source, node, source->turn == last_turn);
@@ -124,15 +124,31 @@ class Fuser {
     });
   }
 
+  // Whether strides can express what the node broadcasts, in the anchor's space. If not, it would be written out whole.
+  bool can_load_operands(const Forming& group, Value node) const {
+    const auto made = std::ranges::find_if(node->operands, [&](Value operand) { return is_made_by(operand, &group); });
+    const Order order = position_of(*made).value().order();
+    return std::ranges::all_of(node->operands, [&](Value operand) {
+      if (operand->op != Op::broadcast || uniform_value(operand)) return true;
+      return Layout::dense(operand->operands[0]->shape)
+          .viewed(*operand)
+          ->transposed(order)
+          .reshaped(group.space)
+          .has_value();
+    });
+  }
+
   // Why the node cannot join the group; empty if it can.
   std::string_view obstacle(const Forming& group, Value node, bool runs_last) const {
-    if (group.leader != nullptr && !group.has_anchor()) return "this kernel only copies";
+    if (group.leader != nullptr && !group.has_anchor())
+      return group.leader->custom ? "this kernel is not written on tiles element-wise" : "this kernel only copies";
     if (group.is_read && !runs_last) return "it also needs a value that is computed later";
     if (usage_.needed(node) != usage_.needed(group.members[0])) return "a branch lies between them";
     if (!lines_up(group, node)) return "it reads the result broadcast, sliced or in another order";
     if (group.members.size() >= member_limit) return "the kernel is at its size limit";
     if (group.has_anchor()) {
       if (node->op == Op::reduce) return "a reduction needs whole rows, which no one task of this kernel has";
+      if (!can_load_operands(group, node)) return "it repeats an operand across axes that this kernel has merged";
       return belongs_with_reduction(group, node) ? "it is cheaper inside the reduction that follows" : "";
     }
     const bool reduces_otherwise =
@@ -162,6 +178,7 @@ class Fuser {
   }
 
   const Usage& usage_;
+  bool joins_;
   std::deque<Forming> groups_;
   std::vector<Forming*> group_of_;
   std::vector<Layout> positions_;
@@ -177,8 +194,8 @@ Value root_of(Value value) {
 
 std::string name_of(Value value) { return value->origins.empty() ? "a node" : value->origins[0]; }
 
-Fusion fuse(const Graph& graph, const Usage& usage) {
-  Fuser fuser(graph, usage);
+Fusion fuse(const Graph& graph, const Usage& usage, bool joins) {
+  Fuser fuser(graph, usage, joins);
   for (const auto& node : graph.nodes)
     if (usage.needed(node.get()) != 0 && node->op >= Op::iota && !node->is_view()) fuser.add(node.get());
   return std::move(fuser).finish();

@@ -14,10 +14,10 @@ namespace tegula::graph {
 // One of:
 //   - an anchor, then element-wise ops on its result, with any reshapes and transposes in between;
 //   - element-wise ops, and reductions over one set of axes, whose results may be broadcast back;
-//   - a lone concatenation or branch.
+//   - a lone concatenation, branch or result of a user's kernel.
 struct Group {
   Values members;                     // in the graph's order; never views
-  Value leader = nullptr;             // the anchor, concatenation or branch, if there is one
+  Value leader = nullptr;             // the anchor or the lone node, if there is one
   Dims space;                         // the shape that the kernel covers
   std::vector<int64_t> reduced = {};  // axes of `space`
   std::vector<std::string> declined = {};
@@ -29,7 +29,8 @@ struct Fusion {
   std::vector<Layout> positions;
 };
 
-Fusion fuse(const Graph& graph, const Usage& usage);
+// Unless `joins`, each node is a group of its own.
+Fusion fuse(const Graph& graph, const Usage& usage, bool joins);
 
 // What a chain of views is a view of.
 Value root_of(Value value);

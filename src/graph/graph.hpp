@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/custom.hpp"
 #include "graph/dim.hpp"
 #include "ir/ops.hpp"
 #include "tegula/buffer.hpp"
@@ -24,7 +25,7 @@ enum class Op : std::uint8_t {
   known,     // <every element>: a small tensor that depends on shapes at most. A float is held as its Word.
   iota,      // 0, 1, 2... as i64, of rank 1
 
-  elementwise,  // operands of the result's shape; Node::code
+  elementwise,  // operands of the result's shape; Node::code, unless Node::custom
   reduce,       // x {axes}; Node::reduction. The axes stay, with extent 1.
 
   reshape,    // x
@@ -36,6 +37,8 @@ enum class Op : std::uint8_t {
   // x, y <condition>. Each operand stands for the subgraph that computes it, which runs only if the operand is chosen
   // or something else needs it.
   branch,
+  // operands... {which result, of how many}; Node::custom. The results of one call are consecutive nodes.
+  custom,
 
   // Anchors, whose operands are laid out as their templates want them.
   matmul,       // a [batch..., M, K], b [batch..., K, N] or [K, N]
@@ -60,13 +63,14 @@ struct Node {
   ir::Opcode code{};
   Reduction reduction{};
   std::optional<Buffer> data = {};
+  std::shared_ptr<const Custom> custom = {};
 
   size_t id = 0;                          // its place in Graph::nodes
   bool is_constant = false;               // depends on no input, nor on any input's shape
   std::vector<std::string> origins = {};  // the file's nodes that it came from
 
   size_t rank() const { return shape.size(); }
-  bool is(ir::Opcode wanted) const { return op == Op::elementwise && code == wanted; }
+  bool is(ir::Opcode wanted) const { return op == Op::elementwise && code == wanted && !custom; }
   bool is_view() const { return op >= Op::reshape && op <= Op::broadcast; }
   bool is_anchor() const { return op >= Op::matmul; }
 };
@@ -80,6 +84,7 @@ struct Guard {
 struct NamedValue {
   std::string name;
   Value value;
+  bool any_order = false;  // of an output: the plan chooses how its axes lie in memory
 };
 
 struct Graph {

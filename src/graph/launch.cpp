@@ -2,12 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/schedules.hpp"
 #include "runtime/buffer.hpp"
 #include "runtime/program.hpp"
-#include "templates/gather.hpp"
-#include "templates/pool.hpp"
-#include "templates/scan.hpp"
-#include "templates/scratchpad.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -15,95 +12,55 @@ namespace {
 // Interpreting this many elements takes less time than compiling a kernel.
 constexpr int64_t interpreted_elements = 32768;
 
-bool is_packed(const Tensor& tensor) {
-  return tensor.storage->data && runtime::state_of(*tensor.storage->data).panel != 0;
+std::byte* constant_base(const Storage& storage) { return runtime::state_of(storage.data.value()).data; }
+
+Buffer extents_only(const Dims& shape) {
+  alignas(64) static const std::uint8_t never_read = 0;
+  return Buffer::wrap(&never_read, evaluate(shape, {}), Shape(shape.size()));
 }
 
-templates::Axes axes_of(const Step& step, Symbols symbols) {
-  templates::Axes axes = step.axes;
-  for (size_t axis = 0; axis < step.space.size(); ++axis) {
-    if (step.recipe.anchor) axes.push_back({.fixed = step.space[axis].is_constant()});
-    axes[axis].extent = step.space[axis].evaluate(symbols);
-  }
-  return axes;
-}
-
-Schedule schedule_for_caches(const Step& step, Symbols symbols, const Device& device) {
-  const Shape space = evaluate(step.space, symbols);
-  const size_t rank = space.size();
-  const bool last_is_fixed = step.space.back().is_constant();
-  switch (step.recipe.anchor.value_or(Op::elementwise)) {
-    case Op::matmul:
-      return templates::schedule_matmul({.batch = element_count(std::span(space).first(rank - 2)),
-                                         .rows = space[rank - 2],
-                                         .columns = space[rank - 1],
-                                         .depth = step.arguments[0].layout.shape.back().evaluate(symbols),
-                                         .columns_are_fixed = last_is_fixed,
-                                         .depth_is_fixed = step.arguments[0].layout.shape.back().is_constant(),
-                                         .packed = is_packed(step.arguments[1])},
-                                        device.target(), device.threads());
-    case Op::convolution:
-      return templates::schedule_convolution(step.recipe.window, space,
-                                             step.space[1].is_constant() && step.space[2].is_constant(),
-                                             device.target(), device.threads());
-    case Op::pool: return templates::schedule_pool(space, step.space[2].is_constant(), last_is_fixed);
-    case Op::gather: return templates::schedule_gather(space, last_is_fixed);
-    case Op::scan: return templates::schedule_scan(space, last_is_fixed);
-    default: break;
-  }
-  return templates::schedule_rows(axes_of(step, symbols));
-}
-
-// An estimate for each element of a tile: two copies of what is loaded or stored, and a few temporaries.
-int64_t result_bytes(const Recipe& recipe) {
-  constexpr int64_t temporaries = 3;
-  int64_t copied = 0, widest = 1;
-  for (const Instruction& instruction : recipe.instructions) {
-    if (std::ranges::count(instruction.repeats, true) > 0) continue;
-    const bool is_access = instruction.kind == Instruction::Kind::load || instruction.kind == Instruction::Kind::store;
-    if (is_access) copied += 2 * bytes_of(instruction.dtype);
-    widest = std::max(widest, bytes_of(instruction.dtype));
-  }
-  return copied + temporaries * widest;
-}
-
-Schedule schedule_for_scratchpad(const Step& step, Symbols symbols, const Target& target, int64_t bytes) {
-  const templates::Room room{target, bytes, step.arguments[0].storage->dtype, result_bytes(step.recipe)};
-  const templates::Axes axes = axes_of(step, symbols);
-  switch (step.recipe.anchor.value_or(Op::elementwise)) {
-    case Op::matmul: {
-      const Dim& depth = step.arguments[0].layout.shape.back();
-      return templates::fit_matmul(axes, {depth.evaluate(symbols), depth.is_constant()}, room);
-    }
-    case Op::convolution: return templates::fit_convolution(axes, step.recipe.window, room);
-    case Op::pool: return templates::fit_pool(axes, step.recipe.window, room);
-    case Op::gather: return templates::fit_gather(axes, room);
-    case Op::scan: return templates::fit_scan(axes, room);
-    default: return templates::fit_rows(axes, room);
-  }
+Blueprint blueprint_of(const Choice& choice) {
+  Blueprint blueprint{{}, choice.schedules, choice.nest};
+  for (const Step& stage : choice.stages) blueprint.recipes.push_back(stage.recipe);
+  return blueprint;
 }
 
 }  // namespace
 
-bool is_active(const Step& step, Symbols symbols) {
-  const auto writes = [&](const Instruction& instruction) {
-    if (instruction.kind != Instruction::Kind::store) return false;
-    return element_count(evaluate(step.arguments[instruction.argument - 1].layout.shape, symbols)) > 0;
-  };
-  return step.condition.evaluate(symbols) != 0 && std::ranges::any_of(step.recipe.instructions, writes);
+bool Choice::is_in_scratch(size_t stage, size_t argument) const {
+  return nest && nest->stages[stage].arguments[argument + 1].part == templates::Nest::Part::scratch;
 }
 
-Buffer locate(const Tensor& tensor, Symbols symbols, std::byte* base) {
-  if (is_packed(tensor)) return tensor.storage->data.value();
+size_t Choice::parameter_of(size_t stage, size_t argument) const {
+  if (stages[0].recipe.custom) return argument;
+  size_t parameter = kernel_numbers + 1 + argument;
+  for (size_t earlier = 0; earlier < stage; ++earlier) parameter += 1 + stages[earlier].arguments.size();
+  return parameter;
+}
+
+std::string Choice::name() const { return blueprint_of(*this).name(); }
+
+std::string Choice::text() const {
+  if (stages[0].recipe.custom) return "its own";
+  std::string text;
+  if (nest && nest->side_by_side) text = fmt::format("side by side, columns in {} parts: ", division.parts);
+  else if (nest) text = fmt::format("one nest, bands of {} rows, {} to a task: ", division.band, division.strip);
+  for (size_t index = 0; index < stages.size(); ++index)
+    text += fmt::format("{}{} over {}", index > 0 ? "; " : "", schedule_text(schedules[index]),
+                        dims_text(stages[index].space));
+  return text;
+}
+
+Buffer locate(const Tensor& tensor, std::byte* base) {
+  if (tensor.is_packed()) return tensor.storage->data.value();
   const auto& [shape, strides, offset] = tensor.layout;
-  Shape extents = evaluate(shape, symbols);
+  Shape extents = evaluate(shape, {});
   const DType type = tensor.storage->dtype;
   if (element_count(extents) == 0) return runtime::allocate(std::move(extents), type);
-  return Buffer::wrap(base + offset.evaluate(symbols) * bytes_of(type), type, std::move(extents),
-                      evaluate(strides, symbols));
+  return Buffer::wrap(base + offset.evaluate({}) * bytes_of(type), type, std::move(extents), evaluate(strides, {}));
 }
 
-Buffer locate(const Tensor& tensor) { return locate(tensor, {}, runtime::state_of(tensor.storage->data.value()).data); }
+Buffer locate(const Tensor& tensor) { return locate(tensor, constant_base(*tensor.storage)); }
 
 Buffer buffer_of(const Dims& elements, DType type, Symbols symbols) {
   Buffer buffer = runtime::allocate({std::ssize(elements)}, type);
@@ -112,28 +69,53 @@ Buffer buffer_of(const Dims& elements, DType type, Symbols symbols) {
   return buffer;
 }
 
-const Kernel& KernelLibrary::kernel(const Recipe& recipe, const Schedule& schedule) {
+const Kernel& KernelLibrary::kernel(const Choice& choice) {
+  const Blueprint blueprint = blueprint_of(choice);
   const std::lock_guard lock(mutex_);
-  std::map<Schedule, Kernel>& variants = kernels_[recipe];
-  if (!variants.contains(schedule)) variants.emplace(schedule, make_kernel(recipe, schedule));
-  return variants.at(schedule);
+  const auto found = kernels_.find(blueprint);
+  return found != kernels_.end() ? found->second : kernels_.emplace(blueprint, make_kernel(blueprint)).first->second;
+}
+
+runtime::Launch KernelLibrary::bind(const Choice& choice, const Bases& bases, const Device& device) {
+  const Step& first = choice.stages[0];
+  std::vector<Buffer> buffers;
+  for (size_t stage = 0; stage < choice.stages.size(); ++stage) {
+    const Step& step = choice.stages[stage];
+    if (!step.recipe.custom) buffers.push_back(extents_only(step.space));
+    for (size_t index = 0; index < step.arguments.size(); ++index) {
+      const Tensor& tensor = step.arguments[index];
+      buffers.push_back(choice.is_in_scratch(stage, index) ? extents_only(tensor.layout.shape)
+                                                           : locate(tensor, bases(*tensor.storage)));
+    }
+  }
+  std::vector<detail::Argument> arguments;
+  if (first.recipe.custom) {
+    arguments.assign(buffers.begin(), buffers.end());
+  } else {
+    const auto& [band, strip, parts] = choice.division;
+    for (const int64_t number :
+         choice.nest ? Shape{band, strip, parts} : Shape{first.pads[0].evaluate({}), first.pads[1].evaluate({}), 0})
+      arguments.emplace_back(detail::number(number));
+    arguments.emplace_back(std::move(buffers));
+  }
+  runtime::Launch launch =
+      detail::Internals::program(kernel(choice))->bind(*detail::Internals::backend(device), arguments);
+  if (!first.origins.empty()) launch.label = first.origins[0];
+  return launch;
 }
 
 // Only the compiler knows all that a kernel keeps in core memory. Where it refuses an estimate, a smaller one is tried.
-Schedule KernelLibrary::schedule(const Step& step, Symbols symbols, const std::vector<Buffer>& buffers,
-                                 const Device& device) {
-  const Target& target = device.target();
-  if (target.kind != DeviceKind::sim) return schedule_for_caches(step, symbols, device);
-  const auto within = [&](int64_t bytes) { return schedule_for_scratchpad(step, symbols, target, bytes); };
-  for (int64_t bytes = target.capacity(Space::core);;) {
-    Schedule tried = within(bytes);
+Choice KernelLibrary::fit(const Step& step, const Bases& bases) {
+  const auto within = [&](int64_t bytes) { return fitted(step, device_.target(), bytes); };
+  for (int64_t bytes = device_.target().capacity(Space::core);;) {
+    Choice tried{{step}, {within(bytes)}};
     try {
-      bind_step(step, kernel(step.recipe, tried), symbols, buffers, device);
+      bind(tried, bases);
       return tried;
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::device) throw;
-      while (bytes > 0 && within(bytes) == tried) bytes = bytes * 3 / 4;
-      if (within(bytes) != tried) continue;
+      while (bytes > 0 && within(bytes) == tried.schedules[0]) bytes = bytes * 3 / 4;
+      if (within(bytes) != tried.schedules[0]) continue;
       fail(ErrorKind::device, "{} does not fit even in its smallest tiles: {}",
            step.origins.empty() ? "a node" : step.origins[0], error.what());
     }
@@ -142,24 +124,16 @@ Schedule KernelLibrary::schedule(const Step& step, Symbols symbols, const std::v
 
 void KernelLibrary::run_now(const Step& step) {
   if (!is_active(step, {})) return;
-  std::vector<Buffer> buffers;
   int64_t elements = 0;
-  for (const Tensor& tensor : step.arguments) elements += buffers.emplace_back(locate(tensor)).size();
+  for (const Tensor& tensor : step.arguments) elements += product(tensor.layout.shape).evaluate({});
   const Device& device = elements <= interpreted_elements ? interpreter_ : device_;
-  const runtime::Launch launch =
-      bind_step(step, kernel(step.recipe, schedule(step, {}, buffers, device)), {}, buffers, device);
+  const Step ready = evaluated(step, {});
+  const Choice choice =
+      device.target().kind == DeviceKind::sim
+          ? fit(ready, constant_base)
+          : Choice{{ready}, {candidates({ready, ready.axes}, device.target(), device.threads())[0].schedule}};
+  const runtime::Launch launch = bind(choice, constant_base, device);
   detail::Internals::backend(device)->run({&launch, 1}, device.threads());
-}
-
-runtime::Launch bind_step(const Step& step, const Kernel& kernel, Symbols symbols, std::vector<Buffer> buffers,
-                          const Device& device) {
-  alignas(64) static const std::uint8_t never_read = 0;
-  buffers.insert(buffers.begin(), Buffer::wrap(&never_read, evaluate(step.space, symbols), Shape(step.space.size())));
-  const detail::Argument arguments[] = {detail::number(step.pads[0].evaluate(symbols)),
-                                        detail::number(step.pads[1].evaluate(symbols)), std::move(buffers)};
-  runtime::Launch launch = detail::Internals::program(kernel)->bind(*detail::Internals::backend(device), arguments);
-  if (!step.origins.empty()) launch.label = step.origins[0];
-  return launch;
 }
 
 }  // namespace tegula::graph

@@ -1,7 +1,8 @@
 #pragma once
 
-// Turns a step of a plan into a launch, for given values of the symbols.
+// Turns evaluated steps into a launch.
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <span>
@@ -13,41 +14,53 @@
 
 namespace tegula::graph {
 
-using Symbols = std::span<const int64_t>;
+// One kernel for one step, or for several in a nest.
+struct Choice {
+  std::vector<Step> stages;
+  std::vector<Schedule> schedules;
+  std::optional<templates::Nest> nest = {};
+  templates::Division<int64_t> division = {};
+  templates::Prediction prediction = {};
+  std::vector<std::string> declined = {};
 
-// Whether the step's branch is taken, and it has something to write.
-bool is_active(const Step& step, Symbols symbols);
-// The tensor as it lies in a storage that starts at `base`.
-Buffer locate(const Tensor& tensor, Symbols symbols, std::byte* base);
-// A tensor of fixed shape in a constant storage.
+  bool is_in_scratch(size_t stage, size_t argument) const;
+  // Its place among the kernel's parameters.
+  size_t parameter_of(size_t stage, size_t argument) const;
+  std::string name() const;
+  std::string text() const;
+};
+
+// Where a storage starts.
+using Bases = std::function<std::byte*(const Storage&)>;
+
+// An evaluated tensor, in a storage that starts at `base`.
+Buffer locate(const Tensor& tensor, std::byte* base);
+// One in a constant storage.
 Buffer locate(const Tensor& tensor);
 Buffer buffer_of(const Dims& elements, DType type, Symbols symbols);
 
-// A model's kernels, one for each recipe and schedule. Safe from many threads.
+// A model's kernels, one for each blueprint. Safe from many threads.
 class KernelLibrary {
  public:
   // The interpreter computes small constants.
   KernelLibrary(Device device, Device interpreter) : device_(std::move(device)), interpreter_(std::move(interpreter)) {}
 
   const Device& device() const { return device_; }
-  const Kernel& kernel(const Recipe& recipe, const Schedule& schedule);
-  // `buffers` are the step's arguments, located. Where tiles must fit in a core's memory, this compiles the kernel.
-  Schedule schedule(const Step& step, Symbols symbols, const std::vector<Buffer>& buffers, const Device& device);
+  const Kernel& kernel(const Choice& choice);
+  // Compiles the kernel if need be.
+  runtime::Launch bind(const Choice& choice, const Bases& bases) { return bind(choice, bases, device_); }
+  // For a device whose tiles must fit in a core's memory. It compiles the kernel.
+  Choice fit(const Step& step, const Bases& bases);
   // Runs a step whose arguments are all constant.
   void run_now(const Step& step);
 
  private:
+  runtime::Launch bind(const Choice& choice, const Bases& bases, const Device& device);
+
   Device device_;
   Device interpreter_;
   std::mutex mutex_;
-  std::map<Recipe, std::map<Schedule, Kernel>> kernels_;
+  std::map<Blueprint, Kernel> kernels_;
 };
-
-// Where the step's arguments start among the kernel's parameters.
-inline constexpr size_t first_argument = 3;
-
-// Compiles the kernel if need be. `buffers` are the step's arguments, located.
-runtime::Launch bind_step(const Step& step, const Kernel& kernel, Symbols symbols, std::vector<Buffer> buffers,
-                          const Device& device);
 
 }  // namespace tegula::graph

@@ -10,6 +10,13 @@ namespace {
 // How many users deep a wish is followed. Past it, a chain of concatenations costs one more copy.
 constexpr int lookahead_limit = 256;
 
+// Whether the output is an input of varying length that nothing else reads, and then more.
+bool is_appended_to(Value output, const Usage& usage) {
+  if (output->op != Op::concatenate || usage.outputs(output).size() != 1) return false;
+  const Value past = output->operands[0];
+  return past->op == Op::input && usage.count(past) == 1 && !past->shape[output->numbers[0]].is_constant();
+}
+
 }  // namespace
 
 Tensor fresh_tensor(DType type, const Dims& shape, const Order& order, bool is_constant) {
@@ -19,16 +26,36 @@ Tensor fresh_tensor(DType type, const Dims& shape, const Order& order, bool is_c
   return {std::make_shared<Storage>(std::move(storage)), Layout::dense(shape, order)};
 }
 
-Placement::Placement(const Graph& graph, const Usage& usage) : usage_(usage) {
-  for (const auto& [name, value] : graph.outputs) {
+Placement::Placement(const Graph& graph, const Usage& usage, bool grows) : usage_(usage) {
+  for (const auto& [name, value, any_order] : graph.outputs) {
     const Storage storage{.kind = Storage::Kind::output, .dtype = value->dtype, .index = outputs_.size()};
-    outputs_.push_back({std::make_shared<Storage>(storage), Layout::dense(value->shape)});
+    Layout layout = any_order ? Layout{value->shape, {}} : Layout::dense(value->shape);
+    if (grows && !any_order && is_appended_to(value, usage)) {
+      const auto axis = static_cast<size_t>(value->numbers[0]);
+      const size_t symbol = graph.symbols.size() + 2 * growths_.size();
+      Dims roomy = value->shape;
+      roomy[axis] = Dim::symbol(symbol, "room");
+      layout.strides = Layout::dense(roomy).strides;
+      appended_in_place_.emplace(value, Dim::symbol(symbol + 1, "in_place"));
+      growths_.push_back({static_cast<size_t>(value->operands[0]->numbers[0]), outputs_.size(), axis});
+    }
+    outputs_.push_back({std::make_shared<Storage>(storage), layout});
   }
+}
+
+const Tensor& Placement::output(size_t index, const Order& natural) {
+  Layout& layout = outputs_[index].layout;
+  if (layout.strides.size() != layout.rank()) layout = Layout::dense(layout.shape, natural);
+  return outputs_[index];
+}
+
+Dim Placement::is_in_place(Value concatenation, size_t operand) const {
+  return operand == 0 && appended_in_place_.contains(concatenation) ? appended_in_place_.at(concatenation) : 0;
 }
 
 std::optional<Tensor> Placement::wish(Value value, const Order& natural) {
   if (value->is_constant || lookahead_ >= lookahead_limit) return std::nullopt;
-  if (!usage_.outputs(value).empty()) return outputs_[usage_.outputs(value)[0]];
+  if (!usage_.outputs(value).empty()) return output(usage_.outputs(value)[0], natural);
   for (const Value user : usage_.users(value)) {
     if (usage_.needed(user) != usage_.needed(value)) continue;
     ++lookahead_;

@@ -17,9 +17,14 @@ Tensor fresh_tensor(DType type, const Dims& shape, const Order& order, bool is_c
 // order that lets a reshape be a view. Failing that it lies in the order in which it is made, so layouts propagate.
 class Placement {
  public:
-  Placement(const Graph& graph, const Usage& usage);
+  // `grows` allows outputs with spare room.
+  Placement(const Graph& graph, const Usage& usage, bool grows);
 
-  const Tensor& output(size_t index) const { return outputs_[index]; }
+  // If its order is still open, it becomes `natural`.
+  const Tensor& output(size_t index, const Order& natural);
+  const std::vector<Growth>& growths() const { return growths_; }
+  // The condition under which a part of a concatenation is in its place before the run starts.
+  Dim is_in_place(Value concatenation, size_t operand) const;
   // Where its users would like the value, if they care. `natural` is the order in which it is made.
   std::optional<Tensor> wish(Value value, const Order& natural);
   // The wish, or else new memory. For a concatenation, the same every time.
@@ -33,7 +38,9 @@ class Placement {
   std::optional<Tensor> wish_of(Value user, Value value, const Order& natural);
 
   const Usage& usage_;
-  std::vector<Tensor> outputs_;
+  std::vector<Tensor> outputs_;  // with no strides while the order is open
+  std::vector<Growth> growths_;
+  std::map<Value, Dim> appended_in_place_;
   std::map<Value, Tensor> concatenations_;
   int lookahead_ = 0;
 };

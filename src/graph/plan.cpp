@@ -3,12 +3,15 @@
 #include "graph/plan.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
+#include "graph/chains.hpp"
 #include "graph/fusion.hpp"
 #include "graph/launch.hpp"
 #include "graph/placement.hpp"
 #include "graph/row_space.hpp"
+#include "graph/weights.hpp"
 #include "runtime/buffer.hpp"
 
 namespace tegula::graph {
@@ -20,12 +23,6 @@ bool is_fixed_constant(const Tensor& tensor) {
   const auto& [shape, strides, offset] = tensor.layout;
   return tensor.storage->kind == Storage::Kind::constant && constants(shape) && constants(strides) &&
          offset.is_constant();
-}
-
-Tensor constant_tensor(Buffer data, Layout layout) {
-  const DType type = data.dtype();
-  return {std::make_shared<Storage>(Storage{.kind = Storage::Kind::constant, .dtype = type, .data = std::move(data)}),
-          std::move(layout)};
 }
 
 size_t append(Step& step, Instruction instruction) {
@@ -72,26 +69,38 @@ templates::Convolution window_of(Value anchor) {
 
 class Planner {
  public:
-  Planner(Graph& graph, KernelLibrary& kernels)
-      : graph_(graph), kernels_(kernels), usage_(graph), fusion_(fuse(graph, usage_)), placement_(graph, usage_) {
+  Planner(Graph& graph, KernelLibrary& kernels, const Options& options)
+      : graph_(graph),
+        kernels_(kernels),
+        options_(options),
+        usage_(graph),
+        fusion_(fuse(graph, usage_, options.fuse)),
+        placement_(graph, usage_, options.fuse && detail::Internals::backend(kernels.device())->memory() == nullptr) {
     for (const auto& node : graph.nodes) {
       uses_left_.push_back(usage_.count(node.get()));
       if (uses_left_.back() == 0) node->data.reset();
     }
   }
 
-  std::vector<Step> steps() && {
+  void complete(Plan& plan) && {
     for (const Group& group : fusion_.groups) {
       const Op op = group.members[0]->op;
       if (op == Op::concatenate) plan_concatenation(group.leader);
       else if (op == Op::branch) plan_branch(group.leader);
+      else if (op == Op::custom) plan_custom(group.leader);
       else plan_kernel(group);
       for (const Value member : group.members)
         for (const Value operand : member->operands) release(operand);
     }
-    for (size_t index = 0; index < graph_.outputs.size(); ++index)
-      copy(tensor_of(graph_.outputs[index].value), placement_.output(index), graph_.outputs[index].value, 1);
-    return std::move(steps_);
+    for (const auto& [name, value, any_order] : graph_.outputs) {
+      const Tensor made = tensor_of(value);
+      const Tensor& output = placement_.output(plan.outputs.size(), made.layout.order());
+      copy(made, output, value, 1);
+      const Order order = any_order ? output.layout.order() : row_major(value->rank());
+      plan.outputs.push_back({name, value->dtype, output.layout.transposed(order).shape, order});
+    }
+    plan.steps = std::move(steps_);
+    plan.growths = placement_.growths();
   }
 
  private:
@@ -99,7 +108,7 @@ class Planner {
   void release(Value value) {
     if (--uses_left_[value->id] > 0) return;
     tensors_.erase(value);
-    packed_.erase(value);
+    packed_.erase(packed_.lower_bound({value, 0}), packed_.upper_bound({value, std::numeric_limits<int64_t>::max()}));
     if (value->is_view()) release(value->operands[0]);
   }
 
@@ -158,7 +167,8 @@ class Planner {
     for (const Value part : node->operands) layouts.push_back(tensor_of(part).layout);
     const Order order = dominant_order(layouts, node->rank());
     for (size_t index = 0; index < layouts.size(); ++index)
-      copy(tensor_of(node->operands[index]), placement_.part(node, index, order), node, usage_.needed(node));
+      copy(tensor_of(node->operands[index]), placement_.part(node, index, order), node,
+           usage_.needed(node) * (1 - placement_.is_in_place(node, index)));
     tensors_.emplace(node, placement_.choose(node, order));
     placement_.forget(node);
   }
@@ -173,19 +183,43 @@ class Planner {
     tensors_.emplace(node, result);
   }
 
+  void plan_custom(Value node) {
+    if (tensors_.contains(node)) return;  // with an earlier result of the same call
+    Step step{.recipe = {.anchor = {}, .custom = node->custom}, .space = {}, .condition = 0};
+    for (const Value operand : node->operands) {
+      const Tensor tensor = tensor_of(operand);
+      append_access(step, tensor.layout.is_dense() ? tensor : dense_copy(tensor, row_major(operand->rank()), node));
+    }
+    for (int64_t index = 0; index < node->numbers[1]; ++index) {
+      const Value result = graph_.nodes[node->id - node->numbers[0] + index].get();
+      const Order order = row_major(result->rank());
+      Tensor tensor = placement_.choose(result, order);
+      if (!tensor.layout.is_dense()) tensor = fresh_tensor(result->dtype, result->shape, order, false);
+      append_access(step, tensor, {0});
+      tensors_.emplace(result, tensor);
+      step.condition = maximum(step.condition, usage_.needed(result));
+    }
+    note_origins(step, node);
+    steps_.push_back(std::move(step));
+  }
+
   // ---- Kernels
 
   // The second operand of a matmul or a convolution, packed once if it is constant.
-  Tensor weights_of(Value anchor) {
+  Tensor weights_of(Value anchor, templates::Convolution& window) {
     const Value value = anchor->operands[1];
     const Tensor tensor = tensor_of(value);
     const Layout& layout = tensor.layout;
     const bool repeats = std::ranges::count(layout.strides, 0) > std::ranges::count(layout.shape, 1);
-    const bool is_depthwise = anchor->op == Op::convolution && window_of(anchor).depthwise();
+    const bool is_depthwise = anchor->op == Op::convolution && window.depthwise();
     if (value->is_constant && !anchor->is_constant && !repeats && !is_depthwise) {
-      if (!packed_.contains(value))
-        packed_.emplace(value, constant_tensor(pack(locate(tensor), kernels_.device()), Layout::dense(value->shape)));
-      return packed_.at(value);
+      if (anchor->op == Op::convolution && options_.winograd && options_.rewrite)
+        window.winograd = winograd_for(anchor, window, kernels_.device().target());
+      const std::pair key(value, window.winograd);
+      if (!packed_.contains(key))
+        packed_.emplace(key, window.winograd != 0 ? winograd_weights(tensor, window, kernels_)
+                                                  : packed_weights(tensor, kernels_.device()));
+      return packed_.at(key);
     }
     return anchor->op == Op::matmul || layout.is_dense() ? tensor
                                                          : dense_copy(tensor, row_major(layout.rank()), anchor);
@@ -193,6 +227,8 @@ class Planner {
 
   void begin_anchor(Step& step, Value anchor) {
     step.recipe.anchor = anchor->op;
+    for (const Dim& extent : step.space) step.axes.push_back({.fixed = extent.is_constant()});
+    step.depth_is_fixed = anchor->operands[0]->shape.back().is_constant();
     Tensor first = tensor_of(anchor->operands[0]);
     if (anchor->op == Op::convolution || anchor->op == Op::pool) {
       step.recipe.window = window_of(anchor);
@@ -203,7 +239,7 @@ class Planner {
     }
     step.arguments.push_back(first);
     if (anchor->op == Op::gather) step.arguments.push_back(tensor_of(anchor->operands[1]));
-    else if (anchor->operands.size() > 1) step.arguments.push_back(weights_of(anchor));
+    else if (anchor->operands.size() > 1) step.arguments.push_back(weights_of(anchor, step.recipe.window));
   }
 
   // A tensor of a member's shape, as the group's kernel sees it. Nothing if no strides express that.
@@ -250,7 +286,8 @@ class Planner {
     }
     for (const Value member : group.members) {
       if (member == group.leader) continue;
-      Instruction instruction{.dtype = member->dtype, .code = member->code, .reduction = member->reduction};
+      Instruction instruction{
+          .dtype = member->dtype, .code = member->code, .reduction = member->reduction, .custom = member->custom};
       instruction.kind = member->op == Op::iota     ? Kind::iota
                          : member->op == Op::reduce ? Kind::reduce
                                                     : Kind::elementwise;
@@ -279,28 +316,26 @@ class Planner {
 
   Graph& graph_;
   KernelLibrary& kernels_;
+  Options options_;
   Usage usage_;
   Fusion fusion_;
   Placement placement_;
   std::vector<size_t> uses_left_;
   std::map<Value, Tensor> tensors_;
-  std::map<Value, Tensor> packed_;
+  std::map<std::pair<Value, int64_t>, Tensor> packed_;  // by the weights and Convolution::winograd
   std::vector<Step> steps_;
 };
 
-std::vector<Port> ports_of(const std::vector<NamedValue>& values) {
-  std::vector<Port> ports;
-  ports.reserve(values.size());
-  for (const auto& [name, value] : values) ports.push_back({name, value->dtype, value->shape});
-  return ports;
-}
-
 }  // namespace
 
-Plan make_plan(Graph graph, KernelLibrary& kernels) {
-  Plan plan{ports_of(graph.inputs), ports_of(graph.outputs), graph.symbols, graph.guards};
-  plan.steps = Planner(graph, kernels).steps();
-  plan.arena_bytes = plan_arena(plan.steps);
+Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options) {
+  Plan plan{{}, {}, graph.symbols, graph.guards};
+  for (const NamedValue& input : graph.inputs)
+    plan.inputs.push_back({input.name, input.value->dtype, input.value->shape, row_major(input.value->rank())});
+  Planner(graph, kernels, options).complete(plan);
+  for (const Step& step : plan.steps)
+    for (const Tensor& tensor : step.arguments) ++tensor.storage->accesses;
+  if (options.fuse) gather_chains(plan.steps);
   return plan;
 }
 

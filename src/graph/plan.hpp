@@ -1,6 +1,6 @@
 #pragma once
 
-// A compiled model: a list of launches whose extents and offsets are expressions of the symbols.
+// A compiled model: a list of steps whose extents and offsets are expressions of the symbols.
 
 #include <memory>
 #include <optional>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/layout.hpp"
+#include "graph/options.hpp"
 #include "graph/recipe.hpp"
 #include "tegula/device.hpp"
 
@@ -26,15 +27,17 @@ struct Storage {
   DType dtype = f32;
   size_t index = 0;  // of the input or output
   Dim bytes = 0;     // in the arena
-  Dim start = 0;
   std::optional<Buffer> data = {};
   Dims elements = {};
+  bool is_packed = false;  // `data` comes from tg::pack
+  size_t accesses = 0;     // how many arguments of steps lie in it
 };
 
 struct Tensor {
   std::shared_ptr<Storage> storage;
   Layout layout;
 
+  bool is_packed() const { return storage->is_packed; }
   bool operator==(const Tensor&) const = default;
 };
 
@@ -43,16 +46,35 @@ struct Step {
   Dims space;
   std::vector<Tensor> arguments = {};         // those of the recipe, after the space
   Dims pads = {0, 0};                         // of a convolution or a pool
-  std::vector<templates::RowAxis> axes = {};  // of a row-wise kernel, but for their extents
+  std::vector<templates::RowAxis> axes = {};  // of the space, but for their extents
+  bool depth_is_fixed = true;                 // of a matmul
   Dim condition = 1;
   std::vector<std::string> origins = {};
   std::vector<std::string> declined = {};
+
+  bool writes(size_t index) const { return recipe.stores_to(index + 1); }
+  bool is_batched() const { return recipe.anchor == Op::matmul && space.size() > 2; }
 };
+
+using Symbols = std::span<const int64_t>;
+
+// Whether the step's branch is taken, and it has something to write.
+bool is_active(const Step& step, Symbols symbols);
+// With a number in place of each formula.
+Step evaluated(const Step& step, Symbols symbols);
 
 struct Port {
   std::string name;
   DType dtype = f32;
-  Dims shape;
+  Dims shape;        // as it is stored
+  Order order = {};  // for each of those axes, the value's
+};
+
+// An output that is an input with more appended, as a key-value cache is. It may have spare room along that axis, and
+// then the next run can append in place. Two more symbols follow the model's for each: the room, and whether the input
+// is there already.
+struct Growth {
+  size_t input, output, axis;
 };
 
 struct Plan {
@@ -61,15 +83,12 @@ struct Plan {
   std::vector<std::string> symbols;
   std::vector<Guard> guards;
   std::vector<Step> steps = {};
-  Dim arena_bytes = 0;
+  std::vector<Growth> growths = {};
 };
 
 class KernelLibrary;
 
 // Fuses, lays out, computes what is constant and packs the weights. Each original is freed once it has been packed.
-Plan make_plan(Graph graph, KernelLibrary& kernels);
-
-// Gives each activation its place in one arena, reusing the places of those that are dead. Returns the arena's size.
-Dim plan_arena(const std::vector<Step>& steps);
+Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options);
 
 }  // namespace tegula::graph

@@ -16,7 +16,9 @@ namespace {
 
 using ir::Opcode;
 using Kind = Instruction::Kind;
-using At = std::vector<Tile>;
+using templates::At;
+using templates::Loops;
+using Views = std::vector<View>;
 
 Tile trace_elementwise(Opcode code, DType type, const std::vector<Tile>& x) {
   switch (code) {
@@ -59,11 +61,18 @@ Tile trace_elementwise(Opcode code, DType type, const std::vector<Tile>& x) {
   }
 }
 
+Tile trace_custom(const Custom& op, DType type, const std::vector<Tile>& operands) {
+  const Tile result = op.on_tiles(operands);
+  if (result.dtype() != type)
+    fail(ErrorKind::argument, "the operator {} must give {}, but gave {}", op.name, type, result.dtype());
+  return result;
+}
+
 // The values of a recipe's instructions in one tile, traced on demand. A value keeps an extent of 1 along the axes
 // where it repeats.
 class Evaluator {
  public:
-  Evaluator(const Recipe& recipe, const Args& arguments, Shape tile)
+  Evaluator(const Recipe& recipe, const Views& arguments, Shape tile)
       : instructions_(recipe.instructions), arguments_(arguments), tile_(std::move(tile)) {}
 
   void define(size_t index, const Tile& value) { values_.emplace(index, value); }
@@ -107,17 +116,19 @@ class Evaluator {
     std::vector<Tile> operands;
     operands.reserve(instruction.operands.size());
     for (const size_t operand : instruction.operands) operands.push_back(value(operand, at));
+    if (instruction.custom) return trace_custom(*instruction.custom, instruction.dtype, operands);
     return trace_elementwise(instruction.code, instruction.dtype, operands);
   }
 
   const std::vector<Instruction>& instructions_;
-  const Args& arguments_;
+  const Views& arguments_;
   Shape tile_;
   std::map<size_t, Tile> values_;
 };
 
-void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, const Args& arguments) {
-  templates::for_rows(arguments[0], schedule, [&](const templates::Rows& rows) {
+void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, const Views& arguments,
+                const Loops& loops) {
+  templates::for_rows(arguments[0], schedule, loops, [&](const templates::Rows& rows) {
     Evaluator known(recipe, arguments, schedule.tile);
     // Rows that fit in a tile keep every value. Longer ones keep only the reductions, and each pass computes the rest.
     const auto in_pass = [&](const auto& work) {
@@ -139,19 +150,21 @@ void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, co
   });
 }
 
-void trace_anchor(const Recipe& recipe, const Schedule& schedule, const std::array<Tile, 2>& pad, const Args& views) {
+void trace(const Recipe& recipe, const Schedule& schedule, const Views& views, const std::array<Tile, 2>& pad,
+           const Loops& loops) {
+  if (!recipe.anchor) return trace_rows(recipe, std::get<templates::RowSchedule>(schedule), views, loops);
   const templates::Epilogue finish = [&](const At& at, const Tile& result) {
     Evaluator values(recipe, views, result.shape());
     values.define(0, cast(result, recipe.instructions[0].dtype));
     values.store_all(at, [](const Instruction& /*store*/) { return true; });
   };
   if (const auto* tiling = std::get_if<templates::MatmulSchedule>(&schedule))
-    return templates::matmul(views[1], views[2], *tiling, finish);
+    return templates::matmul(views[1], views[2], *tiling, loops, finish);
   if (const auto* tiling = std::get_if<templates::ConvolutionSchedule>(&schedule))
-    return templates::convolve(views[1], views[2], views[0], pad, recipe.window, *tiling, finish);
+    return templates::convolve(views[1], views[2], views[0], pad, recipe.window, *tiling, loops, finish);
   const auto& tile = std::get<Shape>(schedule);
   if (recipe.anchor == Op::pool)
-    templates::pool(views[1], views[0], pad, recipe.window, recipe.reduction, tile, finish);
+    templates::pool(views[1], views[0], pad, recipe.window, recipe.reduction, tile, loops, finish);
   else if (recipe.anchor == Op::gather) templates::take(views[1], views[2], views[0], tile, finish);
   else templates::scan(views[1], tile, finish);
 }
@@ -162,15 +175,31 @@ std::string Recipe::name() const {
   constexpr std::string_view anchors[] = {"matmul", "convolution", "pool", "gather", "scan"};
   constexpr std::string_view reductions[] = {"sum", "product", "rowmax", "rowmin", "argmax"};
   std::vector<std::string_view> words;
-  if (anchor) words.push_back(anchors[static_cast<size_t>(*anchor) - static_cast<size_t>(Op::matmul)]);
+  if (custom) return custom->name;
+  if (window.winograd != 0) words.emplace_back("winograd");
+  else if (anchor) words.push_back(anchors[static_cast<size_t>(*anchor) - static_cast<size_t>(Op::matmul)]);
   for (const Instruction& instruction : instructions) {
     if (instruction.kind == Kind::iota) words.emplace_back("iota");
-    if (instruction.kind == Kind::elementwise) words.push_back(ir::info(instruction.code).name);
+    if (instruction.kind == Kind::elementwise)
+      words.push_back(instruction.custom ? std::string_view(instruction.custom->name)
+                                         : ir::info(instruction.code).name);
     if (instruction.kind == Kind::reduce) words.push_back(reductions[static_cast<size_t>(instruction.reduction)]);
   }
   std::string text;
   for (const std::string_view word : words) text.append(text.empty() ? "" : "_").append(word);
   return text.empty() ? "copy" : text;
+}
+
+bool Recipe::stores_to(size_t argument) const {
+  return std::ranges::any_of(instructions, [&](const Instruction& access) {
+    return access.kind == Kind::store && access.argument == argument;
+  });
+}
+
+std::string Blueprint::name() const {
+  std::string text;
+  for (const Recipe& recipe : recipes) text.append(text.empty() ? "" : "+").append(recipe.name());
+  return text;
 }
 
 std::string schedule_text(const Schedule& schedule) {
@@ -182,11 +211,16 @@ std::string schedule_text(const Schedule& schedule) {
       schedule);
 }
 
-Kernel make_kernel(const Recipe& recipe, const Schedule& schedule) {
-  return {recipe.name(), [recipe, schedule](const Scalar& top, const Scalar& left, const Args& arguments) {
-            if (recipe.anchor) trace_anchor(recipe, schedule, {top, left}, arguments);
-            else trace_rows(recipe, std::get<templates::RowSchedule>(schedule), arguments);
-          }};
+Kernel make_kernel(const Blueprint& blueprint) {
+  if (const auto& custom = blueprint.recipes[0].custom) return custom->kernel.value();
+  const auto body = [blueprint](const Scalar& first, const Scalar& second, const Scalar& third, const Args& arguments) {
+    const auto stage = [&](size_t index, const Views& views, const std::array<Tile, 2>& pad, const Loops& loops) {
+      trace(blueprint.recipes[index], blueprint.schedules[index], views, pad, loops);
+    };
+    if (blueprint.nest) templates::run_nest(*blueprint.nest, {first, second, third}, arguments, stage);
+    else stage(0, arguments, {first, second}, templates::as_tasks);
+  };
+  return {blueprint.name(), body, {.vectorise = false}};
 }
 
 }  // namespace tegula::graph

@@ -5,21 +5,21 @@
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
 #include "templates/rows.hpp"
+#include "templates/winograd.hpp"
 
 namespace tegula::templates {
 namespace {
 
-// Pixels in a tile: enough to pay for fetching its weights, or for a depthwise tile's halo.
+// The most pixels in a tile: enough to pay for fetching its weights, or for a depthwise tile's halo.
 constexpr int64_t tile_pixels = 200;
-constexpr int64_t depthwise_pixels = 112;
 constexpr int64_t widest_tile = 32;
+// A cache line of floats, so that a depthwise filter stays in registers.
+constexpr int64_t depthwise_channels = 16;
 // Past these, each tap is loaded by itself.
 constexpr int64_t patch_limit = int64_t{1} << 19;
 constexpr int64_t unrolled_taps = 49;
 
-int64_t even_share(int64_t extent, int64_t limit) {
-  return extent < 1 ? 1 : ceil_div(extent, ceil_div(extent, std::max<int64_t>(limit, 1)));
-}
+constexpr double copy_cycles = 2;  // for each vector
 
 // The inputs under one tile of the result.
 class Patch {
@@ -31,8 +31,7 @@ class Patch {
         source_(image),
         origin_{top, left, first_channel} {
     for (const int axis : {0, 1})
-      shape_.push_back((tile_[axis] - 1) * convolution.stride[axis] +
-                       (convolution.window[axis] - 1) * convolution.dilation[axis] + 1);
+      shape_.push_back((tile_[axis] - 1) * convolution.stride[axis] + convolution.reach(axis));
     shape_.push_back(channels);
   }
 
@@ -60,7 +59,7 @@ class Patch {
   }
 
   Tile tap(const Tile& down, const Tile& across, const Tile& channel, int64_t channels) const {
-    const auto& [groups, inputs, outputs, window, stride, dilation] = convolution_;
+    const auto &stride = convolution_.stride, &dilation = convolution_.dilation;
     const Shape shape = {tile_[0], tile_[1], channels};
     const View seen =
         source_.slice({origin_[0] + down * dilation[0], origin_[1] + across * dilation[1], origin_[2] + channel}, shape,
@@ -78,16 +77,15 @@ class Patch {
 
 Tile depthwise_sum(const Patch& patch, const View& weights, const Tile& channel, const Convolution& convolution,
                    const Shape& tile) {
-  const auto& [groups, inputs, outputs, window, stride, dilation] = convolution;
+  const auto &window = convolution.window, &stride = convolution.stride, &dilation = convolution.dilation;
   const DType type = accumulator_for(weights.dtype());
   Tile sum = zeros(tile, type);
   if (patch.is_dense() && patch.taps() <= unrolled_taps) {
     const Tile pixels = cast(patch.whole(), type);
-    const Tile filter = cast(load(weights, {0, 0, channel}, {window[0], window[1], tile[2]}), type);
     for (int64_t down = 0; down < window[0]; ++down)
       for (int64_t across = 0; across < window[1]; ++across)
         sum += slice(pixels, {down * dilation[0], across * dilation[1], 0}, tile, {stride[0], stride[1], 1}) *
-               slice(filter, {down, across, 0}, {1, 1, tile[2]});
+               cast(load(weights, {down, across, channel}, {tile[2]}), type);
     return sum;
   }
   for (const Tile& down : range(window[0]))
@@ -97,10 +95,11 @@ Tile depthwise_sum(const Patch& patch, const View& weights, const Tile& channel,
   return sum;
 }
 
-Tile dense_sum(Patch patch, const View& weights, const Tile& channel, const Convolution& convolution, Shape tile) {
+Tile dense_sum(Patch patch, const View& weights, const Tile& channel, const Convolution& convolution, Shape tile,
+               bool bordered) {
   const int64_t depth = convolution.inputs / convolution.groups;
   tile[2] = padded_width(tile[2], weights.dtype());
-  if (patch.is_dense()) patch.move_to_scratch(Space::cluster);
+  if (patch.is_dense() && !bordered) patch.move_to_scratch(Space::cluster);
   Tile sum = zeros(tile, accumulator_for(weights.dtype()));
   for (const Tile& down : range(convolution.window[0]))
     for (const Tile& across : range(convolution.window[1]))
@@ -137,37 +136,65 @@ std::string ConvolutionSchedule::text() const {
                      slab ? fmt::format("{} deep, ", slab->size) : "", pixels_fastest ? "pixels" : "channels");
 }
 
-ConvolutionSchedule schedule_convolution(const Convolution& convolution, const Shape& result, bool size_is_fixed,
-                                         const Target& /*target*/, int threads) {
+std::vector<ConvolutionSchedule> convolution_schedules(const ConvolutionProblem& problem) {
+  const auto& [convolution, result, size_is_fixed, bordered] = problem;
+  if (convolution.winograd != 0) return winograd_schedules(problem);
   const bool depthwise = convolution.depthwise();
-  const int64_t sets = depthwise ? 1 : convolution.groups, outputs = convolution.outputs / sets;
-  const int64_t pixels = depthwise ? depthwise_pixels : tile_pixels, widest = result[1] == 1 ? pixels : widest_tile;
-  ConvolutionSchedule schedule{
-      .width = size_is_fixed ? even_share(result[2], widest) : widest / 2,
-      .channels = Steps::exactly(outputs, depthwise ? tile_width(outputs, usual_columns) : usual_columns)};
-  Shape heights;
-  for (int64_t limit = pixels / schedule.width; limit >= 1; limit /= 2)
-    heights.push_back(size_is_fixed || result[1] == 1 ? even_share(result[1], limit) : limit);
-  const int64_t others =
-      result[0] * ceil_div(result[2], schedule.width) * sets * ceil_div(outputs, schedule.channels.size);
-  schedule.height = balanced_size(heights, result[1], others, threads);
-  // Each thread takes its own part of whichever is larger, the weights or the pixels.
-  schedule.pixels_fastest =
-      !depthwise && convolution.window[0] * convolution.window[1] * outputs > result[0] * result[1] * result[2];
-  return schedule;
+  const int64_t outputs = depthwise ? convolution.outputs : convolution.outputs / convolution.groups;
+  const int64_t widest = result[1] == 1 ? tile_pixels : depthwise ? 2 * widest_tile : widest_tile;
+  ConvolutionSchedule schedule{.width = size_is_fixed ? even_share(result[2], widest) : widest_tile / 2,
+                               .channels = Steps::exactly(outputs, depthwise ? depthwise_channels : usual_columns),
+                               .bordered = bordered};
+  std::vector<ConvolutionSchedule> schedules;
+  for (int64_t limit = tile_pixels / schedule.width; limit >= 1; limit /= 2) {
+    schedule.height = size_is_fixed || result[1] == 1 ? even_share(result[1], limit) : limit;
+    for (const bool pixels_fastest : {false, true}) {
+      schedule.pixels_fastest = pixels_fastest;
+      if (std::ranges::count(schedules, schedule) == 0 && (!pixels_fastest || convolution.outputs > usual_columns))
+        schedules.push_back(schedule);
+    }
+  }
+  return schedules;
+}
+
+Work work_of(const ConvolutionProblem& problem, const ConvolutionSchedule& schedule, const Target& target) {
+  const Convolution& convolution = problem.convolution;
+  if (convolution.winograd != 0) return winograd_work(problem, schedule, target);
+  const Shape& result = problem.result;
+  const bool depthwise = convolution.depthwise();
+  const int64_t sets = depthwise ? 1 : convolution.groups, taps = convolution.window[0] * convolution.window[1];
+  const int64_t inputs = convolution.inputs / sets, outputs = convolution.outputs / sets;
+  const int64_t tile = std::min(schedule.height, result[1]) * std::min(schedule.width, result[2]);
+  const auto pixels = double(result[0] * result[1] * result[2]);
+  Work work{.row_tiles = double(result[0] * ceil_div(result[1], schedule.height) * ceil_div(result[2], schedule.width)),
+            .column_tiles = double(sets * ceil_div(outputs, schedule.channels.size)),
+            .rows_fastest = schedule.pixels_fastest,
+            .shares_input = convolution.groups == 1};
+  work.fullness = pixels * double(convolution.outputs) /
+                  (work.row_tiles * work.column_tiles * double(tile * schedule.channels.size));
+  work.cycles = depthwise ? pixels * vectors_in(outputs, target) * double(taps) / target.vector_units
+                          : double(sets) * product_cycles(pixels, outputs, taps * inputs, tile, target);
+  if (taps > 1 && !problem.bordered) {
+    const int64_t patch = ((schedule.height - 1) * convolution.stride[0] + convolution.reach(0)) *
+                          ((schedule.width - 1) * convolution.stride[1] + convolution.reach(1));
+    work.cycles += work.row_tiles * work.column_tiles * copy_cycles * double(patch) *
+                   vectors_in(depthwise ? schedule.channels.size : inputs, target);
+  }
+  return work;
 }
 
 void convolve(const View& x, const View& weights, const View& result, const std::array<Tile, 2>& pad,
-              const Convolution& convolution, const ConvolutionSchedule& schedule, const Epilogue& finish) {
+              const Convolution& convolution, const ConvolutionSchedule& schedule, const Loops& loops,
+              const Epilogue& finish) {
+  if (convolution.winograd != 0) return winograd(x, weights, result, pad, convolution, schedule, loops, finish);
   const bool depthwise = convolution.depthwise();
   const int64_t sets = depthwise ? 1 : convolution.groups;
   const int64_t inputs = convolution.inputs / sets, outputs = convolution.outputs / sets;
-  std::vector<Tile> grid = {result.extent(0), (result.extent(1) + (schedule.height - 1)) / schedule.height,
-                            (result.extent(2) + (schedule.width - 1)) / schedule.width, sets,
-                            ceil_div(outputs, schedule.channels.size)};
+  At grid = {result.extent(0), tiles_over(result.extent(1), schedule.height),
+             tiles_over(result.extent(2), schedule.width), sets, ceil_div(outputs, schedule.channels.size)};
   if (schedule.pixels_fastest) std::rotate(grid.begin(), grid.begin() + 3, grid.end());
 
-  for (std::vector<Tile> task : tasks(grid)) {
+  loops(grid, [&](At task) {
     if (schedule.pixels_fastest) std::rotate(task.begin(), task.begin() + 2, task.end());
     const Tile &image = task[0], &set = task[3];
     const Tile row = task[1] * schedule.height, column = task[2] * schedule.width;
@@ -177,12 +204,13 @@ void convolve(const View& x, const View& weights, const View& result, const std:
       const Patch patch(convolution, schedule, x[image], row * convolution.stride[0] - pad[0],
                         column * convolution.stride[1] - pad[1], depthwise ? channel : set * inputs,
                         depthwise ? channels : inputs);
-      const Tile sum = depthwise       ? depthwise_sum(patch, weights, channel, convolution, tile)
-                       : schedule.slab ? sum_in_slabs(patch, weights[set], channel, convolution, tile, *schedule.slab)
-                                       : dense_sum(patch, weights[set], channel, convolution, tile);
+      const View filters = depthwise || weights.rank() == 2 ? weights : weights[set];
+      const Tile sum = depthwise       ? depthwise_sum(patch, filters, channel, convolution, tile)
+                       : schedule.slab ? sum_in_slabs(patch, filters, channel, convolution, tile, *schedule.slab)
+                                       : dense_sum(patch, filters, channel, convolution, tile, schedule.bordered);
       finish({image, row, column, set * outputs + channel}, trimmed(sum, channels, 4));
     });
-  }
+  });
 }
 
 }  // namespace tegula::templates

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "templates/cost.hpp"
 #include "templates/product.hpp"
 
 namespace tegula::templates {
@@ -18,8 +19,11 @@ struct Convolution {
   std::array<std::int64_t, 2> window = {1, 1};
   std::array<std::int64_t, 2> stride = {1, 1};
   std::array<std::int64_t, 2> dilation = {1, 1};
+  std::int64_t winograd = 0;  // if its weights are transformed: the side of a patch of the result, 2 or 4
 
   bool depthwise() const { return groups > 1 && groups == inputs && groups == outputs; }
+  // How many elements of the operand one window spans.
+  std::int64_t reach(int axis) const { return (window[axis] - 1) * dilation[axis] + 1; }
   auto operator<=>(const Convolution&) const = default;
 };
 
@@ -30,19 +34,28 @@ struct ConvolutionSchedule {
   Steps channels;
   bool pixels_fastest = false;     // neighbouring tasks share weights, and not pixels
   std::optional<Steps> slab = {};  // the input channels that are in core memory at once, on a device with no cache
+  bool bordered = false;           // the operand has its padding written out
 
   auto operator<=>(const ConvolutionSchedule&) const = default;
   std::string text() const;
 };
 
-// `result` is [images, height, width, outputs]. Unless its height and width are fixed, they fall into a few classes.
-ConvolutionSchedule schedule_convolution(const Convolution& convolution, const Shape& result, bool size_is_fixed,
-                                         const Target& target, int threads);
+struct ConvolutionProblem {
+  Convolution convolution;
+  Shape result;               // [images, height, width, outputs]
+  bool size_is_fixed = true;  // otherwise heights and widths fall into a few classes
+  bool bordered = false;
+};
+
+std::vector<ConvolutionSchedule> convolution_schedules(const ConvolutionProblem& problem);
+Work work_of(const ConvolutionProblem& problem, const ConvolutionSchedule& schedule, const Target& target);
 
 // Traces a convolution of `x`, [images, height, width, inputs], padded with zeros by `pad` above and on the left.
 // `result` gives only its extents. `weights` is [groups, window height * window width * inputs / groups,
-// outputs / groups], best from tg::pack; or, if depthwise, a plain [window height, window width, outputs].
+// outputs / groups], best from tg::pack, and one group needs no axis; or, if depthwise, a plain [window height, window
+// width, outputs]; or as winograd.hpp says.
 void convolve(const View& x, const View& weights, const View& result, const std::array<Tile, 2>& pad,
-              const Convolution& convolution, const ConvolutionSchedule& schedule, const Epilogue& finish);
+              const Convolution& convolution, const ConvolutionSchedule& schedule, const Loops& loops,
+              const Epilogue& finish);
 
 }  // namespace tegula::templates

@@ -3,14 +3,14 @@
 #include <functional>
 #include <vector>
 
-#include "tegula/tegula.hpp"
+#include "templates/loops.hpp"
 
 namespace tegula::templates {
 
 // Finishes one tile of an anchor's result: applies the fused neighbours, and stores. `at` has an offset for each axis
 // of the result, and `value` has the result's rank and the accumulator's type. The tile may hang over the result's far
 // edges, where its elements are unspecified.
-using Epilogue = std::function<void(const std::vector<Tile>& at, const Tile& value)>;
+using Epilogue = std::function<void(const At& at, const Tile& value)>;
 
 // What sums of products of this type are kept in.
 inline DType accumulator_for(DType type) {

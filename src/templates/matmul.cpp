@@ -1,6 +1,7 @@
 #include "templates/matmul.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
@@ -8,9 +9,9 @@
 namespace tegula::templates {
 namespace {
 
-// Less work than this takes about as long as waking another thread.
-constexpr int64_t multiply_adds_to_share = 400'000;
 constexpr int64_t varying_depth = 32;
+// For each vector of a `b` that is not packed, and so is copied, or even transposed, for each tile.
+constexpr double repacking_cycles = 3;
 
 }  // namespace
 
@@ -20,36 +21,53 @@ std::string MatmulSchedule::text() const {
 }
 
 // Rows that hang over cost nothing, so a few heights serve every problem.
-MatmulSchedule schedule_matmul(const MatmulProblem& problem, const Target& target, int threads) {
-  const auto [batch, rows, columns, depth, columns_are_fixed, depth_is_fixed, packed] = problem;
-  MatmulSchedule schedule{.columns = columns_are_fixed ? Steps::exactly(columns, usual_columns)
-                                                       : Steps{columns <= usual_columns / 4   ? usual_columns / 4
-                                                               : columns <= usual_columns / 2 ? usual_columns / 2
-                                                                                              : usual_columns},
-                          .depth = depth_is_fixed ? depth_steps(depth) : Steps{varying_depth},
-                          .packed = packed};
-  if (rows == 1) return schedule;
-
-  // Weights that stay in cache suit short tiles, whose sums stay in the first level. Others are fetched once a tile.
-  const bool weights_stay = packed && depth * columns * 4 <= target.capacity(Space::cluster) / 2 && rows > 4 * columns;
-  const bool is_small = double(batch) * double(rows) * double(columns) * double(depth) < multiply_adds_to_share;
-  const Shape heights = weights_stay ? Shape{48, 12} : Shape{204, 102, 48, 12};
-  schedule.rows =
-      balanced_size(heights, rows, batch * ceil_div(columns, schedule.columns.size), is_small ? 1 : threads);
-  schedule.rows_fastest = rows > schedule.rows && columns > rows;
-  return schedule;
+std::vector<MatmulSchedule> matmul_schedules(const MatmulProblem& problem) {
+  const int64_t columns = problem.columns;
+  const int64_t varying_columns =
+      std::clamp<int64_t>(std::bit_ceil<uint64_t>(columns), usual_columns / 4, usual_columns);
+  MatmulSchedule schedule{
+      .columns = problem.columns_are_fixed ? Steps::exactly(columns, usual_columns) : Steps{varying_columns},
+      .depth = problem.depth_is_fixed ? depth_steps(problem.depth) : Steps{varying_depth},
+      .packed = problem.packed};
+  if (problem.rows == 1) return {schedule};
+  std::vector<MatmulSchedule> schedules;
+  for (const int64_t height : problem.rows_are_fixed ? Shape{204, 102, 48, 24, 12} : Shape{204, 48, 12}) {
+    if (height >= problem.rows && !schedules.empty()) continue;
+    schedule.rows = height;
+    for (const bool rows_fastest : {false, true}) {
+      schedule.rows_fastest = rows_fastest;
+      if (!rows_fastest || (problem.rows > height && columns > schedule.columns.size)) schedules.push_back(schedule);
+    }
+  }
+  return schedules;
 }
 
-void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const Epilogue& finish) {
+Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const Target& target) {
+  const int64_t row_tiles = ceil_div(problem.rows, schedule.rows);
+  const int64_t column_tiles = ceil_div(problem.columns, schedule.columns.size);
+  const int64_t height = std::min(schedule.rows, problem.rows);
+  const double repacking =
+      problem.packed ? 0 : repacking_cycles * double(row_tiles * problem.depth) * vectors_in(problem.columns, target);
+  const double product = product_cycles(double(problem.rows), problem.columns, problem.depth, height, target);
+  return {.cycles = double(problem.batch) * (product + repacking),
+          .batches = double(problem.batch),
+          .row_tiles = double(row_tiles),
+          .column_tiles = double(column_tiles),
+          .rows_fastest = schedule.rows_fastest,
+          .fullness = double(problem.rows * problem.columns) /
+                      double(row_tiles * height * column_tiles * std::min(schedule.columns.size, problem.columns))};
+}
+
+void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const Loops& loops, const Epilogue& finish) {
   const int batch = a.rank() - 2;
   const int64_t height = schedule.rows;
-  std::vector<Tile> grid;
+  At grid;
   for (int axis = 0; axis < batch; ++axis) grid.push_back(a.extent(axis));
-  grid.push_back((a.extent(-2) + (height - 1)) / height);
-  grid.push_back((b.extent(-1) + (schedule.columns.size - 1)) / schedule.columns.size);
+  grid.push_back(tiles_over(a.extent(-2), height));
+  grid.push_back(tiles_over(b.extent(-1), schedule.columns.size));
   if (schedule.rows_fastest) std::swap(grid[batch], grid[batch + 1]);
 
-  for (std::vector<Tile> at : tasks(grid)) {
+  loops(grid, [&](At at) {
     if (schedule.rows_fastest) std::swap(at[batch], at[batch + 1]);
     const Tile row = at[batch] *= height, column = at[batch + 1] = first_column(schedule.columns, at[batch + 1]);
     View left = a, right = b;
@@ -65,7 +83,7 @@ void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const 
       });
       finish(at, trimmed(sum, width, a.rank()));
     });
-  }
+  });
 }
 
 }  // namespace tegula::templates

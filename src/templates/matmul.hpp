@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "templates/cost.hpp"
 #include "templates/product.hpp"
 
 namespace tegula::templates {
@@ -13,7 +14,8 @@ struct MatmulProblem {
   std::int64_t rows = 1;
   std::int64_t columns = 1;
   std::int64_t depth = 1;
-  bool columns_are_fixed = true;  // otherwise they change from run to run
+  bool rows_are_fixed = true;  // otherwise they change from run to run
+  bool columns_are_fixed = true;
   bool depth_is_fixed = true;
   bool packed = false;  // `b` comes from tg::pack
 };
@@ -31,10 +33,11 @@ struct MatmulSchedule {
   std::string text() const;
 };
 
-MatmulSchedule schedule_matmul(const MatmulProblem& problem, const Target& target, int threads);
+std::vector<MatmulSchedule> matmul_schedules(const MatmulProblem& problem);
+Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const Target& target);
 
 // Traces the product of `a`, [batch..., M, K], and `b`, which is [batch..., K, N] or [K, N]. The result is
 // [batch..., M, N]. Any extent may be 0.
-void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const Epilogue& finish);
+void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const Loops& loops, const Epilogue& finish);
 
 }  // namespace tegula::templates

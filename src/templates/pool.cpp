@@ -25,13 +25,16 @@ int64_t largest_pool_patch(const Target& target, DType type) {
 }
 
 void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, const Convolution& window,
-          Reduction reduction, const Shape& tile, const Epilogue& finish) {
+          Reduction reduction, const Shape& tile, const Loops& loops, const Epilogue& finish) {
   const auto [height, width] = window.window;
   const auto [down, across] = window.dilation;
   const Shape step = {1, 1, window.stride[1], 1};
   const Shape halo = {1, (height - 1) * down + 1, (tile[2] - 1) * step[2] + (width - 1) * across + 1, tile[3]};
   const DType partial = partial_type(reduction, x.dtype());
-  for (const std::vector<Tile>& at : tiles(result, tile)) {
+  At grid;
+  for (int axis = 0; axis < result.rank(); ++axis) grid.push_back(tiles_over(result.extent(axis), tile[axis]));
+  loops(grid, [&](At at) {
+    for (size_t axis = 0; axis < at.size(); ++axis) at[axis] *= tile[axis];
     const Tile top = at[1] * window.stride[0] - pad[0];
     const Tile left = at[2] * window.stride[1] - pad[1];
     const Tile outside = identity_of(reduction, x.dtype());
@@ -50,7 +53,7 @@ void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, con
         }
     }
     finish(at, total);
-  }
+  });
 }
 
 }  // namespace tegula::templates

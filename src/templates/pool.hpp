@@ -16,6 +16,6 @@ std::int64_t largest_pool_patch(const Target& target, DType type);
 // Traces the reduction of each window of `x`, which is channels-last. The window moves as that of `convolve` does, and
 // what lies outside `x` is left out. `result` gives only its extents.
 void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, const Convolution& window,
-          Reduction reduction, const Shape& tile, const Epilogue& finish);
+          Reduction reduction, const Shape& tile, const Loops& loops, const Epilogue& finish);
 
 }  // namespace tegula::templates

@@ -23,13 +23,8 @@ Steps depth_steps(int64_t depth) {
   return Steps::exactly(depth, ceil_div(depth, count));
 }
 
-int64_t balanced_size(const Shape& sizes, int64_t extent, int64_t others, int threads) {
-  for (const int64_t size : sizes) {
-    const int64_t tasks = ceil_div(extent, size) * others;
-    const int64_t busiest = ceil_div(tasks, threads) * std::min(size, extent);
-    if (tasks >= 8 * threads || busiest * threads * 9 <= extent * others * 10) return size;
-  }
-  return sizes.back();
+int64_t even_share(int64_t extent, int64_t limit) {
+  return extent < 1 ? 1 : ceil_div(extent, ceil_div(extent, std::max<int64_t>(limit, 1)));
 }
 
 // Where weights are packed in panels, a narrower tile is the only one.

@@ -23,9 +23,8 @@ struct Steps {
 inline constexpr std::int64_t usual_columns = 64;
 Steps depth_steps(std::int64_t depth);
 
-// The first of the sizes, largest first, that cuts `extent` so that `others` times as many tasks keep every thread
-// busy.
-std::int64_t balanced_size(const Shape& sizes, std::int64_t extent, std::int64_t others, int threads);
+// The size of the fewest equal parts of at most `limit` that cover the extent.
+std::int64_t even_share(std::int64_t extent, std::int64_t limit);
 
 // Where the tile of this index starts. The compiler can see that it is at the start of a panel of packed weights.
 Tile first_column(const Steps& columns, const Tile& index);

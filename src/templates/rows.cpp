@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <utility>
 
 #include "base/dtype.hpp"
@@ -53,6 +54,10 @@ int64_t tile_width(int64_t extent, int64_t limit) {
   for (int64_t width = limit / step * step; 2 * width >= limit; width -= step)
     if (extent % width == 0) return width;
   return power_of_two_below(limit);
+}
+
+int64_t size_class(const RowAxis& axis) {
+  return width_along({axis.extent, axis.fixed, true}, std::numeric_limits<int64_t>::max(), true);
 }
 
 std::string RowSchedule::text() const {
@@ -149,18 +154,19 @@ Tile Rows::reduce(Reduction reduction, DType type, const std::function<Tile(cons
   return finds_index ? index : cast(total, type);
 }
 
-void for_rows(const View& space, const RowSchedule& schedule, const std::function<void(const Rows&)>& body) {
+void for_rows(const View& space, const RowSchedule& schedule, const Loops& loops,
+              const std::function<void(const Rows&)>& body) {
   std::vector<Tile> grid;
   for (int axis = 0; axis < space.rank(); ++axis)
-    if (!schedule.reduced[axis]) grid.push_back((space.extent(axis) + (schedule.tile[axis] - 1)) / schedule.tile[axis]);
+    if (!schedule.reduced[axis]) grid.push_back(tiles_over(space.extent(axis), schedule.tile[axis]));
   if (grid.empty()) grid.emplace_back(int64_t{1});
-  for (const std::vector<Tile>& task : tasks(grid)) {
-    Rows::At start;
+  loops(grid, [&](const At& task) {
+    At start;
     auto next = task.begin();
     for (int axis = 0; axis < space.rank(); ++axis)
       start.push_back(schedule.reduced[axis] ? Tile(int64_t{0}) : *next++ * schedule.tile[axis]);
     body(Rows(space, schedule, start));
-  }
+  });
 }
 
 }  // namespace tegula::templates

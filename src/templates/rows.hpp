@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "templates/loops.hpp"
 #include "templates/reduction.hpp"
 
 namespace tegula::templates {
@@ -33,14 +34,14 @@ struct RowSchedule {
 
 RowSchedule schedule_rows(const std::vector<RowAxis>& axes);
 RowSchedule rows_in_tiles(const std::vector<RowAxis>& axes, Shape tile);
+// At least the extent, and one of a few values if that varies.
+std::int64_t size_class(const RowAxis& axis);
 // The best width up to `limit` for tiles that cover a fixed extent: one that divides it, if a good one does.
 std::int64_t tile_width(std::int64_t extent, std::int64_t limit);
 
 // The rows of one task.
 class Rows {
  public:
-  using At = std::vector<Tile>;
-
   Rows(const View& space, const RowSchedule& schedule, At start);
 
   // Where the task's first tile lies.
@@ -60,7 +61,8 @@ class Rows {
   At start_;
 };
 
-// Traces one task for each tile of rows. `space` gives only its extents, of which any may be 0.
-void for_rows(const View& space, const RowSchedule& schedule, const std::function<void(const Rows&)>& body);
+// Traces `body` for each tile of rows. `space` gives only its extents, of which any may be 0.
+void for_rows(const View& space, const RowSchedule& schedule, const Loops& loops,
+              const std::function<void(const Rows&)>& body);
 
 }  // namespace tegula::templates

@@ -66,11 +66,17 @@ void emit_read(Tiles& tiles, const Op& op) {
   const Reg covered = box.covers(extents), pad = tiles.single(op.operands[1]);
   if (is_single(result)) return tiles.set(result, out.load_if(covered, box.memory.address, result->dtype(), pad));
 
-  const Reg in_place = both(covered, out.truth(tiles.placement.can_read_in_place(op)));
+  // Read at once, a small tile can stay in registers, even across a loop.
+  const bool is_held = tiles.fits_registers(box.shape);
+  const auto set = [&](const Memory& memory) {
+    tiles.set(result, memory);
+    if (is_held) tiles.set(result, tiles.copy_of(result));
+  };
+  const Reg in_place = both(covered, out.truth(is_held || tiles.placement.can_read_in_place(op)));
   const std::optional<int64_t> stride = box.memory.strides[vector_axis(box.shape)].known();
   if (in_place.known() == 1 && stride && (*stride == 0 || *stride == 1 || is_only_repeated(tiles.placement, result))) {
     box.memory.in_place = in_place;
-    return tiles.set(result, box.memory);
+    return set(box.memory);
   }
   const Reg direct = both(in_place, box.is_contiguous());
   const Memory buffer = tiles.allocate(result->dtype(), box.shape);
@@ -82,7 +88,7 @@ void emit_read(Tiles& tiles, const Op& op) {
     for (size_t axis = 0; axis < extents.size(); ++axis) box.ends[axis] = least(box.ends[axis], extents[axis]);
     out.when(box.inside, [&] { copy_box(tiles, buffer, box.memory, box.shape, box.begins, box.ends); });
   });
-  tiles.set(result, box.or_else(direct, buffer));
+  set(box.or_else(direct, buffer));
 }
 
 void emit_write(Tiles& tiles, const Op& op) {

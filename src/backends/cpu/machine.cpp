@@ -39,6 +39,9 @@ Target Machine::target() const {
                 .vector_registers = static_cast<int>(registers),
                 .mma_rows = static_cast<int>(rows_for(panel_of(f32) / lanes)),
                 .mma_columns = static_cast<int>(panel_of(f32))};
+  // These split a 512-bit vector in two, or have one unit that wide.
+  constexpr std::string_view halving[] = {"znver4", "icelake-client", "tigerlake", "rocketlake"};
+  if (lanes == 16 && std::ranges::count(halving, cpu) > 0) target.vector_units = 1;
   const auto set = [&](Space space, int64_t bytes) { target.capacities[static_cast<size_t>(space)] = bytes; };
   set(Space::core, cache_bytes(cpuinfo_get_l1d_cache, 32 << 10));
   set(Space::weight, target.capacity(Space::core));

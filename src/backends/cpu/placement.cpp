@@ -96,7 +96,7 @@ const Op* Placement::direct_write(const Value* result, const Op& maker) const {
   }
   // An earlier read may still be in use, in place.
   const auto reads_it = [&](const Op* op) {
-    return op->info().effect == Effect::reads &&
+    return op->info().effect == Effect::reads && spans_.at(op).first < spans_.at(&user).first &&
            may_overlap(module_, memory_of(op->operands[0]), memory_of(user.operands[0]));
   };
   return std::ranges::none_of(ops_, reads_it) ? &user : nullptr;

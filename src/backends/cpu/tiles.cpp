@@ -12,6 +12,7 @@ namespace {
 
 // A tile of at most this many vectors gets straight code, not loops.
 constexpr int64_t small_vectors = 4;
+constexpr int64_t line_of_floats = 16;
 
 }  // namespace
 
@@ -77,7 +78,8 @@ Memory Tiles::memory_of(const Value* value) {
 }
 
 Memory Tiles::copy_of(const Value* value) {
-  Memory copy = allocate(value->dtype(), value->shape());
+  Memory copy =
+      fits_registers(value->shape()) ? allocate_carried(value->type) : allocate(value->dtype(), value->shape());
   write(copy, value, extents_of(value));
   return copy;
 }
@@ -170,6 +172,10 @@ Regs Tiles::touched(const Need& need, const Shape& shape) const {
   return extents;
 }
 
+bool Tiles::fits_registers(const Shape& shape) const {
+  return element_count(shape) <= line_of_floats && is_small(shape);
+}
+
 bool Tiles::is_small(const Shape& shape) const {
   if (shape.empty()) return true;
   const int64_t length = shape[vector_axis(shape)];
@@ -194,7 +200,8 @@ void Tiles::each_vector(const Shape& shape, const Regs& extents, const Visit& vi
       index[axis] = position;
       visit(index, count);
     };
-    if (body > 0)
+    if (body == lanes && extents[axis].known() == lanes) visit_at(out.number(0), lanes);
+    else if (body > 0)
       out.loop(out.number(0), least(extents[axis], body), lanes, [&](Reg position) { visit_at(position, lanes); });
     if (tail > 0) out.when(extents[axis] > body, [&] { visit_at(out.number(body), tail); });
   });

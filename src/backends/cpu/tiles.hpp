@@ -56,6 +56,8 @@ class Tiles {
   Memory allocate(DType dtype, const Shape& shape);
   // For what a loop or branch carries: a small tile goes on the stack, from where LLVM moves it to registers.
   Memory allocate_carried(const ir::Type& type);
+  // Whether a tile is so small that its copies go there too.
+  bool fits_registers(const Shape& shape) const;
   Memory whole_buffer(Reg address, DType dtype, const Shape& shape) const;
   int64_t workspace_bytes() const { return workspace_bytes_; }
   Reg address(const Memory& memory, const Regs& index) const;

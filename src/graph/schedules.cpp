@@ -1,0 +1,163 @@
+#include "graph/schedules.hpp"
+
+#include <algorithm>
+
+#include "base/shape.hpp"
+#include "templates/gather.hpp"
+#include "templates/pool.hpp"
+#include "templates/scan.hpp"
+#include "templates/scratchpad.hpp"
+
+namespace tegula::graph {
+namespace {
+
+using ir::Opcode;
+using Kind = Instruction::Kind;
+using templates::Work;
+
+// Each later candidate must be this much better, since equal choices for unlike extents share their code.
+constexpr double preference = 1.004;
+// For the sums across a vector's lanes, and the wait for them.
+constexpr double cycles_per_reduced_row = 20;
+
+double vector_ops(const Instruction& instruction) {
+  if (instruction.kind == Kind::literal) return 0;
+  if (instruction.kind != Kind::elementwise) return instruction.kind == Kind::store ? 2 : 1;
+  if (instruction.custom) return 16;
+  switch (instruction.code) {
+    case Opcode::div:
+    case Opcode::sqrt: return 6;
+    case Opcode::exp: return 14;
+    case Opcode::pow: return 64;
+    default: return ir::info(instruction.code).family == ir::Family::elementwise ? 1 : 26;
+  }
+}
+
+Shape extents_of(const templates::Axes& axes) {
+  Shape extents;
+  for (const templates::RowAxis& axis : axes) extents.push_back(axis.extent);
+  return extents;
+}
+
+double instruction_cycles(const Recipe& recipe, const Shape& space, const Target& target) {
+  double cycles = 0;
+  const double vectors = templates::vectors_in(space.back(), target);
+  for (const Instruction& instruction : recipe.instructions)
+    cycles += vectors * vector_ops(instruction) / target.vector_units +
+              (instruction.kind == Kind::reduce ? cycles_per_reduced_row : 0);
+  return cycles * double(element_count(std::span(space).first(space.size() - 1)));
+}
+
+Work work_in_tiles(const templates::Axes& axes, const Shape& tile, double cycles) {
+  Work work{.cycles = cycles};
+  for (size_t axis = 0; axis < axes.size(); ++axis)
+    if (!axes[axis].reduced) work.row_tiles *= double(tegula::ceil_div(axes[axis].extent, tile[axis]));
+  return work;
+}
+
+templates::RowAxis depth_of(const Step& step) {
+  return {step.arguments[0].layout.shape.back().evaluate({}), step.depth_is_fixed};
+}
+
+void propose(const Problem& problem, const Target& target, const std::function<void(Schedule, Work)>& consider) {
+  const Step& step = problem.step;
+  const templates::Axes& axes = problem.axes;
+  const Shape space = extents_of(axes);
+  const size_t rank = space.size();
+  const auto in_tiles = [&](const Shape& tile, int64_t loads) {
+    consider(tile, work_in_tiles(axes, tile, double(element_count(space) * loads) / target.lanes));
+  };
+  switch (step.recipe.anchor.value_or(Op::elementwise)) {
+    case Op::matmul: {
+      const templates::MatmulProblem product{.batch = element_count(std::span(space).first(rank - 2)),
+                                             .rows = space[rank - 2],
+                                             .columns = space[rank - 1],
+                                             .depth = depth_of(step).extent,
+                                             .rows_are_fixed = axes[rank - 2].fixed,
+                                             .columns_are_fixed = axes.back().fixed,
+                                             .depth_is_fixed = step.depth_is_fixed,
+                                             .packed = step.arguments[1].is_packed()};
+      for (const auto& schedule : matmul_schedules(product)) consider(schedule, work_of(product, schedule, target));
+      return;
+    }
+    case Op::convolution: {
+      const templates::ConvolutionProblem windows{step.recipe.window, space, axes[1].fixed && axes[2].fixed,
+                                                  problem.bordered};
+      for (const auto& schedule : convolution_schedules(windows))
+        consider(schedule, work_of(windows, schedule, target));
+      return;
+    }
+    case Op::pool:
+      return in_tiles(templates::schedule_pool(space, axes[2].fixed, axes.back().fixed),
+                      element_count(step.recipe.window.window));
+    case Op::gather: return in_tiles(templates::schedule_gather(space, axes.back().fixed), 1);
+    case Op::scan: return in_tiles(templates::schedule_scan(space, axes.back().fixed), target.lanes);
+    default: break;
+  }
+  const templates::RowSchedule schedule = templates::schedule_rows(axes);
+  consider(schedule, work_in_tiles(axes, schedule.tile, 0));
+}
+
+// An estimate for each element of a tile: two copies of what is loaded or stored, and a few temporaries.
+int64_t result_bytes(const Recipe& recipe) {
+  constexpr int64_t temporaries = 3;
+  int64_t copied = 0, widest = 1;
+  for (const Instruction& instruction : recipe.instructions) {
+    if (std::ranges::count(instruction.repeats, true) > 0) continue;
+    if (instruction.kind == Kind::load || instruction.kind == Kind::store) copied += 2 * bytes_of(instruction.dtype);
+    widest = std::max(widest, bytes_of(instruction.dtype));
+  }
+  return copied + temporaries * widest;
+}
+
+}  // namespace
+
+double bytes_in(const Tensor& tensor) {
+  auto bytes = double(bytes_of(tensor.storage->dtype));
+  for (size_t axis = 0; axis < tensor.layout.rank(); ++axis)
+    if (tensor.layout.strides[axis] != 0) bytes *= double(tensor.layout.shape[axis].evaluate({}));
+  return bytes;
+}
+
+templates::Footprint footprint_of(const Step& step, const std::vector<templates::Traffic>& traffic) {
+  const bool multiplies = step.recipe.anchor == Op::matmul || step.recipe.anchor == Op::convolution;
+  templates::Footprint footprint;
+  double cycles = 0;
+  for (size_t index = step.recipe.anchor == Op::gather ? 1 : multiplies ? 2 : 0; index < traffic.size(); ++index) {
+    footprint.others.bytes += traffic[index].bytes;
+    cycles += traffic[index].bytes * traffic[index].cycles_per_byte;
+  }
+  footprint.others.cycles_per_byte = cycles / std::max(footprint.others.bytes, 1.0);
+  if (multiplies) std::tie(footprint.input, footprint.weights) = std::pair(traffic[0], traffic[1]);
+  return footprint;
+}
+
+std::vector<Candidate> candidates(const Problem& problem, const Target& target, int threads) {
+  if (problem.step.recipe.custom)
+    return {{Shape(), {problem.footprint.others.bytes * problem.footprint.others.cycles_per_byte}}};
+  const double fused = instruction_cycles(problem.step.recipe, extents_of(problem.axes), target);
+  std::vector<Candidate> all;
+  double handicap = 1;
+  propose(problem, target, [&](Schedule schedule, Work work) {
+    work.cycles += fused;
+    all.push_back({std::move(schedule), predict(work, problem.footprint, target, threads)});
+    all.back().prediction.cycles *= std::exchange(handicap, handicap * preference);
+  });
+  std::ranges::stable_sort(all, {}, [](const Candidate& candidate) { return candidate.prediction.cycles; });
+  return all;
+}
+
+Schedule fitted(const Step& step, const Target& target, int64_t bytes) {
+  if (step.recipe.custom) return Shape();
+  const templates::Room room{target, bytes, step.arguments[0].storage->dtype, result_bytes(step.recipe)};
+  switch (step.recipe.anchor.value_or(Op::elementwise)) {
+    case Op::matmul: return templates::fit_matmul(step.axes, depth_of(step), room);
+    case Op::convolution: return templates::fit_convolution(step.axes, step.recipe.window, room);
+    case Op::pool: return templates::fit_pool(step.axes, step.recipe.window, room);
+    case Op::gather: return templates::fit_gather(step.axes, room);
+    case Op::scan: return templates::fit_scan(step.axes, room);
+    default: return templates::fit_rows(step.axes, room);
+  }
+}
+
+}  // namespace tegula::graph

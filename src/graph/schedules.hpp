@@ -1,0 +1,34 @@
+#pragma once
+
+// The ways to schedule one evaluated step, and what the cost model says of each.
+
+#include <functional>
+#include <vector>
+
+#include "graph/plan.hpp"
+
+namespace tegula::graph {
+
+struct Problem {
+  const Step& step;
+  std::vector<templates::RowAxis> axes;  // of the step's space, or of the part that one task of a nest has
+  templates::Footprint footprint = {};
+  bool bordered = false;
+};
+
+struct Candidate {
+  Schedule schedule;
+  templates::Prediction prediction;
+};
+
+// Each element counts once, however often it repeats.
+double bytes_in(const Tensor& tensor);
+// `traffic` has an entry for each of the step's arguments.
+templates::Footprint footprint_of(const Step& step, const std::vector<templates::Traffic>& traffic);
+
+// For a device with caches. The best comes first.
+std::vector<Candidate> candidates(const Problem& problem, const Target& target, int threads);
+// For a device with this much core memory.
+Schedule fitted(const Step& step, const Target& target, int64_t bytes);
+
+}  // namespace tegula::graph

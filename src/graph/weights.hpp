@@ -1,0 +1,16 @@
+#pragma once
+
+// Puts constant weights, once, into the form that an anchor's template reads.
+
+#include "graph/launch.hpp"
+
+namespace tegula::graph {
+
+Tensor constant_tensor(Buffer data, Layout layout);
+Tensor packed_weights(const Tensor& weights, const Device& device);
+
+// What Convolution::winograd should be.
+int64_t winograd_for(Value anchor, const templates::Convolution& convolution, const Target& target);
+Tensor winograd_weights(const Tensor& weights, const templates::Convolution& convolution, KernelLibrary& kernels);
+
+}  // namespace tegula::graph

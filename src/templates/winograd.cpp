@@ -1,0 +1,238 @@
+#include "templates/winograd.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/shape.hpp"
+
+namespace tegula::templates {
+namespace {
+
+// For m = 4 the polynomials are evaluated at 0, infinity, and plus and minus these. They round less than 1 and 2 do.
+constexpr double near = 0.625, far = 1.5;
+// The channels that are transformed at once: a cache line.
+constexpr int64_t line = 16;
+constexpr int64_t widest_block = 16;
+// The transformed weights take more memory, and longer to make, so a small gain is not worth it.
+constexpr double least_gain = 1.15;
+
+using Line = std::vector<Tile>;
+
+Line transformed_inputs(const Line& d) {
+  if (d.size() == 4) return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
+  const auto end = [&](size_t first) {
+    return near * near * far * far * d[first] + (d[first + 4] - (near * near + far * far) * d[first + 2]);
+  };
+  const Tile near_even = d[4] - far * far * d[2], near_odd = d[3] - far * far * d[1];
+  const Tile far_even = d[4] - near * near * d[2], far_odd = d[3] - near * near * d[1];
+  return {end(0),
+          near_even + near * near_odd,
+          near_even - near * near_odd,
+          far_even + far * far_odd,
+          far_even - far * far_odd,
+          end(1)};
+}
+
+Line transformed_sums(const Line& m) {
+  if (m.size() == 4) return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
+  const Tile near_even = m[1] + m[2], near_odd = m[1] - m[2], far_even = m[3] + m[4], far_odd = m[3] - m[4];
+  return {m[0] + near_even + far_even, near * near_odd + far * far_odd, near * near * near_even + far * far * far_even,
+          near * near * near * near_odd + (far * far * far * far_odd + m[5])};
+}
+
+std::vector<std::array<double, 3>> filter_rows(int64_t side) {
+  if (side == 2) return {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}};
+  const auto at = [](double point, double other) {
+    const double scale = 1 / (2 * point * point * (point * point - other * other));
+    return std::array{scale, scale * point, scale * point * point};
+  };
+  return {
+      {1 / (near * near * far * far), 0, 0}, at(near, far), at(-near, far), at(far, near), at(-far, near), {0, 0, 1}};
+}
+
+Line line_of(int64_t count, const std::function<Tile(int64_t)>& element) {
+  Line tiles;
+  for (int64_t index = 0; index < count; ++index) tiles.push_back(element(index));
+  return tiles;
+}
+
+// An odd number of cache lines, so that the points of one patch do not all meet in one set of the cache.
+int64_t odd_lines(int64_t channels) { return (ceil_div(channels, line) | 1) * line; }
+
+// One task's patches, in rows of `across`.
+class Block {
+ public:
+  Block(const Convolution& convolution, const ConvolutionSchedule& schedule, const Tile& rows_left)
+      : side_(convolution.winograd),
+        span_(side_ + 2),
+        across_(schedule.width / side_),
+        patches_(schedule.height / side_ * across_),
+        depth_(convolution.inputs),
+        columns_(winograd_columns(convolution)),
+        down_(minimum(tiles_over(rows_left, side_), schedule.height / side_)),
+        inputs_({span_ * span_, patches_ | 1, odd_lines(depth_)}, f32, Space::cluster),
+        sums_({span_ * span_, patches_ | 1, odd_lines(columns_)}, f32, Space::cluster) {}
+
+  // Down the columns first, since neighbouring patches share those.
+  void take_inputs(const View& image, const Tile& top, const Tile& left) const {
+    const int64_t width = across_ * side_ + 2;
+    const Scratch halfway({width, span_, line}, f32);
+    for (const Tile& row : range(down_))
+      for (const Tile& channel : range(0, depth_, line)) {
+        for (const Tile& column : range(width)) {
+          const Line points = transformed_inputs(line_of(
+              span_, [&](int64_t i) { return load(image, {top + row * side_ + i, left + column, channel}, {line}); }));
+          for (int64_t i = 0; i < span_; ++i) store(halfway, {column, i, 0}, points[i]);
+        }
+        for (const Tile& patch : range(across_))
+          for (const Tile& i : range(span_)) {
+            const Line points = transformed_inputs(
+                line_of(span_, [&](int64_t j) { return load(halfway, {patch * side_ + j, i, 0}, {line}); }));
+            for (int64_t j = 0; j < span_; ++j)
+              store(inputs_, {i * span_ + j, row * across_ + patch, channel}, points[j]);
+          }
+      }
+  }
+
+  void multiply(const View& panel) const {
+    const Tile count = down_ * across_;
+    const int64_t padded = padded_width(columns_, f32);
+    for (const Tile& point : range(span_ * span_)) {
+      const View destination = sums_[point].slice({0, 0}, {count, odd_lines(columns_)});
+      Tile sum = zeros({patches_, padded}, f32);
+      for_each_step(depth_steps(depth_), depth_, [&](const Tile& k, int64_t step) {
+        sum = mma(load(inputs_[point], {0, k}, {patches_, step}), load(panel, {point * depth_ + k, 0}, {step, padded}),
+                  sum);
+      });
+      store(destination, {0, 0}, sum);
+    }
+  }
+
+  // `finish` gets a patch's offsets in the block, and its results.
+  void give_results(const std::function<void(const Tile&, const Tile&, const Tile&)>& finish) const {
+    const Scratch results({side_, side_, round_up(columns_, line)}, f32);
+    for (const Tile& row : range(down_))
+      for (const Tile& column : range(across_)) {
+        for (const Tile& channel : range(0, columns_, line)) {
+          std::vector<Line> halfway;
+          for (int64_t j = 0; j < span_; ++j)
+            halfway.push_back(transformed_sums(line_of(span_, [&](int64_t i) {
+              return load(sums_, {i * span_ + j, row * across_ + column, channel}, {line});
+            })));
+          for (int64_t i = 0; i < side_; ++i) {
+            const Line pixels = transformed_sums(line_of(span_, [&](int64_t j) { return halfway[j][i]; }));
+            for (int64_t j = 0; j < side_; ++j) store(results, {i, j, channel}, pixels[j]);
+          }
+        }
+        finish(row * side_, column * side_, load(results, {0, 0, 0}, {side_, side_, columns_}));
+      }
+  }
+
+ private:
+  int64_t side_, span_, across_, patches_, depth_, columns_;
+  Tile down_;
+  Scratch inputs_, sums_;
+};
+
+double best_cycles(const Convolution& convolution, const Shape& result, const Target& target) {
+  const ConvolutionProblem problem{convolution, result};
+  const int64_t span = convolution.winograd != 0 ? convolution.winograd + 2 : 3;
+  const Footprint operands{
+      .input = {},
+      .weights = {4.0 * double(span * span * convolution.inputs * convolution.outputs), from_memory},
+      .others = {}};
+  double best = std::numeric_limits<double>::infinity();
+  for (const ConvolutionSchedule& schedule : convolution_schedules(problem))
+    best = std::min(best, predict(work_of(problem, schedule, target), operands, target, 1).cycles);
+  return best;
+}
+
+}  // namespace
+
+int64_t choose_winograd(const Convolution& convolution, const Shape& result, const Target& target) {
+  const Convolution eligible{.inputs = convolution.inputs, .outputs = convolution.outputs, .window = {3, 3}};
+  if (convolution != eligible || std::min(convolution.inputs, convolution.outputs) < line || element_count(result) == 0)
+    return 0;
+  int64_t chosen = 0;
+  double best = best_cycles(convolution, result, target) / least_gain;
+  for (const int64_t side : {2, 4}) {
+    Convolution tried = convolution;
+    tried.winograd = side;
+    const double cycles = best_cycles(tried, result, target);
+    if (cycles < best) std::tie(chosen, best) = std::pair(side, cycles);
+  }
+  return chosen;
+}
+
+std::vector<float> winograd_filter_matrix(int64_t side) {
+  std::vector<float> matrix;
+  for (const auto& down : filter_rows(side))
+    for (const auto& across : filter_rows(side))
+      for (const double a : down)
+        for (const double b : across) matrix.push_back(static_cast<float>(a * b));
+  return matrix;
+}
+
+int64_t winograd_columns(const Convolution& convolution) {
+  return std::min(round_up(even_share(convolution.outputs, usual_columns), line), convolution.outputs);
+}
+
+std::vector<ConvolutionSchedule> winograd_schedules(const ConvolutionProblem& problem) {
+  const auto& [convolution, result, size_is_fixed, bordered] = problem;
+  const int64_t side = convolution.winograd, columns = winograd_columns(convolution);
+  const int64_t down = ceil_div(result[1], side), panels = ceil_div(convolution.outputs, columns);
+  const int64_t across = size_is_fixed ? even_share(ceil_div(result[2], side), widest_block) : widest_block / 2;
+  std::vector<ConvolutionSchedule> schedules;
+  for (int64_t limit = 64 / across; limit >= 1; limit /= 2)
+    for (int64_t together = panels; together >= 1; together /= 2) {
+      const ConvolutionSchedule schedule{.height = side * (size_is_fixed ? even_share(down, limit) : limit),
+                                         .width = side * across,
+                                         .channels = {columns * even_share(panels, together)},
+                                         .pixels_fastest = together < panels};
+      if (std::ranges::count(schedules, schedule) == 0) schedules.push_back(schedule);
+    }
+  return schedules;
+}
+
+Work winograd_work(const ConvolutionProblem& problem, const ConvolutionSchedule& schedule, const Target& target) {
+  const Convolution& convolution = problem.convolution;
+  const Shape& result = problem.result;
+  const int64_t side = convolution.winograd, points = (side + 2) * (side + 2), columns = winograd_columns(convolution);
+  const int64_t panels = ceil_div(convolution.outputs, columns), blocks_across = ceil_div(result[2], schedule.width);
+  const int64_t down = ceil_div(result[1], side), across = schedule.width / side;
+  const int64_t block = std::min(schedule.height / side, down) * across;
+  const auto patches = double(result[0] * down * blocks_across * across);
+  Work work{.row_tiles = double(result[0] * ceil_div(result[1], schedule.height) * blocks_across),
+            .column_tiles = double(ceil_div(convolution.outputs, schedule.channels.size)),
+            .rows_fastest = schedule.pixels_fastest,
+            .scratch_bytes = 4.0 * double(points * block * (convolution.inputs + columns))};
+  work.fullness = patches * double(panels * columns) /
+                  (work.row_tiles * work.column_tiles * double(block * schedule.channels.size));
+  constexpr double input_cycles = 3.5, result_cycles = 2.5;  // for each vector of each point
+  work.cycles = double(points) * (double(panels) * product_cycles(patches, columns, convolution.inputs, block, target) +
+                                  patches * (input_cycles * work.column_tiles * vectors_in(convolution.inputs, target) +
+                                             result_cycles * vectors_in(panels * columns, target)));
+  return work;
+}
+
+void winograd(const View& x, const View& weights, const View& result, const std::array<Tile, 2>& pad,
+              const Convolution& convolution, const ConvolutionSchedule& schedule, const Loops& loops,
+              const Epilogue& finish) {
+  const int64_t columns = winograd_columns(convolution), together = schedule.channels.size / columns;
+  const int64_t panels = ceil_div(convolution.outputs, columns);
+  const At grid = {ceil_div(panels, together), result.extent(0), tiles_over(result.extent(1), schedule.height),
+                   tiles_over(result.extent(2), schedule.width)};
+  loops(grid, [&](const At& task) {
+    const Tile &image = task[1], row = task[2] * schedule.height, column = task[3] * schedule.width;
+    const Block block(convolution, schedule, result.extent(1) - row);
+    block.take_inputs(x[image], row - pad[0], column - pad[1]);
+    for (const Tile& panel : range(task[0] * together, minimum((task[0] + 1) * together, panels))) {
+      block.multiply(weights[panel]);
+      block.give_results([&](const Tile& down, const Tile& across, const Tile& patch) {
+        finish({image, row + down, column + across, panel * columns}, trimmed(patch, columns, 4));
+      });
+    }
+  });
+}
+
+}  // namespace tegula::templates
