@@ -1,5 +1,6 @@
 """Builds ONNX models, runs them through the command, and compares the results with an oracle's."""
 
+import json
 import os
 import re
 import subprocess
@@ -168,6 +169,15 @@ class Tegula:
         process, outputs = self.attempt(model, feeds, *flags)
         assert process.returncode == 0, process.stderr
         return outputs
+
+    def explain(self, net, *flags):
+        """Gives the kernels that the net's own inputs would run."""
+        path = Path(tempfile.mkdtemp(dir=self.folder)) / "model.onnx"
+        onnx.save(net.model(), path)
+        command = [BINARIES / "tegula", "explain", path, "--device", self.device, "--json", *flags]
+        for name, value in net.feeds.items():
+            command += ["--shape", f"{name}={'x'.join(map(str, value.shape))}"] if value.shape else []
+        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, timeout=300, check=True).stdout)["kernels"]
 
     def refusal(self, model, feeds=None, status=FAILURE):
         """Gives the message of a run that must fail."""

@@ -1,4 +1,4 @@
-"""Seeded random graphs against ONNX Runtime, to catch faults of fusion, layout and the memory plan.
+"""Seeded random graphs against ONNX Runtime and their unfused selves, to catch faults of fusion, layout and memory.
 
 TEGULA_RANDOM_GRAPHS sets how many are tried.
 """
@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from harness import Net
+from harness import Net, difference, onnx_runtime
 
-COUNT = int(os.environ.get("TEGULA_RANDOM_GRAPHS", "40"))
+COUNT = int(os.environ.get("TEGULA_RANDOM_GRAPHS", "30"))
 EXTENTS = [1, 2, 3, 4, 5, 8, 17]
 LARGEST = 6000
 
@@ -145,6 +145,96 @@ class Grower:
         return self.net
 
 
+class BlockGrower(Grower):
+    """Long chains of the layers that merge into nests, with residuals and exposed values in awkward places."""
+
+    def layer(self, y):
+        for _ in range(self.pick([0, 1, 1, 2])):
+            y = self.pick([self.unary, self.unary, self.residual])(y)
+        return y
+
+    def residual(self, x):
+        earlier = [value for value in self.values if value.shape == x.shape]
+        return self.node(x.shape, "Tanh", self.node(x.shape, "Add", x, self.pick(earlier)))
+
+    def convolve(self, x):
+        batch, channels, *image = x.shape
+        window = self.pick([(1, 1), (1, 1), (3, 3), (3, 3), (3, 3), (5, 3), (2, 1)])
+        strides = self.pick([(1, 1)] * 4 + [(2, 2), (2, 1), (3, 1)])
+        dilation = self.pick([1] * 7 + [2])
+        pads = self.pick([[n // 2 for n in window] * 2] * 2 + [[self.pick(range(n)) for n in window * 2]])
+        spans = [image[d] + pads[d] + pads[d + 2] - (window[d] - 1) * dilation for d in (0, 1)]
+        if min(spans) < 1:
+            return x
+        image = [(span - 1) // stride + 1 for span, stride in zip(spans, strides, strict=True)]
+        if dilation == 1 and self.pick([True] + [False] * 6):
+            pool = self.pick(["MaxPool", "AveragePool"])
+            return self.node((batch, channels, *image), pool, x, kernel_shape=window, strides=strides, pads=pads)
+        group, outputs = self.pick([(1, self.pick([8, 24, 32, 40, 80]))] * 3 + [(channels, channels)])
+        settings = {"strides": strides, "pads": pads, "dilations": [dilation] * 2}
+        self.values.append(
+            Value(self.net.convolution(x.name, channels, outputs, window, group, **settings), (batch, outputs, *image))
+        )
+        return self.node(self.values[-1].shape, "Tanh", self.values[-1])
+
+    def linear(self, x, width=None):
+        width = width or self.pick([8, 24, 24, 70])
+        weights = self.net.random((x.shape[-1], width)) / np.float32(np.sqrt(x.shape[-1]))
+        return self.node((*x.shape[:-1], width), "MatMul", x, weights)
+
+    def normalise(self, x):
+        return self.node(x.shape, "LayerNormalization", x, self.net.random(x.shape[-1:]), epsilon=0.1)
+
+    def gate(self, x):
+        halves = [self.unary(self.linear(x, 24)) for _ in range(2)]
+        return self.node(halves[0].shape, "Mul", *halves)
+
+    def attend(self, x):
+        batch, length, _ = x.shape
+
+        def heads(order):
+            split = self.node((batch, length, 3, 8), "Reshape", self.linear(x, 24), [0, 0, 3, 8])
+            return self.node([split.shape[d] for d in order], "Transpose", split, perm=order)
+
+        queries, keys, values = heads([0, 2, 1, 3]), heads([0, 2, 3, 1]), heads([0, 2, 1, 3])
+        scores = self.node((batch, 3, length, length), "MatMul", queries, keys)
+        mask = self.pick([(batch, 1, 1, length), (length, length), (3, length, length), (batch, 1, length, 1)])
+        shares = self.node(scores.shape, "Softmax", self.node(scores.shape, "Add", scores, self.operand(mask)))
+        mixed = self.node(values.shape, "MatMul", shares, values)
+        mixed = self.node((batch, length, 3, 8), "Transpose", mixed, perm=[0, 2, 1, 3])
+        return self.node((batch, length, 24), "Reshape", mixed, [0, 0, 24])
+
+    def grow(self, steps):
+        if self.pick([True, False]):
+            shape = (self.pick([1, 2]), self.pick([3, 32]), self.pick([7, 18, 29]), self.pick([5, 16, 35]))
+            name, kinds = self.net.input(self.net.random(shape), ["batch", *shape[1:]]), [self.convolve]
+        else:
+            shape = (self.pick([1, 2, 3]), self.pick([1, 5, 33, 130]), 24)
+            name, kinds = self.net.data(shape, fixed=[2]), [self.linear, self.normalise, self.gate, self.attend]
+        self.values.append(Value(name, shape))
+        for _ in range(steps):
+            self.layer(self.pick(kinds)(self.values[-1]))
+        self.net.expose(*[name for name, _ in self.values[1:] if self.net.rng.random() < 0.05], self.values[-1].name)
+        return self.net
+
+
+def expect_agreement(cpu, net, seed, monkeypatch):
+    """The cost model's own schedules, and random ones on three threads, must even give the same bits."""
+    model = net.model()
+    fused = cpu.run(model, net.feeds)
+    for others in onnx_runtime(model, net.feeds), cpu.run(model, net.feeds, "--no-fuse", "--no-winograd"):
+        for name, ours, theirs in zip(net.outputs, fused, others, strict=True):
+            assert not difference(ours, theirs, 1e-4), f"{name} = {net.labels[name]}"
+    monkeypatch.setenv("TEGULA_SCHEDULE_SEED", str(seed + 1))
+    for name, ours, theirs in zip(net.outputs, fused, cpu.run(model, net.feeds, "--threads", "3"), strict=True):
+        assert not difference(ours, theirs, 0), f"{name} = {net.labels[name]}"
+
+
 @pytest.mark.parametrize("seed", range(COUNT))
-def test_random_graph(cpu, seed):
-    cpu.check(Grower(seed).grow(20), tolerance=1e-4)
+def test_random_graph(cpu, seed, monkeypatch):
+    expect_agreement(cpu, Grower(seed).grow(20), seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_random_blocks(cpu, seed, monkeypatch):
+    expect_agreement(cpu, BlockGrower(seed).grow(5), seed, monkeypatch)

@@ -118,7 +118,7 @@ TEST_F(Fusion, AttentionCopiesNothing) {
   const Value context = reshape(transpose(matmul(shares, heads({0, 2, 1, 3})), {0, 2, 1, 3}), {n, m, 32});
   EXPECT_THAT(kernels({plus(linear(context, 32), x)}),
               ::testing::UnorderedElementsAre("matmul_add_mul", "matmul_add", "matmul_add", "matmul_add",
-                                              "rowmax_sub_exp_sum_div", "matmul", "matmul_add_add"));
+                                              "rowmax_sub_exp_sum_div_mul", "matmul", "matmul_add_add"));
 }
 
 TEST_F(Fusion, ProducersWriteIntoAConcatenation) {

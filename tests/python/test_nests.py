@@ -1,0 +1,145 @@
+"""What merges into one loop nest, and that it still gives what ONNX Runtime does."""
+
+import numpy as np
+import pytest
+from harness import Net, onnx_runtime, relative_error
+from test_models import linear
+
+LOWEST = np.finfo(np.float32).min
+
+
+def names(kernels):
+    return [kernel["name"] for kernel in kernels]
+
+
+def stages(kernel):
+    return [stage.split("_")[0] for stage in kernel["name"].split("+")]
+
+
+def test_an_mlp_with_its_norm_is_one_kernel(cpu):
+    net = Net()
+    x = net.data((4096, 64))
+    y = net.op("Add", x, linear(net, net.op("Gelu", linear(net, x, 64, 256)), 256, 64))
+    net.case("LayerNormalization", y, net.random((64,)))
+    cpu.check(net)
+    (kernel,) = cpu.explain(net, "--threads", "2")
+    assert stages(kernel) == ["matmul", "matmul", "sum"]
+    assert kernel["predicted_ms"] > 0
+    assert len(cpu.explain(net, "--no-fuse")) > 10
+
+
+def test_one_row_through_large_weights_is_split_by_columns_and_says_why(cpu):
+    net = Net()
+    net.expose(linear(net, net.op("Relu", linear(net, net.data((1, 1024)), 1024, 1024)), 1024, 1024))
+    first, _ = cpu.explain(net, "--threads", "2")
+    assert "apart they are predicted to be faster" in first["declined"][0]
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_sibling_products_share_a_kernel(cpu, rows):
+    net = Net()
+    x = net.data((rows, 512))
+    for width in 512, 128, 200:
+        net.case("Tanh", linear(net, x, 512, width))
+        net.case("Neg", net.data((3,)))
+    cpu.check(net)
+    assert ["matmul"] * 3 in [stages(kernel) for kernel in cpu.explain(net, "--threads", "2")]
+
+
+@pytest.mark.parametrize(("width", "group", "stride"), [(144, 144, 1), (96, 96, 2)])
+def test_an_inverted_residual_is_one_kernel(cpu, width, group, stride):
+    net = Net()
+    x = net.op("Transpose", net.data((1, 112, 112, 16)), perm=[0, 3, 1, 2])
+    y = net.op("Relu", net.convolution(x, 16, width, (1, 1)))
+    y = net.op("Relu", net.convolution(y, width, width, (3, 3), group, pads=[1] * 4, strides=[stride] * 2))
+    y = net.convolution(y, width, 16, (1, 1))
+    net.case("Transpose", net.op("Add", x, y) if stride == 1 else y, perm=[0, 2, 3, 1])
+    cpu.check(net)
+    assert [stages(kernel) for kernel in cpu.explain(net, "--threads", "2")] == [["convolution"] * 3]
+
+
+def repeated(net, heads, times):
+    """As exporters spell grouped heads."""
+    shape = net.op("Shape", heads)
+    leading, matrix = net.op("Slice", shape, [0], [2]), net.op("Slice", shape, [2], [4])
+    spread = net.op("Expand", net.op("Unsqueeze", heads, [2]), net.op("Concat", leading, [times], matrix, axis=0))
+    return net.op("Reshape", spread, net.op("Concat", [0, 2 * times], matrix, axis=0))
+
+
+def spelled_softmax(net, x):
+    raised = net.op("Exp", net.op("Sub", x, net.op("ReduceMax", x, [-1])))
+    return net.op("Div", raised, net.op("ReduceSum", raised, [-1]))
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+@pytest.mark.parametrize("spelling", ["additive", "causal", "guarded", "capped", "grouped", "flattened"])
+def test_attention_keeps_its_scores_to_itself(cpu, spelling, operands):
+    net = Net(operands=operands)
+    batch, queries, keys, size = 3, 250, 141, 16
+    q = net.data((batch, 4, queries, size), fixed=[1, 3])
+    k, v = (net.data((batch, 2 if spelling == "grouped" else 4, keys, size), fixed=[1, 3]) for _ in "kv")
+    if spelling == "grouped":
+        k, v = repeated(net, k, 2), repeated(net, v, 2)
+    k = net.op("Mul", net.op("Transpose", k, perm=[0, 1, 3, 2]), np.float32(0.25))
+    if spelling == "flattened":
+        flat = [net.op("Reshape", x, net.op("Concat", [-1], net.op("Shape", x, start=2), axis=0)) for x in (q, k)]
+        scores = net.op("MatMul", *flat)
+        scores = net.op("Reshape", scores, net.op("Concat", [-1, 4], net.op("Shape", scores, start=1), axis=0))
+    else:
+        scores = net.op("MatMul", q, k)
+    if spelling == "capped":
+        scores = net.op("Mul", net.op("Tanh", scores), np.float32(5))
+    elif spelling in ("causal", "guarded"):
+        seen = net.data(np.tri(queries, keys, -3, np.bool_))  # the first rows see nothing
+        scores = net.op("Where", seen, scores, LOWEST if spelling == "causal" else np.float32(-np.inf))
+    else:
+        scores = net.op("Add", scores, net.data((batch, 1, 1, keys)))
+    shares = spelled_softmax(net, scores) if spelling == "capped" else net.op("Softmax", scores)
+    if spelling == "guarded":
+        shares = net.op("Where", net.op("IsNaN", shares), np.float32(0), shares)
+    net.case("MatMul", shares, v)
+    cpu.check(net)
+    last = cpu.explain(net)[-1]
+    assert stages(last)[0] == stages(last)[-1] == "matmul"
+    assert "exp" in last["name"]
+    assert spelling == "flattened" or len(cpu.explain(net)) == 1
+
+
+def convolution_net(shape, outputs, pads, operands="static"):
+    net = Net(operands=operands)
+    net.expose(net.convolution(net.data(shape, fixed=[1]), shape[1], outputs, (3, 3), pads=pads))
+    return net
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "pads", "operands"),
+    [
+        ((1, 64, 56, 56), 64, [1, 1, 1, 1], "static"),
+        ((2, 40, 23, 70), 100, [0, 2, 1, 0], "static"),
+        ((1, 530, 21, 18), 48, [1, 1, 1, 1], "static"),
+        ((3, 72, 19, 37), 130, [1, 1, 1, 1], "symbolic"),
+        ((2, 64, 1, 2), 64, [1, 1, 1, 1], "symbolic"),
+    ],
+)
+def test_winograd_is_as_exact_as_documented_and_can_be_turned_off(cpu, shape, outputs, pads, operands):
+    net = convolution_net(shape, outputs, pads, operands)
+    (expected,) = onnx_runtime(net.model(), net.feeds)
+    assert "winograd_add" in names(cpu.explain(net))
+    assert relative_error(cpu.run(net.model(), net.feeds)[0], expected) < 5e-6
+    assert "convolution_add" in names(cpu.explain(net, "--no-winograd"))
+    assert relative_error(cpu.run(net.model(), net.feeds, "--no-winograd")[0], expected) < 1e-6
+
+
+def test_tuning_times_alternatives_and_its_record_is_followed(cpu, tmp_path, monkeypatch):
+    records = tmp_path / "tuning.json"
+    monkeypatch.setenv("TEGULA_TUNING_FILE", str(records))
+    net = Net()
+    net.expose(linear(net, net.data((300, 64)), 64, 200))
+    (kernel,) = cpu.explain(net, "--tune")
+    trials = {trial["schedule"]: trial["measured_ms"] for trial in kernel["trials"]}
+    assert len(trials) > 2
+    assert trials[kernel["schedule"]] <= 1.03 * min(trials.values())
+    other = next(schedule for schedule in list(trials)[1:] if schedule != kernel["schedule"])
+    records.write_text(records.read_text().replace(kernel["schedule"], other))
+    assert cpu.explain(net)[0]["schedule"] == other
+    cpu.check(net)
