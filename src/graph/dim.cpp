@@ -179,6 +179,32 @@ struct Algebra {
     return result;
   }
 
+  using Replace = std::function<Dim(const Dim&)>;
+
+  static Dim substitute(const Dim& dim, const Replace& replace, std::map<const Atom*, Dim>& memo) {
+    Dim total = dim.constant_;
+    for (const Dim::Term& term : dim.terms_) {
+      Dim value = term.coefficient;
+      for (const Factor& factor : term.factors) value = value * substitute(factor, replace, memo);
+      total = total + value;
+    }
+    return total;
+  }
+
+  static Dim substitute(const Factor& atom, const Replace& replace, std::map<const Atom*, Dim>& memo) {
+    if (atom->kind == Kind::symbol) return replace(sum({{1, {atom}}}));
+    if (const auto found = memo.find(atom.get()); found != memo.end()) return found->second;
+    Dim result = substitute(atom->operands[0], replace, memo);
+    for (const Dim& operand : std::span(atom->operands).subspan(1)) {
+      const Dim value = substitute(operand, replace, memo);
+      if (atom->kind == Kind::quotient) result = floor_div(result, value);
+      else if (atom->kind == Kind::min) result = minimum(result, value);
+      else if (atom->kind == Kind::max) result = maximum(result, value);
+      else result = broadcast_extent(result, value);
+    }
+    return memo.emplace(atom.get(), result).first->second;
+  }
+
   // The atom, if the Dim is just one of this kind.
   static const Atom* as(const Dim& dim, Kind kind) {
     if (dim.constant_ != 0 || dim.terms_.size() != 1) return nullptr;
@@ -267,6 +293,20 @@ std::optional<size_t> Dim::symbol_index() const {
 int64_t Dim::evaluate(std::span<const int64_t> symbols) const {
   Algebra::Memo memo;
   return Algebra::evaluate(*this, symbols, memo);
+}
+
+Dim Dim::substituted(const std::function<Dim(const Dim& symbol)>& replace) const {
+  std::map<const Atom*, Dim> memo;
+  return Algebra::substitute(*this, replace, memo);
+}
+
+Dims Dim::symbols() const {
+  Dims found;
+  substituted([&](const Dim& symbol) {
+    if (std::ranges::count(found, symbol) == 0) found.push_back(symbol);
+    return symbol;
+  });
+  return found;
 }
 
 double Dim::estimate() const {

@@ -4,6 +4,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -37,6 +38,10 @@ class Dim {
   std::optional<int64_t> constant() const { return is_constant() ? std::optional(constant_) : std::nullopt; }
   std::optional<size_t> symbol_index() const;
   int64_t evaluate(std::span<const int64_t> symbols) const;
+  // Those that it mentions, each once.
+  std::vector<Dim> symbols() const;
+  // With each symbol replaced by what the function gives for it.
+  Dim substituted(const std::function<Dim(const Dim& symbol)>& replace) const;
   // Its size when every symbol is fairly large: for choices that affect only speed.
   double estimate() const;
   Bounds bounds() const;

@@ -82,6 +82,19 @@ TEST(Dim, RandomExpressionsKeepTheirValuesAndBounds) {
   }
 }
 
+TEST(Dim, SubstitutionKeepsValues) {
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    Expressions expressions(seed);
+    const auto [dim, values] = expressions.make(static_cast<int>(1 + seed % 4));
+    const Dim swapped = dim.substituted([](const Dim& symbol) { return symbol == n ? m : n; });
+    for (size_t at = 0; at < values.size(); ++at) {
+      const Shape& point = expressions.points[at];
+      ASSERT_EQ(swapped.evaluate(Shape{point[1], point[0]}), values[at]) << dim.text();
+      ASSERT_TRUE(dim.substituted([&](const Dim& symbol) { return symbol.evaluate(point); }) == values[at]);
+    }
+  }
+}
+
 TEST(Dim, AProductDividesByEachFactor) {
   for (unsigned seed = 0; seed < 500; ++seed) {
     Expressions expressions(seed);
