@@ -53,7 +53,7 @@ add_dependencies(tegula_objects onnx_messages)
 target_include_directories(tegula_objects PUBLIC include src)
 target_include_directories(tegula_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${TOML_HEADERS} ${generated})
 target_link_libraries(tegula_objects PUBLIC fmt::fmt ${llvm_libraries} ${CPUINFO} ${PROTOBUF_LITE} ZLIB::ZLIB
-  OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
+  OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json)
 
 add_library(tegula SHARED)
 add_library(tegula::tegula ALIAS tegula)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tegula/device.hpp"
+#include "tegula/model.hpp"
 
 namespace tegula::detail {
 
@@ -27,5 +28,28 @@ TEGULA_API DeviceInfo describe_device(const std::string& name);
 
 // Reads one serialised ONNX tensor (.pb).
 TEGULA_API Buffer read_tensor_file(const std::string& path);
+
+struct FileNode {
+  std::string label;
+  std::vector<std::string> reads;  // its subgraphs' too
+  std::vector<std::string> outputs;
+};
+
+// The nodes of an ONNX file, each after those that it reads.
+TEGULA_API std::vector<FileNode> list_nodes(const std::string& path);
+
+// Runs an ONNX file as a Model would if these values were its outputs.
+TEGULA_API Tensors compute(const std::string& path, const ModelOptions& options, const Tensors& inputs,
+                           const std::vector<std::string>& values);
+
+struct Reference {
+  Tensors values;
+  std::string device;
+};
+
+// The same, but with nothing fused or rewritten. With no device, on the interpreter, or on the cpu if that would be
+// slow.
+TEGULA_API Reference compute_reference(const std::string& path, const ModelOptions& options, const Tensors& inputs,
+                                       const std::vector<std::string>& values);
 
 }  // namespace tegula::detail

@@ -1,209 +1,81 @@
+// tg::Model, and the other ways in which the command runs a file.
+
 #include "tegula/model.hpp"
 
 #include <algorithm>
 
+#include "api/compiled.hpp"
 #include "api/device.hpp"
-#include "graph/executor.hpp"
 #include "onnx/import.hpp"
-#include "runtime/buffer.hpp"
-#include "runtime/schedule.hpp"
+#include "tegula/tools.hpp"
 
 namespace tegula {
 namespace {
 
-using graph::Port;
+// The interpreter does this many operations in a few seconds.
+constexpr double interpreter_limit = 2e7;
 
-constexpr int64_t unbound = -1;
-// What `explain` takes for an extent that it is not given.
-constexpr int64_t typical_batch = 1;
-constexpr int64_t typical_extent = 128;
+// The device comes first, so that a wrong name is reported before a large file is read.
+template <class Import>
+CompiledPartition compile_model(const ModelOptions& options, const Import& import) {
+  const Device device(options.device, {.threads = options.threads});
+  return api::compile(import(), device, {.fuse = options.fuse, .winograd = options.winograd, .tune = options.tune});
+}
 
-std::vector<TensorInfo> describe(const std::vector<Port>& ports) {
-  std::vector<TensorInfo> infos;
-  for (const Port& port : ports) {
-    infos.push_back({port.name, port.dtype, {}});
-    for (const graph::Dim& extent : port.shape)
-      infos.back().shape.push_back({extent.constant().value_or(-1), extent.is_constant() ? "" : extent.text()});
+// Roughly, with a multiply-add as one.
+double operations(const graph::Graph& graph, const Tensors& inputs) {
+  Shape symbols(graph.symbols.size());
+  for (const graph::NamedValue& input : graph.inputs)
+    for (size_t axis = 0; axis < input.value->rank(); ++axis)
+      if (const auto symbol = input.value->shape[axis].symbol_index())
+        symbols[*symbol] = inputs.at(input.name).shape().at(axis);
+  const auto count = [&](const graph::Dim& dim) { return std::max(static_cast<double>(dim.evaluate(symbols)), 1.0); };
+  double total = 0;
+  for (const auto& node : graph.nodes) {
+    double each = node->operands.empty() || node->is_view() ? 0 : 1;
+    if (node->op == graph::Op::matmul) each = count(node->operands[0]->shape.back());
+    if (node->op == graph::Op::convolution) each = count(product(node->operands[1]->shape)) / count(node->shape.back());
+    total += each * count(product(node->shape));
   }
-  return infos;
-}
-
-std::string type_text(const Port& port) { return fmt::format("{}{}", port.dtype, graph::dims_text(port.shape)); }
-
-[[noreturn]] void refuse_name(std::string_view role, const std::string& name, std::string_view problem,
-                              const std::vector<Port>& ports) {
-  std::string expected;
-  for (const Port& port : ports)
-    expected += fmt::format("{}'{}' {}", expected.empty() ? "" : ", ", port.name, type_text(port));
-  fail(ErrorKind::argument, "the {} '{}' is {}; the model's {}s are: {}", role, name, problem, role,
-       ports.empty() ? "none" : expected);
-}
-
-void refuse_unknown_names(std::string_view role, const auto& given, const std::vector<Port>& ports) {
-  for (const auto& [name, value] : given)
-    if (std::ranges::find(ports, name, &Port::name) == ports.end()) refuse_name(role, name, "unknown", ports);
-}
-
-// The buffers in the ports' order.
-std::vector<Buffer> match(std::string_view role, const Tensors& given, const std::vector<Port>& ports) {
-  std::vector<Buffer> buffers;
-  buffers.reserve(ports.size());
-  if (given.size() > ports.size()) refuse_unknown_names(role, given, ports);
-  for (const Port& port : ports) {
-    const auto found = given.find(port.name);
-    if (found == given.end()) {
-      refuse_unknown_names(role, given, ports);
-      refuse_name(role, port.name, "missing", ports);
-    }
-    const Buffer& buffer = found->second;
-    if (detail::Internals::state(buffer) == nullptr)
-      refuse_name(role, port.name, "a Buffer that was moved from", ports);
-    if (buffer.dtype() != port.dtype)
-      fail(ErrorKind::argument, "the {} '{}' must be {}, got {}{}", role, port.name, type_text(port), buffer.dtype(),
-           shape_text(buffer.shape()));
-    buffers.push_back(buffer);
-  }
-  return buffers;
-}
-
-// Learns the symbols of one input from its shape.
-void bind_extents(const graph::Plan& plan, const Port& input, const Shape& shape, Shape& symbols) {
-  const auto refuse = [&](const std::string& reason) {
-    fail(ErrorKind::argument, "the input '{}' must be {}, got the shape {}{}", input.name, type_text(input),
-         shape_text(shape), reason);
-  };
-  if (shape.size() != input.shape.size()) refuse("");
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const graph::Dim& extent = input.shape[axis];
-    const std::optional<size_t> symbol = extent.symbol_index();
-    if (!symbol) {
-      if (extent != shape[axis]) refuse("");
-    } else if (shape[axis] < 0 || shape[axis] > graph::Dim::symbol_limit) {
-      refuse(", which is out of range");
-    } else if (symbols[*symbol] == unbound) {
-      symbols[*symbol] = shape[axis];
-    } else if (symbols[*symbol] != shape[axis]) {
-      const auto first =
-          std::ranges::find_if(plan.inputs, [&](const Port& port) { return std::ranges::count(port.shape, extent); });
-      refuse(fmt::format(", but {} is {} in the input '{}'", extent.text(), symbols[*symbol], first->name));
-    }
-  }
-}
-
-Shape symbols_of(const graph::Plan& plan, const std::vector<Buffer>& inputs) {
-  Shape symbols(plan.symbols.size(), unbound);
-  for (size_t index = 0; index < inputs.size(); ++index)
-    bind_extents(plan, plan.inputs[index], inputs[index].shape(), symbols);
-  return symbols;
+  return total;
 }
 
 }  // namespace
 
-struct Model::State {
-  State(const Device& device, graph::Graph graph)
-      : executor(std::move(graph), device, api::interpreter()),
-        inputs(describe(executor.plan().inputs)),
-        outputs(describe(executor.plan().outputs)) {
-    if (executor.plan().symbols.empty()) executor.prepare({});
-  }
-
-  graph::Executor executor;
-  std::vector<TensorInfo> inputs;
-  std::vector<TensorInfo> outputs;
-};
-
-// The device comes first, so that a wrong name is reported before a large file is read.
 Model::Model(const std::string& path, const ModelOptions& options)
-    : state_(new State{Device(options.device, {.threads = options.threads}), onnx::import_file(path)}) {}
+    : whole_(compile_model(options, [&] { return onnx::import_file(path, {options.custom_ops}); })) {}
 
 Model::Model(std::span<const std::byte> bytes, const ModelOptions& options)
-    : state_(new State{Device(options.device, {.threads = options.threads}), onnx::import_bytes(bytes)}) {}
+    : whole_(compile_model(options, [&] { return onnx::import_bytes(bytes, {options.custom_ops}); })) {}
 
-const std::vector<TensorInfo>& Model::inputs() const { return state_->inputs; }
-const std::vector<TensorInfo>& Model::outputs() const { return state_->outputs; }
-const Device& Model::device() const { return state_->executor.device(); }
-
-Tensors Model::run(const Tensors& inputs) const {
-  // Only a queue brings data to a device's own memory.
-  if (detail::Internals::backend(device())->memory() != nullptr) {
-    Tensors outputs = make_outputs(inputs);
-    Queue queue(device());
-    run(queue, inputs, outputs).wait();
-    return outputs;
-  }
-  const graph::Plan& plan = state_->executor.plan();
-  const std::vector<Buffer> given = match("input", inputs, plan.inputs);
-  const Shape symbols = symbols_of(plan, given);
-  for (const Buffer& input : given) runtime::wait_to_read(input);
-  std::vector<Buffer> results;
-  state_->executor.run(symbols, given, results);
-  Tensors outputs;
-  for (size_t index = 0; index < results.size(); ++index)
-    outputs.emplace(plan.outputs[index].name, std::move(results[index]));
-  return outputs;
+std::vector<detail::FileNode> detail::list_nodes(const std::string& path) {
+  return onnx::naming_file(path, [&] {
+    onnx::Gaps gaps;
+    const onnx::ModelSource model = onnx::read_model(path, gaps);
+    std::vector<FileNode> nodes;
+    for (const onnx::NodeSource* node : onnx::ordered_nodes(model.graph)) {
+      const auto reads = node->names_read();
+      nodes.push_back({node->label(), std::vector<std::string>(reads.begin(), reads.end()), node->outputs});
+      std::erase(nodes.back().outputs, "");
+    }
+    return nodes;
+  });
 }
 
-Event Model::run(Queue& queue, const Tensors& inputs, const Tensors& outputs) const {
-  const graph::Plan& plan = state_->executor.plan();
-  if (queue.device().name() != device().name())
-    fail(ErrorKind::argument, "the model was compiled for {}, but the queue runs on {}", device().name(),
-         queue.device().name());
-  const std::vector<Buffer> given = match("input", inputs, plan.inputs);
-  const Shape symbols = symbols_of(plan, given);
-  const std::vector<Buffer> results = match("output", outputs, plan.outputs);
-  const std::vector<Shape> shapes = state_->executor.prepare(symbols);
-
-  std::vector<runtime::Use> uses;
-  uses.reserve(given.size() + results.size() + state_->executor.sent_constants().size());
-  for (const Buffer& input : given) uses.push_back({input, ir::Access::in});
-  for (size_t index = 0; index < results.size(); ++index) {
-    const std::string& name = plan.outputs[index].name;
-    if (results[index].shape() != shapes[index])
-      fail(ErrorKind::argument, "for these inputs the output '{}' must have the shape {}, got {}", name,
-           shape_text(shapes[index]), shape_text(results[index].shape()));
-    const runtime::BufferState& buffer = runtime::state_of(results[index]);
-    if (!buffer.writable)
-      fail(ErrorKind::argument, "the output '{}' is read-only: it is packed, or wraps const memory", name);
-    uses.push_back({results[index], ir::Access::out});
-  }
-  std::vector<runtime::BufferState> ports;
-  ports.reserve(uses.size());
-  for (const runtime::Use& use : uses) ports.push_back(moved_to(runtime::state_of(use.buffer), nullptr));
-  for (const Buffer& constant : state_->executor.sent_constants()) uses.push_back({constant, ir::Access::in});
-  auto run = [state = state_, symbols, ports = std::move(ports)](const runtime::Turn& turn, runtime::Addresses at) {
-    std::vector<Buffer> read, written;
-    for (size_t index = 0; index < ports.size(); ++index)
-      (index < state->inputs.size() ? read : written).push_back(make_buffer(moved_to(ports[index], at[index])));
-    return state->executor.run(symbols, read, written, &turn, at.subspan(ports.size()));
-  };
-  return runtime::enqueue(queue, {"model"}, uses, std::move(run));
+Tensors detail::compute(const std::string& path, const ModelOptions& options, const Tensors& inputs,
+                        const std::vector<std::string>& values) {
+  return compile_model(options, [&] { return onnx::import_file(path, {options.custom_ops, true, values}); })
+      .execute(inputs);
 }
 
-Tensors Model::make_outputs(const Tensors& inputs) const {
-  const graph::Plan& plan = state_->executor.plan();
-  const Shape symbols = symbols_of(plan, match("input", inputs, plan.inputs));
-  state_->executor.check_guards(symbols);
-  Tensors outputs;
-  for (const Port& output : plan.outputs)
-    outputs.emplace(output.name, Buffer(graph::evaluate(output.shape, symbols), output.dtype));
-  return outputs;
-}
-
-std::vector<KernelInfo> Model::explain(const std::map<std::string, Shape>& shapes) const {
-  const graph::Plan& plan = state_->executor.plan();
-  refuse_unknown_names("input", shapes, plan.inputs);
-  Shape symbols(plan.symbols.size(), unbound);
-  for (const Port& input : plan.inputs)
-    if (shapes.contains(input.name)) bind_extents(plan, input, shapes.at(input.name), symbols);
-  for (const Port& input : plan.inputs)
-    for (size_t axis = 0; axis < input.shape.size(); ++axis)
-      if (const auto symbol = input.shape[axis].symbol_index(); symbol && symbols[*symbol] == unbound)
-        symbols[*symbol] = axis == 0 && input.shape.size() > 1 ? typical_batch : typical_extent;
-
-  std::vector<KernelInfo> kernels;
-  for (const graph::Explained& kernel : state_->executor.explain(symbols))
-    kernels.push_back({kernel.name, kernel.nodes, kernel.schedule, kernel.declined});
-  return kernels;
+detail::Reference detail::compute_reference(const std::string& path, const ModelOptions& options, const Tensors& inputs,
+                                            const std::vector<std::string>& values) {
+  graph::Graph graph = onnx::import_file(path, {options.custom_ops, false, values});
+  const Device device = options.device.empty() && operations(graph, inputs) <= interpreter_limit
+                            ? api::interpreter()
+                            : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
+  const graph::Options plain{.fuse = false, .rewrite = false, .winograd = false};
+  return {api::compile(std::move(graph), device, plain).execute(inputs), device.name()};
 }
 
 }  // namespace tegula

@@ -21,8 +21,10 @@ struct Arguments {
   ModelOptions options;
   std::vector<std::string> inputs;  // NAME=FILE
   std::vector<std::string> shapes;  // NAME=1x128
+  std::vector<std::string> plugins;
   std::string output_folder = ".";
   bool verify = false;
+  std::string reference_device;
   bool json = false;
   detail::OptRequest opt;
 };

@@ -21,6 +21,15 @@ Json to_json(const std::vector<TensorInfo>& tensors) {
   return list;
 }
 
+Json to_json(const KernelInfo& kernel) {
+  Json trials = Json::array();
+  for (const auto& [schedule, predicted_ms, measured_ms] : kernel.trials)
+    trials.push_back({{"schedule", schedule}, {"predicted_ms", predicted_ms}, {"measured_ms", measured_ms}});
+  return {{"name", kernel.name},         {"nodes", kernel.nodes},
+          {"schedule", kernel.schedule}, {"predicted_ms", kernel.predicted_ms},
+          {"declined", kernel.declined}, {"trials", trials}};
+}
+
 void print_tensors(std::string_view title, const std::vector<TensorInfo>& tensors) {
   say("{}", title);
   for (const TensorInfo& tensor : tensors) {
@@ -38,21 +47,23 @@ void explain(const Arguments& arguments) {
   const std::vector<KernelInfo> kernels = model.explain(parse_shapes(model, arguments.shapes));
   if (arguments.json) {
     Json list = Json::array();
-    for (const KernelInfo& kernel : kernels)
-      list.push_back({{"name", kernel.name},
-                      {"nodes", kernel.nodes},
-                      {"schedule", kernel.schedule},
-                      {"declined", kernel.declined}});
+    for (const KernelInfo& kernel : kernels) list.push_back(to_json(kernel));
     print_json({{"inputs", to_json(model.inputs())}, {"outputs", to_json(model.outputs())}, {"kernels", list}});
     return;
   }
   print_tensors("Inputs", model.inputs());
   print_tensors("Outputs", model.outputs());
   say("Kernels ({})", kernels.size());
+  double total_ms = 0;
   for (const KernelInfo& kernel : kernels) {
     say("  {}: {}\n    computes {}", kernel.name, kernel.schedule, fmt::join(kernel.nodes, ", "));
+    say("    predicted {:.3g} ms", kernel.predicted_ms);
+    for (const auto& [schedule, predicted_ms, measured_ms] : kernel.trials)
+      say("    tried {}: predicted {:.3g} ms, measured {:.3g} ms", schedule, predicted_ms, measured_ms);
     for (const std::string& reason : kernel.declined) say("    declined: {}", reason);
+    total_ms += kernel.predicted_ms;
   }
+  say("Predicted time: {:.3g} ms on {}", total_ms, model.device().name());
 }
 
 void list_devices(const Arguments& arguments) {

@@ -20,6 +20,11 @@ void opt(const Arguments& arguments) {
   print_verbatim(detail::opt(InputFile(arguments.file).read(), request));
 }
 
+void load_plugins(Arguments& arguments) {
+  for (const std::string& path : arguments.plugins)
+    for (CustomOp& op : load_plugin(path)) arguments.options.custom_ops.push_back(std::move(op));
+}
+
 void declare(CLI::App& app, Arguments& arguments) {
   const auto add_device_options = [&](CLI::App* command) {
     command->add_option("--device", arguments.options.device,
@@ -28,7 +33,10 @@ void declare(CLI::App& app, Arguments& arguments) {
         ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
   };
   const auto add = [&](const char* name, const char* description, void (*action)(const Arguments&)) {
-    CLI::App* command = app.add_subcommand(name, description)->callback([&arguments, action] { action(arguments); });
+    CLI::App* command = app.add_subcommand(name, description)->callback([&arguments, action] {
+      load_plugins(arguments);
+      action(arguments);
+    });
     add_device_options(command);
     return command;
   };
@@ -42,8 +50,16 @@ void declare(CLI::App& app, Arguments& arguments) {
   CLI::App* optimising = add("opt", "Run passes on tile IR", opt);
   CLI::App* listing = add("devices", "List the devices", list_devices);
 
-  for (CLI::App* command : {running, timing, explaining})
+  for (CLI::App* command : {running, timing, explaining}) {
+    ModelOptions& options = arguments.options;
     command->add_option("model", arguments.file, "An ONNX file")->required();
+    command->add_option("--plugin", arguments.plugins, "A shared library of custom operators")
+        ->type_name("FILE")
+        ->allow_extra_args(false);
+    command->add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give each op a kernel of its own");
+    command->add_flag_callback("--no-winograd", [&] { options.winograd = false; }, "Convolve directly");
+    command->add_flag("--tune", options.tune, "Time each kernel's best few schedules, and keep the fastest");
+  }
   for (CLI::App* command : {running, timing})
     command->add_option("--input", arguments.inputs, "An input's .npy or .pb file")->type_name("NAME=FILE");
   for (CLI::App* command : {timing, explaining})
@@ -51,7 +67,9 @@ void declare(CLI::App& app, Arguments& arguments) {
   for (CLI::App* command : {timing, explaining, listing}) command->add_flag("--json", arguments.json, "Print JSON");
 
   running->add_option("--output-dir", arguments.output_folder, "Where output_0.npy... go; else the current folder");
-  running->add_flag("--verify", arguments.verify, "Compare the outputs with the interpreter's");
+  CLI::Option* verifying = running->add_flag("--verify", arguments.verify, "Compare with the unfused graph");
+  running->add_option("--verify-on", arguments.reference_device, "Its device; else interp, or cpu for a large model")
+      ->needs(verifying);
 
   optimising->add_option("file", arguments.file, "A .tile file")->required();
   optimising->add_option("--pass", arguments.opt.passes, "Run in the order given")

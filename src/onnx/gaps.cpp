@@ -16,6 +16,12 @@ void Gaps::add_or_rethrow(const Error& error, const std::string& place) {
   else fail(error.kind(), "{}: {}", place, message);
 }
 
+std::string Gaps::features() const {
+  std::string list;
+  for (const auto& [feature, uses] : uses_) list += (list.empty() ? "" : "; ") + feature;
+  return list;
+}
+
 void Gaps::throw_if_any() const {
   if (uses_.empty()) return;
   std::string list;

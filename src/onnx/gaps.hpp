@@ -12,6 +12,8 @@ class Gaps {
  public:
   void add(const std::string& feature, const std::string& place);
   void throw_if_any() const;
+  // The features on one line, with no places. Empty if there are none.
+  std::string features() const;
 
   // Runs `work` for one place of the file, and says whether it finished. An unsupported error becomes a gap; any other
   // is passed on with the place in front.

@@ -25,20 +25,19 @@ Producers producers_of(const GraphSource& graph) {
   return producers;
 }
 
-// Its inputs, and what its subgraphs take from around them.
-Names names_read(const NodeSource& node) {
-  Names names(node.inputs.begin(), node.inputs.end());
-  for (const GraphSource* subgraph : node.subgraphs()) {
+}  // namespace
+
+Names NodeSource::names_read() const {
+  Names names(inputs.begin(), inputs.end());
+  for (const GraphSource* subgraph : subgraphs()) {
     Names inner(subgraph->outputs.begin(), subgraph->outputs.end());
-    for (const NodeSource& inner_node : subgraph->nodes) inner.merge(names_read(inner_node));
-    for (const auto& [name, producer] : producers_of(*subgraph)) inner.erase(name);
+    for (const NodeSource& inner_node : subgraph->nodes) inner.merge(inner_node.names_read());
+    for (const auto& [defined, producer] : producers_of(*subgraph)) inner.erase(defined);
     names.merge(inner);
   }
   names.erase("");
   return names;
 }
-
-}  // namespace
 
 std::vector<const GraphSource*> NodeSource::subgraphs() const {
   std::vector<const GraphSource*> graphs;
@@ -55,7 +54,7 @@ std::vector<const NodeSource*> ordered_nodes(const GraphSource& graph) {
   std::vector<std::pair<const NodeSource*, Names>> waiting;
   const auto visit = [&](const NodeSource* node) {
     const auto [entry, is_new] = is_placed.emplace(node, false);
-    if (is_new) waiting.emplace_back(node, names_read(*node));
+    if (is_new) waiting.emplace_back(node, node->names_read());
     else if (!entry->second) fail(ErrorKind::file, "{}: it depends on its own output, in a cycle", node->label());
   };
   for (const NodeSource& root : graph.nodes) {

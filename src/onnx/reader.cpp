@@ -51,7 +51,8 @@ TensorInfo read_input(const proto::ValueInfoProto& input) {
   TensorInfo info{input.name(), element_type(type.elem_type()), {}};
   if (!type.has_shape()) fail(ErrorKind::unsupported, "an input whose rank is not declared");
   for (const auto& extent : type.shape().dim())
-    info.shape.push_back({extent.has_dim_value() ? std::max<int64_t>(extent.dim_value(), -1) : -1, extent.dim_param()});
+    info.shape.push_back(extent.has_dim_value() && extent.dim_value() >= 0 ? Extent(extent.dim_value())
+                                                                           : Extent(extent.dim_param()));
   return info;
 }
 

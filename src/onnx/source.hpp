@@ -1,20 +1,21 @@
 #pragma once
 
-// A model file as plain data, so that only the reader needs protobuf.
+// A model as plain data, so that only the reader needs protobuf. A partition of a tg::Graph takes the same form.
 
 #include <cstddef>
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "base/dtype.hpp"
+#include "graph/dim.hpp"
 #include "onnx/gaps.hpp"
-#include "tegula/buffer.hpp"
-#include "tegula/model.hpp"
+#include "tegula/custom.hpp"
 
 namespace tegula::onnx {
 
@@ -34,6 +35,8 @@ struct NodeSource {
 
   std::string label() const { return op + " '" + name + "'"; }
   std::vector<const GraphSource*> subgraphs() const;
+  // Its inputs, and what its subgraphs take from around them.
+  std::set<std::string_view> names_read() const;
 };
 
 struct GraphSource {
@@ -44,9 +47,20 @@ struct GraphSource {
   std::vector<std::string> outputs;
 };
 
+// A small tensor that depends on shapes at most. Its symbols go by name, and each is an extent of some input.
+struct KnownSource {
+  std::string name;
+  DType dtype = f32;
+  Shape shape;
+  graph::Dims elements;
+};
+
 struct ModelSource {
   int64_t opset = 0;  // of the default domain; 0 if the model does not import it
   GraphSource graph;
+  std::vector<CustomOp> custom_ops = {};
+  std::vector<KnownSource> known = {};
+  std::map<std::string, TensorLayout> output_layouts = {};  // one that is left out is row-major
 };
 
 // Errors do not name the file; the caller adds it.

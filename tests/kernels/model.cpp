@@ -89,7 +89,7 @@ TEST_P(Models, NamesWhatItExpected) {
   const Model model = layer();
   const auto running = [&](const Tensors& inputs) { return [=] { model.run(inputs); }; };
   const auto refusal = [](const std::string& text) { return fails_with(ErrorKind::argument, text); };
-  EXPECT_THAT(running({}), refusal("'x' is missing; the model's inputs are: 'x' f32[rows, 2]"));
+  EXPECT_THAT(running({}), refusal("'x' is missing; the inputs are: 'x' f32[rows, 2]"));
   EXPECT_THAT(running({{"X", x}}), refusal("'X' is unknown"));
   EXPECT_THAT(running({{"x", x}, {"extra", x}}), refusal("'extra' is unknown"));
   EXPECT_THAT(running({{"x", Buffer({2, 2}, f64)}}), refusal("must be f32[rows, 2], got f64[2, 2]"));

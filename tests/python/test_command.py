@@ -77,7 +77,14 @@ def test_control_characters_in_a_name_do_not_reach_the_terminal():
 
 def test_verify_passes_a_right_result():
     printed = call("run", save_model(SCALE), *save_inputs(x=X, factor=FACTOR), "--verify").stdout
-    assert "Verified: within 0 of the interpreter" in printed
+    assert "Verified: within 0 of the unfused graph on interp" in printed
+
+
+def test_verify_runs_a_large_reference_on_the_cpu():
+    model = save_model("square (float[n, n] x) => (float[n, n] y) { y = MatMul(x, x) }")
+    for side, device in [(8, "interp"), (400, "cpu")]:
+        printed = call("run", model, *save_inputs(x=np.eye(side, dtype=np.float32)), "--verify").stdout
+        assert f"of the unfused graph on {device}" in printed
 
 
 def test_verify_fails_where_the_devices_differ():
@@ -89,7 +96,8 @@ def test_verify_fails_where_the_devices_differ():
             y = Sin(magnified)
         }""")
     inputs = save_inputs(x=np.linspace(1, 100, 1000, dtype=np.float32))
-    assert "y: by " in refusal("run", model, *inputs, "--device", "cpu", "--verify")
+    message = refusal("run", model, *inputs, "--device", "cpu", "--verify")
+    assert "y: by " in message and "The first value that differs is 'y', made by Sin" in message
     assert not Path("output_0.npy").exists()
 
 
@@ -189,6 +197,32 @@ def test_explain_lists_tensors_and_kernels():
     printed = call("explain", model, "--shape", "ids=2x9", "attention_mask=2x9").stdout
     assert "ids: i64 [batch, length]" in printed
     assert all(kernel["schedule"] in printed for kernel in explanation["kernels"])
+
+
+LAYER = """
+    layer (float[64, 48] x, float[48, 32] w) => (float[64, 32] y) {
+        product = MatMul(x, w)
+        y = Relu(product)
+    }"""
+
+
+def test_fusion_can_be_turned_off():
+    model = save_model(LAYER)
+    assert len(call_json("explain", model)["kernels"]) == 1
+    assert len(call_json("explain", model, "--no-fuse", "--no-winograd")["kernels"]) == 2
+    x, w = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in [(64, 48), (48, 32)])
+    call("run", model, *save_inputs(x=x, w=w), "--no-fuse")
+    np.testing.assert_allclose(np.load("output_0.npy"), np.maximum(x @ w, 0), atol=1e-4)
+
+
+def test_explain_gives_predicted_times_and_trials():
+    model = save_model(LAYER)
+    (kernel,) = call_json("explain", model, "--device", "cpu")["kernels"]
+    assert kernel["predicted_ms"] > 0 and kernel["trials"] == []
+    assert f"predicted {kernel['predicted_ms']:.3g} ms" in call("explain", model, "--device", "cpu").stdout
+    (kernel,) = call_json("explain", model, "--device", "cpu", "--tune")["kernels"]
+    assert kernel["trials"] and all(trial["predicted_ms"] > 0 < trial["measured_ms"] for trial in kernel["trials"])
+    assert "measured" in call("explain", model, "--device", "cpu", "--tune").stdout
 
 
 def test_devices_are_listed():

@@ -16,6 +16,8 @@ Results Dropout(Node& node) {
 }
 
 Results If(Node& node) {
+  // As an op of a tg::Graph, which has no subgraphs.
+  if (!node.has("then_branch") && !node.has("else_branch")) fail(ErrorKind::unsupported, "If without its branches");
   const std::optional<Dims> condition = graph::Builder::dims_of(node.scalar_input(0).cast(boolean).value());
   if (!condition) fail(ErrorKind::unsupported, "If with a condition computed from data");
   const auto arm = [&](std::string_view name) {

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "graph/graph.hpp"
+#include "graph/options.hpp"
+#include "tegula/graph.hpp"
+
+namespace tegula::api {
+
+using Layouts = std::map<std::string, TensorLayout>;
+
+// `layouts` has those that the graph's inputs and outputs were imported with.
+CompiledPartition compile(graph::Graph graph, const Device& device, const graph::Options& options,
+                          const Layouts& layouts = {});
+
+}  // namespace tegula::api
