@@ -9,25 +9,50 @@ import torch
 import torchvision
 import transformers
 
-OPSET = 17
+Axes = dict[int, str]
+BATCH = {0: "batch"}
+TOKENS = {0: "batch", 1: "sequence"}
 
 
-def export_classifier(model: torch.nn.Module, file: Path) -> None:
+class Call(torch.nn.Module):  # type: ignore[misc]  # the lint runs without PyTorch
+    """A model behind a function of plain tensors, which is all that the exporter takes."""
+
+    def __init__(self, model: torch.nn.Module, function: Callable[..., object]) -> None:
+        super().__init__()
+        self.model = model
+        self.function = function
+
+    def forward(self, *inputs: torch.Tensor) -> object:
+        return self.function(*inputs)
+
+
+def export(
+    model: torch.nn.Module, inputs: dict[str, tuple[torch.Tensor, Axes]], outputs: dict[str, Axes], file: Path
+) -> None:
     torch.onnx.export(
         model.eval(),
-        (torch.randn(1, 3, 224, 224),),
+        tuple(example for example, _ in inputs.values()),
         file,
-        input_names=["image"],
-        output_names=["logits"],
-        dynamic_axes={"image": {0: "batch"}, "logits": {0: "batch"}},
-        opset_version=OPSET,
+        input_names=list(inputs),
+        output_names=list(outputs),
+        dynamic_axes={name: axes for name, (_, axes) in inputs.items()} | outputs,
+        opset_version=17,
         dynamo=False,
     )
 
 
-def seeded_mobilenet() -> torch.nn.Module:
+def export_classifier(model: torch.nn.Module, file: Path) -> None:
+    export(model, {"image": (torch.randn(1, 3, 224, 224), BATCH)}, {"logits": BATCH}, file)
+
+
+def export_vit(name: str, file: Path) -> None:
+    model = transformers.AutoModelForImageClassification.from_pretrained(name)
+    export_classifier(Call(model, lambda image: model(image).logits), file)
+
+
+def seeded(name: str) -> torch.nn.Module:
     """With the default statistics of 0 and 1 the signal dies out, and any runtime would agree with any other."""
-    model = torchvision.models.mobilenet_v2().train()
+    model = torchvision.models.get_model(name).train()
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
@@ -37,37 +62,70 @@ def seeded_mobilenet() -> torch.nn.Module:
     return model
 
 
-class HiddenStates(torch.nn.Module):  # type: ignore[misc]  # the lint runs without PyTorch
-    def __init__(self, encoder: torch.nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor) -> torch.Tensor:
-        return self.encoder(input_ids=ids, attention_mask=mask, token_type_ids=types).last_hidden_state
+def padded_mask(tokens: int) -> torch.Tensor:
+    """With nothing masked, the trace could leave the mask out."""
+    mask = torch.ones(2, tokens, dtype=torch.int64)
+    mask[1, -2:] = 0
+    return mask
 
 
-def export_bert(file: Path) -> None:
-    encoder = transformers.AutoModel.from_pretrained("google-bert/bert-base-uncased", attn_implementation="eager")
-    names = ["input_ids", "attention_mask", "token_type_ids"]
-    mask = torch.ones(2, 16, dtype=torch.int64)
-    mask[1, 9:] = 0  # with nothing masked, the trace could leave the mask out
-    torch.onnx.export(
-        HiddenStates(encoder).eval(),
-        (torch.randint(1000, (2, 16)), mask, torch.zeros_like(mask)),
-        file,
-        input_names=names,
-        output_names=["last_hidden_state"],
-        dynamic_axes={name: {0: "batch", 1: "sequence"} for name in [*names, "last_hidden_state"]},
-        opset_version=OPSET,
-        dynamo=False,
+def export_encoder(model: torch.nn.Module, file: Path) -> None:
+    mask = padded_mask(16)
+    examples = {"input_ids": torch.randint(1000, mask.shape), "attention_mask": mask}
+    if hasattr(model.config, "type_vocab_size"):
+        examples["token_type_ids"] = torch.zeros_like(mask)
+    call = Call(model, lambda *inputs: model(**dict(zip(examples, inputs, strict=True))).last_hidden_state)
+    export(call, {name: (example, TOKENS) for name, example in examples.items()}, {"last_hidden_state": TOKENS}, file)
+
+
+def export_decoder(model: torch.nn.Module, file: Path) -> None:
+    """With Optimum's names: any number of new tokens after any number of cached ones."""
+
+    def step(ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, *past: torch.Tensor) -> object:
+        cache = transformers.DynamicCache(config=model.config)
+        for layer, keys, values in zip(cache.layers, past[::2], past[1::2], strict=True):
+            layer.lazy_initialization(keys, values)
+            layer.keys, layer.values = keys, values
+        logits = model(input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache).logits
+        return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
+
+    config = model.config
+    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
+    shape = (2, heads, 7, config.hidden_size // config.num_attention_heads)
+    parts = [f"{layer}.{part}" for layer in range(config.num_hidden_layers) for part in ("key", "value")]
+    inputs = {
+        "input_ids": (torch.randint(1000, (2, 5)), TOKENS),
+        "attention_mask": (padded_mask(12), {0: "batch", 1: "total"}),
+        "position_ids": (torch.arange(7, 12).repeat(2, 1), TOKENS),
+        **{f"past_key_values.{part}": (torch.randn(shape), {0: "batch", 2: "past"}) for part in parts},
+    }
+    outputs = {"logits": TOKENS, **{f"present.{part}": {0: "batch", 2: "total"} for part in parts}}
+    export(Call(model, step), inputs, outputs, file)
+
+
+def seeded_llama() -> torch.nn.Module:
+    config = transformers.LlamaConfig(
+        hidden_size=512, intermediate_size=1408, num_hidden_layers=6, num_attention_heads=8, num_key_value_heads=2
     )
+    return transformers.LlamaForCausalLM(config)
+
+
+def encoder(name: str, attention: str) -> torch.nn.Module:
+    return transformers.AutoModel.from_pretrained(name, attn_implementation=attention)
 
 
 EXPORTERS: dict[str, Callable[[Path], None]] = {
     "resnet18": lambda file: export_classifier(timm.create_model("resnet18.a1_in1k", pretrained=True), file),
     "resnet50": lambda file: export_classifier(timm.create_model("resnet50.a1_in1k", pretrained=True), file),
-    "mobilenetv2": lambda file: export_classifier(seeded_mobilenet(), file),
-    "bert_base": export_bert,
+    "mobilenetv2": lambda file: export_classifier(seeded("mobilenet_v2"), file),
+    "vit_b16": lambda file: export_vit("google/vit-base-patch16-224", file),
+    "bert_base": lambda file: export_encoder(encoder("google-bert/bert-base-uncased", "eager"), file),
+    "gpt2": lambda file: export_decoder(transformers.GPT2LMHeadModel.from_pretrained("openai-community/gpt2"), file),
+    "squeezenet": lambda file: export_classifier(seeded("squeezenet1_1"), file),
+    "efficientnet_b0": lambda file: export_classifier(seeded("efficientnet_b0"), file),
+    "googlenet": lambda file: export_classifier(seeded("googlenet"), file),
+    "distilbert": lambda file: export_encoder(encoder("distilbert/distilbert-base-uncased", "sdpa"), file),
+    "llama": lambda file: export_decoder(seeded_llama(), file),
 }
 
 

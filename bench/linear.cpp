@@ -1,8 +1,10 @@
 // The first example's kernel, as a user would write it: fixed tiles, and weights that are not packed.
+//
+//   bench_linear FOLDER THREADS
 
 #include <tegula/tegula.hpp>
 
-#include "problem.hpp"
+#include "job.hpp"
 
 namespace tg = tegula;
 
@@ -16,15 +18,16 @@ const tg::Kernel linear("linear", [](tg::In x, tg::In w, tg::In bias, tg::Out y)
 });
 
 int main(int argc, char** argv) {
-  const auto problem = bench::Problem::parse(argc, argv);
-  const auto copy_of = [](const std::vector<float>& values, const tg::Shape& shape) {
-    return tg::Buffer(values, shape);
+  const std::vector<std::string> words(argv, argv + argc);
+  const bench::Json job = bench::read_job(words.at(1));
+  const auto input = [&](const char* name) {
+    const bench::Json& tensor = job.at("calls").at(0).at("inputs").at(name);
+    const std::vector<float> values = bench::values_of(tensor);
+    return tg::Buffer(values, bench::shape_of(tensor));
   };
-  const tg::Buffer x = copy_of(problem.read("a"), {problem.m, problem.k});
-  const tg::Buffer w = copy_of(problem.read("b"), {problem.k, problem.n});
-  const tg::Buffer bias = copy_of(problem.read("bias"), {problem.n});
-  const tg::Buffer y({problem.m, problem.n}, tg::f32);
-  tg::Queue queue(tg::Device("cpu", {.threads = problem.threads}));
-  problem.measure([&] { queue.submit(linear, x, w, bias, y); }, [&] { queue.wait(); },
-                  [&] { return y.to_vector<float>(); });
+  const tg::Buffer x = input("x"), w = input("w"), bias = input("bias");
+  const tg::Buffer y({x.shape()[0], w.shape()[1]}, tg::f32);
+  tg::Queue queue(tg::Device("cpu", {.threads = std::stoi(words.at(2))}));
+  bench::measure(
+      job, [&] { queue.submit(linear, x, w, bias, y); }, [&] { queue.wait(); }, [&] { return y.to_vector<float>(); });
 }

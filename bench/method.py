@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -17,39 +18,56 @@ Figures = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Row:
-    """One line of the table. What does not apply is None."""
+class Work:
+    """One row of a suite."""
 
-    milliseconds: float
-    share_of_limit: float
-    error: float
-    peer_milliseconds: float | None = None
-    memory_ratio: float | None = None
-    cold_seconds: float | None = None
-    compiled_when_warm: int | None = None
-    same_bits: bool | None = None
+    kind: str
+    shape: tuple[int, ...]
 
-    @property
-    def speed_ratio(self) -> float | None:
-        return None if self.peer_milliseconds is None else self.peer_milliseconds / self.milliseconds
+    @staticmethod
+    def parse(word: str) -> "Work":
+        kind, shape = word.split(":")
+        return Work(kind, tuple(map(int, shape.split("x"))))
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{'x'.join(map(str, self.shape))}"
 
 
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def execute(*command: object, environment: Mapping[str, str] | None = None) -> str:
-    """Returns the command's standard output, or ends the benchmark."""
+def execute(*command: object, environment: Mapping[str, str] | None = None, quiet: bool = False) -> str:
+    """Returns the command's standard output, with its standard error if `quiet`, or ends the benchmark."""
     words = [str(word) for word in command]
-    finished = subprocess.run(words, stdout=subprocess.PIPE, text=True, env={**os.environ, **(environment or {})})
+    finished = subprocess.run(
+        words,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT if quiet else None,
+        text=True,
+        env={**os.environ, **(environment or {})},
+    )
     if finished.returncode != 0:
         sys.exit(f"{finished.stdout}Failed with status {finished.returncode}: {' '.join(words)}")
     return finished.stdout
 
 
+@cache
 def build(program: str) -> Path:
     execute("cmake", "--build", BUILD, "--target", program)
     return BUILD / "bin" / program
+
+
+@dataclass(frozen=True)
+class Limits:
+    gigaflops: float
+    gigabytes_per_second: float
+
+    def arithmetic_ms(self, multiply_adds: int) -> float:
+        return 2 * multiply_adds / self.gigaflops / 1e6
+
+    def reading_ms(self, size: int) -> float:
+        return size / self.gigabytes_per_second / 1e6
 
 
 @dataclass(frozen=True)
@@ -65,23 +83,10 @@ class Method:
     def alternate(self, *contestants: Callable[[], Figures]) -> list[Figures]:
         rounds = [[contestant() for contestant in contestants] for _ in range(self.rounds)]
         return [
-            {name: statistics.median(figures[name] for figures in results) for name in results[0]}
+            {name: statistics.median_low(figures[name] for figures in results) for name in results[0]}
             for results in zip(*rounds, strict=True)
         ]
 
-
-@dataclass(frozen=True)
-class Limits:
-    gigaflops: float
-    gigabytes_per_second: float
-
-    @staticmethod
-    def measure(method: Method) -> "Limits":
-        program = build("bench_limits")
-        return Limits(**method.alternate(lambda: method.figures(program))[0])
-
-    def arithmetic_ms(self, multiply_adds: int) -> float:
-        return 2 * multiply_adds / self.gigaflops / 1e6
-
-    def reading_ms(self, size: int) -> float:
-        return size / self.gigabytes_per_second / 1e6
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(**self.alternate(lambda: self.figures(build("bench_limits")))[0])

@@ -1,7 +1,9 @@
 """Installs the peers and makes the model files, once, under .cache/bench."""
 
+import importlib.metadata
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
@@ -9,8 +11,10 @@ from huggingface_hub import hf_hub_download
 from method import ROOT, execute, note
 
 ENVIRONMENT = ROOT / ".cache" / "bench" / "peers"
+WHEELS = ROOT / ".cache" / "bench" / "wheels"
 MODELS = ROOT / ".cache" / "bench" / "models"
 PACKAGES = ["python=3.12", "onednn=3.13", "pytorch-cpu=2.10", "torchvision", "timm=1.0", "transformers=5.17", "onnx"]
+WHEEL_VERSIONS = {"openvino": "2026.5.1", "ncnn": "1.0.20261020", "pnnx": "20261020"}
 
 
 def install() -> None:
@@ -20,10 +24,29 @@ def install() -> None:
         sys.exit(
             "oneDNN 3, and PyTorch to export the models, come from conda-forge, which needs micromamba on PATH.\n"
             "It is one file: see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html\n"
-            "These rows need neither: make bench ARGS='minilm linear'"
+            "These need neither: make bench ARGS='minilm linear lengths serving depth scalar'"
         )
     note(f"Installing from conda-forge into {ENVIRONMENT}: {' '.join(PACKAGES)}")
     execute("micromamba", "create", "--yes", "--prefix", ENVIRONMENT, "--channel", "conda-forge", *PACKAGES)
+
+
+def wheel_versions() -> dict[str, str]:
+    return {each.name: each.version for each in importlib.metadata.distributions(path=[str(WHEELS)])}
+
+
+def install_wheels() -> None:
+    """Without their dependencies, such as PyTorch and telemetry: of those they need only NumPy."""
+    if wheel_versions() != WHEEL_VERSIONS:
+        wanted = [f"{name}=={version}" for name, version in WHEEL_VERSIONS.items()]
+        note(f"Installing from PyPI into {WHEELS}: {' '.join(wanted)}")
+        shutil.rmtree(WHEELS, ignore_errors=True)
+        execute(sys.executable, "-m", "pip", "install", "--no-deps", "--target", WHEELS, *wanted)
+
+
+def versions() -> dict[str, str]:
+    onednn = onednn_version()
+    found = {"onnxruntime": importlib.metadata.version("onnxruntime")} | wheel_versions()
+    return found | ({"onednn": onednn} if onednn else {})
 
 
 def onednn_version() -> str | None:
@@ -40,3 +63,16 @@ def model_file(name: str) -> Path:
         MODELS.mkdir(parents=True, exist_ok=True)
         execute(ENVIRONMENT / "bin" / "python", "-W", "ignore", ROOT / "bench" / "export.py", name, file)
     return file
+
+
+def ncnn_files(name: str, shape: tuple[int, ...]) -> Path:
+    """The path of the model as pnnx converts it, less .param or .bin."""
+    stem = MODELS / f"{name}-{'x'.join(map(str, shape))}.ncnn"
+    if not Path(f"{stem}.param").exists():
+        with tempfile.TemporaryDirectory(dir=MODELS) as folder:  # pnnx writes many files beside its input
+            link = Path(folder) / "model.onnx"
+            link.symlink_to(model_file(name))
+            execute(WHEELS / "pnnx" / "pnnx", link, f"inputshape=[{','.join(map(str, shape))}]", "fp16=0", quiet=True)
+            for suffix in ("bin", "param"):
+                link.with_name(f"model.ncnn.{suffix}").rename(f"{stem}.{suffix}")
+    return stem

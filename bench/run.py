@@ -1,141 +1,127 @@
-"""Measures Tegula beside its peers and prints one table. docs/performance.md gives the method."""
+"""Measures Tegula beside its peers and prints a table for each suite. docs/benchmarks.md gives the method."""
 
 import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy starts a pool that would spin beside the contestants
+os.environ["TEGULA_TUNING_FILE"] = ""  # the figures are the cost model's, and the user's records stay as they are
 
 import argparse
 import json
 import re
-import statistics
-import tempfile
-from collections.abc import Callable, Iterable
-from functools import partial
-from pathlib import Path
-
-import onnxruntime
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import peers
-from method import TEGULA, Limits, Method, Row, execute
-from models import measure_model
-from products import measure_linear, measure_matmul
+from against_onednn import print_blocks, print_linear
+from method import TEGULA, Method, Work, execute
+from models import print_models
+from regret import print_regret
 from scalars import print_scalars
+from scaling import print_depth, print_lengths, print_serving
 from simulated import print_simulated
 
-# Each kind of work, with its usual shapes: batch x tokens, images, or M x N x K.
-SHAPES = {
-    "minilm": ["1x128", "1x16", "1x384", "8x32", "32x128"],
-    "bert_base": ["1x128"],
-    "resnet50": ["1x3x224x224"],
-    "resnet18": ["1x3x224x224"],
-    "mobilenetv2": ["1x3x224x224"],
-    "matmul": [
-        "1024x1024x1024",
-        "128x3072x768",
-        "128x768x3072",
-        "197x1000x333",
-        "32x512x256",
-        "64x64x64",
-        "1x4096x4096",
-    ],
-    "linear": ["1024x1024x1024"],
+
+@dataclass(frozen=True)
+class Suite:
+    report: Callable[[list[Work], Method], None]
+    usual: str = ""  # its rows, if others may be asked for
+    by_default: bool = True
+
+    @property
+    def work(self) -> list[Work]:
+        return [Work.parse(word) for word in self.usual.split()]
+
+
+IMAGE = "1x3x224x224"
+MODELS = (
+    f"resnet18:{IMAGE} resnet50:{IMAGE} mobilenetv2:{IMAGE} vit_b16:{IMAGE} minilm:1x128 bert_base:1x128 gpt2:1x128"
+)
+OTHERS = f"squeezenet:{IMAGE} googlenet:{IMAGE} efficientnet_b0:{IMAGE} distilbert:4x96 llama:1x256"
+PRODUCTS = "1024x1024x1024 128x3072x768 128x768x3072 197x1000x333 32x512x256 64x64x64 1x4096x4096"
+WIDTHS = "13x512x256x128 479x1024x1024x512x256x1"
+HEADS = "128x8x96 128x12x64 384x8x128 512x16x64"
+
+SUITES = {
+    "models": Suite(print_models, MODELS),
+    "others": Suite(print_models, OTHERS, by_default=False),
+    "matmul": Suite(print_blocks, " ".join(f"matmul:{shape}" for shape in PRODUCTS.split())),
+    "mlp": Suite(print_blocks, " ".join(f"mlp:{rows}x{each}" for each in WIDTHS.split() for rows in (32, 128, 512))),
+    "attention": Suite(print_blocks, " ".join(f"attention:32x{shape}" for shape in HEADS.split())),
+    "conv": Suite(print_blocks, "bottleneck:56x256x64 bottleneck:14x1024x256 inverted:56x24x144"),
+    "linear": Suite(print_linear, "linear:1024x1024x1024"),
+    "lengths": Suite(lambda _, method: print_lengths(method)),
+    "serving": Suite(lambda _, method: print_serving(method)),
+    "depth": Suite(print_depth, "depth:100"),
+    "regret": Suite(print_regret, MODELS),
+    "scalar": Suite(lambda _, method: print_scalars(method)),
+    "sim": Suite(lambda _, method: print_simulated(), by_default=False),
 }
 
-# Each column's title, field and format.
-COLUMNS = [
-    ("Tegula, ms", "milliseconds", "{:.4g}"),
-    ("Peer, ms", "peer_milliseconds", "{:.4g}"),
-    ("Speed", "speed_ratio", "{:.2f}"),
-    ("Of limit", "share_of_limit", "{:.0%}"),
-    ("L2 error", "error", "{:.1e}"),
-    ("Memory", "memory_ratio", "{:.2f}"),
-    ("Cold, s", "cold_seconds", "{:.2f}"),
-    ("Compiled warm", "compiled_when_warm", "{}"),
-    ("Same bits", "same_bits", "{}"),
-]
-NAME_WIDTH = 24
+
+def parse_word(word: str) -> tuple[str, list[Work]]:
+    """The suite, and the rows of it, that SUITE, KIND, KIND:SHAPE or regret:MODEL[:SHAPE] asks for."""
+    if word in SUITES:
+        return word, SUITES[word].work
+    kind, _, shape = word.partition(":")
+    if kind == "regret":
+        suite, work = parse_word(shape)
+        if SUITES[suite].report != print_models:
+            raise argparse.ArgumentTypeError(f"expected a model after regret:, got {shape!r}")
+        return kind, work
+    known = [(name, each) for name, suite in SUITES.items() for each in suite.work if name != "regret"]
+    usual = [each for _, each in known if each.kind == kind]
+    if not usual:
+        words = dict.fromkeys([*SUITES, *(each.kind for _, each in known)])
+        raise argparse.ArgumentTypeError(f"expected one of {', '.join(words)}, got {kind!r}")
+    more_extents = "2," if kind == "mlp" else len(usual[0].shape) - 1
+    if shape and not re.fullmatch(rf"[1-9][0-9]*(x[1-9][0-9]*){{{more_extents}}}", shape):
+        raise argparse.ArgumentTypeError(f"expected a shape as in {usual[0]}, got {shape!r}")
+    return next(name for name, each in known if each.kind == kind), [Work.parse(word)] if shape else usual
 
 
-def parse_work(text: str) -> list[tuple[str, str]]:
-    if text in ("scalar", "sim"):
-        return [(text, "")]
-    kind, _, shape = text.partition(":")
-    if kind not in SHAPES:
-        raise argparse.ArgumentTypeError(f"expected scalar, sim or one of {', '.join(SHAPES)}, got {kind!r}")
-    example = SHAPES[kind][0]
-    if shape and not re.fullmatch(re.sub(r"\d+", "[1-9][0-9]*", example), shape):
-        raise argparse.ArgumentTypeError(f"expected a shape such as {example}, got {shape!r}")
-    return [(kind, each) for each in ([shape] if shape else SHAPES[kind])]
-
-
-def measure(kind: str, shape: str, method: Method, limits: Limits) -> Row:
-    products: dict[str, Callable[..., Row]] = {"matmul": measure_matmul, "linear": measure_linear}
-    function = products.get(kind, partial(measure_model, kind))
-    with tempfile.TemporaryDirectory() as folder:
-        return function(tuple(map(int, shape.split("x"))), method, limits, Path(folder))
-
-
-def print_line(name: str, cells: Iterable[str]) -> None:
-    padded = (cell.rjust(len(title)) for cell, (title, _, _) in zip(cells, COLUMNS, strict=True))
-    print(f"| {name:{NAME_WIDTH}} | {' | '.join(padded)} |", flush=True)
-
-
-def print_figures(name: str, figures: dict[str, object]) -> None:
-    print_line(name, ("" if figures.get(field) is None else form.format(figures[field]) for _, field, form in COLUMNS))
-
-
-def print_table(work: list[tuple[str, str]], method: Method, limits: Limits) -> None:
-    print_line("Work", (title for title, _, _ in COLUMNS))
-    print_line("-" * NAME_WIDTH, ("-" * (len(title) - 1) + ":" for title, _, _ in COLUMNS))
-    matmul_ratios = []
-    for kind, shape in work:
-        row = measure(kind, shape, method, limits)
-        print_figures(f"{kind}:{shape}", {field: getattr(row, field) for _, field, _ in COLUMNS})
-        if kind == "matmul" and row.speed_ratio:
-            matmul_ratios.append(row.speed_ratio)
-    if len(matmul_ratios) > 1:
-        print_figures("matmul, geometric mean", {"speed_ratio": statistics.geometric_mean(matmul_ratios)})
-
-
-def compare_with_peers(work: list[tuple[str, str]], method: Method) -> None:
-    # Fetch and export everything first, so that the table is measured in one stretch.
-    for kind in dict(work):
-        if kind == "matmul":
+def fetch(chosen: dict[str, list[Work]]) -> None:
+    """Comes first, so that the tables are measured in one stretch."""
+    for name, work in chosen.items():
+        report = SUITES[name].report
+        if report == print_blocks:
             peers.install()
-        elif kind != "linear":
-            peers.model_file(kind)
+        if report == print_models:
+            peers.install_wheels()
+        if report in (print_models, print_regret):
+            for each in work:
+                peers.model_file(each.kind)
 
-    limits = Limits.measure(method)
+
+def print_setting(method: Method) -> None:
     (cpu,) = json.loads(execute(TEGULA, "devices", "--device", "cpu", "--json"))
     print(f"Machine: {cpu['description']}.")
     print(f"Threads used: {method.threads}; rounds: {method.rounds}.")
+    limits = method.limits
     print(f"Multiply-add peak {limits.gigaflops:.0f} GFLOP/s; reads {limits.gigabytes_per_second:.0f} GB/s.")
-    print(f"Peers: ONNX Runtime {onnxruntime.__version__} for models, oneDNN {peers.onednn_version()} for matmul.")
-    print("Speed is the peer's time over Tegula's; memory is Tegula's peak over the peer's.\n")
-    print_table(work, method, limits)
+    print(f"Peers: {', '.join(f'{name} {version}' for name, version in peers.versions().items())}.")
+    print("Speed is the peer's time over Tegula's.", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "work",
-        nargs="*",
-        type=parse_work,
-        help=f"KIND, KIND:SHAPE, scalar or sim; else scalar and all of {', '.join(SHAPES)}",
+        "work", nargs="*", type=parse_word, help=f"one of {', '.join(SUITES)}; or a row, as KIND or KIND:SHAPE"
     )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if min(arguments.threads, arguments.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
-    work = [row for rows in arguments.work or map(parse_work, [*SHAPES, "scalar"]) for row in rows]
+    chosen: dict[str, list[Work]] = {}
+    for name, work in arguments.work or [parse_word(name) for name, suite in SUITES.items() if suite.by_default]:
+        chosen.setdefault(name, []).extend(work)
     method = Method(arguments.threads, arguments.rounds)
-    if compared := [(kind, shape) for kind, shape in work if kind in SHAPES]:
-        compare_with_peers(compared, method)
-    if ("scalar", "") in work:
-        print_scalars(method)
-    if ("sim", "") in work:
-        print_simulated()
+    fetch(chosen)
+    if list(chosen) != ["sim"]:
+        print_setting(method)
+    for name, work in chosen.items():
+        print(f"\n## {name}")
+        SUITES[name].report(work, method)
 
 
 if __name__ == "__main__":

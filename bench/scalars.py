@@ -14,7 +14,7 @@ def print_scalars(method: Method) -> None:
     tegula, plain, fast, opencl, submit = (
         build(f"bench_{name}") for name in ("scalar", "plain_loops", "fast_loops", "opencl", "submit")
     )
-    print("| Work | Peer | Tegula, µs | Peer, µs | Speed |\n|---|---|--:|--:|--:|")
+    print("\n| Work | Peer | Tegula, µs | Peer, µs | Speed |\n|---|---|--:|--:|--:|")
     for work in ("sum", "sines"):
         contestants = [(tegula, work, 1), (plain, work), (fast, work)]
         ours, *peers = method.alternate(*(partial(method.figures, *command) for command in contestants))

@@ -1,0 +1,20 @@
+"""The test that every result passes before it is timed."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Tensors = dict[str, Array]
+
+
+def checked_error(name: str, actual: Array, expected: Array) -> float:
+    """The relative L2 error. A wrong result ends the benchmark."""
+    if actual.shape != expected.shape:
+        sys.exit(f"{name} gives a wrong result, of shape {actual.shape} and not {expected.shape}")
+    error = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+    if not error < 1e-4:
+        sys.exit(f"{name} gives a wrong result, with a relative L2 error of {error:.2e}")
+    return error

@@ -1,0 +1,159 @@
+// Times tg::Model on a job, as time_peer.py times the other runtimes:
+//
+//   bench_model FOLDER THREADS MODE [no-fuse | no-winograd]
+//
+// `once`, `latency` and `serve` are as there. The other two modes time one short call, as oneDNN's programs do: a
+// `blocking` call allocates its output, and a `queued` one is handed to another thread. oneDNN's does neither.
+
+#include <latch>
+#include <optional>
+#include <string_view>
+#include <tegula/model.hpp>
+#include <thread>
+
+#include "job.hpp"
+
+namespace tg = tegula;
+
+namespace bench {
+namespace {
+
+double memory_mb(const std::string& label) {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != label + ':';) {
+  }
+  double kilobytes = 0;
+  status >> kilobytes;
+  return kilobytes / 1024;
+}
+
+class Contestant {
+ public:
+  Contestant(Json job, const tg::ModelOptions& options) : job_(std::move(job)), calls_(job_.at("calls")) {
+    for (const Json& call : calls_) {
+      tg::Tensors& inputs = inputs_.emplace_back();
+      for (const auto& [name, tensor] : call.at("inputs").items()) {
+        const auto copy_of = [shape = shape_of(tensor)](const auto& values) { return tg::Buffer(values, shape); };
+        inputs.emplace(name, tensor.at("dtype") == "int64" ? copy_of(values_of<std::int64_t>(tensor))
+                                                           : copy_of(values_of(tensor)));
+      }
+    }
+    opening_ms_ = milliseconds_of([&] { model_.emplace(job_.at("model").get<std::string>(), options); });
+  }
+
+  Json once() const {
+    Json figures;
+    double total_ms = opening_ms_, error = 0;
+    std::size_t digest = 0;
+    std::vector<double> resident_mb;
+    play([&](const Json& call, const tg::Tensors& outputs, double milliseconds) {
+      total_ms += milliseconds;
+      if (call.at("timed")) {
+        figures.emplace("ready_ms", total_ms);
+        const std::vector<float> result = result_of(outputs);
+        error = std::max(error, checked_error(result, call));
+        digest ^= std::hash<std::string_view>()({reinterpret_cast<const char*>(result.data()), result.size() * 4});
+      }
+      resident_mb.push_back(memory_mb("VmRSS"));
+    });
+    figures.update({{"total_ms", total_ms},
+                    {"error", error},
+                    {"digest", digest},
+                    {"growth_mb", resident_mb.back() - resident_mb[resident_mb.size() / 10]},
+                    {"kernels_compiled", model_->device().statistics().kernels_compiled}});
+    return figures;
+  }
+
+  Json latency() const {
+    times_for(200, 1);
+    return {{"median_ms", percentile(times_for(1000, 5), 50)}};
+  }
+
+  Json serve() const {
+    constexpr int callers = 8;
+    std::vector<std::vector<double>> each(callers);
+    std::latch warm(callers + 1);
+    std::vector<std::jthread> threads;
+    for (std::vector<double>& times : each) {
+      threads.emplace_back([&] {
+        checked_error(result_of(model_->run(inputs_[0])), calls_[0]);
+        warm.arrive_and_wait();
+        times = times_for(3000, 1);
+      });
+    }
+    warm.arrive_and_wait();
+    const double wall_ms = milliseconds_of([&] { threads.clear(); });
+    std::vector<double> all;
+    for (const std::vector<double>& times : each) all.insert(all.end(), times.begin(), times.end());
+    return {{"per_second", all.size() / wall_ms * 1000}, {"p99_ms", percentile(all, 99)}};
+  }
+
+  void blocking() const {
+    const auto run = [&] { return model_->run(inputs_[0]); };
+    measure(job_, run, [] {}, [&] { return result_of(run()); });
+  }
+
+  void queued() const {
+    const tg::Tensors outputs = model_->make_outputs(inputs_[0]);
+    tg::Queue queue(model_->device());
+    measure(
+        job_, [&] { model_->run(queue, inputs_[0], outputs); }, [&] { queue.wait(); },
+        [&] { return result_of(outputs); });
+  }
+
+ private:
+  std::vector<float> result_of(const tg::Tensors& outputs) const {
+    return outputs.at(model_->outputs().front().name).to_vector<float>();
+  }
+
+  // Makes the job's calls in turn, and tells `see` of each.
+  template <class See>
+  void play(const See& see) const {
+    tg::Tensors outputs;
+    for (std::size_t index = 0; index < calls_.size(); ++index) {
+      tg::Tensors inputs = inputs_[index];
+      for (const auto& [input, output] : calls_[index].at("carried").items()) inputs.emplace(input, outputs.at(output));
+      outputs.clear();
+      const double milliseconds = milliseconds_of([&] { outputs = model_->run(inputs); });
+      see(calls_[index], outputs, milliseconds);
+    }
+  }
+
+  std::vector<double> times_for(double least_ms, std::size_t least_calls) const {
+    std::vector<double> times;
+    const auto keep = [&](const Json& call, const tg::Tensors& /*outputs*/, double milliseconds) {
+      if (call.at("timed")) times.push_back(milliseconds);
+    };
+    for (double spent_ms = 0; spent_ms < least_ms || times.size() < least_calls;)
+      spent_ms += milliseconds_of([&] { play(keep); });
+    return times;
+  }
+
+  Json job_;
+  const Json& calls_;
+  std::vector<tg::Tensors> inputs_;  // of each call
+  std::optional<tg::Model> model_;
+  double opening_ms_ = 0;
+};
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> words(argv, argv + argc);
+  const std::string& mode = words.at(3);
+  tg::ModelOptions options{.device = "cpu", .threads = std::stoi(words.at(2))};
+  options.fuse = words.back() != "no-fuse";
+  options.winograd = words.back() != "no-winograd";
+  const bench::Contestant contestant(bench::read_job(words.at(1)), options);
+  if (mode == "blocking") {
+    contestant.blocking();
+  } else if (mode == "queued") {
+    contestant.queued();
+  } else {
+    bench::Json figures = contestant.once();
+    if (mode != "once") figures.update(mode == "serve" ? contestant.serve() : contestant.latency());
+    figures["peak_rss_mb"] = bench::memory_mb("VmHWM");
+    std::cout << figures << '\n';
+  }
+}
