@@ -93,6 +93,13 @@ class Evaluator {
             broadcast(value(instruction->operands[0], at), extents(*instruction)));
   }
 
+  // Leaves out what repeats, which is small.
+  void prefetch_all(const At& at, const std::vector<bool>& is_at_hand) const {
+    for (const Instruction& access : instructions_)
+      if (access.argument != 0 && !is_at_hand[access.argument] && extents(access) == tile_)
+        prefetch(arguments_[access.argument], offsets(access, at), tile_);
+  }
+
  private:
   static At offsets(const Instruction& access, const At& at) {
     At result;
@@ -151,9 +158,11 @@ void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, co
 }
 
 void trace(const Recipe& recipe, const Schedule& schedule, const Views& views, const std::array<Tile, 2>& pad,
-           const Loops& loops) {
+           const Loops& loops, const std::vector<bool>& is_at_hand) {
   if (!recipe.anchor) return trace_rows(recipe, std::get<templates::RowSchedule>(schedule), views, loops);
-  const templates::Epilogue finish = [&](const At& at, const Tile& result) {
+  templates::Epilogue finish;
+  finish.expect = [&](const At& at, const Shape& tile) { Evaluator(recipe, views, tile).prefetch_all(at, is_at_hand); };
+  finish.finish = [&](const At& at, const Tile& result) {
     Evaluator values(recipe, views, result.shape());
     values.define(0, cast(result, recipe.instructions[0].dtype));
     values.store_all(at, [](const Instruction& /*store*/) { return true; });
@@ -215,7 +224,10 @@ Kernel make_kernel(const Blueprint& blueprint) {
   if (const auto& custom = blueprint.recipes[0].custom) return custom->kernel.value();
   const auto body = [blueprint](const Scalar& first, const Scalar& second, const Scalar& third, const Args& arguments) {
     const auto stage = [&](size_t index, const Views& views, const std::array<Tile, 2>& pad, const Loops& loops) {
-      trace(blueprint.recipes[index], blueprint.schedules[index], views, pad, loops);
+      std::vector<bool> is_at_hand(views.size(), target().kind != DeviceKind::cpu);
+      for (size_t argument = 0; blueprint.nest && argument < views.size(); ++argument)
+        if (blueprint.nest->stages[index].arguments[argument].part == templates::Nest::Part::scratch) is_at_hand[argument] = true;
+      trace(blueprint.recipes[index], blueprint.schedules[index], views, pad, loops, is_at_hand);
     };
     if (blueprint.nest) templates::run_nest(*blueprint.nest, {first, second, third}, arguments, stage);
     else stage(0, arguments, {first, second}, templates::as_tasks);

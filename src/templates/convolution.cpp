@@ -204,11 +204,13 @@ void convolve(const View& x, const View& weights, const View& result, const std:
       const Patch patch(convolution, schedule, x[image], row * convolution.stride[0] - pad[0],
                         column * convolution.stride[1] - pad[1], depthwise ? channel : set * inputs,
                         depthwise ? channels : inputs);
+      const At at = {image, row, column, set * outputs + channel};
+      if (!depthwise) finish.expect(at, {1, schedule.height, schedule.width, channels});
       const View filters = depthwise || weights.rank() == 2 ? weights : weights[set];
       const Tile sum = depthwise       ? depthwise_sum(patch, filters, channel, convolution, tile)
                        : schedule.slab ? sum_in_slabs(patch, filters, channel, convolution, tile, *schedule.slab)
                                        : dense_sum(patch, filters, channel, convolution, tile, schedule.bordered);
-      finish({image, row, column, set * outputs + channel}, trimmed(sum, channels, 4));
+      finish(at, trimmed(sum, channels, 4));
     });
   });
 }

@@ -77,6 +77,9 @@ void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const 
     }
     with_width(schedule.columns, column, b.extent(-1), [&](int64_t width) {
       const int64_t padded = schedule.packed ? padded_width(width, b.dtype()) : width;
+      Shape tile(batch, 1);
+      tile.insert(tile.end(), {height, width});
+      if (height > 1) finish.expect(at, tile);
       Tile sum = zeros({height, padded}, accumulator_for(a.dtype()));
       for_each_step(schedule.depth, a.extent(-1), [&](const Tile& k, int64_t depth) {
         sum = mma(load(left, {row, k}, {height, depth}), load(right, {k, column}, {depth, padded}), sum);

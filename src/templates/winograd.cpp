@@ -227,6 +227,7 @@ void winograd(const View& x, const View& weights, const View& result, const std:
     const Block block(convolution, schedule, result.extent(1) - row);
     block.take_inputs(x[image], row - pad[0], column - pad[1]);
     for (const Tile& panel : range(task[0] * together, minimum((task[0] + 1) * together, panels))) {
+      finish.expect({image, row, column, panel * columns}, {1, schedule.height, schedule.width, columns});
       block.multiply(weights[panel]);
       block.give_results([&](const Tile& down, const Tile& across, const Tile& patch) {
         finish({image, row + down, column + across, panel * columns}, trimmed(patch, columns, 4));

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/copies.hpp"
 #include "backends/cpu/ops.hpp"
+#include "backends/cpu/wishes.hpp"
 
 namespace tegula::cpu {
 namespace {
@@ -112,15 +113,20 @@ void emit_touch(const Tiles& tiles, const Op& op) {
   const Emitter& out = tiles.out;
   const Box box(tiles, op.operands[0]);
   if (box.shape.empty()) return out.prefetch(box.memory.address);
-  Regs lines = box.ends;
+  const bool is_deferred = tiles.wishes.value != nullptr && !tiles.fits_registers(box.shape);
   const size_t axis = vector_axis(box.shape);
-  const int64_t per_line = 64 / bytes_of(box.memory.dtype);
-  lines[axis] = divide_up(lines[axis], per_line);
-  out.when(box.inside, [&] {
-    tiles.each_element(lines, [&](Regs index) {
-      index[axis] = index[axis] * per_line;
-      out.prefetch(tiles.address(box.memory, index));
+  const int64_t together = (is_deferred ? Wishes::entry_bytes : 64) / bytes_of(box.memory.dtype);
+  Regs parts = box.ends;
+  parts[axis] = divide_up(parts[axis], together);
+  const auto each_part = [&](const std::function<void(Reg)>& visit) {
+    tiles.each_element(parts, [&](Regs index) {
+      index[axis] = index[axis] * together;
+      visit(tiles.address(box.memory, index));
     });
+  };
+  out.when(box.inside, [&] {
+    if (is_deferred) Wishes(out, tiles.wishes).add(each_part);
+    else each_part([&](Reg address) { out.prefetch(address); });
   });
 }
 

@@ -20,6 +20,8 @@ namespace {
 using runtime::Launch;
 using Clock = std::chrono::steady_clock;
 
+constexpr int64_t huge_page = 2 << 20;
+
 // On a busy machine OpenMP's threads spin through each other's time slices, which adds milliseconds to every region.
 // After such a stall the caller works alone for a while.
 thread_local Clock::time_point alone_until;
@@ -38,6 +40,8 @@ int64_t parts_of(const Launch& launch, size_t phase) {
 
 std::byte* workspace_of_thread(int64_t bytes) {
   thread_local std::optional<Buffer> workspace;
+  // Small pages fall at random in the second-level cache, and a large workspace would then evict itself.
+  if (bytes > huge_page / 8) bytes = round_up(bytes, huge_page);
   if (!workspace || workspace->size() < bytes) workspace = runtime::allocate({bytes}, u8);
   return runtime::state_of(*workspace).data;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/arithmetic.hpp"
+#include "backends/cpu/wishes.hpp"
 
 namespace tegula::cpu {
 namespace {
@@ -13,7 +14,7 @@ class Generator {
       : out_(out),
         kernel_(kernel),
         in_{out.parameter(0), out.parameter(1), out.parameter(2), out.parameter(3), out.parameter(4),
-            out.parameter(5), out.parameter(6), out.parameter(7), out.parameter(8)},
+            out.parameter(5), out.parameter(6), out.parameter(7), out.parameter(8), out.parameter(9)},
         vector_(out.machine().vector_of(kernel.c)),
         panel_(out.machine().panel_of(kernel.c)) {}
 
@@ -45,17 +46,21 @@ class Generator {
           if (rows == 1) return run();
           out_.when(equal(height, rows), run, [&] { dispatch(rows - 1); });
         };
+        if (kernel_.has_wishes) Wishes(out_, in_.wishes).fetch(2 * tallest + 2);
         dispatch(tallest);
       });
     });
   }
 
-  // All the blocks together fetch as much as one of them reads, at most a cache line a step.
+  // In each step along the depth.
+  int64_t prefetches() const { return !kernel_.streams ? 0 : panel_ * bytes_of(kernel_.b) > 128 ? 2 : 1; }
+
+  // All the blocks together fetch as much as one of them reads, at most a cache line a prefetch.
   Stream start_stream(Reg panel, Reg blocks) const {
     if (!kernel_.streams) return {};
     const Reg last = out_.load_pointer(in_.pairs, greatest(in_.count, 1) * 2 - 1);
     const Reg next = out_.at(last, panel * in_.b_panel_stride + in_.b_row_stride * kernel_.depth, kernel_.b);
-    return {out_.variable(next), least((blocks - 1 + panel_ * bytes_of(kernel_.b)) / blocks, 64)};
+    return {out_.variable(next), least((blocks - 1 + panel_ * bytes_of(kernel_.b) / prefetches()) / blocks, 64)};
   }
 
   void emit_block(Reg first_row, int64_t rows, Reg panel, int64_t width, const Stream& stream) const {
@@ -88,9 +93,10 @@ class Generator {
       out_.loop(out_.number(0), out_.number(kernel_.depth), unroll, [&](Reg k) {
         for (int64_t step = 0; step < unroll; ++step) {
           emit_step(a, b, k + step, lanes, sums);
-          if (!kernel_.streams) continue;
-          out_.prefetch(stream.address.get());
-          stream.address.set(out_.at(stream.address.get(), stream.step, u8));
+          for (int64_t line = 0; line < prefetches(); ++line) {
+            out_.prefetch(stream.address.get());
+            stream.address.set(out_.at(stream.address.get(), stream.step, u8));
+          }
         }
       });
     });
@@ -127,12 +133,12 @@ class Generator {
 void Microkernel::call(const Emitter& caller, const Arguments& arguments) const {
   const int64_t rows = std::min(most_rows, caller.machine().rows_for(1));
   const std::string name =
-      fmt::format("mma_{}_{}_{}_{}x{}x{}{}", a, b, c, rows, columns, depth, streams ? "_streams" : "");
-  if (caller.function_named(name) == nullptr) Generator(Emitter(caller, name, "PiPiiiiPi"), *this).emit();
-  const auto& [pairs, count, row_offsets, row_count, b_row_stride, b_panel_stride, panels, accumulator, is_zero] =
+      fmt::format("mma_{}_{}_{}_{}x{}x{}{}{}", a, b, c, rows, columns, depth, streams ? "_streams" : "", has_wishes ? "_wishes" : "");
+  if (caller.function_named(name) == nullptr) Generator(Emitter(caller, name, "PiPiiiiPip"), *this).emit();
+  const auto& [pairs, count, row_offsets, row_count, b_row_stride, b_panel_stride, panels, accumulator, is_zero, wishes] =
       arguments;
   caller.call(caller.function_named(name),
-              {pairs, count, row_offsets, row_count, b_row_stride, b_panel_stride, panels, accumulator, is_zero});
+              {pairs, count, row_offsets, row_count, b_row_stride, b_panel_stride, panels, accumulator, is_zero, has_wishes ? wishes : pairs});
 }
 
 }  // namespace tegula::cpu

@@ -65,7 +65,7 @@ Batch::Batch(Tiles& tiles, const Module& module, const Op& mma, const Op& owner,
     : tiles_(tiles), out_(tiles.out), mma_(mma), owner_(owner) {
   const Value *a = mma.operands[0], *b = mma.operands[1];
   const int64_t depth = b->shape()[0], columns = b->shape()[1], rows = element_count(result->shape()) / columns;
-  kernel_ = {a->dtype(), b->dtype(), result->dtype(), rows, depth, columns, is_packed(module, b)};
+  kernel_ = {a->dtype(), b->dtype(), result->dtype(), rows, depth, columns, is_packed(module, b), tiles.wishes.value != nullptr};
   capacity_ = &owner == &mma ? 1 : std::max<int64_t>(batch_depth / depth, 1);
   extents_ = tiles.needed(tiles.demand.of(result), result->shape());
 
@@ -159,7 +159,7 @@ void Batch::flush() const {
   for (size_t axis = 0; axis + 1 < extents_.size(); ++axis) rows = rows * extents_[axis];
   const Reg panels = divide_up(extents_.back(), out_.machine().panel_of(kernel_.c));
   kernel_.call(out_, {pairs_, count_.get(), row_offsets_, rows, b_row_stride_.get(), b_panel_stride_.get(), panels,
-                      accumulator_.address, is_zero_.get()});
+                      accumulator_.address, is_zero_.get(), tiles_.wishes});
   count_.set(out_.number(0));
   is_zero_.set(out_.number(0));
 }

@@ -9,6 +9,7 @@
 #include "backends/cpu/calls.hpp"
 #include "backends/cpu/mma.hpp"
 #include "backends/cpu/ops.hpp"
+#include "backends/cpu/wishes.hpp"
 #include "runtime/program.hpp"
 
 namespace tegula::cpu {
@@ -25,7 +26,16 @@ class BodyEmitter {
         body_(body),
         placement_(module, body),
         demand_(body, placement_, out.machine()),
-        tiles_(out, placement_, demand_, workspace, taken) {}
+        tiles_(out, placement_, demand_, workspace, taken) {
+    bool multiplies = false, prefetches = false;
+    walk(body, [&](const Op& op) {
+      multiplies |= op.code == Opcode::mma;
+      prefetches |= op.code == Opcode::touch;
+    });
+    if (!multiplies || !prefetches) return;
+    tiles_.wishes = tiles_.allocate(i64, {Wishes::words}).address;
+    Wishes(out, tiles_.wishes).clear();
+  }
 
   int64_t emit_phase() {
     const Op& phase = *body_.parent;

@@ -31,6 +31,7 @@ class Tiles {
   const Emitter& out;
   const Placement& placement;
   const Demand& demand;
+  Reg wishes = {};  // the list of a Wishes, if the body has one
 
   // ---- Values. One that is neither in a register nor in memory is computed where it is used.
 

@@ -1,0 +1,29 @@
+#include "backends/cpu/wishes.hpp"
+
+namespace tegula::cpu {
+
+void Wishes::clear() const {
+  out_.store(next(), out_.number(0), i64);
+  out_.store(end(), out_.number(0), i64);
+}
+
+void Wishes::add(const std::function<void(const std::function<void(Reg)>&)>& fill) const {
+  const Variable count = out_.variable(select(out_.load(next(), i64) > 0, out_.number(0), out_.load(end(), i64)));
+  fill([&](Reg address) {
+    out_.store(word(least(count.get(), capacity - 1) + 2), address, i64);
+    count.set(count.get() + 1);
+  });
+  out_.store(next(), out_.number(0), i64);
+  out_.store(end(), least(count.get(), capacity), i64);
+}
+
+void Wishes::fetch(int64_t most_entries) const {
+  const Reg first = out_.load(next(), i64), last = least(first + most_entries, out_.load(end(), i64));
+  out_.loop(first, last, 1, [&](Reg entry) {
+    const Reg address = out_.load_pointer(list_, entry + 2);
+    for (int64_t offset = 0; offset < entry_bytes; offset += 64) out_.prefetch(out_.at(address, out_.number(offset), u8));
+  });
+  out_.store(next(), last, i64);
+}
+
+}  // namespace tegula::cpu

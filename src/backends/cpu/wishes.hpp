@@ -1,0 +1,32 @@
+#pragma once
+
+// A large prefetch would stall the core until most of it had come. So in a body that multiplies it only lists its
+// addresses, and the microkernel fetches a few of them before each block.
+
+#include "backends/cpu/emitter.hpp"
+
+namespace tegula::cpu {
+
+class Wishes {
+ public:
+  static constexpr int64_t capacity = 1024;
+  static constexpr int64_t words = 2 + capacity;  // the next entry, the end, then the entries
+  static constexpr int64_t entry_bytes = 256;
+
+  Wishes(const Emitter& out, Reg list) : out_(out), list_(list) {}
+
+  void clear() const;
+  // Calls `fill` with a function that adds an address. Entries that the microkernel has passed by are dropped first.
+  void add(const std::function<void(const std::function<void(Reg)>&)>& fill) const;
+  void fetch(int64_t most_entries) const;
+
+ private:
+  Reg word(Reg index) const { return out_.at(list_, index, i64); }
+  Reg next() const { return word(out_.number(0)); }
+  Reg end() const { return word(out_.number(1)); }
+
+  const Emitter& out_;
+  Reg list_;
+};
+
+}  // namespace tegula::cpu
