@@ -85,8 +85,7 @@ void Builder::require(const Dim& holds, const std::string& need) {
   if (where_reached.bounds().low >= 1) return;
   const std::string message = fmt::format("{} needs {}", origin_.empty() ? "the model" : origin_, need);
   if (where_reached == 0) fail(ErrorKind::file, "{}", message);
-  if (std::ranges::find(graph_.guards, where_reached, &Guard::holds) == graph_.guards.end())
-    graph_.guards.push_back({where_reached, message});
+  if (guarded_.insert(where_reached).second) graph_.guards.push_back({where_reached, message});
 }
 
 void Builder::require_type(Value x, DType type) const {

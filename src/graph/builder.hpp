@@ -8,6 +8,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -145,6 +146,10 @@ class Builder {
   bool rewrites_;
   Graph graph_;
   std::unordered_multimap<size_t, Node*> by_hash_;
+  struct Precedes {
+    bool operator()(const Dim& a, const Dim& b) const { return order(a, b) < 0; }
+  };
+  std::set<Dim, Precedes> guarded_;
   std::string origin_;
   Dim reached_ = 1;  // whether the arm being built is chosen
 };
