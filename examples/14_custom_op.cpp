@@ -29,6 +29,7 @@ int main() try {
   graph.add_op({"Relu", {"raised"}, {"y"}});
   const tg::CompiledPartition block = graph.get_partitions().at(0).compile();
 
+  // A copy comes first, which puts the image's channels last.
   bool is_fused = false;
   for (const tg::KernelInfo& kernel : block.explain()) {
     std::cout << kernel.name << " computes";

@@ -12,8 +12,9 @@
 namespace tegula {
 namespace {
 
-// The interpreter does this many operations in a few seconds.
-constexpr double interpreter_limit = 2e7;
+// The interpreter does this many multiply-adds in a few seconds. An element of any other op costs it about ten.
+constexpr double interpreter_limit = 1e9;
+constexpr double element_cost = 10;
 
 // The device comes first, so that a wrong name is reported before a large file is read.
 template <class Import>
@@ -22,8 +23,8 @@ CompiledPartition compile_model(const ModelOptions& options, const Import& impor
   return api::compile(import(), device, {.fuse = options.fuse, .winograd = options.winograd, .tune = options.tune});
 }
 
-// Roughly, with a multiply-add as one.
-double operations(const graph::Graph& graph, const Tensors& inputs) {
+// Roughly, in multiply-adds.
+double work_of(const graph::Graph& graph, const Tensors& inputs) {
   Shape symbols(graph.symbols.size());
   for (const graph::NamedValue& input : graph.inputs)
     for (size_t axis = 0; axis < input.value->rank(); ++axis)
@@ -32,9 +33,10 @@ double operations(const graph::Graph& graph, const Tensors& inputs) {
   const auto count = [&](const graph::Dim& dim) { return std::max(static_cast<double>(dim.evaluate(symbols)), 1.0); };
   double total = 0;
   for (const auto& node : graph.nodes) {
-    double each = node->operands.empty() || node->is_view() ? 0 : 1;
-    if (node->op == graph::Op::matmul) each = count(node->operands[0]->shape.back());
-    if (node->op == graph::Op::convolution) each = count(product(node->operands[1]->shape)) / count(node->shape.back());
+    double each = node->operands.empty() || node->is_view() ? 0 : element_cost;
+    if (node->op == graph::Op::matmul) each += count(node->operands[0]->shape.back());
+    if (node->op == graph::Op::convolution)
+      each += count(product(node->operands[1]->shape)) / count(node->shape.back());
     total += each * count(product(node->shape));
   }
   return total;
@@ -71,7 +73,7 @@ Tensors detail::compute(const std::string& path, const ModelOptions& options, co
 detail::Reference detail::compute_reference(const std::string& path, const ModelOptions& options, const Tensors& inputs,
                                             const std::vector<std::string>& values) {
   graph::Graph graph = onnx::import_file(path, {options.custom_ops, false, values});
-  const Device device = options.device.empty() && operations(graph, inputs) <= interpreter_limit
+  const Device device = options.device.empty() && work_of(graph, inputs) <= interpreter_limit
                             ? api::interpreter()
                             : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
   const graph::Options plain{.fuse = false, .rewrite = false, .winograd = false};

@@ -82,7 +82,7 @@ def test_verify_passes_a_right_result():
 
 def test_verify_runs_a_large_reference_on_the_cpu():
     model = save_model("square (float[n, n] x) => (float[n, n] y) { y = MatMul(x, x) }")
-    for side, device in [(8, "interp"), (400, "cpu")]:
+    for side, device in [(8, "interp"), (1024, "cpu")]:
         printed = call("run", model, *save_inputs(x=np.eye(side, dtype=np.float32)), "--verify").stdout
         assert f"of the unfused graph on {device}" in printed
 
