@@ -9,6 +9,8 @@
 #include "base/shape.hpp"
 #include "graph/fold.hpp"
 #include "ir/scalar.hpp"
+#include "runtime/buffer.hpp"
+#include "runtime/schedule.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -145,6 +147,13 @@ Value Builder::input(std::string name, DType type, Dims shape) {
 
 Value Builder::constant(Buffer data) {
   if (data.size() <= fold_limit) return known(to_dims(read_words(data)), data.shape(), data.dtype());
+  // The planner reads it in place, by strides, but a user's buffer may be packed, on a device, or still being written.
+  runtime::wait_to_read(data);
+  if (runtime::state_of(data).panel != 0) {
+    Buffer plain = runtime::allocate(data.shape(), data.dtype());
+    data.copy_to(runtime::state_of(plain).data);
+    data = std::move(plain);
+  }
   return add({.op = Op::constant, .dtype = data.dtype(), .shape = to_dims(data.shape()), .data = std::move(data)});
 }
 

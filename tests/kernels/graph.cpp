@@ -226,6 +226,22 @@ TEST_P(Graphs, WriteTheCallersBuffers) {
   EXPECT_THAT(both, ElementsAre(7, 10, -7, -10, 15, 22, -15, -22));
 }
 
+TEST_P(Graphs, TakeConstantsInAnyState) {
+  const Buffer plain = counting({10, 12}), queued({10, 12}, f32, device), wider({11, 15}, f32);
+  const Buffer inside = wider.slice({1, 1}, {10, 12});
+  Queue queue(device);
+  queue.copy(queued, plain);
+  queue.copy(inside, plain);
+  Numbers doubled = numbers_of(plain);
+  for (double& number : doubled) number *= 2;
+  for (const Buffer& constant : {queued, inside, pack(plain, device)}) {
+    Graph graph = with_input({10, 12});
+    graph.add_constant("c", constant);
+    graph.add_op({"Add", {"x", "c"}, {"y"}});
+    EXPECT_THAT(numbers_of(run(graph, plain).at("y")), are(doubled));
+  }
+}
+
 TEST_P(Graphs, FixExtentsAndStopFusingOnRequest) {
   Graph graph = with_input({"n"});
   graph.add_tensor({"z", f32, {"n"}});
