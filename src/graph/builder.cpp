@@ -9,6 +9,8 @@
 #include "base/shape.hpp"
 #include "graph/fold.hpp"
 #include "ir/scalar.hpp"
+#include "runtime/buffer.hpp"
+#include "runtime/schedule.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -85,8 +87,7 @@ void Builder::require(const Dim& holds, const std::string& need) {
   if (where_reached.bounds().low >= 1) return;
   const std::string message = fmt::format("{} needs {}", origin_.empty() ? "the model" : origin_, need);
   if (where_reached == 0) fail(ErrorKind::file, "{}", message);
-  if (std::ranges::find(graph_.guards, where_reached, &Guard::holds) == graph_.guards.end())
-    graph_.guards.push_back({where_reached, message});
+  if (guarded_.insert(where_reached).second) graph_.guards.push_back({where_reached, message});
 }
 
 void Builder::require_type(Value x, DType type) const {
@@ -146,6 +147,13 @@ Value Builder::input(std::string name, DType type, Dims shape) {
 
 Value Builder::constant(Buffer data) {
   if (data.size() <= fold_limit) return known(to_dims(read_words(data)), data.shape(), data.dtype());
+  // The planner reads it in place, by strides, but a user's buffer may be packed, on a device, or still being written.
+  runtime::wait_to_read(data);
+  if (runtime::state_of(data).panel != 0) {
+    Buffer plain = runtime::allocate(data.shape(), data.dtype());
+    data.copy_to(runtime::state_of(plain).data);
+    data = std::move(plain);
+  }
   return add({.op = Op::constant, .dtype = data.dtype(), .shape = to_dims(data.shape()), .data = std::move(data)});
 }
 
