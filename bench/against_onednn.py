@@ -1,5 +1,6 @@
 """Products and fused blocks against oneDNN, and the plain `linear` kernel against the machine's peak."""
 
+from dataclasses import replace
 from functools import partial
 
 from blocks import write_block
@@ -22,7 +23,8 @@ def measure_block(work: Work, method: Method) -> Row:
     with new_job(method) as job:
         write_block(job, work.kind, work.shape)
         # Chosen ahead, so that the rounds are not the best of two.
-        mode = min(("blocking", "queued"), key=lambda each: job.tegula(each)["median_ms"])
+        trial = replace(method, rounds=1).alternate(partial(job.tegula, "blocking"), partial(job.tegula, "queued"))
+        mode = "blocking" if trial[0]["median_ms"] < trial[1]["median_ms"] else "queued"
         ours, unfused, theirs = method.alternate(
             partial(job.tegula, mode),
             partial(job.tegula, mode, "no-fuse"),

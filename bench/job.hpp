@@ -47,13 +47,14 @@ inline double checked_error(std::span<const float> actual, const Json& call) {
   return error;
 }
 
-// Checks the result of one run of the job's call, then times more, and prints both figures.
+// Checks the result of one run of the job's call, then takes turns at timing more.
 template <class Run, class Finish, class Result>
 void measure(const Json& job, const Run& run, const Finish& finish, const Result& result) {
   run();
   finish();
   const double error = checked_error(result(), job.at("calls").at(0));
-  std::cout << Json{{"median_ms", median_ms(run, finish)}, {"error", error}} << '\n';
+  take_turns([&] { return median_ms(run, finish); });
+  std::cout << Json{{"error", error}} << '\n';
 }
 
 }  // namespace bench

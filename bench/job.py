@@ -16,7 +16,7 @@ import onnxruntime
 import peers
 from calls import Call
 from checking import Array, Tensors
-from method import ROOT, Figures, Method, build
+from method import ROOT, Contestant, Method, build
 
 
 def multiply_adds(event: dict[str, Any]) -> int:
@@ -77,19 +77,19 @@ class Job:
         job = {"model": str(model), "calls": entries, "extents": extents, **(more or {})}
         (self.folder / "job.json").write_text(json.dumps(job))
 
-    def program(self, name: str, *words: object, threads: int | None = None) -> Figures:
-        """Of a C++ contestant. Tegula's kernel cache has what the job's earlier runs compiled."""
+    def program(self, name: str, *words: object, threads: int | None = None) -> Contestant:
+        """A C++ contestant. Tegula's kernel cache has what the job's earlier runs compiled."""
         command = (build(name), self.folder, threads or self.method.threads, *words)
-        return self.method.figures(*command, TEGULA_CACHE_DIR=str(self.folder / "kernels"))
+        return self.method.start(*command, TEGULA_CACHE_DIR=str(self.folder / "kernels"))
 
-    def tegula(self, mode: str, *switch: str, threads: int | None = None, cold: bool = False) -> Figures:
+    def tegula(self, mode: str, *switch: str, threads: int | None = None, cold: bool = False) -> Contestant:
         if cold:
             shutil.rmtree(self.folder / "kernels", ignore_errors=True)
         return self.program("bench_model", mode, *switch, threads=threads)
 
-    def peer(self, runtime: str, mode: str, threads: int | None = None) -> Figures:
+    def peer(self, runtime: str, mode: str, threads: int | None = None) -> Contestant:
         command = (ROOT / "bench" / "time_peer.py", self.folder, threads or self.method.threads, mode, runtime)
-        return self.method.figures(sys.executable, *command, PYTHONPATH=str(peers.WHEELS))
+        return self.method.start(sys.executable, *command, PYTHONPATH=str(peers.WHEELS))
 
 
 @contextmanager

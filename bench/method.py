@@ -2,10 +2,12 @@
 
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -15,6 +17,8 @@ BUILD = Path(os.environ.get("TEGULA_BUILD", ROOT / "build"))
 TEGULA = BUILD / "bin" / "tegula"
 
 Figures = dict[str, float]
+
+TURNS = 7  # in a round
 
 
 @dataclass(frozen=True)
@@ -70,23 +74,70 @@ class Limits:
         return size / self.gigabytes_per_second / 1e6
 
 
+class Contestant:
+    """A process that ends by printing JSON. If it first prints `ready`, it times a turn for each line that it is sent.
+
+    It is stopped between turns, since idle thread pools spin.
+    """
+
+    def __init__(self, command: list[str], environment: Mapping[str, str]) -> None:
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env={**os.environ, **environment})
+        self.times: list[float] = []
+        self.printed = self.read_line()
+        if self.printed == "ready":
+            self.process.send_signal(signal.SIGSTOP)
+        else:
+            self.process.wait()
+
+    def read_line(self) -> str:
+        assert self.process.stdout
+        return self.process.stdout.readline().strip() or sys.exit(
+            f"Failed with status {self.process.wait()}: {self.process.args!r}"
+        )
+
+    def take_turn(self) -> None:
+        if self.printed == "ready":
+            self.process.send_signal(signal.SIGCONT)
+            print(file=self.process.stdin, flush=True)
+            self.times.append(float(self.read_line()))
+            self.process.send_signal(signal.SIGSTOP)
+
+    def finish(self) -> Figures:
+        assert self.process.stdin
+        self.process.stdin.close()
+        if self.printed == "ready":
+            self.process.send_signal(signal.SIGCONT)
+            self.printed = self.read_line()
+            self.process.wait()
+        return {name: value for name, value in json.loads(self.printed).items() if isinstance(value, int | float)}
+
+
 @dataclass(frozen=True)
 class Method:
     threads: int
     rounds: int
 
-    def figures(self, *command: object, **environment: str) -> Figures:
-        """The numbers in the JSON that the command prints."""
-        printed = json.loads(execute(*command, environment={"OMP_NUM_THREADS": str(self.threads), **environment}))
-        return {name: value for name, value in printed.items() if isinstance(value, int | float)}
+    def start(self, *command: object, **environment: str) -> Contestant:
+        return Contestant([str(word) for word in command], {"OMP_NUM_THREADS": str(self.threads), **environment})
 
-    def alternate(self, *contestants: Callable[[], Figures]) -> list[Figures]:
-        rounds = [[contestant() for contestant in contestants] for _ in range(self.rounds)]
-        return [
-            {name: statistics.median_low(figures[name] for figures in results) for name in results[0]}
-            for results in zip(*rounds, strict=True)
-        ]
+    def alternate(self, *starters: Callable[[], Contestant]) -> list[Figures]:
+        """Short turns let all contestants meet the same spells of a shared machine."""
+        figures: list[dict[str, list[float]]] = [{} for _ in starters]
+        for _ in range(self.rounds):
+            with ExitStack() as running:
+                contestants = []
+                for start in starters:
+                    contestants.append(start())
+                    running.callback(contestants[-1].process.kill)
+                for contestant in contestants * TURNS:
+                    contestant.take_turn()
+                for own, contestant in zip(figures, contestants, strict=True):
+                    for name, value in [*contestant.finish().items(), *(("median_ms", t) for t in contestant.times)]:
+                        own.setdefault(name, []).append(value)
+        return [{name: statistics.median_low(values) for name, values in own.items()} for own in figures]
 
     @cached_property
     def limits(self) -> Limits:
-        return Limits(**self.alternate(lambda: self.figures(build("bench_limits")))[0])
+        runs = [self.start(build("bench_limits")).finish() for _ in range(TURNS)]
+        return Limits(**{name: max(run[name] for run in runs) for name in runs[0]})

@@ -64,9 +64,9 @@ class Contestant {
     return figures;
   }
 
-  Json latency() const {
-    times_for(200, 1);
-    return {{"median_ms", percentile(times_for(1000, 5), 50)}};
+  double latency() const {
+    times_for(warming_ms);
+    return percentile(times_for(turn_ms), 50);
   }
 
   Json serve() const {
@@ -78,7 +78,7 @@ class Contestant {
       threads.emplace_back([&] {
         checked_error(result_of(model_->run(inputs_[0])), calls_[0]);
         warm.arrive_and_wait();
-        times = times_for(3000, 1);
+        times = times_for(3000);
       });
     }
     warm.arrive_and_wait();
@@ -119,13 +119,12 @@ class Contestant {
     }
   }
 
-  std::vector<double> times_for(double least_ms, std::size_t least_calls) const {
+  std::vector<double> times_for(double least_ms) const {
     std::vector<double> times;
     const auto keep = [&](const Json& call, const tg::Tensors& /*outputs*/, double milliseconds) {
       if (call.at("timed")) times.push_back(milliseconds);
     };
-    for (double spent_ms = 0; spent_ms < least_ms || times.size() < least_calls;)
-      spent_ms += milliseconds_of([&] { play(keep); });
+    for (double spent_ms = 0; spent_ms < least_ms;) spent_ms += milliseconds_of([&] { play(keep); });
     return times;
   }
 
@@ -152,7 +151,8 @@ int main(int argc, char** argv) {
     contestant.queued();
   } else {
     bench::Json figures = contestant.once();
-    if (mode != "once") figures.update(mode == "serve" ? contestant.serve() : contestant.latency());
+    if (mode == "serve") figures.update(contestant.serve());
+    if (mode == "latency") bench::take_turns([&] { return contestant.latency(); });
     figures["peak_rss_mb"] = bench::memory_mb("VmHWM");
     std::cout << figures << '\n';
   }

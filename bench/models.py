@@ -38,7 +38,7 @@ def measure_model(name: str, shape: Shape, method: Method) -> Row:
     has_ncnn = name in CONVOLUTIONAL and shape[0] == 1
     with new_job(method) as job:
         job.write(model, calls, {"ncnn": str(peers.ncnn_files(name, shape))} if has_ncnn else {})
-        job.peer("cached_openvino", "once")  # fills its cache
+        job.peer("cached_openvino", "once").finish()  # fills its cache
         ours, warm, onnxruntime, openvino, cached_openvino, *ncnn = method.alternate(
             partial(job.tegula, "latency", cold=True),
             partial(job.tegula, "once"),
@@ -47,8 +47,8 @@ def measure_model(name: str, shape: Shape, method: Method) -> Row:
             partial(job.peer, "cached_openvino", "once"),
             *([partial(job.peer, "ncnn", "latency")] if has_ncnn else []),
         )
-        same_bits = job.tegula("once", threads=method.threads + 1)["digest"] == ours["digest"]
-        direct = job.tegula("once", "no-winograd", cold=True) if name in CONVOLUTIONAL else None
+        same_bits = job.tegula("once", threads=method.threads + 1).finish()["digest"] == ours["digest"]
+        direct = job.tegula("once", "no-winograd", cold=True).finish() if name in CONVOLUTIONAL else None
 
     milliseconds = ours["median_ms"]
     row: Row = {

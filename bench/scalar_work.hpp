@@ -63,7 +63,7 @@ struct ScalarWork {
     return steps;
   }
 
-  // Checks every 7th row of one call's result, then times more, and prints the time as JSON.
+  // Checks every 7th row of one call's result, then takes turns at timing more.
   template <class Call, class Finish, class Result>
   void measure(const Call& call, const Finish& finish, const Result& result) const {
     call();
@@ -79,7 +79,8 @@ struct ScalarWork {
     // At the set's edge, rounding decides the count.
     if (wrong > (name == "mandelbrot" ? checked / 200 : 0))
       throw std::runtime_error(std::to_string(wrong) + " wrong results");
-    std::cout << R"({"median_ms": )" << median_ms(call, finish) / (name == "sum" ? sums_in_a_call : 1) << "}\n";
+    take_turns([&] { return median_ms(call, finish) / (name == "sum" ? sums_in_a_call : 1); });
+    std::cout << "{}\n";
   }
 
   std::string name;

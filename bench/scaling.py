@@ -19,7 +19,7 @@ def print_lengths(method: Method) -> None:
     lengths = [256, 1, *np.random.default_rng(0).choice(range(2, 256), 98, replace=False)]
     with new_job(method) as job:
         job.write(model, [encoder_call(declared, 1, length) for length in lengths])
-        cold = job.tegula("once", cold=True)
+        cold = job.tegula("once", cold=True).finish()
         warm, theirs = method.alternate(partial(job.tegula, "once"), partial(job.peer, "onnxruntime", "once"))
     table = Table(
         "minilm, 100 lengths", {"Total, ms": WHOLE, "Speed": RATIO, "Peak, MB": WHOLE, "Growth, MB": "{:.1f}"}

@@ -1,7 +1,7 @@
 """Times another runtime on a job, as model.cpp times Tegula: time_peer.py FOLDER THREADS MODE RUNTIME
 
-Every mode opens the model, and makes and checks the job's calls once. `once` ends there, `latency` repeats them, and
-`serve` repeats them from eight threads.
+Every mode opens the model, and makes and checks the job's calls once. `once` ends there, `latency` repeats them in
+turns, and `serve` repeats them from eight threads.
 """
 
 import importlib
@@ -19,6 +19,7 @@ from checking import Array, Tensors, checked_error
 from runtimes import RUNTIMES, Description
 
 CALLERS = 8
+WARMING_MS, TURN_MS = 20, 80  # as in timing.hpp
 
 
 def now_ms() -> float:
@@ -58,10 +59,10 @@ class Contestant:
             outputs = self.run(inputs)
             yield call, outputs, now_ms() - start
 
-    def times_for(self, least_ms: float, least_calls: int) -> list[float]:
+    def times_for(self, least_ms: float) -> list[float]:
         times: list[float] = []
         start = now_ms()
-        while now_ms() - start < least_ms or len(times) < least_calls:
+        while now_ms() - start < least_ms:
             times += [milliseconds for call, _, milliseconds in self.play() if call["timed"]]
         return times
 
@@ -76,9 +77,11 @@ class Contestant:
             resident_mb.append(memory_mb("VmRSS"))
         return figures | {"growth_mb": resident_mb[-1] - resident_mb[len(resident_mb) // 10]}
 
-    def latency(self) -> dict[str, float]:
-        self.times_for(200, 1)
-        return {"median_ms": percentile(self.times_for(1000, 5), 50)}
+    def take_turns(self) -> None:
+        print("ready", flush=True)
+        for _ in sys.stdin:
+            self.times_for(WARMING_MS)
+            print(percentile(self.times_for(TURN_MS), 50), flush=True)
 
     def serve(self) -> dict[str, float]:
         starts: list[float] = []
@@ -87,7 +90,7 @@ class Contestant:
         def call_in_a_loop(_: int) -> list[float]:
             self.once()
             warm.wait()
-            return self.times_for(3000, 1)
+            return self.times_for(3000)
 
         with ThreadPoolExecutor(CALLERS) as pool:
             times = [each for own in pool.map(call_in_a_loop, range(CALLERS)) for each in own]
@@ -98,8 +101,10 @@ def main(folder: str, threads: str, mode: str, runtime: str) -> None:
     python_mb = memory_mb("VmRSS")  # Python's and NumPy's share, which a C++ program would not pay
     contestant = Contestant(Path(folder), int(threads), runtime)
     figures = contestant.once()
-    if mode != "once":
-        figures |= contestant.serve() if mode == "serve" else contestant.latency()
+    if mode == "serve":
+        figures |= contestant.serve()
+    if mode == "latency":
+        contestant.take_turns()
     print(json.dumps(figures | {"peak_rss_mb": memory_mb("VmHWM") - python_mb}))
 
 

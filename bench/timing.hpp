@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <iostream>
+#include <string>
 #include <vector>
 
 namespace bench {
@@ -18,8 +20,18 @@ inline double percentile(std::vector<double> times, int percent) {
   return times[times.size() * percent / 100];
 }
 
-// The median time of one `call`, over about half a second. Calls go in batches, each ended by `finish`, so that neither
-// the clock nor the wait counts against a short one.
+// A turn, as method.py gives them: the cores were another contestant's, so it starts by warming up.
+inline constexpr double warming_ms = 20, turn_ms = 80;
+
+// Prints what `turn` measures, once for each line of standard input.
+template <class Turn>
+void take_turns(const Turn& turn) {
+  std::cout << "ready\n" << std::flush;
+  for (std::string line; std::getline(std::cin, line);) std::cout << turn() << '\n' << std::flush;
+}
+
+// The median time of one `call`, over a turn. Calls go in batches, each ended by `finish`, so that neither the clock
+// nor the wait counts against a short one.
 template <class Call, class Finish = void (*)()>
 double median_ms(const Call& call, const Finish& finish = [] {}) {
   int calls = 1;
@@ -27,13 +39,13 @@ double median_ms(const Call& call, const Finish& finish = [] {}) {
     for (int i = 0; i < calls; ++i) call();
     finish();
   };
-  for (double warming_ms = 0; warming_ms < 150;) {
+  for (double spent_ms = 0; spent_ms < warming_ms;) {
     const double batch_ms = milliseconds_of(batch);
-    warming_ms += batch_ms;
-    if (batch_ms < 10) calls *= 2;
+    spent_ms += batch_ms;
+    if (batch_ms < 4) calls *= 2;
   }
   std::vector<double> times;
-  for (double total_ms = 0; times.size() < 5 || total_ms < 500;) total_ms += times.emplace_back(milliseconds_of(batch));
+  for (double spent_ms = 0; spent_ms < turn_ms;) spent_ms += times.emplace_back(milliseconds_of(batch));
   return percentile(times, 50) / calls;
 }
 

@@ -7,7 +7,6 @@
 #include <random>
 
 #include "base/shape.hpp"
-#include "graph/plan.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -50,44 +49,6 @@ TEST(Layout, AReshapeThatIsAViewKeepsEveryElement) {
     for (const int64_t extent : {1, 5}) ASSERT_EQ(offsets_of(*view, {extent}), offsets_of(layout, {extent}));
   }
   EXPECT_GT(views, 500);
-}
-
-TEST(Arena, LiveTensorsNeverOverlap) {
-  std::mt19937 random(2);
-  for (int trial = 0; trial < 50; ++trial) {
-    std::vector<Step> steps(30);
-    std::vector<Tensor> tensors;
-    std::vector<size_t> last_steps;
-    for (size_t step = 0; step < steps.size(); ++step) {
-      const Dim sizes[] = {4, 100, n, 7 * n, n * n};
-      tensors.push_back({std::make_shared<Storage>(Storage{.kind = Storage::Kind::arena}), {}});
-      tensors.back().storage->bytes = sizes[random() % std::size(sizes)];
-      last_steps.push_back(std::min<size_t>(step + 1 + random() % 6, steps.size() - 1));
-      steps[step].arguments.push_back(tensors.back());
-      steps[last_steps.back()].arguments.push_back(tensors.back());
-    }
-    const Dim total = plan_arena(steps);
-    for (const Shape& symbols : {Shape{0}, Shape{3}, Shape{1000}}) {
-      const auto start = [&](size_t index) { return tensors[index].storage->start.evaluate(symbols); };
-      const auto end = [&](size_t index) { return start(index) + tensors[index].storage->bytes.evaluate(symbols); };
-      for (size_t first = 0; first < tensors.size(); ++first) {
-        ASSERT_EQ(start(first) % 64, 0);
-        ASSERT_LE(end(first), total.evaluate(symbols));
-        for (size_t second = first + 1; second <= last_steps[first]; ++second)
-          ASSERT_TRUE(end(first) <= start(second) || end(second) <= start(first));
-      }
-    }
-  }
-}
-
-TEST(Arena, AChainNeedsTwoSlots) {
-  std::vector<Step> steps(20);
-  for (size_t step = 0; step + 1 < steps.size(); ++step) {
-    const Tensor tensor{std::make_shared<Storage>(Storage{.kind = Storage::Kind::arena, .bytes = 64 * n}), {}};
-    steps[step].arguments.push_back(tensor);
-    steps[step + 1].arguments.push_back(tensor);
-  }
-  EXPECT_EQ(plan_arena(steps).text(), "128*n");
 }
 
 }  // namespace

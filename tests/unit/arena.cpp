@@ -1,0 +1,38 @@
+#include "graph/arena.hpp"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <vector>
+
+namespace tegula::graph {
+namespace {
+
+TEST(Arena, LiveTensorsNeverOverlap) {
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 150; ++trial) {
+    std::vector<Tenant> tenants;
+    for (size_t step = 0; step < 30; ++step) {
+      const int64_t sizes[] = {0, 4, 100, 7000, 1000000};
+      tenants.push_back({sizes[random() % std::size(sizes)], step, step + random() % 7});
+    }
+    const int64_t total = plan_arena(tenants);
+    for (const Tenant& one : tenants) {
+      ASSERT_EQ(one.start % 64, 0);
+      ASSERT_LE(one.start + one.bytes, total);
+      for (const Tenant& other : tenants) {
+        if (other.first <= one.first || other.first > one.last || one.bytes == 0 || other.bytes == 0) continue;
+        ASSERT_TRUE(one.start + one.bytes <= other.start || other.start + other.bytes <= one.start);
+      }
+    }
+  }
+}
+
+TEST(Arena, AChainNeedsTwoSlots) {
+  std::vector<Tenant> tenants;
+  for (size_t step = 0; step < 20; ++step) tenants.push_back({6400, step, step + 1});
+  EXPECT_EQ(plan_arena(tenants), 12800);
+}
+
+}  // namespace
+}  // namespace tegula::graph
