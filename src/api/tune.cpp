@@ -51,16 +51,18 @@ Device reference_device(const Device& device, const Arguments& arguments) {
   return Internals::make<Device>(Internals::backend(device), 1);
 }
 
-Tuning::Trial try_candidate(const Device& device, const Kernel& candidate, const PrivateArguments& copy,
-                            const PrivateArguments& expected, Location where) try {
+// Adds the candidate's launch to `right`, or says why not.
+std::string try_candidate(const Device& device, const Kernel& candidate, const PrivateArguments& copy,
+                          const PrivateArguments& expected, Location where,
+                          std::vector<std::vector<Launch>>& right) try {
   const Launch launch = launch_of(device, candidate, copy.arguments(), where);
   copy.restore_all();
   run(device, launch);
-  if (std::string difference = copy.difference_from(expected); !difference.empty()) return {0, std::move(difference)};
-  const auto reset = [&] { copy.restore_inputs(); };
-  return {runtime::time_launches(*Internals::backend(device), {&launch, 1}, device.threads(), reset), {}};
+  std::string difference = copy.difference_from(expected);
+  if (difference.empty()) right.push_back({launch});
+  return difference;
 } catch (const Error& error) {
-  return {0, error.what()};
+  return error.what();
 }
 
 std::string record_of(const std::vector<Kernel>& candidates, size_t index) {
@@ -86,21 +88,24 @@ Tuning detail::tune(DeviceAt at, const std::vector<Kernel>& candidates, const Ar
   run(reference, launch_of(reference, candidates[0], expected.arguments(), where));
 
   Tuning tuning{0, {}, fmt::format("\"{}\" on {}, with one thread", candidates[0].name(), reference.name())};
-  std::optional<double> best_ms;
+  std::vector<std::vector<Launch>> right;
   std::string rejections;
   for (const Kernel& candidate : candidates) {
-    const Tuning::Trial trial = try_candidate(device, candidate, copy, expected, where);
-    if (!trial.rejection.empty()) {
-      rejections += fmt::format("\n  \"{}\": {}", candidate.name(), trial.rejection);
-    } else if (!best_ms || trial.milliseconds < *best_ms) {
-      best_ms = trial.milliseconds;
-      tuning.winner = tuning.trials.size();
-    }
-    tuning.trials.push_back(trial);
+    const std::string why = try_candidate(device, candidate, copy, expected, where, right);
+    if (!why.empty()) rejections += fmt::format("\n  \"{}\": {}", candidate.name(), why);
+    tuning.trials.push_back({0, why});
   }
-  if (!best_ms)
+  if (right.empty())
     fail(ErrorKind::fault, where, "no candidate gives on {} the result of {}:{}", device.name(), tuning.reference,
          rejections);
+  const std::vector<double> times =
+      runtime::time_candidates(*Internals::backend(device), right, device.threads(), [&] { copy.restore_inputs(); });
+  auto time = times.begin();
+  for (size_t index = 0; index < candidates.size(); ++index) {
+    if (!tuning.trials[index].rejection.empty()) continue;
+    if (time == std::ranges::min_element(times)) tuning.winner = index;
+    tuning.trials[index].milliseconds = *time++;
+  }
   runtime::keep_tuned(key, record_of(candidates, tuning.winner));
   return tuning;
 }

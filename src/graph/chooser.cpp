@@ -30,11 +30,26 @@ int64_t outer_count(const Merged& merged) {
   return product(std::span(merged.stages.back().space).first(merged.nest.outer)).evaluate({});
 }
 
-bool are_side_by_side(const Merged& merged) {
-  return merged.nest.outer == 0 && std::ranges::all_of(merged.stages, [&](const Step& stage) {
-           return stage.recipe.anchor == Op::matmul && stage.arguments[0] == merged.stages[0].arguments[0];
-         });
+bool reads(const Step& step, const Tensor& tensor) {
+  for (size_t index = 0; index < step.arguments.size(); ++index)
+    if (!step.writes(index) && step.arguments[index].storage == tensor.storage) return true;
+  return false;
 }
+
+// Tasks divide each stage's columns, so a stage can read another's result only if their columns are the same.
+bool are_side_by_side(const Merged& merged) {
+  const auto suits = [&](const Step& stage) {
+    for (const Step& earlier : std::span(merged.stages.data(), &stage))
+      for (size_t index = 0; index < earlier.arguments.size(); ++index)
+        if (earlier.writes(index) && earlier.space != stage.space && reads(stage, earlier.arguments[index]))
+          return false;
+    return stage.recipe.anchor == Op::matmul && stage.arguments[0] == merged.stages[0].arguments[0];
+  };
+  return merged.nest.outer == 0 && std::ranges::all_of(merged.stages, suits);
+}
+
+// Outside images the rows may vary from run to run, so a few heights serve them all.
+int64_t band_class(int64_t rows) { return rows == 1 ? 1 : rows <= 48 ? 48 : rows <= 102 ? 102 : 204; }
 
 // Of the axes that the stage's template sees.
 std::vector<templates::RowAxis> axes_in_band(const Nest& nest, const Step& stage, int64_t rows) {
@@ -87,10 +102,13 @@ std::vector<Division<int64_t>> Chooser::divisions(const Merged& merged) const {
   for (const Step& stage : merged.stages) patch = std::max(patch, stage.recipe.window.winograd);
   std::vector<Division<int64_t>> found;
   for (const int64_t limit : merged.nest.images ? Shape{32, 16, 8, 4, 2, 1} : Shape{204, 102, 48, 12}) {
-    const int64_t strips = merged.nest.window ? multiple : round_up(tegula::ceil_div(rows, limit), multiple);
-    const int64_t strip = round_up(tegula::ceil_div(rows, strips), patch);
-    const int64_t band = round_up(templates::even_share(strip, limit), patch);
-    if (found.empty() || found.back().band != band) found.push_back({band, strip, 1});
+    const int64_t count = round_up(tegula::ceil_div(rows, limit), multiple);
+    for (const int64_t strips : merged.nest.window ? Shape{multiple, std::min(4 * multiple, count)} : Shape{count}) {
+      const int64_t strip = round_up(tegula::ceil_div(rows, strips), patch);
+      const int64_t band = round_up(templates::even_share(strip, limit), patch);
+      const auto is_same = [&](const Division<int64_t>& other) { return other.band == band && other.strip == strip; };
+      if (std::ranges::none_of(found, is_same)) found.push_back({band, strip, 1});
+    }
   }
   return found;
 }
@@ -98,11 +116,7 @@ std::vector<Division<int64_t>> Chooser::divisions(const Merged& merged) const {
 Choice Chooser::in_bands(const Merged& merged, Division<int64_t> division, bool is_at_hand) const {
   Choice choice{.stages = {}, .schedules = {}, .nest = merged.nest, .division = division};
   Nest& nest = *choice.nest;
-  // Outside images the rows may vary from run to run, so a few heights serve them all.
-  nest.tallest_band = nest.images || division.band == 1 ? division.band
-                      : division.band <= 48             ? 48
-                      : division.band <= 102            ? 102
-                                                        : 204;
+  nest.tallest_band = nest.images ? division.band : band_class(division.band);
   const int64_t rows = rows_of(merged), strips = tegula::ceil_div(rows, division.strip);
   const auto bands_in_strip = double(tegula::ceil_div(division.strip, division.band));
   const auto tasks = double(outer_count(merged) * strips);
@@ -116,7 +130,6 @@ Choice Chooser::in_bands(const Merged& merged, Division<int64_t> division, bool 
     if (elements > largest_scratch) choice.prediction.cycles = never;
     in_band += double(elements * bytes_of(nest.scratches[scratch].type) * division.band) / double(nest.tallest_band);
   }
-  const double scratch_cycles = templates::fetch_cycles(in_band, target_);
   const auto share_of = [&](size_t stage, size_t index) {
     const Nest::Part part = nest.stages[stage].arguments[index + 1].part;
     if (part == Nest::Part::whole || is_constant(merged.stages[stage].arguments[index])) return 1.0;
@@ -130,6 +143,7 @@ Choice Chooser::in_bands(const Merged& merged, Division<int64_t> division, bool 
       activation_bytes += is_constant(tensor) ? 0 : bytes_in(tensor);
     }
 
+  const double scratch_cycles = templates::fetch_cycles(in_band, target_);
   for (size_t stage = 0; stage < merged.stages.size(); ++stage) {
     const Step& step = merged.stages[stage];
     std::vector<templates::Traffic> traffic;
@@ -159,6 +173,7 @@ Choice Chooser::side_by_side(const Merged& merged) const {
   Choice choice{
       .stages = {}, .schedules = {}, .nest = merged.nest, .division = {rows, rows, threads_}, .prediction = {0, false}};
   choice.nest->side_by_side = true;
+  if (!merged.nest.scratches.empty()) choice.nest->tallest_band = band_class(rows);
   for (const Step& stage : merged.stages) {
     const std::vector<Choice> ways = alone(stage, false, all);
     const auto best = std::ranges::find_if(ways, [&](const Choice& way) {

@@ -153,7 +153,8 @@ class Planner {
   void copy(const Tensor& from, const Tensor& to, Value cause, const Dim& condition) {
     if (from == to) return;
     if (is_fixed_constant(to))
-      return runtime::copy_elements(runtime::state_of(locate(to)), runtime::state_of(locate(from)));
+      return runtime::copy_elements(runtime::state_of(locate(to)), runtime::state_of(locate(from)),
+                                    kernels_.device().threads());
     Step step{.recipe = {}, .space = to.layout.shape, .condition = condition};
     append_access(step, to, {append_access(step, from)});
     note_origins(step, cause);

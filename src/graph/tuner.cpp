@@ -108,8 +108,9 @@ std::vector<Trial> measure(std::span<const Step> steps, const std::vector<Way>& 
   const int threads = kernels.device().threads();
   std::vector<Trial> trials;
   std::string expected;
+  std::vector<std::vector<runtime::Launch>> candidates;
   for (const Way& way : ways) {
-    std::vector<runtime::Launch> launches;
+    std::vector<runtime::Launch>& launches = candidates.emplace_back();
     Trial& trial = trials.emplace_back(Trial{text_of(way), 0, 0});
     for (const Choice& choice : way) {
       launches.push_back(kernels.bind(choice, std::cref(sandbox)));
@@ -120,12 +121,13 @@ std::vector<Trial> measure(std::span<const Step> steps, const std::vector<Way>& 
     if (trials.size() == 1) expected = sandbox.results();
     else if (sandbox.results() != expected)
       fail(ErrorKind::internal, "the schedule \"{}\" changes a result", trial.schedule);
-    trial.measured_ms = runtime::time_launches(backend, launches, threads, [&] {
-      if (sweep.size() == 0) return;
-      touch(sweep);
-      sandbox.warm();
-    });
   }
+  const std::vector<double> times = runtime::time_candidates(backend, candidates, threads, [&] {
+    if (sweep.size() == 0) return;
+    touch(sweep);
+    sandbox.warm();
+  });
+  for (size_t index = 0; index < trials.size(); ++index) trials[index].measured_ms = times[index];
   return trials;
 }
 

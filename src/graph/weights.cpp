@@ -12,8 +12,8 @@ constexpr int64_t typical_side = 32;
 
 Tensor dense_tensor(const Buffer& data) { return constant_tensor(data, Layout::dense(to_dims(data.shape()))); }
 
-Tensor packed(const Buffer& weights, const Device& device) {
-  Tensor tensor = dense_tensor(pack(weights, device));
+Tensor as_packed(const Buffer& weights) {
+  Tensor tensor = dense_tensor(weights);
   tensor.storage->is_packed = runtime::state_of(tensor.storage->data.value()).panel != 0;
   return tensor;
 }
@@ -39,7 +39,7 @@ Tensor constant_tensor(Buffer data, Layout layout) {
           std::move(layout)};
 }
 
-Tensor packed_weights(const Tensor& weights, const Device& device) { return packed(locate(weights), device); }
+Tensor packed_weights(const Tensor& weights, const Device& device) { return as_packed(pack(locate(weights), device)); }
 
 int64_t winograd_for(Value anchor, const templates::Convolution& convolution, const Target& target) {
   if (anchor->dtype != f32 || target.kind != DeviceKind::cpu) return 0;
@@ -49,25 +49,36 @@ int64_t winograd_for(Value anchor, const templates::Convolution& convolution, co
   return templates::choose_winograd(convolution, result, target);
 }
 
+// Packed filters hold one tap after another for each panel, so a product turns them into packed points.
 Tensor winograd_weights(const Tensor& weights, const templates::Convolution& convolution, KernelLibrary& kernels) {
   constexpr int64_t taps = 9;
-  const int64_t columns = templates::winograd_columns(convolution),
-                panels = tegula::ceil_div(convolution.outputs, columns);
-  const int64_t inputs = convolution.inputs, points = (convolution.winograd + 2) * (convolution.winograd + 2);
-  const auto as = [](const Buffer& dense, const Shape& shape) {
-    return Buffer::wrap(runtime::state_of(dense).data, f32, shape);
-  };
-  const Buffer given = locate(weights), in_panels({panels, taps * inputs, columns}, f32);
-  for (int64_t panel = 0; panel < panels; ++panel) {
-    const Shape shape = {1, taps * inputs, std::min(columns, convolution.outputs - panel * columns)};
-    runtime::copy_elements(runtime::state_of(in_panels.slice({panel, 0, 0}, shape)),
-                           runtime::state_of(given.slice({0, 0, panel * columns}, shape)));
+  const int64_t columns = templates::winograd_columns(convolution), outputs = convolution.outputs;
+  const int64_t blocks = tegula::ceil_div(outputs, columns), depth = taps * convolution.inputs;
+  const int64_t points = (convolution.winograd + 2) * (convolution.winograd + 2);
+  Buffer given = locate(weights);
+  given = Buffer::wrap(runtime::state_of(given).data, f32, {depth, outputs},
+                       {runtime::state_of(given).strides.end() - 2, runtime::state_of(given).strides.end()});
+  if (outputs % columns != 0) {
+    const Buffer padded({depth, blocks * columns}, f32);
+    runtime::copy_elements(runtime::state_of(padded.slice({0, 0}, {depth, outputs})), runtime::state_of(given));
+    given = padded;
   }
-  const Buffer transformed = runtime::allocate({panels, points * inputs, columns}, f32);
-  kernels.run_now(product_step(Buffer(templates::winograd_filter_matrix(convolution.winograd), {points, taps}),
-                               as(in_panels, {panels, taps, inputs * columns}),
-                               as(transformed, {panels, points, inputs * columns})));
-  return packed(transformed, kernels.device());
+  const runtime::BufferState& rows = runtime::state_of(given);
+  const Buffer filters = pack(Buffer::wrap(rows.data, f32, {blocks, depth, columns},
+                                           {columns * rows.strides[1], rows.strides[0], rows.strides[1]}),
+                              kernels.device());
+
+  const int64_t panel = runtime::state_of(filters).panel, panels = blocks * tegula::ceil_div(columns, panel);
+  const Buffer transformed = runtime::allocate({panels, points, convolution.inputs * panel}, f32);
+  kernels.run_now(product_step(
+      Buffer(templates::winograd_filter_matrix(convolution.winograd), {points, taps}),
+      Buffer::wrap(runtime::state_of(filters).data, f32, {panels, taps, convolution.inputs * panel}), transformed));
+  runtime::BufferState result = runtime::state_of(transformed);
+  result.shape = {blocks, points * convolution.inputs, columns};
+  result.strides = row_major_strides(Shape{blocks, points * convolution.inputs, round_up(columns, panel)});
+  result.panel = panel;
+  result.writable = false;
+  return as_packed(runtime::make_buffer(std::move(result)));
 }
 
 }  // namespace tegula::graph

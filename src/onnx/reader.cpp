@@ -1,5 +1,7 @@
 // Parses a file with protobuf, and turns it into plain data.
 
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -9,6 +11,7 @@
 #include "base/error.hpp"
 #include "onnx/source.hpp"
 #include "onnx/tensor_data.hpp"
+#include "onnx/wire.hpp"
 #include "tegula/tools.hpp"
 
 namespace tegula::onnx {
@@ -26,9 +29,25 @@ bool is_default_domain(const std::string& domain) { return domain.empty() || dom
   fail(ErrorKind::file, "not an ONNX {}, or one that is truncated or damaged", expected);
 }
 
+using Stream = google::protobuf::io::ZeroCopyInputStream;
+
+struct ParsedModel {
+  proto::ModelProto message;
+  std::vector<std::optional<Buffer>> raw_data;
+};
+
 // Protobuf accepts many a stray file as a message with nothing in it.
-bool is_complete(const proto::ModelProto& model) { return model.has_graph() && model.opset_import_size() > 0; }
-bool is_complete(const proto::TensorProto& tensor) { return tensor.has_data_type(); }
+bool parse(Stream& stream, ParsedModel& model) {
+  std::optional<SplitModel> parts = split_model(stream);
+  if (!parts) return false;
+  model.raw_data = std::move(parts->raw_data);
+  return model.message.ParseFromString(parts->rest) && model.message.has_graph() &&
+         model.message.opset_import_size() > 0;
+}
+
+bool parse(Stream& stream, proto::TensorProto& tensor) {
+  return tensor.ParseFromZeroCopyStream(&stream) && tensor.has_data_type();
+}
 
 // Streams the file, so that its bytes and the message are not in memory together.
 template <class Message>
@@ -36,8 +55,8 @@ Message parse_file(const std::string& path, std::string_view expected) {
   std::ifstream stream(path, std::ios::binary);
   stream.peek();  // a folder opens, but cannot be read
   if (stream.fail()) fail(ErrorKind::file, "cannot read the file: {}", std::strerror(errno));
-  Message message;
-  if (message.ParseFromIstream(&stream) && is_complete(message)) return message;
+  google::protobuf::io::IstreamInputStream blocks(&stream, 1 << 17);
+  if (Message message; parse(blocks, message) && stream.eof()) return message;
   std::string first_bytes(git_lfs_header.size(), '\0');
   stream.clear();
   stream.seekg(0).read(first_bytes.data(), std::ssize(first_bytes));
@@ -60,20 +79,22 @@ class Reader {
  public:
   Reader(std::filesystem::path file, Gaps& gaps) : file_(std::move(file)), gaps_(gaps) {}
 
-  ModelSource read(proto::ModelProto model) {
-    ModelSource source{.graph = read(*model.mutable_graph())};
-    for (const auto& opset : model.opset_import())
+  ModelSource read(ParsedModel model) {
+    ModelSource source{.graph = read(*model.message.mutable_graph(), std::move(model.raw_data))};
+    for (const auto& opset : model.message.opset_import())
       if (is_default_domain(opset.domain())) source.opset = opset.version();
     return source;
   }
 
  private:
-  GraphSource read(proto::GraphProto& graph) {
+  GraphSource read(proto::GraphProto& graph, std::vector<std::optional<Buffer>> raw_data = {}) {
+    raw_data.resize(graph.initializer_size());
+    auto raw = raw_data.begin();
     GraphSource source;
     std::set<std::string> constant_names;
     for (proto::TensorProto& tensor : *graph.mutable_initializer()) {
       constant_names.insert(tensor.name());
-      const auto take = [&] { source.constants.emplace_back(tensor.name(), take_tensor(tensor, file_)); };
+      const auto take = [&] { source.constants.emplace_back(tensor.name(), take_tensor(tensor, file_, *raw++)); };
       if (!gaps_.attempt("initializer '" + tensor.name() + "'", take)) source.unusable.push_back(tensor.name());
     }
     for (const auto& sparse : graph.sparse_initializer()) {
@@ -134,13 +155,13 @@ class Reader {
 }  // namespace
 
 ModelSource read_model(const std::string& path, Gaps& gaps) {
-  return Reader(path, gaps).read(parse_file<proto::ModelProto>(path, "model"));
+  return Reader(path, gaps).read(parse_file<ParsedModel>(path, "model"));
 }
 
 ModelSource read_model(std::span<const std::byte> bytes, Gaps& gaps) {
-  proto::ModelProto model;
-  if (bytes.size() > std::numeric_limits<int>::max() ||
-      !model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !is_complete(model))
+  ParsedModel model;
+  const auto size = static_cast<int>(bytes.size() <= std::numeric_limits<int>::max() ? bytes.size() : 0);
+  if (google::protobuf::io::ArrayInputStream stream(bytes.data(), size); !parse(stream, model))
     refuse({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "model");
   return Reader({}, gaps).read(std::move(model));
 }

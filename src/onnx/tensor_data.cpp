@@ -40,14 +40,15 @@ struct Header {
   }
 };
 
-Buffer from_raw_data(const Header& header, std::string bytes) {
+Buffer from_raw_data(const Header& header, const Buffer& bytes) {
   header.check_bytes(bytes.size());
+  const runtime::BufferState& state = runtime::state_of(bytes);
+  return runtime::make_buffer({state.owner, state.data, header.type, header.shape, row_major_strides(header.shape)});
+}
+
+Buffer adopted(std::string bytes) {
   const auto owner = std::make_shared<std::string>(std::move(bytes));
-  return runtime::make_buffer({.owner = owner,
-                               .data = reinterpret_cast<std::byte*>(owner->data()),
-                               .dtype = header.type,
-                               .shape = header.shape,
-                               .strides = row_major_strides(header.shape)});
+  return runtime::make_buffer({owner, reinterpret_cast<std::byte*>(owner->data()), u8, {std::ssize(*owner)}, {1}});
 }
 
 // A narrow type, or the bits of a 16-bit float, is in the low bytes of a wider element.
@@ -108,9 +109,11 @@ Buffer from_external_file(const Header& header, const proto::TensorProto& tensor
   return buffer;
 }
 
-Buffer take_elements(const Header& header, proto::TensorProto& tensor, const fs::path& file) {
+Buffer take_elements(const Header& header, proto::TensorProto& tensor, const fs::path& file,
+                     const std::optional<Buffer>& raw_data) {
   if (tensor.data_location() == proto::TensorProto::EXTERNAL) return from_external_file(header, tensor, file);
-  if (tensor.has_raw_data()) return from_raw_data(header, std::move(*tensor.mutable_raw_data()));
+  if (raw_data) return from_raw_data(header, *raw_data);
+  if (tensor.has_raw_data()) return from_raw_data(header, adopted(std::move(*tensor.mutable_raw_data())));
   switch (header.type) {
     case f32: return from_field(header, *tensor.mutable_float_data());
     case f64: return from_field(header, *tensor.mutable_double_data());
@@ -131,12 +134,12 @@ DType element_type(int64_t code) {
   return *entry.type;
 }
 
-Buffer take_tensor(proto::TensorProto& tensor, const fs::path& file) {
+Buffer take_tensor(proto::TensorProto& tensor, const fs::path& file, const std::optional<Buffer>& raw_data) {
   const Header header{Shape(tensor.dims().begin(), tensor.dims().end()), element_type(tensor.data_type())};
   if (std::ranges::any_of(header.shape, [](int64_t extent) { return extent < 0; }))
     fail(ErrorKind::file, "the shape {} has a negative extent", shape_text(header.shape));
   if (tensor.has_segment()) fail(ErrorKind::unsupported, "a tensor stored in segments");
-  Buffer buffer = take_elements(header, tensor, file);
+  Buffer buffer = take_elements(header, tensor, file, raw_data);
   // Kernels rely on a boolean being 0 or 1.
   if (header.type == boolean)
     for (std::byte& value : std::span(runtime::state_of(buffer).data, static_cast<size_t>(buffer.size())))

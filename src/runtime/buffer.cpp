@@ -1,21 +1,18 @@
 #include "runtime/buffer.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
 #include "base/error.hpp"
 #include "base/shape.hpp"
+#include "runtime/host_memory.hpp"
 #include "runtime/residence.hpp"
 #include "runtime/schedule.hpp"
 
 namespace tegula {
 namespace {
 
-constexpr size_t cache_line = 64;
-constexpr size_t huge_page = size_t{2} << 20U;
 // More than any machine addresses, and small enough that no offset in bytes overflows.
 constexpr int64_t max_span = int64_t{1} << 56;
 
@@ -99,13 +96,10 @@ Buffer make_buffer(BufferState state) {
 Buffer allocate(Shape shape, DType type) {
   check_shape(shape);
   const size_t bytes = static_cast<size_t>(element_count(shape)) * size_of(type);
-  void* memory = nullptr;
-  if (posix_memalign(&memory, bytes >= huge_page ? huge_page : cache_line, std::max<size_t>(bytes, 1)) != 0)
-    fail(ErrorKind::device, "out of memory: {}{} needs {} bytes", type, shape_text(shape), bytes);
-  if (bytes >= huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+  const std::shared_ptr<void> memory = allocate_host(bytes);
+  if (!memory) fail(ErrorKind::device, "out of memory: {}{} needs {} bytes", type, shape_text(shape), bytes);
   Shape strides = row_major_strides(shape);
-  return make_buffer(
-      {{memory, std::free}, static_cast<std::byte*>(memory), type, std::move(shape), std::move(strides)});
+  return make_buffer({memory, static_cast<std::byte*>(memory.get()), type, std::move(shape), std::move(strides)});
 }
 
 BufferState moved_to(BufferState buffer, std::byte* address) {

@@ -59,7 +59,7 @@ std::string why_not_writable(const BufferState& buffer);
 // As Launch::words has them: for a packed buffer, those of its leading axes and then two zeros.
 Shape strides_of(const BufferState& buffer);
 // Between buffers of one type and shape, in any layouts. It waits for nothing.
-void copy_elements(const BufferState& to, const BufferState& from);
+void copy_elements(const BufferState& to, const BufferState& from, int threads = 1);
 void copy_despite_overlap(const BufferState& to, const BufferState& from);
 void fill_elements(const BufferState& to, Word word);
 

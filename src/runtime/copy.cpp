@@ -13,6 +13,8 @@ namespace {
 
 // A block this wide and high stays in the L1 cache, whichever way each side runs.
 constexpr int64_t block_size = 32;
+// Fewer elements are not worth a second thread.
+constexpr int64_t least_shared = 1 << 15;
 
 // A buffer's last two axes, at one index of the others. Steps count bytes.
 class Matrix {
@@ -33,6 +35,8 @@ class Matrix {
     }
     return buffer_.data + offset + column * column_step;
   }
+
+  int64_t step(size_t axis) const { return strides_[axis]; }
 
   // How many columns from this one on are evenly spaced, up to `limit`.
   int64_t even_columns(int64_t column, int64_t limit) const {
@@ -58,7 +62,7 @@ void copy_line(std::byte* to, int64_t to_step, const std::byte* from, int64_t fr
 }
 
 template <size_t Bytes>
-void copy_blocks(const BufferState& to_buffer, const BufferState& from_buffer) {
+void copy_blocks(const BufferState& to_buffer, const BufferState& from_buffer, int threads) {
   const Matrix to(to_buffer);
   const Matrix from(from_buffer);
   Shape shape = from_buffer.shape;
@@ -69,39 +73,58 @@ void copy_blocks(const BufferState& to_buffer, const BufferState& from_buffer) {
   const bool down_columns = rows > 1 && std::abs(from.row_step) < std::abs(from.column_step);
   const int64_t block_rows = down_columns && to_buffer.panel != 0 ? 4 * block_size : block_size;
   const int64_t block_columns = down_columns ? block_size : columns;
-  Shape leading(shape.size() - 2);
-  do {
-    for (int64_t row = 0; row < rows; row += block_rows) {
-      const int64_t height = std::min(block_rows, rows - row);
-      for (int64_t column = 0, width = 0; column < columns; column += width) {
-        width = to.even_columns(column, from.even_columns(column, std::min(block_columns, columns - column)));
+  // Leading axes that run within the source's cache lines, as a filter's taps do, are visited block by block.
+  size_t outer_axes = shape.size() - 2;
+  while (down_columns && outer_axes > 0 && std::abs(from.step(outer_axes - 1)) < std::abs(from.row_step)) --outer_axes;
+  const auto outer = std::span(shape).first(outer_axes),
+             inner = std::span(shape).subspan(outer_axes, shape.size() - 2 - outer_axes);
+  const int64_t bands = ceil_div(rows, block_rows), jobs = element_count(outer) * bands;
+
+  const auto copy_band = [&](int64_t job) {
+    // Rows far apart crowd a few sets of the cache, so a block is transposed here.
+    std::array<std::byte, 4 * block_size * block_size * Bytes> turned;
+    Shape leading(shape.size() - 2), within(inner.size());
+    for (int64_t axis = std::ssize(outer), rest = job / bands; axis-- > 0; rest /= outer[axis])
+      leading[axis] = rest % outer[axis];
+    const int64_t row = job % bands * block_rows, height = std::min(block_rows, rows - row);
+    for (int64_t column = 0, width = 0; column < columns; column += width) {
+      width = to.even_columns(column, from.even_columns(column, std::min(block_columns, columns - column)));
+      do {
+        std::ranges::copy(within, leading.begin() + std::ssize(outer));
         std::byte* target = to.at(leading, row, column);
         const std::byte* source = from.at(leading, row, column);
         if (down_columns) {
           for (int64_t j = 0; j < width; ++j)
-            copy_line<Bytes>(target + j * to.column_step, to.row_step, source + j * from.column_step, from.row_step,
+            copy_line<Bytes>(&turned[j * Bytes], block_size * Bytes, source + j * from.column_step, from.row_step,
                              height);
-        } else {
-          for (int64_t i = 0; i < height; ++i)
-            copy_line<Bytes>(target + i * to.row_step, to.column_step, source + i * from.row_step, from.column_step,
-                             width);
         }
-      }
+        for (int64_t i = 0; i < height; ++i) {
+          std::byte* line = target + i * to.row_step;
+          if (down_columns) copy_line<Bytes>(line, to.column_step, &turned[i * block_size * Bytes], Bytes, width);
+          else copy_line<Bytes>(line, to.column_step, source + i * from.row_step, from.column_step, width);
+        }
+      } while (next_index(within, inner));
     }
-  } while (next_index(leading, std::span(shape).first(leading.size())));
+  };
+  if (threads == 1 || element_count(shape) < least_shared) {
+    for (int64_t job = 0; job < jobs; ++job) copy_band(job);
+    return;
+  }
+#pragma omp parallel for num_threads(threads)
+  for (int64_t job = 0; job < jobs; ++job) copy_band(job);
 }
 
 }  // namespace
 
-void copy_elements(const BufferState& to, const BufferState& from) {
+void copy_elements(const BufferState& to, const BufferState& from, int threads) {
   const size_t bytes = size_of(from.dtype);
   const auto count = static_cast<size_t>(element_count(from.shape));
   if (count == 0) return;
   if (is_dense(to) && is_dense(from)) std::memmove(to.data, from.data, count * bytes);
-  else if (bytes == 1) copy_blocks<1>(to, from);
-  else if (bytes == 2) copy_blocks<2>(to, from);
-  else if (bytes == 4) copy_blocks<4>(to, from);
-  else copy_blocks<8>(to, from);
+  else if (bytes == 1) copy_blocks<1>(to, from, threads);
+  else if (bytes == 2) copy_blocks<2>(to, from, threads);
+  else if (bytes == 4) copy_blocks<4>(to, from, threads);
+  else copy_blocks<8>(to, from, threads);
 }
 
 void copy_despite_overlap(const BufferState& to, const BufferState& from) {

@@ -24,6 +24,12 @@ class ValueRange {
     }
   }
 
+  void include(const ValueRange& other) {
+    has_nan_ |= other.has_nan_;
+    least_ = std::min(least_, other.least_);
+    greatest_ = std::max(greatest_, other.greatest_);
+  }
+
   std::optional<std::pair<double, double>> result() const {
     return has_nan_ || least_ > greatest_ ? std::nullopt : std::optional(std::pair(least_, greatest_));
   }
@@ -57,8 +63,19 @@ class ValueRange {
   bool has_nan_ = false;
 };
 
+ValueRange range_of(const std::byte* elements, int64_t count, DType type, int threads) {
+  constexpr int64_t part = 1 << 15;
+  std::vector<ValueRange> parts(ceil_div(count, part), ValueRange(type));
+#pragma omp parallel for num_threads(threads) if (parts.size() > 1)
+  for (int64_t first = 0; first < count; first += part)
+    parts[first / part].include(elements + first * bytes_of(type), std::min(part, count - first));
+  ValueRange whole(type);
+  for (const ValueRange& each : parts) whole.include(each);
+  return whole;
+}
+
 // Zeroes the columns that pad each matrix's last panel, and measures the others.
-void finish(runtime::BufferState& packed) {
+void finish(runtime::BufferState& packed, int threads) {
   const int64_t count = element_count(packed.shape);
   if (count == 0) return;
   const int64_t rows = packed.shape[packed.shape.size() - 2];
@@ -68,7 +85,7 @@ void finish(runtime::BufferState& packed) {
   ValueRange range(packed.dtype);
   std::byte* next = packed.data;
   for (int64_t matrix = 0; matrix < count / (rows * columns); ++matrix) {
-    range.include(next, rows * (columns - ragged));
+    range.include(range_of(next, rows * (columns - ragged), packed.dtype, threads));
     next += rows * (columns - ragged) * bytes;
     for (int64_t row = 0; ragged != 0 && row < rows; ++row, next += packed.panel * bytes) {
       range.include(next, ragged);
@@ -92,8 +109,8 @@ Buffer pack(const Buffer& weights, const Device& device) {
   packed.shape = source.shape;
   packed.panel = panel;
   packed.writable = false;
-  runtime::copy_elements(packed, source);
-  finish(packed);
+  runtime::copy_elements(packed, source, device.threads());
+  finish(packed, device.threads());
   return runtime::make_buffer(std::move(packed));
 }
 

@@ -7,15 +7,17 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/backend.hpp"
 
 namespace tegula::runtime {
 
-// The least time of a few runs, in ms; on a simulated device, the modelled time of one. The launches point at the
-// host's memory, which they overwrite. `reset` comes before each run, untimed. Not for use inside a queue's job.
-double time_launches(const Backend& backend, std::span<const Launch> launches, int threads,
-                     const std::function<void()>& reset = {});
+// For each candidate, the median time of a few runs, in ms; on a simulated device, the modelled time of one. The
+// launches point at the host's memory, which they overwrite. `reset` comes before each run, untimed. Not for use inside
+// a queue's job.
+std::vector<double> time_candidates(const Backend& backend, const std::vector<std::vector<Launch>>& candidates,
+                                    int threads, const std::function<void()>& reset);
 
 // Eight digits that are the same in every build, for text that is too long for a key.
 std::string digest(std::string_view text);

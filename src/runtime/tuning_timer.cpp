@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <chrono>
-#include <limits>
 
 #include "base/internals.hpp"
 #include "runtime/schedule.hpp"
@@ -25,24 +24,27 @@ double modelled_ms(const Backend& backend, std::span<const Launch> launches, int
 
 }  // namespace
 
-double time_launches(const Backend& backend, std::span<const Launch> launches, int threads,
-                     const std::function<void()>& reset) {
-  if (backend.is_simulated()) {
-    if (reset) reset();
-    return modelled_ms(backend, launches, threads);
-  }
-  // The least, because cold caches and other processes only ever add time.
-  constexpr int least_runs = 4, most_runs = 200;
-  constexpr double budget_ms = 3;
-  double least_ms = std::numeric_limits<double>::infinity();
+// The candidates take turns, so that a busy spell of the machine slows them all.
+std::vector<double> time_candidates(const Backend& backend, const std::vector<std::vector<Launch>>& candidates,
+                                    int threads, const std::function<void()>& reset) {
+  const int least_rounds = backend.is_simulated() ? 1 : 9, most_rounds = backend.is_simulated() ? 1 : 201;
+  const double budget_ms = 3 * static_cast<double>(candidates.size());
+  std::vector<std::vector<double>> times(candidates.size());
   const Clock::time_point begin = Clock::now();
-  for (int runs = 0; runs < least_runs || (runs < most_runs && milliseconds_since(begin) < budget_ms); ++runs) {
-    if (reset) reset();
-    const Clock::time_point start = Clock::now();
-    backend.run(launches, threads);
-    least_ms = std::min(least_ms, milliseconds_since(start));
+  for (int round = 0; round < least_rounds || (round < most_rounds && milliseconds_since(begin) < budget_ms); ++round)
+    for (size_t index = 0; index < candidates.size(); ++index) {
+      reset();
+      const Clock::time_point start = Clock::now();
+      if (!backend.is_simulated()) backend.run(candidates[index], threads);
+      times[index].push_back(backend.is_simulated() ? modelled_ms(backend, candidates[index], threads)
+                                                    : milliseconds_since(start));
+    }
+  std::vector<double> medians;
+  for (std::vector<double>& own : times) {
+    std::ranges::sort(own);
+    medians.push_back(own[own.size() / 2]);
   }
-  return least_ms;
+  return medians;
 }
 
 }  // namespace tegula::runtime

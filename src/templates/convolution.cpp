@@ -82,10 +82,16 @@ Tile depthwise_sum(const Patch& patch, const View& weights, const Tile& channel,
   Tile sum = zeros(tile, type);
   if (patch.is_dense() && patch.taps() <= unrolled_taps) {
     const Tile pixels = cast(patch.whole(), type);
-    for (int64_t down = 0; down < window[0]; ++down)
-      for (int64_t across = 0; across < window[1]; ++across)
-        sum += slice(pixels, {down * dilation[0], across * dilation[1], 0}, tile, {stride[0], stride[1], 1}) *
+    // A sum for each row of taps, since one long chain would wait on itself.
+    for (int64_t down = 0; down < window[0]; ++down) {
+      const auto product = [&](int64_t across) {
+        return slice(pixels, {down * dilation[0], across * dilation[1], 0}, tile, {stride[0], stride[1], 1}) *
                cast(load(weights, {down, across, channel}, {tile[2]}), type);
+      };
+      Tile row = product(0);
+      for (int64_t across = 1; across < window[1]; ++across) row += product(across);
+      sum = down == 0 ? row : sum + row;
+    }
     return sum;
   }
   for (const Tile& down : range(window[0]))

@@ -8,8 +8,9 @@
 namespace tegula::templates {
 namespace {
 
-// Of the second-level cache; the rest goes to conflicts and to what streams through.
-constexpr double usable_cache = 0.7;
+// Shares of the second-level cache between which more and more of a working set misses it. Conflicts, what streams
+// through and a core's other thread make that start early.
+constexpr double roomy_cache = 0.15, crowded_cache = 1.4;
 constexpr double shared_cache_bytes = 16 << 20;
 constexpr double task_cycles = 120;
 constexpr double block_cycles = 25;
@@ -31,9 +32,10 @@ double panel_cycles(double rows, int64_t vectors, int64_t depth, int64_t height,
 }  // namespace
 
 double fetch_cycles(double bytes, const Target& target) {
-  const double own = usable_cache * static_cast<double>(target.capacity(Space::cluster));
   if (bytes > shared_cache_bytes) return from_memory;
-  return bytes <= own ? from_own_cache : std::lerp(from_own_cache, from_shared_cache, std::min(bytes / own - 1, 1.0));
+  const double taken = bytes / static_cast<double>(target.capacity(Space::cluster));
+  return std::lerp(from_own_cache, from_shared_cache,
+                   std::clamp((taken - roomy_cache) / (crowded_cache - roomy_cache), 0.0, 1.0));
 }
 
 double vectors_in(int64_t columns, const Target& target) {
@@ -91,9 +93,9 @@ Prediction predict(const Work& work, const Footprint& operands, const Target& ta
       others.bytes * share * others.cycles_per_byte +
       2 * work.scratch_bytes * tasks * share * (fetch_cycles(in_task, target) - from_own_cache);
 
-  const double arithmetic = (work.cycles + tasks * task_cycles) * share;
+  const double arithmetic = (work.cycles - work.unstreamed + tasks * task_cycles) * share;
   return {std::max(arithmetic, weight_cycles) + exposed_weights * std::min(arithmetic, weight_cycles) +
-              exposed_activations * activation_cycles,
+              work.unstreamed * share + exposed_activations * activation_cycles,
           splits_rows};
 }
 

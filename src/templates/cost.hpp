@@ -13,14 +13,15 @@ inline constexpr double cycles_per_ms = 3.3e6;
 
 // Cycles for one core to fetch a byte.
 inline constexpr double from_own_cache = 1.0 / 64;
-inline constexpr double from_shared_cache = 1.0 / 16;
+inline constexpr double from_shared_cache = 1.0 / 6.5;
 inline constexpr double from_memory = 1.0 / 5;
 // Which of those holds, if a core goes through this many bytes between two uses of one.
 double fetch_cycles(double bytes, const Target& target);
 
 // What a template does under one schedule. Its tasks are a grid of batches, tiles of rows and tiles of columns.
 struct Work {
-  double cycles = 0;  // on one core, with every operand at hand
+  double cycles = 0;      // on one core, with every operand at hand
+  double unstreamed = 0;  // those of them during which no weights are fetched
   double batches = 1;
   double row_tiles = 1;
   double column_tiles = 1;

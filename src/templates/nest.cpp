@@ -150,6 +150,7 @@ void run_nest(const Nest& nest, const Division<Tile>& division, const std::vecto
               const StageBody& body) {
   const View& space = arguments[arguments.size() - nest.stages.back().arguments.size()];
   const Tile rows = space.extent(nest.outer);
+  if (!nest.scratches.empty()) require(division.band <= nest.tallest_band, "a band fits in the nest's scratches");
   At grid;
   for (int axis = 0; axis < nest.outer; ++axis) grid.push_back(space.extent(axis));
   grid.push_back((rows + division.strip - 1) / division.strip);

@@ -58,7 +58,7 @@ struct Nest {
   int outer = 0;
   bool images = false;  // the stages see the outer axis with the extent 1, where others see none
   std::int64_t tallest_band = 1;
-  bool side_by_side = false;  // no stage reads another's result, and tasks divide the columns of each
+  bool side_by_side = false;  // tasks divide the columns of each stage
   std::vector<Stage> stages = {};
   std::vector<Intermediate> scratches = {};
   std::optional<Window> window = {};

@@ -209,9 +209,11 @@ Work winograd_work(const ConvolutionProblem& problem, const ConvolutionSchedule&
   work.fullness = patches * double(panels * columns) /
                   (work.row_tiles * work.column_tiles * double(block * schedule.channels.size));
   constexpr double input_cycles = 3.5, result_cycles = 2.5;  // for each vector of each point
-  work.cycles = double(points) * (double(panels) * product_cycles(patches, columns, convolution.inputs, block, target) +
-                                  patches * (input_cycles * work.column_tiles * vectors_in(convolution.inputs, target) +
-                                             result_cycles * vectors_in(panels * columns, target)));
+  work.unstreamed = double(points) * patches *
+                    (input_cycles * work.column_tiles * vectors_in(convolution.inputs, target) +
+                     result_cycles * vectors_in(panels * columns, target));
+  work.cycles =
+      double(points * panels) * product_cycles(patches, columns, convolution.inputs, block, target) + work.unstreamed;
   return work;
 }
 

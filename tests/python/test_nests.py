@@ -46,6 +46,16 @@ def test_sibling_products_share_a_kernel(cpu, rows):
     assert ["matmul"] * 3 in [stages(kernel) for kernel in cpu.explain(net, "--threads", "2")]
 
 
+@pytest.mark.parametrize("rows", [1, 2, 40])
+@pytest.mark.parametrize("kept", [512, 100])
+def test_a_gate_reads_its_siblings_result(cpu, rows, kept):
+    net = Net()
+    x = net.data((rows, 512))
+    gate = net.op("Slice", net.op("Sigmoid", linear(net, x, 512, 512)), [512 - kept], [512], [1])
+    net.case("Mul", gate, linear(net, x, 512, kept))
+    cpu.check(net)
+
+
 @pytest.mark.parametrize(("width", "group", "stride"), [(144, 144, 1), (96, 96, 2)])
 def test_an_inverted_residual_is_one_kernel(cpu, width, group, stride):
     net = Net()
@@ -124,9 +134,9 @@ def convolution_net(shape, outputs, pads, operands="static"):
 def test_winograd_is_as_exact_as_documented_and_can_be_turned_off(cpu, shape, outputs, pads, operands):
     net = convolution_net(shape, outputs, pads, operands)
     (expected,) = onnx_runtime(net.model(), net.feeds)
-    assert "winograd_add" in names(cpu.explain(net))
+    assert names(cpu.explain(net))[-1].endswith("winograd_add")
     assert relative_error(cpu.run(net.model(), net.feeds)[0], expected) < 5e-6
-    assert "convolution_add" in names(cpu.explain(net, "--no-winograd"))
+    assert names(cpu.explain(net, "--no-winograd"))[-1].endswith("convolution_add")
     assert relative_error(cpu.run(net.model(), net.feeds, "--no-winograd")[0], expected) < 1e-6
 
 

@@ -92,21 +92,13 @@ void emit_read(Tiles& tiles, const Op& op) {
   set(box.or_else(direct, buffer));
 }
 
-void emit_write(Tiles& tiles, const Op& op) {
-  const Emitter& out = tiles.out;
-  const Value* value = op.operands[1];
-  const Box box(tiles, op.operands[0]);
-  const Regs extents = tiles.touched(Demand::of_window(op.operands[0]), box.shape);
-  if (is_single(value))
-    return out.when(box.covers(extents), [&] { out.store(box.memory.address, tiles.single(value), value->dtype()); });
-
-  const Reg direct = both(box.covers(extents), box.is_contiguous());
-  const Memory buffer = direct.known() == 1 ? box.memory : tiles.allocate(value->dtype(), box.shape);
-  const Memory* made = tiles.find(value);
-  out.when(made != nullptr && made->is_stored.value != nullptr ? both(box.inside, !made->is_stored) : box.inside, [&] {
-    tiles.write(box.or_else(direct, buffer), value, extents);
-    out.when(!direct, [&] { copy_box(tiles, box.memory, buffer, box.shape, box.begins, box.ends); });
-  });
+// Rows that are shorter than a vector may join into long ones.
+void put(const Tiles& tiles, const Memory& to, const Value* value, const Regs& extents) {
+  const Memory* from = tiles.find(value);
+  const Shape& shape = value->shape();
+  if (from == nullptr || tiles.is_small(shape) || shape[vector_axis(shape)] * 2 >= tiles.out.machine().lanes)
+    return tiles.write(to, value, extents);
+  copy_box(tiles, to, *from, shape, tiles.numbers(Shape(shape.size(), 0)), extents);
 }
 
 void emit_touch(const Tiles& tiles, const Op& op) {
@@ -150,9 +142,27 @@ Memory destination(const Tiles& tiles, const Op& write, const Memory& buffer, co
   return chosen;
 }
 
+void emit_write(Tiles& tiles, const Op& op, const std::function<void(const Memory&, const Regs&)>& fill) {
+  const Emitter& out = tiles.out;
+  const Value* value = op.operands[1];
+  const Box box(tiles, op.operands[0]);
+  const Regs extents = tiles.touched(Demand::of_window(op.operands[0]), box.shape);
+  if (is_single(value))
+    return out.when(box.covers(extents), [&] { out.store(box.memory.address, tiles.single(value), value->dtype()); });
+
+  const Reg direct = both(box.covers(extents), box.is_contiguous());
+  const Memory buffer = direct.known() == 1 ? box.memory : tiles.allocate(value->dtype(), box.shape);
+  const Memory* made = tiles.find(value);
+  out.when(made != nullptr && made->is_stored.value != nullptr ? both(box.inside, !made->is_stored) : box.inside, [&] {
+    fill(box.or_else(direct, buffer), extents);
+    out.when(!direct, [&] { copy_box(tiles, box.memory, buffer, box.shape, box.begins, box.ends); });
+  });
+}
+
 void emit_access(Tiles& tiles, const Op& op) {
   if (op.code == Opcode::read) emit_read(tiles, op);
-  else if (op.code == Opcode::write) emit_write(tiles, op);
+  else if (op.code == Opcode::write)
+    emit_write(tiles, op, [&](const Memory& to, const Regs& extents) { put(tiles, to, op.operands[1], extents); });
   else if (op.code == Opcode::touch) emit_touch(tiles, op);
   else emit_scattered(tiles, op);
 }

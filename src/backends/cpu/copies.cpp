@@ -38,8 +38,9 @@ class PlaneCopier {
   void copy_rows() const {
     const Reg joined = both(equal(to_.row_stride, columns_), equal(from_.row_stride, columns_));
     const Reg bytes = select(joined, rows_ * columns_, columns_) * bytes_of(dtype_), zero = out_.number(0);
-    out_.loop(select(joined, out_.number(1), rows_),
-              [&](Reg row) { LLVMBuildMemCpy(out_.builder(), at(to_, row, zero), 1, at(from_, row, zero), 1, bytes); });
+    out_.loop(select(joined, out_.number(1), rows_), [&](Reg row) {
+      LLVMBuildMemMove(out_.builder(), at(to_, row, zero), 1, at(from_, row, zero), 1, bytes);
+    });
   }
 
   void copy_any() {
@@ -48,6 +49,7 @@ class PlaneCopier {
         [&] {
           turn_if(equal(to_.row_stride, 1));
           const int64_t side = out_.machine().vector_of(dtype_);
+          turn_if(both(columns_ < side, columns_ < rows_));  // no square fits, so make the inner loop the long one
           const Reg crosswise = both(equal(to_.column_stride, 1), equal(from_.row_stride, 1));
           const Reg done_rows = select(crosswise, rows_ / side * side, 0), done_columns = columns_ / side * side;
           copy_squares(side, done_rows, done_columns);

@@ -215,8 +215,9 @@ Variable Emitter::variable(Reg initial) const {
   return variable;
 }
 
-void Emitter::prefetch(Reg address) const {
-  intrinsic("llvm.prefetch", {pointer_type()}, {address, constant(0, i32), constant(2, i32), constant(1, i32)});
+void Emitter::prefetch(Reg address, int cache_level) const {
+  intrinsic("llvm.prefetch", {pointer_type()},
+            {address, constant(0, i32), constant(4 - cache_level, i32), constant(1, i32)});
 }
 
 Reg Emitter::intrinsic(std::string_view name, std::vector<LLVMTypeRef> overloads, const Regs& arguments) const {

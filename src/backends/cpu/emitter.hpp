@@ -120,8 +120,7 @@ class Emitter {
   // A constant i64 in memory, which LLVMSetInitializer must give its value.
   LLVMValueRef late_number() const;
   Variable variable(Reg initial) const;
-  // Into the second-level cache.
-  void prefetch(Reg address) const;
+  void prefetch(Reg address, int cache_level = 2) const;
 
   // ---- Calls and control. A condition or a count that is known emits no control flow.
 

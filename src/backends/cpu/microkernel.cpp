@@ -8,113 +8,101 @@
 namespace tegula::cpu {
 namespace {
 
+// How far ahead packed weights are fetched into the first-level cache.
+constexpr int64_t near_bytes = 1024;
+
+// The loop over one product's depth.
+struct Pace {
+  int64_t unroll;
+  int64_t prefetches;  // in a trip; all the blocks of a panel together must cover as much as one of them reads
+
+  Pace(const Microkernel& kernel, const Machine& machine) {
+    const int64_t row_bytes = machine.panel_of(kernel.c) * bytes_of(kernel.b);
+    const int64_t fewest_blocks = kernel.most_rows > 24 ? 4 : 2;
+    unroll = kernel.depth <= 3 ? kernel.depth : kernel.depth % 2 == 0 ? 2 : 1;
+    prefetches = kernel.streams && kernel.depth > 3 ? ceil_div(unroll * row_bytes, 64 * fewest_blocks) : 0;
+  }
+};
+
+// A function that multiplies one block, of any height.
 class Generator {
  public:
-  Generator(const Emitter& out, const Microkernel& kernel)
-      : out_(out),
-        kernel_(kernel),
-        in_{out.parameter(0), out.parameter(1), out.parameter(2), out.parameter(3), out.parameter(4),
-            out.parameter(5), out.parameter(6), out.parameter(7), out.parameter(8), out.parameter(9)},
-        vector_(out.machine().vector_of(kernel.c)),
-        panel_(out.machine().panel_of(kernel.c)) {}
+  static constexpr std::string_view parameters = "PiPipiiPii";
 
-  void emit() const {
-    const int64_t full = kernel_.columns / panel_, tail = kernel_.columns % panel_;
-    if (full > 0) out_.loop(least(in_.panels, full), [&](Reg panel) { emit_panel(panel, panel_); });
-    if (tail > 0) out_.when(in_.panels > full, [&] { emit_panel(out_.number(full), tail); });
+  Generator(const Emitter& out, const Microkernel& kernel, int64_t width)
+      : out_(out), kernel_(kernel), pace_(kernel, out.machine()), vector_(out.machine().vector_of(kernel.c)) {
+    lanes_.assign(ceil_div(width, vector_), vector_);
+    lanes_.back() = (width - 1) % vector_ + 1;
+  }
+
+  void emit(int64_t tallest) const {
+    const auto run = [&] { emit_block(tallest); };
+    if (tallest == 1) return run();
+    out_.when(equal(height_, tallest), run, [&] { emit(tallest - 1); });
   }
 
  private:
-  // Where to prefetch next, and how far to move at each step along the depth.
-  struct Stream {
-    Variable address;
-    Reg step;
-  };
+  using Sums = std::vector<std::vector<Variable>>;
 
-  // The rows are dealt evenly into blocks, since a last block of one or two rows would run at a fraction of the speed.
-  void emit_panel(Reg panel, int64_t width) const {
-    const int64_t tallest = std::min(out_.machine().rows_for(ceil_div(width, vector_)), kernel_.most_rows);
-    const Reg blocks = divide_up(in_.rows, tallest);
-    out_.when(blocks > 0, [&] {
-      const Reg shortest = in_.rows / blocks, taller = in_.rows % blocks;
-      const Stream stream = start_stream(panel, blocks);
-      out_.loop(blocks, [&](Reg block) {
-        const Reg first = block * shortest + least(block, taller);
-        const Reg height = select(block < taller, shortest + 1, shortest);
-        const std::function<void(int64_t)> dispatch = [&](int64_t rows) {
-          const auto run = [&] { emit_block(first, rows, panel, width, stream); };
-          if (rows == 1) return run();
-          out_.when(equal(height, rows), run, [&] { dispatch(rows - 1); });
-        };
-        if (kernel_.has_wishes) Wishes(out_, in_.wishes).fetch(2 * tallest + 2);
-        dispatch(tallest);
-      });
-    });
+  Reg offset(int64_t row, int64_t side) const {
+    return out_.load(out_.at(row_offsets_, out_.number(row * 2 + side), i64), i64);
   }
 
-  // In each step along the depth.
-  int64_t prefetches() const { return !kernel_.streams ? 0 : panel_ * bytes_of(kernel_.b) > 128 ? 2 : 1; }
-
-  // All the blocks together fetch as much as one of them reads, at most a cache line a prefetch.
-  Stream start_stream(Reg panel, Reg blocks) const {
-    if (!kernel_.streams) return {};
-    const Reg last = out_.load_pointer(in_.pairs, greatest(in_.count, 1) * 2 - 1);
-    const Reg next = out_.at(last, panel * in_.b_panel_stride + in_.b_row_stride * kernel_.depth, kernel_.b);
-    return {out_.variable(next), least((blocks - 1 + panel_ * bytes_of(kernel_.b) / prefetches()) / blocks, 64)};
+  void each_sum(const Sums& sums, const std::function<void(const Variable&, Reg, int64_t)>& visit) const {
+    for (int64_t row = 0; row < std::ssize(sums); ++row) {
+      const Reg start = out_.at(accumulator_, offset(row, 1), kernel_.c);
+      for (size_t part = 0; part < lanes_.size(); ++part)
+        visit(sums[row][part], out_.at(start, out_.number(vector_) * part, kernel_.c), lanes_[part]);
+    }
   }
 
-  void emit_block(Reg first_row, int64_t rows, Reg panel, int64_t width, const Stream& stream) const {
-    Shape lanes(ceil_div(width, vector_), vector_);
-    lanes.back() = (width - 1) % vector_ + 1;
-    const auto offset = [&](int64_t row, int64_t side) {
-      return out_.load(out_.at(in_.row_offsets, (first_row + row) * 2 + side, i64), i64);
-    };
-    std::vector<std::vector<Variable>> sums(rows);
-    const auto each_sum = [&](const std::function<void(const Variable&, Reg, int64_t)>& visit) {
-      for (int64_t row = 0; row < rows; ++row) {
-        const Reg start = out_.at(in_.accumulator, offset(row, 1) + panel * panel_, kernel_.c);
-        for (size_t part = 0; part < lanes.size(); ++part)
-          visit(sums[row][part], out_.at(start, out_.number(vector_) * part, kernel_.c), lanes[part]);
-      }
-    };
+  void emit_block(int64_t rows) const {
+    Sums sums(rows);
     for (auto& row : sums)
-      for (const int64_t count : lanes) row.push_back(out_.variable(out_.constant(0, kernel_.c, count)));
-    out_.when(equal(in_.is_zero, 0), [&] {
-      each_sum([&](const Variable& sum, Reg address, int64_t count) { sum.set(out_.load(address, kernel_.c, count)); });
+      for (const int64_t count : lanes_) row.push_back(out_.variable(out_.constant(0, kernel_.c, count)));
+    out_.when(equal(is_zero_, 0), [&] {
+      each_sum(sums, [&](const Variable& sum, Reg at, int64_t count) { sum.set(out_.load(at, kernel_.c, count)); });
     });
-
-    out_.loop(in_.count, [&](Reg pair) {
-      Regs a;
-      for (int64_t row = 0; row < rows; ++row)
-        a.push_back(out_.at(out_.load_pointer(in_.pairs, pair * 2), offset(row, 0), kernel_.a));
-      const Reg b = out_.at(out_.load_pointer(in_.pairs, pair * 2 + 1), panel * in_.b_panel_stride, kernel_.b);
-      // A step of few instructions cannot hide the loop's own.
-      const int64_t unroll = rows * std::ssize(lanes) <= 16 && kernel_.depth % 2 == 0 ? 2 : 1;
-      out_.loop(out_.number(0), out_.number(kernel_.depth), unroll, [&](Reg k) {
-        for (int64_t step = 0; step < unroll; ++step) {
-          emit_step(a, b, k + step, lanes, sums);
-          for (int64_t line = 0; line < prefetches(); ++line) {
-            out_.prefetch(stream.address.get());
-            stream.address.set(out_.at(stream.address.get(), stream.step, u8));
-          }
+    // All rows share one index, which is also how far a product's `a` lies from the first one's.
+    const Reg first = out_.load_pointer(pairs_, out_.number(0));
+    Regs a;
+    for (int64_t row = 0; row < rows; ++row) a.push_back(out_.at(first, offset(row, 0), kernel_.a));
+    const Variable stream = out_.variable(stream_);
+    const Reg b_stride = kernel_.streams ? out_.number(out_.machine().panel_of(kernel_.c)) : b_row_stride_;
+    out_.loop(count_, [&](Reg pair) {
+      const auto number = [&](Reg address) { return convert(LLVMPtrToInt, address, out_.type_of(i64)); };
+      const Reg start = number(out_.load_pointer(pairs_, pair * 2)) - number(first);
+      const Variable b = out_.variable(out_.at(out_.load_pointer(pairs_, pair * 2 + 1), b_offset_, kernel_.b));
+      const int64_t bytes = bytes_of(kernel_.a);
+      const auto trip = [&](Reg index) {
+        for (int64_t step = 0; step < pace_.unroll; ++step) {
+          emit_step(a, index + step * bytes, b.get(), sums);
+          b.set(out_.at(b.get(), b_stride, kernel_.b));
         }
-      });
+        for (int64_t line = 0; line < pace_.prefetches; ++line) {
+          out_.prefetch(stream.get());
+          stream.set(out_.at(stream.get(), stream_step_, u8));
+        }
+      };
+      if (pace_.unroll == kernel_.depth) trip(start);
+      else out_.loop(start, start + kernel_.depth * bytes, pace_.unroll * bytes, trip);
     });
-    each_sum([&](const Variable& sum, Reg address, int64_t /*count*/) { out_.store(address, sum.get(), kernel_.c); });
+    each_sum(sums, [&](const Variable& sum, Reg at, int64_t /*count*/) { out_.store(at, sum.get(), kernel_.c); });
   }
 
-  void emit_step(const Regs& a, Reg b, Reg k, const Shape& lanes,
-                 const std::vector<std::vector<Variable>>& sums) const {
+  void emit_step(const Regs& a, Reg a_bytes, Reg b, const Sums& sums) const {
     Regs parts;
-    for (size_t part = 0; part < lanes.size(); ++part) {
-      const Reg address = out_.at(out_.at(b, k * in_.b_row_stride, kernel_.b), out_.number(vector_) * part, kernel_.b);
-      parts.push_back(cast(out_, out_.load(address, kernel_.b, lanes[part]), kernel_.b, kernel_.c, lanes[part]));
+    for (size_t part = 0; part < lanes_.size(); ++part) {
+      const Reg address = out_.at(b, out_.number(vector_) * part, kernel_.b);
+      if (kernel_.streams && vector_ * part * bytes_of(kernel_.b) % 64 == 0)
+        out_.prefetch(out_.at(address, out_.number(near_bytes), u8), 1);
+      parts.push_back(cast(out_, out_.load(address, kernel_.b, lanes_[part]), kernel_.b, kernel_.c, lanes_[part]));
     }
     for (size_t row = 0; row < a.size(); ++row) {
-      const Reg factor = cast(out_, out_.load(out_.at(a[row], k, kernel_.a), kernel_.a), kernel_.a, kernel_.c, 1);
-      for (size_t part = 0; part < lanes.size(); ++part) {
+      const Reg factor = cast(out_, out_.load(out_.at(a[row], a_bytes, u8), kernel_.a), kernel_.a, kernel_.c, 1);
+      for (size_t part = 0; part < lanes_.size(); ++part) {
         const Variable& sum = sums[row][part];
-        const Reg spread = out_.splat(factor, lanes[part]);
+        const Reg spread = out_.splat(factor, lanes_[part]);
         sum.set(is_float(kernel_.c) ? arithmetic(out_, ir::Opcode::fma, kernel_.c, {spread, parts[part], sum.get()})
                                     : sum.get() + spread * parts[part]);
       }
@@ -123,22 +111,64 @@ class Generator {
 
   const Emitter& out_;
   const Microkernel& kernel_;
-  Microkernel::Arguments in_;
+  Pace pace_;
   int64_t vector_;
-  int64_t panel_;
+  Shape lanes_;  // of each vector in a row
+  Reg pairs_ = out_.parameter(0), count_ = out_.parameter(1), row_offsets_ = out_.parameter(2),
+      height_ = out_.parameter(3), stream_ = out_.parameter(4), stream_step_ = out_.parameter(5),
+      b_offset_ = out_.parameter(6), accumulator_ = out_.parameter(7), is_zero_ = out_.parameter(8),
+      b_row_stride_ = out_.parameter(9);
 };
+
+int64_t tallest_for(const Microkernel& kernel, const Machine& machine, int64_t width) {
+  return std::min(machine.rows_for(ceil_div(width, machine.vector_of(kernel.c))), kernel.most_rows);
+}
+
+LLVMValueRef block_function(const Emitter& caller, const Microkernel& kernel, int64_t width) {
+  const int64_t tallest = tallest_for(kernel, caller.machine(), width);
+  const std::string name = fmt::format("mma_{}_{}_{}_{}x{}x{}_{}{}", kernel.a, kernel.b, kernel.c, tallest, width,
+                                       kernel.depth, Pace(kernel, caller.machine()).prefetches, kernel.streams);
+  if (caller.function_named(name) == nullptr)
+    Generator(Emitter(caller, name, Generator::parameters), kernel, width).emit(tallest);
+  return caller.function_named(name);
+}
 
 }  // namespace
 
-void Microkernel::call(const Emitter& caller, const Arguments& arguments) const {
-  const int64_t rows = std::min(most_rows, caller.machine().rows_for(1));
-  const std::string name =
-      fmt::format("mma_{}_{}_{}_{}x{}x{}{}{}", a, b, c, rows, columns, depth, streams ? "_streams" : "", has_wishes ? "_wishes" : "");
-  if (caller.function_named(name) == nullptr) Generator(Emitter(caller, name, "PiPiiiiPip"), *this).emit();
-  const auto& [pairs, count, row_offsets, row_count, b_row_stride, b_panel_stride, panels, accumulator, is_zero, wishes] =
-      arguments;
-  caller.call(caller.function_named(name),
-              {pairs, count, row_offsets, row_count, b_row_stride, b_panel_stride, panels, accumulator, is_zero, has_wishes ? wishes : pairs});
+// The rows are dealt evenly into blocks, since a last block of one or two rows would run at a fraction of the speed.
+void Microkernel::emit(const Emitter& out, const Arguments& in, const Finish& finish) const {
+  const int64_t width = out.machine().panel_of(c), full = columns / width, tail = columns % width;
+  const Pace pace(*this, out.machine());
+  out.loop(least(in.panels, ceil_div(columns, width)), [&](Reg panel) {
+    const Reg is_full = full == 0 || tail == 0 ? out.truth(full > 0) : panel < full;
+    const Reg tallest = select(is_full, out.number(tallest_for(*this, out.machine(), width)),
+                               tallest_for(*this, out.machine(), std::max<int64_t>(tail, 1)));
+    const Reg blocks = (in.rows + tallest - 1) / tallest, b_offset = panel * in.b_panel_stride;
+    out.when(blocks > 0, [&] {
+      const Reg shortest = in.rows / blocks, taller = in.rows % blocks;
+      const Reg last_b = out.load_pointer(in.pairs, greatest(in.count, 1) * 2 - 1);
+      const Reg stream = out.at(last_b, b_offset + in.b_row_stride * depth, b);
+      const int64_t trip_bytes = pace.unroll * width * bytes_of(b) / std::max<int64_t>(pace.prefetches, 1);
+      const Reg step = least((blocks - 1 + trip_bytes) / blocks, 64);
+      const Reg share = step * in.count * (depth / pace.unroll * pace.prefetches);
+      out.loop(blocks, [&](Reg block) {
+        const Reg height = select(block < taller, shortest + 1, shortest);
+        const Reg row_offsets = out.at(in.row_offsets, (block * shortest + least(block, taller)) * 2, i64);
+        // Sums that start here are finished at once, so all blocks can use the same few lines.
+        const Reg shift = !finish
+                              ? out.number(0)
+                              : (out.number(0) - out.load(out.at(row_offsets, out.number(1), i64), i64)) * in.is_zero;
+        const auto call = [&](int64_t block_width) {
+          out.call(block_function(out, *this, block_width),
+                   {in.pairs, in.count, row_offsets, height, out.at(stream, block * share, u8), step, b_offset,
+                    out.at(in.accumulator, shift + panel * width, c), in.is_zero, in.b_row_stride});
+        };
+        if (in.wishes.value != nullptr) Wishes(out, in.wishes).fetch(2 * tallest_for(*this, out.machine(), width) + 2);
+        out.when(in.count + in.is_zero > 0, [&] { out.when(is_full, [&] { call(width); }, [&] { call(tail); }); });
+        if (finish) finish({row_offsets, height, panel * width, shift});
+      });
+    });
+  });
 }
 
 }  // namespace tegula::cpu

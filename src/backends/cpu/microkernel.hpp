@@ -13,7 +13,6 @@ struct Microkernel {
   int64_t columns;
   // Whether to prefetch what follows the last `b` in memory, which for packed weights is what is needed next.
   bool streams;
-  bool has_wishes;
 
   // Strides and offsets count elements. Rows and panels may be fewer than the accumulator has.
   struct Arguments {
@@ -21,10 +20,17 @@ struct Microkernel {
     Reg row_offsets, rows;  // for each row, where it starts in every a, and in c
     Reg b_row_stride, b_panel_stride, panels;
     Reg accumulator, is_zero;  // it is not read if it is zero
-    Reg wishes;  // the list of a Wishes, if there is one
+    Reg wishes;                // the list of a Wishes, if there is one
   };
 
-  void call(const Emitter& caller, const Arguments& arguments) const;
+  // Sums that are complete. They lie `shift` elements away from their place in the accumulator.
+  struct Block {
+    Reg row_offsets, rows, first_column, shift;
+  };
+  using Finish = std::function<void(const Block&)>;
+
+  // With `finish`, which is called on each block while it is hot, the accumulator is not brought up to date.
+  void emit(const Emitter& out, const Arguments& arguments, const Finish& finish = {}) const;
 };
 
 }  // namespace tegula::cpu

@@ -65,7 +65,7 @@ Batch::Batch(Tiles& tiles, const Module& module, const Op& mma, const Op& owner,
     : tiles_(tiles), out_(tiles.out), mma_(mma), owner_(owner) {
   const Value *a = mma.operands[0], *b = mma.operands[1];
   const int64_t depth = b->shape()[0], columns = b->shape()[1], rows = element_count(result->shape()) / columns;
-  kernel_ = {a->dtype(), b->dtype(), result->dtype(), rows, depth, columns, is_packed(module, b), tiles.wishes.value != nullptr};
+  kernel_ = {a->dtype(), b->dtype(), result->dtype(), rows, depth, columns, is_packed(module, b)};
   capacity_ = &owner == &mma ? 1 : std::max<int64_t>(batch_depth / depth, 1);
   extents_ = tiles.needed(tiles.demand.of(result), result->shape());
 
@@ -77,6 +77,8 @@ Batch::Batch(Tiles& tiles, const Module& module, const Op& mma, const Op& owner,
     const int64_t panel = out_.machine().panel_of(kernel_.c);
     written.back() = least(divide_up(written.back(), panel) * panel, columns);
     accumulator_ = destination(tiles, *write, accumulator_, result->shape(), written);
+  } else if (rows > out_.machine().rows_for(1) && out_.machine().panel_of(kernel_.c) % out_.machine().lanes == 0) {
+    later_write_ = tiles.placement.epilogue_write(result, owner, {behind_views(a), behind_views(b)});
   }
   if (spare == nullptr && !is_zero) tiles.write(accumulator_, initial, tiles.extents_of(result));
   pairs_ = tiles.allocate(i64, {capacity_, 2}).address;
@@ -139,7 +141,8 @@ void Batch::add() {
   const bool repacks = !in_panels && needs_repacking(right);
   Operand b = repacks ? Operand{{}, out_.truth(true)} : operand(in_panels ? right->op->operands[0] : right);
   const Reg lasts = both(a.lasts, b.lasts);
-  if (capacity_ > 1) out_.when(both(!lasts, count_.get() > 0), [&] { flush(); });
+  const bool is_looped = &owner_ != &mma_;
+  if (is_looped) out_.when(count_.get() >= select(lasts, out_.number(capacity_), 1), [&] { flush(); });
   if (repacks) b = repacked(right);
 
   const Reg count = capacity_ > 1 ? count_.get() : out_.number(0);
@@ -151,24 +154,59 @@ void Batch::add() {
   out_.store(out_.at(pairs_, count * 2, i64), a.memory.address, i64);
   out_.store(out_.at(pairs_, count * 2 + 1, i64), b.memory.address, i64);
   count_.set(count + 1);
-  out_.when(either(!lasts, equal(count + 1, capacity_)), [&] { flush(); });
+  if (is_looped) out_.when(!lasts, [&] { flush(); });
 }
 
-void Batch::flush() const {
+void Batch::flush(const Microkernel::Finish& finish) const {
   Reg rows = out_.number(1);
   for (size_t axis = 0; axis + 1 < extents_.size(); ++axis) rows = rows * extents_[axis];
   const Reg panels = divide_up(extents_.back(), out_.machine().panel_of(kernel_.c));
-  kernel_.call(out_, {pairs_, count_.get(), row_offsets_, rows, b_row_stride_.get(), b_panel_stride_.get(), panels,
-                      accumulator_.address, is_zero_.get(), tiles_.wishes});
+  kernel_.emit(out_,
+               {pairs_, count_.get(), row_offsets_, rows, b_row_stride_.get(), b_panel_stride_.get(), panels,
+                accumulator_.address, is_zero_.get(), tiles_.wishes},
+               finish);
   count_.set(out_.number(0));
   is_zero_.set(out_.number(0));
 }
 
+// After no trips at all, the microkernel still has the zeros to write.
 void Batch::finish() const {
-  if (&owner_ == &mma_) return;
-  // After no trips at all, the microkernel still has the zeros to write.
-  out_.when(both(equal(count_.get(), 0), is_zero_.get() > 0), [&] { list_rows(accumulator_); });
-  out_.when(count_.get() + is_zero_.get() > 0, [&] { flush(); });
+  out_.when(count_.get() + is_zero_.get() > 0, [&] {
+    if (&owner_ != &mma_) out_.when(equal(count_.get(), 0), [&] { list_rows(accumulator_); });
+    flush();
+  });
+}
+
+void Batch::finish_into(const Memory& target, const Regs& extents) const {
+  const Value* value = later_write_->operands[1];
+  const Shape& shape = value->shape();
+  const int64_t lanes = out_.machine().lanes, panel = out_.machine().panel_of(kernel_.c);
+  const int64_t tail = shape.back() % lanes, body = shape.back() - tail;
+  if (&owner_ != &mma_) out_.when(equal(count_.get(), 0), [&] { list_rows(accumulator_); });
+  flush([&](const Microkernel::Block& block) {
+    tiles_.moved = {accumulator_.buffer, block.shift};
+    const Reg end = least(block.first_column + panel, extents.back());
+    out_.loop(block.rows, [&](Reg listed) {
+      Reg row = out_.load(out_.at(block.row_offsets, listed * 2 + 1, i64), i64) / kernel_.columns;
+      Reg is_needed = out_.truth(true);
+      Regs index(shape.size());
+      for (size_t axis = shape.size() - 1; axis-- > 0; row = row / shape[axis]) {
+        const bool is_first = element_count(std::span(shape).first(axis)) == 1;
+        index[axis] = shape[axis] == 1 ? out_.number(0) : is_first ? row : row % shape[axis];
+        is_needed = both(is_needed, index[axis] < extents[axis]);
+      }
+      const auto store = [&](Reg column, int64_t count) {
+        index.back() = column;
+        tiles_.store(target, index, tiles_.evaluate(value, index, count));
+      };
+      out_.when(is_needed, [&] {
+        if (body > 0) out_.loop(block.first_column, least(end, body), lanes, [&](Reg column) { store(column, lanes); });
+        if (tail > 0)
+          out_.when(both(end > body, block.first_column < body + 1), [&] { store(out_.number(body), tail); });
+      });
+    });
+    tiles_.moved = {};
+  });
 }
 
 }  // namespace tegula::cpu

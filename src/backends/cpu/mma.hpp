@@ -18,6 +18,10 @@ class Batch {
   void add();
   // Brings the accumulator up to date.
   void finish() const;
+  // The `write` that is all that becomes of the result, if the last products can wait for it; or null.
+  const ir::Op* later_write() const { return later_write_; }
+  // In place of `finish`: computes what that `write` stores, a block at a time, as Tiles::write would.
+  void finish_into(const Memory& target, const Regs& extents) const;
 
  private:
   struct Operand {
@@ -28,13 +32,14 @@ class Batch {
   Operand operand(const ir::Value* value);
   bool needs_repacking(const ir::Value* b) const;
   Operand repacked(const ir::Value* b);
-  void flush() const;
+  void flush(const Microkernel::Finish& finish = {}) const;
   void list_rows(const Memory& a) const;
 
   Tiles& tiles_;
   const Emitter& out_;
   const ir::Op& mma_;
   const ir::Op& owner_;
+  const ir::Op* later_write_ = nullptr;
   Microkernel kernel_;
   int64_t capacity_;
   Regs extents_;

@@ -92,6 +92,9 @@ class BodyEmitter {
         return tiles_.set(op.result(), out_.load(word_address(op.operands[0], 1 + skipped + op.attributes[0]), i64));
       }
       case Opcode::mma: return emit_mma(op);
+      case Opcode::write:
+        if (!waiting_.contains(&op)) break;
+        return emit_write(tiles_, op, std::bind_front(&Batch::finish_into, waiting_.at(&op)));
       case Opcode::loop: return emit_loop(op);
       case Opcode::loop_while: return emit_while(op);
       case Opcode::branch: return emit_branch(op);
@@ -122,9 +125,14 @@ class BodyEmitter {
   }
 
   void emit_mma(const Op& op) {
-    Batch& batch = batches_.try_emplace(&op, tiles_, module_, op, op, op.operands[2], op.result()).first->second;
-    batch.add();
-    tiles_.set(op.result(), batch.accumulator());
+    const auto [batch, is_new] = batches_.try_emplace(&op, tiles_, module_, op, op, op.operands[2], op.result());
+    batch->second.add();
+    if (is_new) finish(batch->second);
+    tiles_.set(op.result(), batch->second.accumulator());
+  }
+
+  void finish(const Batch& batch) {
+    if (batch.later_write() == nullptr || !waiting_.try_emplace(batch.later_write(), &batch).second) batch.finish();
   }
 
   // ---- Control. Each value that a region carries has one buffer, which every yield overwrites.
@@ -210,7 +218,7 @@ class BodyEmitter {
       };
       out_.loop_while(run_trip, [] {});
     });
-    for (const Batch* batch : own_batches) batch->finish();
+    for (const Batch* batch : own_batches) finish(*batch);
     receive(op.results, buffers);
   }
 
@@ -296,7 +304,8 @@ class BodyEmitter {
   Demand demand_;
   Tiles tiles_;
   Reg task_, depth_;
-  std::map<const Op*, Batch> batches_;  // by their mma
+  std::map<const Op*, Batch> batches_;         // by their mma
+  std::map<const Op*, const Batch*> waiting_;  // by the write that finishes them
 };
 
 }  // namespace

@@ -85,15 +85,53 @@ void Placement::find_last_use(const Value* value, const Block* block, const Op*&
   }
 }
 
+bool Placement::only_reads_between(const Op& first, const Op& last) const {
+  for (size_t index = spans_.at(&first).first; index < spans_.at(&last).first; ++index) {
+    const Effect effect = ops_[index]->info().effect;
+    if (effect != Effect::none && effect != Effect::nested && effect != Effect::reads) return false;
+  }
+  return true;
+}
+
+const Op* Placement::sole_consumer(const Value* value) const {
+  const auto drops_columns = [&](const Op& op) {
+    Shape first_ones(value->type.rank(), 0), shape = value->shape();
+    first_ones.resize(2 * shape.size(), 1);
+    shape.back() = op.result()->shape().back();
+    return op.attributes == first_ones && op.result()->shape() == shape;
+  };
+  const Op* sole = nullptr;
+  for (const Op* user : users_of(value)) {
+    const Op* consumer = user;
+    if (user->results.size() == 1 && is_fused(user->result())) consumer = consumers_.at(user->result());
+    else if (kept_axes(*user) || (user->code == Opcode::extract && drops_columns(*user)))
+      consumer = sole_consumer(user->result());
+    if (consumer == nullptr || user->block != value->block || (sole != nullptr && sole != consumer)) return nullptr;
+    sole = consumer;
+  }
+  return sole;
+}
+
+const Op* Placement::epilogue_write(const Value* result, const Op& maker,
+                                    const std::vector<const Value*>& sources) const {
+  const Op* write = sole_consumer(result);
+  if (write == nullptr || write->code != Opcode::write || !only_reads_between(maker, *write)) return nullptr;
+  const Shape& shape = write->operands[1]->shape();
+  const auto is_overwritten = [&](const Value* source) {
+    return source->is(Opcode::read) &&
+           may_overlap(module_, memory_of(source->op->operands[0]), memory_of(write->operands[0]));
+  };
+  const bool keeps_rows =
+      !shape.empty() && element_count(shape) / shape.back() == element_count(result->shape()) / result->shape().back();
+  return keeps_rows && shape.back() > 1 && std::ranges::none_of(sources, is_overwritten) ? write : nullptr;
+}
+
 const Op* Placement::direct_write(const Value* result, const Op& maker) const {
   if (users_of(result).empty() || !ends_at(result, *users_of(result)[0])) return nullptr;
   const Op& user = *users_of(result)[0];
   if (kept_axes(user)) return direct_write(user.result(), maker);
-  if (user.code != Opcode::write || !precedes(user.operands[0], maker)) return nullptr;
-  for (size_t index = spans_.at(&maker).first; index < spans_.at(&user).first; ++index) {
-    const Effect effect = ops_[index]->info().effect;
-    if (effect != Effect::none && effect != Effect::nested && effect != Effect::reads) return nullptr;
-  }
+  if (user.code != Opcode::write || !precedes(user.operands[0], maker) || !only_reads_between(maker, user))
+    return nullptr;
   // An earlier read may still be in use, in place.
   const auto reads_it = [&](const Op* op) {
     return op->info().effect == Effect::reads && spans_.at(op).first < spans_.at(&user).first &&

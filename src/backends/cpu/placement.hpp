@@ -29,6 +29,10 @@ class Placement {
   bool can_read_in_place(const ir::Op& read) const;
   // The `write` that is all that becomes of `maker`'s result, if the result may as well be made in its window; or null.
   const ir::Op* direct_write(const ir::Value* result, const ir::Op& maker) const;
+  // The same through element-wise ops, which may drop the last columns, if `maker` may as well read its `sources`
+  // there.
+  const ir::Op* epilogue_write(const ir::Value* result, const ir::Op& maker,
+                               const std::vector<const ir::Value*>& sources) const;
   // Whether `user` is the value's only use, and runs once for each time that it is made.
   bool ends_at(const ir::Value* value, const ir::Op& user) const;
   const std::vector<const ir::Op*>& users_of(const ir::Value* value) const;
@@ -43,6 +47,9 @@ class Placement {
 
   void number(const ir::Block& block);
   void fuse(const ir::Op& op);
+  // The one op in whose loops all of the value's uses are, each row in its own place; or null.
+  const ir::Op* sole_consumer(const ir::Value* value) const;
+  bool only_reads_between(const ir::Op& first, const ir::Op& last) const;
   // The last op of `block` during which the value's elements are read, and whether each is read at its own position.
   void find_last_use(const ir::Value* value, const ir::Block* block, const ir::Op*& last, bool& in_order,
                      std::unordered_set<const ir::Value*>& seen) const;

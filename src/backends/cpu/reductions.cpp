@@ -1,6 +1,7 @@
 // Reductions and prefix sums. The order of a sum depends only on the tile's shape and the vector width.
 
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "backends/cpu/arithmetic.hpp"
@@ -83,20 +84,39 @@ class Reducer {
     const int64_t chains = vectors == 0 ? 0 : vectors % 4 == 0 ? 4 : vectors % 3 == 0 ? 3 : vectors % 2 == 0 ? 2 : 1;
     std::vector<Variable> totals;
     for (int64_t chain = 0; chain < chains; ++chain) totals.push_back(out_.variable(identity(lanes)));
+    // An extreme that ignores NaN is one instruction, and one more finds a NaN in either of two vectors.
+    const bool seeks_nan = is_float(dtype_) && combiner_ != Opcode::add;
+    const Variable ordered = out_.variable(out_.splat(out_.truth(true), lanes));
+    const auto note = [&](Reg a, Reg b) {
+      if (seeks_nan) ordered.set(binary(LLVMAnd, ordered.get(), compare(LLVMRealORD, a, b)));
+    };
+    const auto join = [&](Reg a, Reg b) {
+      return seeks_nan ? select(compare(combiner_ == Opcode::max ? LLVMRealOGT : LLVMRealOLT, a, b), a, b)
+                       : combine(a, b);
+    };
     out_.loop(out_.number(0), out_.number(vectors * lanes), chains * lanes, [&](Reg position) {
-      for (int64_t chain = 0; chain < chains; ++chain)
-        totals[chain].set(combine(element(index, position + chain * lanes, lanes), totals[chain].get()));
+      Regs next;
+      for (int64_t chain = 0; chain < chains; ++chain) {
+        next.push_back(element(index, position + chain * lanes, lanes));
+        totals[chain].set(join(next.back(), totals[chain].get()));
+      }
+      for (int64_t chain = 0; chain < chains; chain += 2) note(next[chain], next[std::min(chain + 1, chains - 1)]);
     });
     Regs parts;
     for (const Variable& total : totals) parts.push_back(total.get());
     if (tail > 0) parts.push_back(padded(element(index, out_.number(vectors * lanes), tail), tail, lanes));
-    Reg total = std::accumulate(parts.begin() + 1, parts.end(), parts[0], [&](Reg a, Reg b) { return combine(a, b); });
-    if (dtype_ == boolean && lanes > 1)
-      return out_.intrinsic(combiner_ == Opcode::max ? "llvm.vector.reduce.or" : "llvm.vector.reduce.and",
-                            {total.type()}, {total});
+    if (tail > 0) note(parts.back(), parts.back());
+    Reg total = std::accumulate(parts.begin() + 1, parts.end(), parts[0], join);
+    const auto across = [&](const char* reduction, Reg mask) {
+      return lanes == 1 ? mask : out_.intrinsic(reduction, {mask.type()}, {mask});
+    };
+    if (dtype_ == boolean)
+      return across(combiner_ == Opcode::max ? "llvm.vector.reduce.or" : "llvm.vector.reduce.and", total);
     for (int64_t half = lanes / 2; half >= 1; half /= 2)
-      total = combine(out_.shuffle(total, total, run_of(0, half)), out_.shuffle(total, total, run_of(half, half)));
-    return total;
+      total = join(out_.shuffle(total, total, run_of(0, half)), out_.shuffle(total, total, run_of(half, half)));
+    if (!seeks_nan) return total;
+    return select(across("llvm.vector.reduce.and", ordered.get()), total,
+                  out_.constant(float_word(NAN, dtype_), dtype_));
   }
 
   Reg padded(Reg part, int64_t count, int64_t lanes) const {

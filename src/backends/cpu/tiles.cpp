@@ -125,6 +125,7 @@ Memory Tiles::allocate_carried(const Type& type) {
 
 Reg Tiles::address(const Memory& memory, const Regs& index) const {
   Reg result = memory.address;
+  if (moved.first != nullptr && memory.buffer == moved.first) result = out.at(result, moved.second, memory.dtype);
   for (size_t axis = 0; axis < index.size(); ++axis)
     result = out.at(result, index[axis] * memory.strides[axis], memory.dtype);
   return result;

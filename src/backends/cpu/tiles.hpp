@@ -32,6 +32,8 @@ class Tiles {
   const Placement& placement;
   const Demand& demand;
   Reg wishes = {};  // the list of a Wishes, if the body has one
+  // For the moment, this buffer's elements lie so many places further on.
+  std::pair<LLVMValueRef, Reg> moved = {};
 
   // ---- Values. One that is neither in a register nor in memory is computed where it is used.
 
@@ -57,6 +59,7 @@ class Tiles {
   Memory allocate(DType dtype, const Shape& shape);
   // For what a loop or branch carries: a small tile goes on the stack, from where LLVM moves it to registers.
   Memory allocate_carried(const ir::Type& type);
+  bool is_small(const Shape& shape) const;
   // Whether a tile is so small that its copies go there too.
   bool fits_registers(const Shape& shape) const;
   Memory whole_buffer(Reg address, DType dtype, const Shape& shape) const;
@@ -84,7 +87,6 @@ class Tiles {
 
   Reg evaluate(const ir::Value* value, const Regs& index, int64_t lanes, Computed& computed) const;
   Reg compute(const ir::Op& op, const Regs& index, int64_t lanes, Computed& computed) const;
-  bool is_small(const Shape& shape) const;
 
   Reg workspace_;
   int64_t workspace_bytes_;
