@@ -158,6 +158,7 @@ Choice Chooser::in_bands(const Merged& merged, Division<int64_t> division, bool 
     const bool is_window = nest.window && nest.window->stage == stage;
     const int64_t stride = nest.runs_ahead(stage) ? nest.stages[nest.window->stage].stride : 1;
     const int64_t height = step.recipe.anchor ? division.band * stride : std::min(nest.rows_of(stage), int64_t{48});
+    for (templates::Traffic& each : traffic) each.bytes *= double(height) / double(division.band * stride);
     const Candidate best =
         candidates({step, axes_in_band(nest, step, height), footprint_of(step, traffic), is_window}, target_, 1)[0];
     choice.schedules.push_back(best.schedule);

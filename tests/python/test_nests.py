@@ -128,7 +128,7 @@ def convolution_net(shape, outputs, pads, operands="static"):
         ((2, 40, 23, 70), 100, [0, 2, 1, 0], "static"),
         ((1, 530, 21, 18), 48, [1, 1, 1, 1], "static"),
         ((3, 72, 19, 37), 130, [1, 1, 1, 1], "symbolic"),
-        ((2, 64, 1, 2), 64, [1, 1, 1, 1], "symbolic"),
+        ((2, 64, 2, 3), 64, [1, 1, 1, 1], "symbolic"),
     ],
 )
 def test_winograd_is_as_exact_as_documented_and_can_be_turned_off(cpu, shape, outputs, pads, operands):

@@ -38,9 +38,8 @@ class PlaneCopier {
   void copy_rows() const {
     const Reg joined = both(equal(to_.row_stride, columns_), equal(from_.row_stride, columns_));
     const Reg bytes = select(joined, rows_ * columns_, columns_) * bytes_of(dtype_), zero = out_.number(0);
-    out_.loop(select(joined, out_.number(1), rows_), [&](Reg row) {
-      LLVMBuildMemMove(out_.builder(), at(to_, row, zero), 1, at(from_, row, zero), 1, bytes);
-    });
+    out_.loop(select(joined, out_.number(1), rows_),
+              [&](Reg row) { LLVMBuildMemCpy(out_.builder(), at(to_, row, zero), 1, at(from_, row, zero), 1, bytes); });
   }
 
   void copy_any() {

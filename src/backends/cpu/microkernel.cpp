@@ -68,7 +68,6 @@ class Generator {
     Regs a;
     for (int64_t row = 0; row < rows; ++row) a.push_back(out_.at(first, offset(row, 0), kernel_.a));
     const Variable stream = out_.variable(stream_);
-    const Reg b_stride = kernel_.streams ? out_.number(out_.machine().panel_of(kernel_.c)) : b_row_stride_;
     out_.loop(count_, [&](Reg pair) {
       const auto number = [&](Reg address) { return convert(LLVMPtrToInt, address, out_.type_of(i64)); };
       const Reg start = number(out_.load_pointer(pairs_, pair * 2)) - number(first);
@@ -77,7 +76,7 @@ class Generator {
       const auto trip = [&](Reg index) {
         for (int64_t step = 0; step < pace_.unroll; ++step) {
           emit_step(a, index + step * bytes, b.get(), sums);
-          b.set(out_.at(b.get(), b_stride, kernel_.b));
+          b.set(out_.at(b.get(), b_row_stride_, kernel_.b));
         }
         for (int64_t line = 0; line < pace_.prefetches; ++line) {
           out_.prefetch(stream.get());
