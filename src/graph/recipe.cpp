@@ -226,7 +226,8 @@ Kernel make_kernel(const Blueprint& blueprint) {
     const auto stage = [&](size_t index, const Views& views, const std::array<Tile, 2>& pad, const Loops& loops) {
       std::vector<bool> is_at_hand(views.size(), target().kind != DeviceKind::cpu);
       for (size_t argument = 0; blueprint.nest && argument < views.size(); ++argument)
-        if (blueprint.nest->stages[index].arguments[argument].part == templates::Nest::Part::scratch) is_at_hand[argument] = true;
+        if (blueprint.nest->stages[index].arguments[argument].part == templates::Nest::Part::scratch)
+          is_at_hand[argument] = true;
       trace(blueprint.recipes[index], blueprint.schedules[index], views, pad, loops, is_at_hand);
     };
     if (blueprint.nest) templates::run_nest(*blueprint.nest, {first, second, third}, arguments, stage);

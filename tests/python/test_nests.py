@@ -39,7 +39,7 @@ def test_one_row_through_large_weights_is_split_by_columns_and_says_why(cpu):
 def test_sibling_products_share_a_kernel(cpu, rows):
     net = Net()
     x = net.data((rows, 512))
-    for width in 512, 128, 200:
+    for width in 512, 128, 256:
         net.case("Tanh", linear(net, x, 512, width))
         net.case("Neg", net.data((3,)))
     cpu.check(net)

@@ -21,7 +21,8 @@ void Wishes::fetch(int64_t most_entries) const {
   const Reg first = out_.load(next(), i64), last = least(first + most_entries, out_.load(end(), i64));
   out_.loop(first, last, 1, [&](Reg entry) {
     const Reg address = out_.load_pointer(list_, entry + 2);
-    for (int64_t offset = 0; offset < entry_bytes; offset += 64) out_.prefetch(out_.at(address, out_.number(offset), u8));
+    for (int64_t offset = 0; offset < entry_bytes; offset += 64)
+      out_.prefetch(out_.at(address, out_.number(offset), u8));
   });
   out_.store(next(), last, i64);
 }
