@@ -26,6 +26,7 @@ START = {
     "OpenVINO, s": RATIO,
     "Compiled warm": WHOLE,
     "Peak, MB": WHOLE,
+    "Warm, MB": WHOLE,
     "No Winograd, MB": WHOLE,
     "ONNX Runtime, MB": WHOLE,
     "Same bits": "{}",
@@ -62,6 +63,7 @@ def measure_model(name: str, shape: Shape, method: Method) -> Row:
         "OpenVINO, s": min(openvino["ready_ms"], cached_openvino["ready_ms"]) / 1000,
         "Compiled warm": warm["kernels_compiled"],
         "Peak, MB": max(ours["peak_rss_mb"], warm["peak_rss_mb"]),
+        "Warm, MB": warm["peak_rss_mb"],
         "ONNX Runtime, MB": onnxruntime["peak_rss_mb"],
         "Same bits": "yes" if same_bits else "NO",
     }

@@ -1,7 +1,6 @@
 """How much slower the cost model's choices are than the best of the schedules that `--tune` measures."""
 
 import json
-import sys
 import tempfile
 
 import peers
@@ -21,8 +20,6 @@ def measure_trials(work: Work, method: Method) -> list[list[float]]:
     with tempfile.TemporaryDirectory() as cache:
         printed = execute(TEGULA, "explain", model, *options, environment={"TEGULA_CACHE_DIR": cache})
     trials = [kernel["trials"] for kernel in json.loads(printed)["kernels"] if kernel.get("trials")]
-    if not trials:
-        sys.exit(f"tegula explain --tune timed no schedule of {work}")
     return [[trial["measured_ms"] for trial in each] for each in trials]
 
 
@@ -30,6 +27,9 @@ def print_regret(work: list[Work], method: Method) -> None:
     table = Table("Model", COLUMNS)
     for each in work:
         kernels = measure_trials(each, method)
+        if not kernels:  # products of one row have one schedule each
+            table.add(str(each), {"Kernels": 0})
+            continue
         chosen, best = sum(times[0] for times in kernels), sum(map(min, kernels))
         counts = {"Kernels": len(kernels), "Best chosen": sum(times[0] == min(times) for times in kernels)}
         table.add(str(each), {**counts, "Chosen, ms": chosen, "Best, ms": best, "Regret": chosen / best - 1})

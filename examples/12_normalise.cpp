@@ -2,6 +2,7 @@
 //
 // The middle kernel is one task's scalar loop, which the compiler vectorises.
 
+#include <algorithm>
 #include <cmath>
 #include <iostream>
 #include <tegula/tegula.hpp>
@@ -44,13 +45,14 @@ bool normalise(const char* name, const tg::Kernel& middle, const char* label) {
   const tg::DeviceStatistics before = device.statistics();
   run();  // compiles the kernels, and uploads x
   queue.wait();
-  const double ms = tg::elapsed_ms(run());
+  const bool simulated = device.name().starts_with("sim:");
+  double ms = tg::elapsed_ms(run());
+  for (int again = 0; again < 500 && !simulated; ++again) ms = std::min(ms, tg::elapsed_ms(run()));  // real times vary
 
   double squares = 0;
   for (const double value : y.to_vector<float>()) squares += value * value;
   const int64_t uploads = device.statistics().uploads - before.uploads;
   const int64_t downloads = device.statistics().downloads - before.downloads;
-  const bool simulated = device.name().starts_with("sim:");
   std::cout << name << ", " << label << ": " << 1000 * ms << (simulated ? " modelled" : "") << " us, " << uploads
             << " up, " << downloads << " down\n";
   return std::abs(squares - 1) < 1e-4 && uploads == (simulated ? 1 : 0) && downloads == uploads;
