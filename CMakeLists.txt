@@ -34,6 +34,7 @@ find_library(CPUINFO cpuinfo REQUIRED)
 find_library(PROTOBUF_LITE protobuf-lite REQUIRED) # shared: the packaged archive is not position-independent
 find_program(PROTOC protoc REQUIRED)
 find_file(ONNX_PROTO onnx/onnx.proto REQUIRED)
+find_path(OPENCL_HEADERS CL/cl.h REQUIRED) # the library is opened at run time
 find_path(TOML_HEADERS toml++/toml.h REQUIRED) # not its package, which would link a shared library
 llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen aarch64codegen)
 
@@ -51,7 +52,8 @@ list(FILTER sources EXCLUDE REGEX "/src/cli/")
 add_library(tegula_objects OBJECT ${sources} ${generated}/onnx.pb.cc)
 add_dependencies(tegula_objects onnx_messages)
 target_include_directories(tegula_objects PUBLIC include src)
-target_include_directories(tegula_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${TOML_HEADERS} ${generated})
+target_include_directories(tegula_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${OPENCL_HEADERS} ${TOML_HEADERS}
+  ${generated})
 target_link_libraries(tegula_objects PUBLIC fmt::fmt ${llvm_libraries} ${CPUINFO} ${PROTOBUF_LITE} ZLIB::ZLIB
   OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json)
 

@@ -10,11 +10,11 @@ export TEGULA_BUILD := $(abspath $(BUILD))
 BUILD_PACKAGES := g++ cmake ninja-build ccache mold llvm-19-dev libonnx-dev libprotobuf-dev protobuf-compiler \
   libcli11-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libcpuinfo-dev libzstd-dev zlib1g-dev \
   libgtest-dev libgmock-dev ocl-icd-opencl-dev opencl-clhpp-headers
-TEST_PACKAGES := binutils-aarch64-linux-gnu qemu-user
+TEST_PACKAGES := binutils-aarch64-linux-gnu qemu-user pocl-opencl-icd
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: build test demo bench fuzz races lint format configure lint-tools
+.PHONY: build test demo bench fuzz races gpu-bundle lint format configure lint-tools
 .NOTPARALLEL:
 
 build: configure
@@ -44,6 +44,11 @@ races:
 	$(MAKE) configure PRESET=threads
 	cmake --build build/threads --target thread_tests
 	ctest --test-dir build/threads --output-on-failure --no-tests=error -R thread_tests
+
+gpu-bundle: configure
+	@scripts/install-packages xz-utils
+	cmake --build $(BUILD) --target tegula_command kernel_tests tegula-fuzz run_ir
+	scripts/gpu-bundle $(BUILD)
 
 lint: configure lint-tools
 	@echo clang-format-19 --dry-run --Werror

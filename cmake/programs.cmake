@@ -24,7 +24,7 @@ function(tegula_test name program)
     add_test(NAME ${name} COMMAND ${program} ${test_ARGUMENTS} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     # Tests run side by side, where threads that spin would take each other's cores.
     set(environment TEGULA_VERIFY=1 TEGULA_CACHE_DIR=${test_cache} TEGULA_TUNING_FILE= OMP_WAIT_POLICY=passive
-      ${test_UNPARSED_ARGUMENTS})
+      POCL_CACHE_DIR=${test_cache}/pocl ${test_UNPARSED_ARGUMENTS})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" FIXTURES_REQUIRED cache)
   endif()
 endfunction()

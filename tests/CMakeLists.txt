@@ -17,6 +17,10 @@ tegula_test(thread_tests thread_tests)
 
 tegula_program(tegula-fuzz fuzz/*.cpp tegula_objects)
 tegula_test(fuzz tegula-fuzz)
+foreach(gpu opencl cuda nvrtc)
+  tegula_test(fuzz_${gpu} tegula-fuzz ARGUMENTS --gpu ${gpu} --count 25)
+  set_tests_properties(fuzz_${gpu} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
 
 # The Python tests run these.
 tegula_program(run_ir run_ir/*.cpp tegula_objects)

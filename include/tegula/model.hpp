@@ -18,6 +18,7 @@ struct ModelOptions {
   bool winograd = true;
   bool tune = false;
   std::vector<CustomOp> custom_ops = {};  // your own, or from load_plugin
+  DType dtype = f32;                      // f16 or bf16 keeps f32 weights and activations in that type; sums stay f32
 };
 
 // An ONNX model, compiled as one partition. Copies share the weights and the code.

@@ -116,7 +116,8 @@ Shape symbols_of(const graph::Plan& plan, const std::map<std::string, Shape>& sh
 
 struct api::Compiled {
   Compiled(graph::Graph graph, const Device& device, const graph::Options& options, const Layouts& layouts)
-      : executor(std::move(graph), device, interpreter(), options),
+      : executor(std::move(graph), device, interpreter(),
+                 device.target().kind == DeviceKind::gpu ? host(device.threads()) : device, options),
         inputs(describe(executor.plan().inputs, layouts)),
         outputs(describe(executor.plan().outputs, layouts)) {
     if (executor.plan().symbols.empty()) executor.prepare({});

@@ -8,6 +8,7 @@
 
 #include "api/settings.hpp"
 #include "backends/cpu/cpu.hpp"
+#include "backends/gpu/gpu.hpp"
 #include "backends/interp/interp.hpp"
 #include "backends/sim/sim.hpp"
 #include "runtime/device_memory.hpp"
@@ -20,13 +21,17 @@ namespace {
 using BackendPointer = std::shared_ptr<runtime::Backend>;
 
 struct BackendRow {
-  std::string_view prefix;  // the whole name, unless it ends in a colon
+  std::string_view prefix;  // the whole name, unless it ends in a colon or the devices are numbered
   BackendPointer (*make)(const std::string& rest, const DeviceOptions&);
   std::vector<std::string> (*list)();  // what follows the prefix
   std::string (*describe)(const std::string& rest);
   int (*default_threads)();
+  bool is_numbered = false;
 
-  bool has(std::string_view name) const { return prefix.ends_with(':') ? name.starts_with(prefix) : name == prefix; }
+  bool has(std::string_view name) const {
+    if (!name.starts_with(prefix)) return false;
+    return prefix.ends_with(':') || name == prefix || (is_numbered && name[prefix.size()] == ':');
+  }
 };
 
 std::vector<std::string> only_one() { return {""}; }
@@ -35,6 +40,16 @@ std::string describe_chip(const std::string& name) {
   const sim::Chip chip = sim::load_chip(name);
   return fmt::format("simulated, {} x {} cores{}{}", chip.clusters, chip.cores_per_cluster,
                      chip.description.empty() ? "" : ": ", chip.description);
+}
+
+template <gpu::Platform Platform>
+constexpr BackendRow gpu_row(std::string_view prefix) {
+  return {prefix,
+          [](const std::string& rest, const DeviceOptions&) { return gpu::make_backend(Platform, rest); },
+          [] { return gpu::suffixes(Platform); },
+          [](const std::string& rest) { return gpu::describe(Platform, rest); },
+          cpu::default_threads,
+          true};
 }
 
 // The one list of back ends.
@@ -49,6 +64,8 @@ constexpr BackendRow backends[] = {
        return "the reference interpreter: slow, and the definition of every op";
      },
      [] { return 1; }},
+    gpu_row<gpu::Platform::cuda>("cuda"),
+    gpu_row<gpu::Platform::opencl>("opencl"),
     {"sim:",
      [](const std::string& rest, const DeviceOptions& options) {
        return sim::make_backend(sim::load_chip(rest), {options.checks, options.ignore_addresses});
@@ -122,6 +139,10 @@ DeviceStatistics Device::statistics() const {
 }
 
 Device api::interpreter() { return detail::Internals::make<Device>(shared_backend(interp::make_backend()), 1); }
+
+Device api::host(int threads) {
+  return detail::Internals::make<Device>(shared_backend(cpu::make_backend({})), threads);
+}
 
 DeviceInfo detail::describe_device(const std::string& name) {
   const BackendRow& row = backend_of(name);

@@ -20,7 +20,13 @@ constexpr double element_cost = 10;
 template <class Import>
 CompiledPartition compile_model(const ModelOptions& options, const Import& import) {
   const Device device(options.device, {.threads = options.threads});
-  return api::compile(import(), device, {.fuse = options.fuse, .winograd = options.winograd, .tune = options.tune});
+  if (options.dtype != f32 && !is_half(options.dtype))
+    fail(ErrorKind::argument, "a model's dtype must be f32, f16 or bf16, got {}", options.dtype);
+  return api::compile(import(), device,
+                      {.fuse = options.fuse,
+                       .winograd = options.winograd && options.dtype == f32,
+                       .tune = options.tune,
+                       .dtype = options.dtype});
 }
 
 // Roughly, in multiply-adds.

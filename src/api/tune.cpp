@@ -5,6 +5,7 @@
 #include "api/device.hpp"
 #include "base/shape.hpp"
 #include "ir/text.hpp"
+#include "runtime/mirrored_launch.hpp"
 #include "runtime/private_arguments.hpp"
 #include "runtime/program.hpp"
 #include "runtime/tuning.hpp"
@@ -25,7 +26,7 @@ Launch launch_of(const Device& device, const Kernel& kernel, const Arguments& ar
 }
 
 void run(const Device& device, const Launch& launch) {
-  Internals::backend(device)->run({&launch, 1}, device.threads());
+  runtime::MirroredLaunch(*Internals::backend(device), launch).run(device.threads());
 }
 
 // The candidates count by their IR, so that an edited one is tried and verified again.
@@ -98,8 +99,13 @@ Tuning detail::tune(DeviceAt at, const std::vector<Kernel>& candidates, const Ar
   if (right.empty())
     fail(ErrorKind::fault, where, "no candidate gives on {} the result of {}:{}", device.name(), tuning.reference,
          rejections);
-  const std::vector<double> times =
-      runtime::time_candidates(*Internals::backend(device), right, device.threads(), [&] { copy.restore_inputs(); });
+  std::vector<runtime::MirroredLaunch> mirrored;
+  for (std::vector<Launch>& launches : right)
+    launches[0] = mirrored.emplace_back(*Internals::backend(device), launches[0]).launch();
+  const std::vector<double> times = runtime::time_candidates(*Internals::backend(device), right, device.threads(), [&] {
+    copy.restore_inputs();
+    for (const runtime::MirroredLaunch& each : mirrored) each.upload();
+  });
   auto time = times.begin();
   for (size_t index = 0; index < candidates.size(); ++index) {
     if (!tuning.trials[index].rejection.empty()) continue;

@@ -21,11 +21,16 @@ double milliseconds_since(Clock::time_point start) {
 // The time of each run, sorted.
 std::vector<double> time_runs(const Model& model, const Tensors& inputs, std::size_t least_runs, double total_ms) {
   constexpr std::size_t most_runs = 10'000;
+  // A GPU's inputs and outputs stay in its memory.
+  std::optional<Queue> queue;
+  if (model.device().target().kind == DeviceKind::gpu) queue.emplace(model.device());
+  const Tensors outputs = queue ? model.make_outputs(inputs) : Tensors();
   std::vector<double> times;
   const auto begin = Clock::now();
   while (times.size() < least_runs || (times.size() < most_runs && milliseconds_since(begin) < total_ms)) {
     const auto start = Clock::now();
-    model.run(inputs);
+    if (queue) model.run(*queue, inputs, outputs).wait();
+    else model.run(inputs);
     times.push_back(milliseconds_since(start));
   }
   std::ranges::sort(times);

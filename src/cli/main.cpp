@@ -58,6 +58,12 @@ void declare(CLI::App& app, Arguments& arguments) {
         ->allow_extra_args(false);
     command->add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give each op a kernel of its own");
     command->add_flag_callback("--no-winograd", [&] { options.winograd = false; }, "Convolve directly");
+    const std::map<std::string, DType> types = {{"f32", f32}, {"f16", f16}, {"bf16", bf16}};
+    command
+        ->add_option_function<std::string>(
+            "--dtype", [&options, types](const std::string& name) { options.dtype = types.at(name); },
+            "Keep f32 weights and activations in this type")
+        ->check(CLI::IsMember(types));
     command->add_flag("--tune", options.tune, "Time each kernel's best few schedules, and keep the fastest");
   }
   for (CLI::App* command : {running, timing})
@@ -75,9 +81,9 @@ void declare(CLI::App& app, Arguments& arguments) {
   optimising->add_option("--pass", arguments.opt.passes, "Run in the order given")
       ->check(CLI::IsMember(detail::pass_names()));
   optimising->add_option("--emit", arguments.opt.emit, "What to print; else ir")
-      ->check(CLI::IsMember({"ir", "llvm", "asm"}));
+      ->check(CLI::IsMember({"ir", "llvm", "asm", "cuda", "opencl"}));
   optimising->add_option("--target", arguments.opt.triple, "A triple such as aarch64-linux-gnu; else the host's");
-  optimising->add_option("--cpu", arguments.opt.cpu, "A processor such as haswell or neoverse-n1");
+  optimising->add_option("--cpu", arguments.opt.cpu, "A processor such as haswell, neoverse-n1 or sm_80");
 }
 
 Status fail(Status status, std::string_view message) {

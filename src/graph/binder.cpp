@@ -9,6 +9,7 @@
 #include "graph/arena.hpp"
 #include "graph/chains.hpp"
 #include "graph/chooser.hpp"
+#include "graph/gpu_choices.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/program.hpp"
 
@@ -122,6 +123,8 @@ std::vector<Choice> Binder::choose(const Chain& chain, Symbols symbols, std::vec
       choices.push_back(kernels_.fit(step, [&](const Storage& storage) { return chain.base_of(storage); }));
     return choices;
   }
+  if (kernels_.device().target().kind == DeviceKind::gpu)
+    return choose_for_gpu(steps, kernels_.device().target(), options_.fuse);
   Chooser chooser(kernels_.device(), weight_bytes_, options_.fuse);
   return tuned(steps, chooser, kernels_, options_.tune, trials);
 }

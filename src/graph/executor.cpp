@@ -49,8 +49,9 @@ struct Executor::Workspace {
   std::vector<Word> addresses;  // by region
 };
 
-Executor::Executor(Graph graph, const Device& device, const Device& interpreter, const Options& options)
-    : kernels_(device, interpreter),
+Executor::Executor(Graph graph, const Device& device, const Device& interpreter, const Device& folder,
+                   const Options& options)
+    : kernels_(device, interpreter, folder),
       plan_(make_plan(std::move(graph), kernels_, options)),
       binder_(plan_, kernels_, options) {
   if (backend().memory() == nullptr) return;

@@ -14,7 +14,7 @@ namespace tegula::graph {
 
 class Executor {
  public:
-  Executor(Graph graph, const Device& device, const Device& interpreter, const Options& options = {});
+  Executor(Graph graph, const Device& device, const Device& interpreter, const Device& folder, const Options& options);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();

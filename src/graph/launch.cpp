@@ -42,6 +42,8 @@ std::string Choice::name() const { return blueprint_of(*this).name(); }
 
 std::string Choice::text() const {
   if (stages[0].recipe.custom) return "its own";
+  if (std::holds_alternative<templates::AttentionSchedule>(schedules[0]))
+    return fmt::format("{} over {}", schedule_text(schedules[0]), dims_text(stages[0].space));
   std::string text;
   if (nest && nest->side_by_side) text = fmt::format("side by side, columns in {} parts: ", division.parts);
   else if (nest) text = fmt::format("one nest, bands of {} rows, {} to a task: ", division.band, division.strip);
@@ -126,7 +128,7 @@ void KernelLibrary::run_now(const Step& step) {
   if (!is_active(step, {})) return;
   int64_t elements = 0;
   for (const Tensor& tensor : step.arguments) elements += product(tensor.layout.shape).evaluate({});
-  const Device& device = elements <= interpreted_elements ? interpreter_ : device_;
+  const Device& device = elements <= interpreted_elements ? interpreter_ : folder_;
   const Step ready = evaluated(step, {});
   const Choice choice =
       device.target().kind == DeviceKind::sim

@@ -42,8 +42,9 @@ Buffer buffer_of(const Dims& elements, DType type, Symbols symbols);
 // A model's kernels, one for each blueprint. Safe from many threads.
 class KernelLibrary {
  public:
-  // The interpreter computes small constants.
-  KernelLibrary(Device device, Device interpreter) : device_(std::move(device)), interpreter_(std::move(interpreter)) {}
+  // The interpreter computes small constants, and the folder, whose kernels can use the host's memory, the others.
+  KernelLibrary(Device device, Device interpreter, Device folder)
+      : device_(std::move(device)), interpreter_(std::move(interpreter)), folder_(std::move(folder)) {}
 
   const Device& device() const { return device_; }
   const Kernel& kernel(const Choice& choice);
@@ -59,6 +60,7 @@ class KernelLibrary {
 
   Device device_;
   Device interpreter_;
+  Device folder_;
   std::mutex mutex_;
   std::map<Blueprint, Kernel> kernels_;
 };

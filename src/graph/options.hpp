@@ -1,5 +1,7 @@
 #pragma once
 
+#include "tegula/types.hpp"
+
 namespace tegula::graph {
 
 struct Options {
@@ -7,6 +9,7 @@ struct Options {
   bool rewrite = true;  // whether anything may be computed by another formula than the graph's
   bool winograd = true;
   bool tune = false;
+  DType dtype = f32;  // in which f32 weights and activations are kept
 };
 
 }  // namespace tegula::graph

@@ -9,6 +9,7 @@
 #include "graph/chains.hpp"
 #include "graph/fusion.hpp"
 #include "graph/launch.hpp"
+#include "graph/narrowing.hpp"
 #include "graph/placement.hpp"
 #include "graph/row_space.hpp"
 #include "graph/weights.hpp"
@@ -334,6 +335,7 @@ Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options) {
   for (const NamedValue& input : graph.inputs)
     plan.inputs.push_back({input.name, input.value->dtype, input.value->shape, row_major(input.value->rank())});
   Planner(graph, kernels, options).complete(plan);
+  if (options.dtype != f32) narrow(plan.steps, options.dtype, kernels.device());
   for (const Step& step : plan.steps)
     for (const Tensor& tensor : step.arguments) ++tensor.storage->accesses;
   if (options.fuse) gather_chains(plan.steps);

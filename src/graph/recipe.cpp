@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/shape.hpp"
+#include "graph/softmax.hpp"
 #include "templates/gather.hpp"
 #include "templates/pool.hpp"
 #include "templates/scan.hpp"
@@ -90,7 +91,8 @@ class Evaluator {
     for (const Instruction* instruction : stores) value(instruction->operands[0], at);
     for (const Instruction* instruction : stores)
       store(arguments_[instruction->argument], offsets(*instruction, at),
-            broadcast(value(instruction->operands[0], at), extents(*instruction)));
+            broadcast(cast(value(instruction->operands[0], at), arguments_[instruction->argument].dtype()),
+                      extents(*instruction)));
   }
 
   // Leaves out what repeats, which is small.
@@ -103,15 +105,17 @@ class Evaluator {
  private:
   static At offsets(const Instruction& access, const At& at) {
     At result;
+    // The stages of a nest know nothing of its outer axes, where a tile is one element long.
+    const size_t outer = at.size() - access.repeats.size();
     for (size_t axis = 0; axis < at.size(); ++axis)
-      result.push_back(access.repeats[axis] ? Tile(int64_t{0}) : at[axis]);
+      result.push_back(axis >= outer && access.repeats[axis - outer] ? Tile(int64_t{0}) : at[axis]);
     return result;
   }
 
   Shape extents(const Instruction& access) const {
     Shape shape = tile_;
-    for (size_t axis = 0; axis < shape.size(); ++axis)
-      if (access.repeats[axis]) shape[axis] = 1;
+    for (size_t axis = 0; axis < access.repeats.size(); ++axis)
+      if (access.repeats[axis]) shape[axis + shape.size() - access.repeats.size()] = 1;
     return shape;
   }
 
@@ -119,7 +123,8 @@ class Evaluator {
     if (instruction.kind == Kind::literal) return templates::literal(instruction.literal, instruction.dtype);
     if (instruction.kind == Kind::iota) return at[0] + iota(tile_, 0);
     if (instruction.kind == Kind::load)
-      return load(arguments_[instruction.argument], offsets(instruction, at), extents(instruction));
+      return cast(load(arguments_[instruction.argument], offsets(instruction, at), extents(instruction)),
+                  instruction.dtype);
     std::vector<Tile> operands;
     operands.reserve(instruction.operands.size());
     for (const size_t operand : instruction.operands) operands.push_back(value(operand, at));
@@ -157,16 +162,47 @@ void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, co
   });
 }
 
-void trace(const Recipe& recipe, const Schedule& schedule, const Views& views, const std::array<Tile, 2>& pad,
-           const Loops& loops, const std::vector<bool>& is_at_hand) {
-  if (!recipe.anchor) return trace_rows(recipe, std::get<templates::RowSchedule>(schedule), views, loops);
-  templates::Epilogue finish;
-  finish.expect = [&](const At& at, const Shape& tile) { Evaluator(recipe, views, tile).prefetch_all(at, is_at_hand); };
-  finish.finish = [&](const At& at, const Tile& result) {
+templates::Epilogue epilogue_of(const Recipe& recipe, const Views& views, std::vector<bool> is_at_hand) {
+  const auto finish = [&recipe, &views](const At& at, const Tile& result) {
     Evaluator values(recipe, views, result.shape());
     values.define(0, cast(result, recipe.instructions[0].dtype));
     values.store_all(at, [](const Instruction& /*store*/) { return true; });
   };
+  return {finish, [&recipe, &views, is_at_hand = std::move(is_at_hand)](const At& at, const Shape& tile) {
+            Evaluator(recipe, views, tile).prefetch_all(at, is_at_hand);
+          }};
+}
+
+// The three stages are a product, a softmax and a product, and nothing is stored between them.
+void trace_attention(const Blueprint& blueprint, const templates::AttentionSchedule& schedule, const Views& arguments) {
+  std::vector<Views> views;
+  auto next = arguments.begin();
+  for (const templates::Nest::Stage& stage : blueprint.nest->stages) {
+    views.emplace_back(next, next + std::ssize(stage.arguments));
+    next += std::ssize(stage.arguments);
+  }
+  const std::vector<Recipe>& recipes = blueprint.recipes;
+  const Softmax softmax = find_softmax(recipes[1]).value();
+  const auto scores = [&](const At& at, const Tile& products) {
+    Evaluator first(recipes[0], views[0], products.shape()), second(recipes[1], views[1], products.shape());
+    first.define(0, cast(products, recipes[0].instructions[0].dtype));
+    const Tile stored =
+        first.value(std::ranges::find(recipes[0].instructions, Kind::store, &Instruction::kind)->operands[0], at);
+    for (size_t index = 0; const Instruction& load : recipes[1].instructions) {
+      const bool is_passed = blueprint.nest->stages[1].arguments[load.argument].part == templates::Nest::Part::scratch;
+      if (load.kind == Kind::load && is_passed) second.define(index, stored);
+      ++index;
+    }
+    return second.value(softmax.scores, at);
+  };
+  templates::attention(views[0][1], views[0][2], views[2][2], schedule, softmax.clears_nan, scores,
+                       epilogue_of(recipes[2], views[2], {}));
+}
+
+void trace(const Recipe& recipe, const Schedule& schedule, const Views& views, const std::array<Tile, 2>& pad,
+           const Loops& loops, const std::vector<bool>& is_at_hand) {
+  if (!recipe.anchor) return trace_rows(recipe, std::get<templates::RowSchedule>(schedule), views, loops);
+  const templates::Epilogue finish = epilogue_of(recipe, views, is_at_hand);
   if (const auto* tiling = std::get_if<templates::MatmulSchedule>(&schedule))
     return templates::matmul(views[1], views[2], *tiling, loops, finish);
   if (const auto* tiling = std::get_if<templates::ConvolutionSchedule>(&schedule))
@@ -230,7 +266,9 @@ Kernel make_kernel(const Blueprint& blueprint) {
           is_at_hand[argument] = true;
       trace(blueprint.recipes[index], blueprint.schedules[index], views, pad, loops, is_at_hand);
     };
-    if (blueprint.nest) templates::run_nest(*blueprint.nest, {first, second, third}, arguments, stage);
+    if (const auto* online = std::get_if<templates::AttentionSchedule>(blueprint.schedules.data()))
+      trace_attention(blueprint, *online, arguments);
+    else if (blueprint.nest) templates::run_nest(*blueprint.nest, {first, second, third}, arguments, stage);
     else stage(0, arguments, {first, second}, templates::as_tasks);
   };
   return {blueprint.name(), body, {.vectorise = false}};

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/graph.hpp"
+#include "templates/attention.hpp"
 #include "templates/convolution.hpp"
 #include "templates/matmul.hpp"
 #include "templates/nest.hpp"
@@ -45,7 +46,8 @@ struct Recipe {
 };
 
 // The plain Shape is a tile, for the templates that need no more.
-using Schedule = std::variant<templates::MatmulSchedule, templates::ConvolutionSchedule, templates::RowSchedule, Shape>;
+using Schedule = std::variant<templates::MatmulSchedule, templates::ConvolutionSchedule, templates::RowSchedule,
+                              templates::AttentionSchedule, Shape>;
 
 std::string schedule_text(const Schedule& schedule);
 

@@ -4,6 +4,7 @@
 
 #include "base/shape.hpp"
 #include "templates/gather.hpp"
+#include "templates/gpu.hpp"
 #include "templates/pool.hpp"
 #include "templates/scan.hpp"
 #include "templates/scratchpad.hpp"
@@ -145,6 +146,15 @@ std::vector<Candidate> candidates(const Problem& problem, const Target& target, 
   });
   std::ranges::stable_sort(all, {}, [](const Candidate& candidate) { return candidate.prediction.cycles; });
   return all;
+}
+
+Schedule on_gpu(const Step& step, const Target& target) {
+  if (step.recipe.anchor == Op::matmul)
+    return templates::gpu_matmul(step.axes, depth_of(step), step.arguments[0].storage->dtype, target);
+  if (step.recipe.anchor == Op::convolution)
+    return templates::gpu_convolution(step.axes, step.recipe.window, step.arguments[0].storage->dtype, target);
+  // The others have one schedule each, whose tiles also suit a block of threads.
+  return candidates({step, step.axes}, target, 1)[0].schedule;
 }
 
 Schedule fitted(const Step& step, const Target& target, int64_t bytes) {

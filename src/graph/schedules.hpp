@@ -28,6 +28,7 @@ templates::Footprint footprint_of(const Step& step, const std::vector<templates:
 
 // For a device with caches. The best comes first.
 std::vector<Candidate> candidates(const Problem& problem, const Target& target, int threads);
+Schedule on_gpu(const Step& step, const Target& target);
 // For a device with this much core memory.
 Schedule fitted(const Step& step, const Target& target, int64_t bytes);
 

@@ -110,6 +110,7 @@ enum class Access : std::uint8_t { in, out, in_out };
 enum class Layout : std::uint8_t {
   strided,  // any strides
   rows,     // the last axis has stride 1
+  columns,  // the one before it has
   dense,    // row-major
   // From tg::pack: [..., K, N] is stored row-major as [..., ceil(N / panel), K, panel], padded with zeros.
   panels,

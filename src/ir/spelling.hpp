@@ -11,7 +11,7 @@ namespace tegula::ir {
 
 // In the order of their enumerations.
 inline constexpr std::array<std::string_view, 3> access_names = {"in", "out", "in_out"};
-inline constexpr std::array<std::string_view, 4> layout_names = {"strided", "rows", "dense", "panels"};
+inline constexpr std::array<std::string_view, 5> layout_names = {"strided", "rows", "columns", "dense", "panels"};
 
 constexpr bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 constexpr bool is_name_letter(char letter) {

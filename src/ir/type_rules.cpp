@@ -363,6 +363,14 @@ class Rules {
     window();
     return {};
   }
+  Type fetch_type() const {
+    writable(view());
+    const size_t rank = of_kind(1, Type::Kind::view, "view").rank();
+    if (op_.operands.size() != 2 + rank || op_.attributes.size() != 1 + 3 * rank)
+      refuse("needs a coordinate, an axis, a count and a step for each of {} axes", rank);
+    indices(2, rank);
+    return {};
+  }
   Type addressed() const {
     indices(1, 1, tile(1).shape);
     expect(2, Type::tile(boolean, tile(1).shape), "a mask");

@@ -1,4 +1,5 @@
-// Needs nothing, but spots a constant exponent best after simplify. Afterwards there is no op of the maths family.
+// Needs nothing, but spots a constant exponent best after simplify. Afterwards there is no op of the maths family,
+// but for the f32 exp on a GPU, whose own is as exact and much faster.
 // Each has become element-wise ops of its own shape; within a phase, sin and cos also branch on whether any angle is
 // large. The expansions count on every rounding being where they put it, so nothing may contract or reassociate them.
 // docs/maths.md gives the errors.
@@ -15,11 +16,12 @@ using maths::Term;
 
 class MathsExpander : public ir::Rewriter {
  public:
-  explicit MathsExpander(const ir::Block& top_level) : top_level_(&top_level) {}
+  MathsExpander(const ir::Block& top_level, bool keeps_exp) : top_level_(&top_level), keeps_exp_(keeps_exp) {}
 
  private:
   void rewrite(const ir::Op& op) override {
     if (op.info().family != ir::Family::maths) return copy(op);
+    if (keeps_exp_ && op.code == Opcode::exp && op.result()->dtype() == f32) return copy(op);
     map(op.result(), expand(op).cast(op.result()->dtype()).value());
   }
 
@@ -47,10 +49,13 @@ class MathsExpander : public ir::Rewriter {
   }
 
   const ir::Block* top_level_;
+  bool keeps_exp_;
 };
 
 }  // namespace
 
-void expand_maths(ir::Module& module) { MathsExpander(*module.kernel.body).run(module); }
+void expand_maths(ir::Module& module, const Target& target) {
+  MathsExpander(*module.kernel.body, target.kind == DeviceKind::gpu).run(module);
+}
 
 }  // namespace tegula::passes

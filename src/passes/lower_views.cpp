@@ -174,7 +174,7 @@ class ViewLowerer : public Rewriter {
       if (parameter.layout == Layout::panels && axis + 2 >= rank) {
         strides[axis] = axis + 1 == rank ? apply(Opcode::mul, mapping.limits[rank - 2].extent, parameter.panel)
                                          : number(parameter.panel);
-      } else if (axis + 1 == rank && parameter.layout != Layout::strided) {
+      } else if (axis + (parameter.layout == Layout::columns ? 2 : 1) == rank && parameter.layout != Layout::strided) {
         strides[axis] = number(1);
       } else if (parameter.layout == Layout::dense) {
         strides[axis] = apply(Opcode::mul, strides[axis + 1], mapping.limits[axis + 1].extent);

@@ -12,9 +12,9 @@ namespace tegula::passes {
 void inline_calls(ir::Module& module);
 void finish_async(ir::Module& module);
 void lower_views(ir::Module& module);
-void widen_halves(ir::Module& module);
+void widen_halves(ir::Module& module, const Target& target = {});
 void contract(ir::Module& module);
-void expand_maths(ir::Module& module);
+void expand_maths(ir::Module& module, const Target& target = {});
 void simplify(ir::Module& module);
 void remove_dead_code(ir::Module& module);
 void hoist_scalars(ir::Module& module);

@@ -31,7 +31,7 @@ class Pipeliner : public Stager {
       return op.code == Opcode::load ? finish_load(op, found->second) : start_store(op, found->second);
     if (op.code != Opcode::loop || stages_of(op) < 2 || in_async()) return copy(op);
     const Overlaps overlaps = find_overlaps(op, module_, [&](const Op& access) {
-      return needs_staging(access) && can_copy(access) &&
+      return needs_staging(access) && can_copy(access) && device_.is_worth_staging(access) &&
              slot_elements(moved_tile(access)->type) * stages_of(op) <= max_tile_elements;
     });
     if (overlaps.loads.empty() && overlaps.stores.empty()) return copy(op);
@@ -68,7 +68,8 @@ class Pipeliner : public Stager {
       start_loads(loop, overlaps, build.op(Opcode::add, {trip, build.index(distance)}), trips,
                   build.op(Opcode::add, {index, build.op(Opcode::mul, {step, build.index(distance)})}));
     };
-    for (int64_t distance = 0; distance < stages - 1; ++distance) start_loads_ahead(build.index(0), begin, distance);
+    const int64_t lead = device_.lead == Scratchpad::Lead::by_device ? 0 : stages - 1;
+    for (int64_t distance = 0; distance < lead; ++distance) start_loads_ahead(build.index(0), begin, distance);
 
     operands.push_back(build.index(0));
     operands = with_tokens(operands);
@@ -80,7 +81,7 @@ class Pipeliner : public Stager {
     for (Stream* stream : streams)
       for (Value*& token : stream->tokens) token = body.add_argument(token->type);
 
-    start_loads_ahead(trip, arguments[0], stages - 1);
+    if (device_.lead == Scratchpad::Lead::first) start_loads_ahead(trip, arguments[0], lead);
     Value* turn = build.op(Opcode::rem, {trip, build.index(stages)});
     for (Stream* stream : streams) {
       build.location = stream->slots.scratch->op->location;
@@ -90,6 +91,7 @@ class Pipeliner : public Stager {
     }
     Values yielded = splice(loop.region(), arguments);
     build.location = loop.location;
+    if (device_.lead == Scratchpad::Lead::last) start_loads_ahead(trip, arguments[0], lead);
     yielded.push_back(build.op(Opcode::add, {trip, build.index(1)}));
     build.op(Opcode::yield, with_tokens(yielded));
 
@@ -99,7 +101,7 @@ class Pipeliner : public Stager {
       if (index < loop.results.size()) map(loop.result(index), closed.result(index));
       else if (index > loop.results.size()) in_flight.push_back(closed.result(index));
     }
-    build.op(Opcode::wait, in_flight);
+    if (!in_flight.empty()) build.op(Opcode::wait, in_flight);
   }
 
   void start_loads(const Op& loop, const Overlaps& overlaps, Value* trip, Value* trips, Value* index) {
@@ -129,6 +131,7 @@ class Pipeliner : public Stager {
   }
 
   void finish_load(const Op& load, Stream& stream) {
+    if (device_.lead == Scratchpad::Lead::by_device) stream.tokens.push_back(start_load(load, stream.current));
     wait_for_oldest(stream);
     map(load.result(), load_whole(stream.current, load.result()->type));
   }

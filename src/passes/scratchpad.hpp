@@ -24,6 +24,11 @@ struct Scratchpad {
   std::vector<DType> weight_types = {i8, u8};  // the matrix unit reads a second operand of these from Space::weight
   std::function<bool(Space from, Space to)> can_copy = [](Space, Space) { return true; };
   bool ignores_addresses = false;
+  // Of the loads and stores that pipeline-loops could overlap.
+  std::function<bool(const ir::Op&)> is_worth_staging = [](const ir::Op&) { return true; };
+  // When a trip starts the loads of later trips: before its own work; after it, while it may still be running; or
+  // never, since the device has a unit that runs ahead through the loop, and only needs the copies and their slots.
+  enum class Lead : std::uint8_t { first, last, by_device } lead = Lead::first;
 
   int64_t capacity(Space space) const { return capacities.at(static_cast<size_t>(space)); }
 };

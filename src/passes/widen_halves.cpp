@@ -1,5 +1,6 @@
 // Needs nothing. Afterwards f16 and bf16 tiles are only moved, selected, reinterpreted, added to memory, and cast to or
-// from f32. Every other op on them is done in f32 and rounded back at once, so no result changes.
+// from f32. Every other op on them is done in f32 and rounded back at once, so no result changes. A GPU's
+// products keep their 16-bit factors.
 
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
@@ -17,18 +18,24 @@ bool computes(const ir::Op& op) {
 }
 
 class HalfWidener : public ir::Rewriter {
+ public:
+  explicit HalfWidener(bool keeps_factors) : keeps_factors_(keeps_factors) {}
+
+ private:
   void rewrite(const ir::Op& op) override {
     if (!computes(op) || !(is_half(op.operands[0]->dtype()) || is_half(op.result()->dtype()))) return copy(op);
     ir::Values operands = mapped(op.operands);
-    for (ir::Value*& operand : operands)
+    for (ir::Value*& operand : std::span(operands).subspan(keeps_factors_ && op.code == Opcode::mma ? 2 : 0))
       if (is_half(operand->dtype()) || op.code == Opcode::cast) operand = builder().cast(operand, f32);
     ir::Value* wide = op.code == Opcode::cast ? operands[0] : builder().op(op.code, operands, op.attributes);
     map(op.result(), builder().cast(wide, op.result()->dtype()));
   }
+
+  bool keeps_factors_;
 };
 
 }  // namespace
 
-void widen_halves(ir::Module& module) { HalfWidener().run(module); }
+void widen_halves(ir::Module& module, const Target& target) { HalfWidener(target.kind == DeviceKind::gpu).run(module); }
 
 }  // namespace tegula::passes

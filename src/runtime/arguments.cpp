@@ -12,7 +12,8 @@ using detail::Parameter;
 ir::Layout layout_of(const BufferState& buffer) {
   if (buffer.panel != 0) return ir::Layout::panels;
   if (is_dense(buffer)) return ir::Layout::dense;
-  return buffer.strides.back() == 1 || buffer.shape.back() == 1 ? ir::Layout::rows : ir::Layout::strided;
+  if (buffer.strides.back() == 1 || buffer.shape.back() == 1) return ir::Layout::rows;
+  return buffer.shape.size() > 1 && buffer.strides.end()[-2] == 1 ? ir::Layout::columns : ir::Layout::strided;
 }
 
 std::string_view kind_text(Parameter formal) {

@@ -35,6 +35,18 @@ void fail_check(const Launch& launch, int64_t site, int64_t task) {
   fail(ErrorKind::fault, op.location, "kernel \"{}\" failed a check in task {}: {}", module.kernel.name, task, op.text);
 }
 
+void fail_deadlock(const Launch& launch, Waiting waiting, Waiting missing) {
+  const ir::Module& module = launch.executable->module;
+  std::vector<Location> barriers;
+  ir::walk(*module.kernel.body, [&](const ir::Op& op) {
+    if (op.code == ir::Opcode::barrier) barriers.push_back(op.location);
+  });
+  fail(ErrorKind::fault, barriers[waiting.barrier],
+       "kernel \"{}\" is in a deadlock: task {} waits at this barrier, but task {} {}", module.kernel.name,
+       waiting.task, missing.task,
+       missing.barrier < 0 ? "has ended" : fmt::format("waits at the one at line {}", barriers[missing.barrier].line));
+}
+
 void print_site(const Launch& launch, int64_t site, std::span<const std::vector<Word>> values) {
   const ir::Op& op = site_op(launch.executable->module, site);
   std::string line;

@@ -14,6 +14,12 @@ const ir::Op& site_op(const ir::Module& module, int64_t site);
 
 [[noreturn]] void fail_check(const Launch& launch, int64_t site, int64_t task);
 
+// A gang's task, and the barrier that it waits at: its number in the kernel's order, or -1 if the task has ended.
+struct Waiting {
+  int64_t task, barrier;
+};
+[[noreturn]] void fail_deadlock(const Launch& launch, Waiting waiting, Waiting missing);
+
 // Writes one whole line to standard output. `values` has each operand's elements, in row-major order.
 void print_site(const Launch& launch, int64_t site, std::span<const std::vector<Word>> values);
 

@@ -61,10 +61,13 @@ class Patch {
   Tile tap(const Tile& down, const Tile& across, const Tile& channel, int64_t channels) const {
     const auto &stride = convolution_.stride, &dilation = convolution_.dilation;
     const Shape shape = {tile_[0], tile_[1], channels};
+    // Only a GPU's last step may reach past the patch's channels, and into another group's.
+    const bool overhangs = target().kind == DeviceKind::gpu && convolution_.groups > 1;
+    const Tile first = overhangs ? Tile(int64_t{0}) : channel;
     const View seen =
-        source_.slice({origin_[0] + down * dilation[0], origin_[1] + across * dilation[1], origin_[2] + channel}, shape,
-                      {stride[0], stride[1], 1});
-    return load(seen, {0, 0, 0}, shape);
+        source_.slice({origin_[0] + down * dilation[0], origin_[1] + across * dilation[1], origin_[2] + first},
+                      Shape{tile_[0], tile_[1], overhangs ? shape_[2] : channels}, {stride[0], stride[1], 1});
+    return load(seen, {0, 0, overhangs ? channel : Tile(int64_t{0})}, shape);
   }
 
  private:
@@ -132,6 +135,22 @@ Tile sum_in_slabs(const Patch& patch, const View& weights, const Tile& channel, 
     if (part.taps() == 1) return add(int64_t{0});
     for (const Tile& tap : range(part.taps())) add(tap);
   });
+  return sum;
+}
+
+// The same sum as one loop of equal products, which a GPU fetches several trips ahead.
+Tile sum_in_one_loop(const Patch& patch, const View& weights, const Tile& channel, const Convolution& convolution,
+                     const Shape& tile, int64_t step) {
+  const int64_t depth = convolution.inputs / convolution.groups, width = convolution.window[1],
+                steps = ceil_div(depth, step);
+  Tile sum = zeros(tile, accumulator_for(weights.dtype()));
+  for (const Tile& trip : range(patch.taps() * steps)) {
+    const Tile tap = trip / steps, k = trip % steps * step;
+    const View filter = weights.slice({tap * depth, 0}, {depth, weights.extent(1)});
+    const Tile part = depth % step == 0 ? load(weights, {trip * step, channel}, {step, tile[2]})
+                                        : load(filter, {k, channel}, {step, tile[2]});
+    sum = mma(patch.tap(tap / width, tap % width, k, step), part, sum);
+  }
   return sum;
 }
 
@@ -213,7 +232,9 @@ void convolve(const View& x, const View& weights, const View& result, const std:
       const At at = {image, row, column, set * outputs + channel};
       if (!depthwise) finish.expect(at, {1, schedule.height, schedule.width, channels});
       const View filters = depthwise || weights.rank() == 2 ? weights : weights[set];
-      const Tile sum = depthwise       ? depthwise_sum(patch, filters, channel, convolution, tile)
+      const Tile sum = depthwise ? depthwise_sum(patch, filters, channel, convolution, tile)
+                       : target().kind == DeviceKind::gpu
+                           ? sum_in_one_loop(patch, filters, channel, convolution, tile, schedule.slab->size)
                        : schedule.slab ? sum_in_slabs(patch, filters, channel, convolution, tile, *schedule.slab)
                                        : dense_sum(patch, filters, channel, convolution, tile, schedule.bordered);
       finish(at, trimmed(sum, channels, 4));

@@ -63,12 +63,12 @@ void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const 
   const int64_t height = schedule.rows;
   At grid;
   for (int axis = 0; axis < batch; ++axis) grid.push_back(a.extent(axis));
-  grid.push_back(tiles_over(a.extent(-2), height));
+  grid.push_back(tiles_over(a.extent(-2), height * schedule.together));
   grid.push_back(tiles_over(b.extent(-1), schedule.columns.size));
   if (schedule.rows_fastest) std::swap(grid[batch], grid[batch + 1]);
+  if (schedule.together > 1) grid.back() *= schedule.together;
 
-  loops(grid, [&](At at) {
-    if (schedule.rows_fastest) std::swap(at[batch], at[batch + 1]);
+  const auto multiply = [&](At at) {
     const Tile row = at[batch] *= height, column = at[batch + 1] = first_column(schedule.columns, at[batch + 1]);
     View left = a, right = b;
     for (int axis = 0; axis < batch; ++axis) {
@@ -86,6 +86,13 @@ void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const 
       });
       finish(at, trimmed(sum, width, a.rank()));
     });
+  };
+  loops(grid, [&](At at) {
+    if (schedule.rows_fastest) std::swap(at[batch], at[batch + 1]);
+    if (schedule.together == 1) return multiply(at);
+    at[batch] = at[batch] * schedule.together + at.back() % schedule.together;
+    at.back() /= schedule.together;
+    when(at[batch] * height < a.extent(-2), [&] { multiply(at); });
   });
 }
 

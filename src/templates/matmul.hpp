@@ -28,6 +28,7 @@ struct MatmulSchedule {
   Steps depth;
   bool packed = false;
   bool rows_fastest = false;  // neighbouring tasks share columns of `b`, and not rows of `a`
+  std::int64_t together = 1;  // tiles of rows, of which neighbouring tasks take one each
 
   auto operator<=>(const MatmulSchedule&) const = default;
   std::string text() const;

@@ -29,7 +29,9 @@ int64_t even_share(int64_t extent, int64_t limit) {
 
 // Where weights are packed in panels, a narrower tile is the only one.
 Tile first_column(const Steps& columns, const Tile& index) {
-  return index * (target().kind == DeviceKind::sim ? columns.size : std::max(columns.size, usual_columns));
+  return index * (target().kind == DeviceKind::sim || target().kind == DeviceKind::gpu
+                      ? columns.size
+                      : std::max(columns.size, usual_columns));
 }
 
 void with_width(const Steps& columns, const Tile& column, const Tile& extent,

@@ -10,11 +10,14 @@
 #include <regex>
 
 #include "backends/cpu/cpu.hpp"
+#include "backends/gpu/driver.hpp"
+#include "backends/gpu/pipeline.hpp"
 #include "backends/sim/pipeline.hpp"
 #include "base/internals.hpp"
 #include "case.hpp"
 #include "ir/text.hpp"
 #include "passes/passes.hpp"
+#include "runtime/mirrored_launch.hpp"
 #include "runtime/program.hpp"
 
 namespace tegula::fuzz {
@@ -33,6 +36,7 @@ struct Settings {
   bool print = false;
   bool passes_only = false;
   bool simulated_only = false;
+  std::string gpu;  // a device, or nvrtc
 };
 
 DeviceOptions options_for(uint64_t seed) {
@@ -63,7 +67,7 @@ struct Run {
         arguments(memory.for_device(device)),
         launch(Internals::program(kernel)->bind(*Internals::backend(device), arguments)) {}
 
-  void execute() const { Internals::backend(device)->run({&launch, 1}, device.threads()); }
+  void execute() const { runtime::MirroredLaunch(*Internals::backend(device), launch).run(device.threads()); }
 
   Device device;
   Memory memory;
@@ -91,8 +95,9 @@ class Fuzzer {
       text_ = ir::print(expected.launch.executable->module);
       expected.execute();
       const Trial trial{test, kernel, expected.memory};
-      if (!settings_.simulated_only) check_cpu(trial);
-      if (test.chip != nullptr) check_chip(trial, *test.chip);
+      if (!settings_.gpu.empty()) check_gpu(trial);
+      else if (!settings_.simulated_only) check_cpu(trial);
+      if (settings_.gpu.empty() && test.chip != nullptr) check_chip(trial, *test.chip);
       return std::nullopt;
     } catch (const std::exception& error) {
       return stage_ + ": " + error.what();
@@ -162,6 +167,14 @@ class Fuzzer {
       vectorised_ += remark.text.starts_with("vectorised") ? 1 : 0;
   }
 
+  void check_gpu(const Trial& trial) {
+    stage_ = settings_.gpu;
+    if (stage_ != "nvrtc") return trial.compare(Run(trial.test, trial.kernel, Device(stage_)));
+    const int architecture = trial.test.seed % 2 == 0 ? 80 : 90;
+    gpu::compile_cuda(gpu::generate(ir::parse(text_, "fuzz.tile"), gpu::Dialect::cuda(architecture)).code,
+                      architecture);
+  }
+
   // The device's checks are on, so they judge what the passes made.
   void check_chip(const Trial& trial, const sim::Chip& chip) {
     const DeviceOptions options{.ignore_addresses = trial.test.seed % 4 == 0};
@@ -227,7 +240,7 @@ bool fuzz(const Settings& settings, const std::filesystem::path& folder) {
       "{} kernels agree, from seed {}; {} ran on a simulated device, and {} were too large for theirs; {} loops were "
       "vectorised\n",
       done, settings.seed, fuzzer.simulated(), fuzzer.too_large(), fuzzer.vectorised());
-  if (done < covering_count || settings.simulated_only) return true;
+  if (done < covering_count || settings.simulated_only || !settings.gpu.empty()) return true;
 
   bool covered =
       fuzzer.too_large() * 10 < fuzzer.simulated() && (settings.passes_only || fuzzer.vectorised() * 4 > done);
@@ -252,7 +265,15 @@ int main(int argc, char** argv) try {
   app.add_flag("--print", settings.print, "Show each case's IR and arguments");
   app.add_flag("--passes-only", settings.passes_only, "Generate no machine code");
   app.add_flag("--simulated-only", settings.simulated_only, "Leave out the cpu and its passes");
+  app.add_option("--gpu", settings.gpu, "Check only this device; or, with nvrtc, only that the CUDA source compiles");
   CLI11_PARSE(app, argc, argv);
+  try {
+    if (settings.gpu == "nvrtc") tegula::gpu::nvrtc_version();
+    else if (!settings.gpu.empty()) tegula::Device{settings.gpu};
+  } catch (const tegula::Error& error) {
+    fmt::print("skipped: {}\n", error.what());
+    return 77;
+  }
 
   // Random kernels are of no use in the user's cache.
   std::string cache = std::filesystem::temp_directory_path() / "tegula-fuzz-XXXXXX";

@@ -205,7 +205,7 @@ class Graphs : public ::testing::TestWithParam<std::string> {
   const Device device = Device(GetParam());
 };
 
-INSTANTIATE_TEST_SUITE_P(On, Graphs, ::testing::Values("interp", "cpu", "sim:cube"),
+INSTANTIATE_TEST_SUITE_P(On, Graphs, ::testing::Values("interp", "cpu", "sim:cube", "opencl"),
                          [](const auto& choice) { return choice.param.substr(0, choice.param.find(':')); });
 
 TEST_P(Graphs, WriteTheCallersBuffers) {

@@ -62,7 +62,7 @@ class Models : public ::testing::TestWithParam<std::string> {
   const Floats y = {0, 10, 5, 22};
 };
 
-INSTANTIATE_TEST_SUITE_P(On, Models, ::testing::Values("interp", "cpu", "sim:cube"),
+INSTANTIATE_TEST_SUITE_P(On, Models, ::testing::Values("interp", "cpu", "sim:cube", "opencl"),
                          [](const auto& choice) { return choice.param.substr(0, choice.param.find(':')); });
 
 TEST_P(Models, DescribesAndRunsBytesInMemory) {

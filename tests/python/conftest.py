@@ -6,7 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Tegula  # noqa: E402
+from harness import Tegula, require_device  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,9 +17,10 @@ def kernel_cache(tmp_path_factory):
     os.environ["TEGULA_TUNING_FILE"] = ""
 
 
-@pytest.fixture(params=["interp", "cpu", "sim:rcar-v3h"])
+@pytest.fixture(params=["interp", "cpu", "sim:rcar-v3h", "cuda"])
 def tegula(request, tmp_path):
     """Runs models on each kind of device in turn. The simulated one has the least memory."""
+    require_device(request.param)
     return Tegula(tmp_path, request.param)
 
 

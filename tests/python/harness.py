@@ -5,11 +5,13 @@ import os
 import re
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -21,6 +23,19 @@ SIGNED = [np.int8, np.int16, np.int32, np.int64]
 UNSIGNED = [np.uint8, np.uint16, np.uint32, np.uint64]
 FLOATS = [np.float16, np.float32, np.float64]
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
+
+
+@cache
+def why_missing(device):
+    listed = subprocess.run([BINARIES / "tegula", "devices", "--json"], stdout=subprocess.PIPE, check=True).stdout
+    return next(
+        (each["description"] for each in json.loads(listed) if each["name"] == device and not each["available"]), ""
+    )
+
+
+def require_device(device):
+    if why_missing(device):
+        pytest.skip(why_missing(device))
 
 
 def operator_names():

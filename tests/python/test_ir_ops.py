@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from harness import ROOT
+from harness import ROOT, require_device
 from ml_dtypes import finfo
 from tile_ir import DTYPES, FLOATS, INTEGERS, Kernel, tile, type_of, view
 
@@ -645,9 +645,10 @@ def called_functions(k, _dtype, _rng):
     k.expect(k.op("call", [2], "i64", text="deepest"), np.int64(3), "depth")
 
 
-@pytest.mark.parametrize("device", ["interp", "cpu"])
+@pytest.mark.parametrize("device", ["interp", "cpu", "cuda"])
 @pytest.mark.parametrize(("build", "dtype"), CASES)
 def test_op(build, dtype, device, tmp_path):
+    require_device(device)
     printed = built(build, dtype).check(device, tmp_path)
     assert printed == ("rows [[0, 0], [1, 1]], scale 10\n" if build is phases_and_reports else "")
 
@@ -659,6 +660,7 @@ def test_the_cases_cover_the_table():
         (ROOT / "src/ir/ops.def").read_text(),
         re.MULTILINE,
     )
+    rows = [row for row in rows if row[0] != "fetch"]  # only Hopper runs it, in tests/kernels/products.cpp
     assert len(rows) > 70
     assert {name for name, _, _ in rows} == {name for name, _ in used}
     untyped = {"control", "report", "select", "wait", "barrier", "counter", "task"}

@@ -81,9 +81,7 @@ def spelled_softmax(net, x):
     return net.op("Div", raised, net.op("ReduceSum", raised, [-1]))
 
 
-@pytest.mark.parametrize("operands", ["static", "symbolic"])
-@pytest.mark.parametrize("spelling", ["additive", "causal", "guarded", "capped", "grouped", "flattened"])
-def test_attention_keeps_its_scores_to_itself(cpu, spelling, operands):
+def attention_net(spelling, operands):
     net = Net(operands=operands)
     batch, queries, keys, size = 3, 250, 141, 16
     q = net.data((batch, 4, queries, size), fixed=[1, 3])
@@ -108,6 +106,13 @@ def test_attention_keeps_its_scores_to_itself(cpu, spelling, operands):
     if spelling == "guarded":
         shares = net.op("Where", net.op("IsNaN", shares), np.float32(0), shares)
     net.case("MatMul", shares, v)
+    return net
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+@pytest.mark.parametrize("spelling", ["additive", "causal", "guarded", "capped", "grouped", "flattened"])
+def test_attention_keeps_its_scores_to_itself(cpu, spelling, operands):
+    net = attention_net(spelling, operands)
     cpu.check(net)
     last = cpu.explain(net)[-1]
     assert stages(last)[0] == stages(last)[-1] == "matmul"

@@ -7,6 +7,7 @@
 
 #include "ir/text.hpp"
 #include "runtime/buffer.hpp"
+#include "runtime/mirrored_launch.hpp"
 #include "runtime/program.hpp"
 
 using namespace tegula;
@@ -56,8 +57,7 @@ void run(const Device& device, const std::string& path, const std::vector<std::s
   }
   runtime::Program program(path, formals, [&](const ir::Signature&, const Target&) { return std::move(module); });
   const runtime::Backend& backend = *detail::Internals::backend(device);
-  const runtime::Launch launch = program.bind(backend, arguments);
-  backend.run({&launch, 1}, device.threads());
+  runtime::MirroredLaunch(backend, program.bind(backend, arguments)).run(device.threads());
   for (size_t index = 0; index < formals.size(); ++index)
     if (formals[index] == detail::Parameter::in_out) write_array(files[index], std::get<Buffer>(arguments[index]));
 }

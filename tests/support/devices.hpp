@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "tegula/tegula.hpp"
+#include "tegula/tools.hpp"
 
 namespace tg = tegula;
 
@@ -100,11 +101,22 @@ inline std::vector<DeviceChoice> device_choices() {
       {"cpu_256_bits", "cpu", {.threads = 1, .vector_bits = 256, .vector_registers = 16}},
       {"cpu_512_bits", "cpu", {.threads = 2, .vector_bits = 512, .vector_registers = 8}}};
   for (const DeviceChoice& choice : simulated_choices()) choices.push_back(choice);
+  choices.insert(choices.end(), {{"opencl", "opencl"}, {"cuda", "cuda"}});
   return choices;
+}
+
+// Empty if the device is there.
+inline std::string why_missing(const std::string& name) {
+  const DeviceInfo info = detail::describe_device(name);
+  return info.available ? "" : info.description;
 }
 
 class DeviceTest : public ::testing::TestWithParam<DeviceChoice> {
  protected:
+  void SetUp() override {
+    if (!missing_.empty()) GTEST_SKIP() << missing_;
+  }
+
   // Makes a kernel of the lambda, submits it and waits.
   template <class Body, class... Arguments>
   void run(const Body& body, const Arguments&... arguments) {
@@ -126,7 +138,11 @@ class DeviceTest : public ::testing::TestWithParam<DeviceChoice> {
 
   bool is_simulated() const { return queue.device().target().kind == DeviceKind::sim; }
 
-  Queue queue{Device(GetParam().name, GetParam().options)};
+ private:
+  std::string missing_ = why_missing(GetParam().name);
+
+ protected:
+  Queue queue{Device(missing_.empty() ? GetParam().name : "interp", GetParam().options)};
 
  private:
   Numbers elements_of(const std::function<Tile(const Args&)>& make, const std::vector<Buffer>& buffers) {

@@ -29,8 +29,8 @@ TEST(Device, TheNameComesFromTheCallerThenTheEnvironment) {
 }
 
 TEST(Device, AnUnknownNameListsTheOthers) {
-  EXPECT_THAT([] { Device("cuda:0"); },
-              fails_with(ErrorKind::device, "unknown device \"cuda:0\"; the devices are cpu, interp"));
+  EXPECT_THAT([] { Device("npu:0"); },
+              fails_with(ErrorKind::device, "unknown device \"npu:0\"; the devices are cpu, interp"));
   const ScopedVariable name("TEGULA_DEVICE", "gpu");
   EXPECT_THAT([] { Device{}; }, fails_with(ErrorKind::device, "\"gpu\" in TEGULA_DEVICE"));
 }

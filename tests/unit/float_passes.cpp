@@ -43,7 +43,8 @@ TEST(Contract, LeavesSharedProductsAndIntegers) {
 }
 
 TEST(WidenHalves, RoundsAfterEachOp) {
-  expect_rewrite(passes::widen_halves, "f16", "%root = sqrt %a : f16\n%result = cast %root : i32",
+  expect_rewrite([](ir::Module& module) { passes::widen_halves(module); }, "f16",
+                 "%root = sqrt %a : f16\n%result = cast %root : i32",
                  "%wide = cast %a : f32\n%root = sqrt %wide : f32\n%rounded = cast %root : f16\n"
                  "%again = cast %rounded : f32\n%result = cast %again : i32");
 }

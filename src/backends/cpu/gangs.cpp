@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/reports.hpp"
 #include "tegula/control.hpp"
 
 namespace tegula::cpu {
@@ -55,22 +56,14 @@ bool Gangs::release(int64_t first, int64_t count, State kind) {
 }
 
 void Gangs::fail_deadlock() const {
-  const ir::Module& module = launch_.executable->module;
-  std::vector<Location> barriers;
-  ir::walk(*module.kernel.body, [&](const ir::Op& op) {
-    if (op.code == ir::Opcode::barrier) barriers.push_back(op.location);
-  });
   const Task& waiting = *std::ranges::find_if(tasks_, [](const Task& task) { return task.state != State::finished; });
   const Task& missing = *std::ranges::find_if(tasks_, [&](const Task& task) {
     const bool is_awaited =
         waiting.state == State::at_gang_barrier || task.number / shape_.cores == waiting.number / shape_.cores;
     return is_awaited && (task.state == State::finished || task.waits_at != waiting.waits_at);
   });
-  fail(ErrorKind::fault, barriers[waiting.waits_at],
-       "kernel \"{}\" is in a deadlock: task {} waits at this barrier, but task {} {}", module.kernel.name,
-       waiting.number, missing.number,
-       missing.state == State::finished ? "has ended"
-                                        : fmt::format("waits at the one at line {}", barriers[missing.waits_at].line));
+  runtime::fail_deadlock(launch_, {waiting.number, waiting.waits_at},
+                         {missing.number, missing.state == State::finished ? -1 : missing.waits_at});
 }
 
 }  // namespace tegula::cpu

@@ -105,6 +105,7 @@ Interpreter::Step Interpreter::step_of(const Op& op) {
       case Opcode::yield:
       case Opcode::prefetch:
       case Opcode::touch: return &Interpreter::pass;
+      case Opcode::fetch: fail(ErrorKind::unsupported, op.location, "only a GPU runs fetch");
       case Opcode::scratch: return &Interpreter::scratch;
       case Opcode::extent:
       case Opcode::stride: return &Interpreter::ask;

@@ -10,6 +10,7 @@ namespace {
 constexpr int64_t accumulators = 4;
 // A shorter copy spends most of its time starting.
 constexpr int64_t least_copied = 256;
+constexpr int64_t trips_of_a_block = 1024;
 
 }  // namespace
 
@@ -20,6 +21,7 @@ VectorUnit::VectorUnit(const Target& target)
       group_cores(1),
       alignment(target.alignment),
       reads_exactly(target.kind == DeviceKind::sim) {
+  if (target.kind == DeviceKind::gpu) width = trips_of_a_block;
   if (target.kind != DeviceKind::sim) return;
   width = std::max(width, least_copied);
   if (target.capacity(Space::cluster) > 0) group_cores = target.cores_per_cluster;

@@ -1,0 +1,219 @@
+// A GPU as the runtime sees it.
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cstdlib>
+
+#include "backends/gpu/gpu.hpp"
+#include "backends/gpu/memory.hpp"
+#include "backends/gpu/pipeline.hpp"
+#include "backends/gpu/reports.hpp"
+#include "ir/rewriter.hpp"
+#include "passes/passes.hpp"
+#include "passes/vectorise/vectorise.hpp"
+
+namespace tegula::gpu {
+namespace {
+
+// Past these, each block runs several tasks in turn.
+constexpr int64_t most_blocks = int64_t{1} << 30;
+constexpr int64_t most_workspace_bytes = int64_t{256} << 20;
+
+struct Code final : runtime::Code {
+  Program program;
+  std::shared_ptr<const Kernels> kernels;
+};
+
+template <class Item>
+void append(std::string& bytes, const std::vector<Item>& items) {
+  const size_t count = items.size();
+  bytes.append(reinterpret_cast<const char*>(&count), sizeof count)
+      .append(reinterpret_cast<const char*>(items.data()), count * sizeof(Item));
+}
+
+template <class Item>
+void take(std::string_view& bytes, std::vector<Item>& items) {
+  size_t count = 0;
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&count), sizeof count));
+  items.resize(count);
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(items.data()), count * sizeof(Item)));
+}
+
+Target target_of(const Driver& driver) {
+  Target target = driver.dialect.target();
+  target.capacities[static_cast<size_t>(Space::global)] = driver.memory_bytes;
+  return target;
+}
+
+class Backend final : public runtime::Backend {
+ public:
+  Backend(std::string name, std::unique_ptr<Driver> driver)
+      : runtime::Backend(std::move(name), target_of(*driver)),
+        pool_(std::make_shared<Pool>(std::move(driver))),
+        memory_(*this, *pool_) {}
+
+  runtime::DeviceMemory* memory() const override { return &memory_; }
+  std::string cache_key() const override { return fmt::format("{} {}", driver().dialect.key(), driver().version); }
+  int64_t panel_width(DType /*type*/) const override { return 0; }
+
+  // A cached binary is the arguments, the phases, whether they report, and the driver's code.
+  std::string compile(const ir::Module& module) const override {
+    const Program program = generate(module, driver().dialect);
+    if (std::getenv("TEGULA_DUMP_SOURCE") != nullptr) fmt::print(stderr, "{}\n", program.code);
+    std::string bytes;
+    append(bytes, program.arguments);
+    append(bytes, program.phases);
+    return bytes + (program.reports ? '1' : '0') + driver().compile(program.code);
+  }
+
+  std::shared_ptr<const runtime::Code> load(std::string_view binary) const override {
+    auto code = std::make_shared<Code>();
+    Program& program = code->program;
+    take(binary, program.arguments);
+    take(binary, program.phases);
+    program.reports = binary[0] == '1';
+    program.code = binary.substr(1);
+    code->kernels = driver().load(program);
+    program.code = {};
+    return code;
+  }
+
+  ir::Remarks remarks(const runtime::Executable& executable) const override {
+    ir::Module module = ir::clone(executable.module);
+    passes::inline_calls(module);
+    return passes::vectorise(module, passes::VectorUnit(target()));
+  }
+
+  void run(std::span<const runtime::Launch> launches, int /*threads*/) const override {
+    std::vector<Call> calls;
+    std::vector<const runtime::Launch*> steps;
+    bool reports = false;
+    int64_t workspace_bytes = 0;
+    for (const runtime::Launch& launch : launches) {
+      const Code& code = static_cast<const Code&>(*launch.executable->code);
+      reports |= code.program.reports;
+      for (size_t phase = 0; phase < launch.tasks.size(); ++phase) {
+        if (launch.tasks[phase] == 0) continue;
+        const Call& call = calls.emplace_back(call_of(launch, code, phase));
+        workspace_bytes = std::max(workspace_bytes, call.blocks * call.shape.workspace_bytes);
+        steps.push_back(&launch);
+      }
+    }
+    const std::shared_ptr<Pool::Lane> lane = pool_->lease();
+    equip(*lane, workspace_bytes, reports);
+    for (Word step = 0; Call & call : calls)
+      call.arguments.insert(call.arguments.end(), {{std::bit_cast<Word>(lane->workspace.get()), true},
+                                                   {std::bit_cast<Word>(lane->report.get()), true},
+                                                   {++step, false}});
+    lane->stream->launch(calls);
+    if (reports) return read_report(take_report(*lane), steps);
+    lane->stream->finish();
+  }
+
+ private:
+  const Driver& driver() const { return pool_->driver(); }
+
+  static Call call_of(const runtime::Launch& launch, const Code& code, size_t phase) {
+    const PhaseShape& shape = code.program.phases[phase];
+    const int64_t room =
+        shape.workspace_bytes == 0 ? most_blocks : std::max<int64_t>(most_workspace_bytes / shape.workspace_bytes, 1);
+    Call call{code.kernels, phase, shape, std::min(launch.tasks[phase] / shape.tasks, room), {}};
+    call.arguments.reserve(code.program.arguments.size() + 4);
+    for (const auto& [word, is_address, type] : code.program.arguments) {
+      Word bits = 0;
+      write_word(reinterpret_cast<std::byte*>(&bits), is_address ? i64 : type, launch.words[word]);
+      call.arguments.push_back({bits, is_address});
+    }
+    call.arguments.push_back({launch.tasks[phase], false});
+    return call;
+  }
+
+  void equip(Pool::Lane& lane, int64_t workspace_bytes, bool reports) const {
+    const auto room = [&](int64_t bytes) {
+      std::shared_ptr<std::byte> memory = pool_->allocate(bytes);
+      if (!memory)
+        fail(ErrorKind::device, "a kernel requires {} bytes of global memory for its tiles, but {} has {} free", bytes,
+             name(), pool_->free_bytes());
+      return memory;
+    };
+    if (workspace_bytes > lane.workspace_bytes)
+      std::tie(lane.workspace, lane.workspace_bytes) = std::pair(room(workspace_bytes), workspace_bytes);
+    if (!reports || lane.report) return;
+    lane.report = room(report_words * sizeof(Word));
+    lane.stream->clear(lane.report.get(), report_words * sizeof(Word));
+  }
+
+  // Leaves it all zeros.
+  static std::vector<Word> take_report(const Pool::Lane& lane) {
+    std::vector<Word> words;
+    const auto fetch = [&](int64_t count) {
+      words.resize(count);
+      lane.stream->download(reinterpret_cast<std::byte*>(words.data()), lane.report.get(), count * bytes_of(i64));
+      lane.stream->finish();
+    };
+    fetch(first_print);
+    if (words[printed_words] > 0) fetch(std::min(first_print + words[printed_words], report_words));
+    if (words[printed_words] > 0 || words[fault_step] != 0)
+      lane.stream->clear(lane.report.get(), std::ssize(words) * bytes_of(i64));
+    return words;
+  }
+
+  std::shared_ptr<Pool> pool_;
+  mutable Memory memory_;
+};
+
+std::string_view name_of(Platform platform) { return platform == Platform::cuda ? "cuda" : "opencl"; }
+int count_devices(Platform platform) {
+  return platform == Platform::cuda ? count_cuda_devices() : count_opencl_devices();
+}
+std::string suffix_of(int index) { return index == 0 ? "" : fmt::format(":{}", index); }
+
+// Nothing unless the text is the prefix and then a number.
+std::optional<int> number_after(std::string_view prefix, std::string_view text) {
+  int number = 0;
+  const auto [end, error] =
+      std::from_chars(text.data() + std::min(prefix.size(), text.size()), text.data() + text.size(), number);
+  return text.starts_with(prefix) && error == std::errc() && end == text.data() + text.size() && number >= 0
+             ? std::optional(number)
+             : std::nullopt;
+}
+
+std::unique_ptr<Driver> open(Platform platform, const std::string& suffix) {
+  const int count = count_devices(platform), index = suffix.empty() ? 0 : number_after(":", suffix).value_or(count);
+  if (index >= count)
+    fail(ErrorKind::device, "there is no device \"{0}{1}\": {0} has {2}, numbered from 0", name_of(platform), suffix,
+         count);
+  return platform == Platform::cuda ? open_cuda(index) : open_opencl(index);
+}
+
+}  // namespace
+
+std::shared_ptr<runtime::Backend> make_backend(Platform platform, const std::string& suffix) {
+  std::unique_ptr<Driver> driver = open(platform, suffix);
+  return std::make_shared<Backend>(
+      fmt::format("{}{}", name_of(platform), suffix_of(number_after(":", suffix).value_or(0))), std::move(driver));
+}
+
+std::string describe(Platform platform, const std::string& suffix) { return open(platform, suffix)->description; }
+
+std::vector<std::string> suffixes(Platform platform) {
+  std::vector<std::string> all = {""};
+  try {
+    for (int index = 1; index < count_devices(platform); ++index) all.push_back(suffix_of(index));
+  } catch (const Error& /*missing*/) {
+    return all;  // `describe` gives the reason
+  }
+  return all;
+}
+
+std::string emit_source(const ir::Module& module, Platform platform, const std::string& architecture) {
+  if (platform == Platform::opencl) return generate(module, {}).code;
+  const std::optional<int> number =
+      architecture.empty() || architecture == "sm_90a" ? 90 : number_after("sm_", architecture);
+  if (number.value_or(0) < 50)
+    fail(ErrorKind::argument, "expected a CUDA architecture such as sm_80 or sm_90a, got '{}'", architecture);
+  return generate(module, Dialect::cuda(number.value())).code;
+}
+
+}  // namespace tegula::gpu

@@ -1,0 +1,274 @@
+// NVIDIA's GPUs, through the driver API and each device's primary context, which PyTorch uses too.
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "backends/gpu/driver.hpp"
+#include "backends/gpu/library.hpp"
+#include "base/error.hpp"
+
+namespace tegula::gpu {
+namespace {
+
+// The driver's own numbers.
+constexpr int out_of_memory = 2;
+constexpr int processor_count = 16, major_version = 75, minor_version = 76, most_shared_bytes = 97;
+constexpr int most_dynamic_shared_bytes = 8;
+constexpr unsigned non_blocking = 1, portable = 1;
+constexpr int capture_in_this_thread = 1;
+
+constexpr size_t remembered_graphs = 16;
+
+struct Api {
+  Library library{"NVIDIA's driver", {"libcuda.so.1"}};
+#define TEGULA_IMPORT(name, suffix, ...) int (*name)(__VA_ARGS__) = library.find<int(__VA_ARGS__)>("cu" #name suffix)
+  TEGULA_IMPORT(Init, "", unsigned);
+  TEGULA_IMPORT(GetErrorString, "", int, const char**);
+  TEGULA_IMPORT(DeviceGetCount, "", int*);
+  TEGULA_IMPORT(DeviceGet, "", int*, int);
+  TEGULA_IMPORT(DeviceGetName, "", char*, int, int);
+  TEGULA_IMPORT(DeviceGetAttribute, "", int*, int, int);
+  TEGULA_IMPORT(DeviceTotalMem, "_v2", size_t*, int);
+  TEGULA_IMPORT(DevicePrimaryCtxRetain, "", void**, int);
+  TEGULA_IMPORT(CtxPushCurrent, "_v2", void*);
+  TEGULA_IMPORT(CtxPopCurrent, "_v2", void**);
+  TEGULA_IMPORT(ModuleLoadData, "", void**, const void*);
+  TEGULA_IMPORT(ModuleUnload, "", void*);
+  TEGULA_IMPORT(ModuleGetFunction, "", void**, void*, const char*);
+  TEGULA_IMPORT(FuncSetAttribute, "", void*, int, int);
+  TEGULA_IMPORT(MemAlloc, "_v2", std::byte**, size_t);
+  TEGULA_IMPORT(MemFree, "_v2", std::byte*);
+  TEGULA_IMPORT(MemHostAlloc, "", void**, size_t, unsigned);
+  TEGULA_IMPORT(MemFreeHost, "", void*);
+  TEGULA_IMPORT(MemcpyHtoDAsync, "_v2", std::byte*, const void*, size_t, void*);
+  TEGULA_IMPORT(MemcpyDtoHAsync, "_v2", void*, const std::byte*, size_t, void*);
+  TEGULA_IMPORT(MemcpyDtoDAsync, "_v2", std::byte*, const std::byte*, size_t, void*);
+  TEGULA_IMPORT(MemsetD8Async, "", std::byte*, unsigned char, size_t, void*);
+  TEGULA_IMPORT(StreamCreate, "", void**, unsigned);
+  TEGULA_IMPORT(StreamDestroy, "_v2", void*);
+  TEGULA_IMPORT(StreamSynchronize, "", void*);
+  TEGULA_IMPORT(StreamBeginCapture, "_v2", void*, int);
+  TEGULA_IMPORT(StreamEndCapture, "", void*, void**);
+  TEGULA_IMPORT(GraphInstantiateWithFlags, "", void**, void*, unsigned long long);
+  TEGULA_IMPORT(GraphDestroy, "", void*);
+  TEGULA_IMPORT(GraphExecDestroy, "", void*);
+  TEGULA_IMPORT(GraphLaunch, "", void*, void*);
+  TEGULA_IMPORT(LaunchKernel, "", void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
+                void**, void**);
+#undef TEGULA_IMPORT
+
+  Api() { check(Init(0), "start"); }
+
+  void check(int status, std::string_view action) const {
+    if (status == 0) return;
+    const char* reason = nullptr;
+    GetErrorString(status, &reason);
+    fail(ErrorKind::device, "CUDA could not {}: {}", action, reason != nullptr ? reason : std::to_string(status));
+  }
+};
+
+const Api& api() {
+  static const auto* const instance = new Api;
+  return *instance;
+}
+
+// The caller's own context is put back afterwards.
+class Current {
+ public:
+  explicit Current(void* context) : is_pushed_(api().CtxPushCurrent(context) == 0) {}
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current() {
+    void* context = nullptr;
+    if (is_pushed_) api().CtxPopCurrent(&context);
+  }
+
+ private:
+  bool is_pushed_;
+};
+
+// Freed in its context.
+std::shared_ptr<void> owned(void* handle, int (*destroy)(void*), void* context) {
+  return {handle, [destroy, context](void* freed) {
+            const Current current(context);
+            destroy(freed);
+          }};
+}
+
+struct CudaKernels final : Kernels {
+  std::shared_ptr<void> module;
+  std::vector<void*> functions;
+};
+
+class CudaStream final : public Stream {
+ public:
+  explicit CudaStream(void* context) : context_(context) {
+    void* stream = nullptr;
+    call("make a stream", api().StreamCreate, &stream, non_blocking);
+    stream_ = owned(stream, api().StreamDestroy, context);
+  }
+
+  // A list that comes a second time is captured as a graph, which from then on is one launch.
+  void launch(std::span<const Call> calls) override {
+    const Current current(context_);
+    if (calls.size() < 3) return launch_each(calls);
+    const auto is_same = [](const Call& a, const Call& b) {
+      return a.kernels == b.kernels && a.phase == b.phase && a.arguments == b.arguments;
+    };
+    const auto found = std::ranges::find_if(
+        graphs_, [&](const Graph& graph) { return std::ranges::equal(graph.calls, calls, is_same); });
+    if (found == graphs_.end()) {
+      graphs_.push_front({{calls.begin(), calls.end()}, nullptr});
+      if (graphs_.size() > remembered_graphs) graphs_.pop_back();
+      return launch_each(calls);
+    }
+    graphs_.splice(graphs_.begin(), graphs_, found);
+    if (!found->executable) found->executable = capture(calls);
+    api().check(api().GraphLaunch(found->executable.get(), stream_.get()), "launch a graph");
+  }
+
+  void upload(std::byte* device, const std::byte* host, int64_t bytes) override {
+    call("upload", api().MemcpyHtoDAsync, device, host, bytes, stream_.get());
+  }
+  void download(std::byte* host, const std::byte* device, int64_t bytes) override {
+    call("download", api().MemcpyDtoHAsync, host, device, bytes, stream_.get());
+  }
+  void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
+    call("copy", api().MemcpyDtoDAsync, to, from, bytes, stream_.get());
+  }
+  void clear(std::byte* device, int64_t bytes) override {
+    call("clear memory", api().MemsetD8Async, device, 0, bytes, stream_.get());
+  }
+  void finish() override { call("finish its work", api().StreamSynchronize, stream_.get()); }
+
+ private:
+  struct Graph {
+    std::vector<Call> calls;
+    std::shared_ptr<void> executable;
+  };
+
+  template <class Function, class... Values>
+  void call(std::string_view action, Function function, Values... values) const {
+    const Current current(context_);
+    api().check(function(values...), action);
+  }
+
+  void launch_each(std::span<const Call> calls) const {
+    for (const Call& each : calls) {
+      std::vector<void*> arguments;
+      for (const Call::Value& value : each.arguments) arguments.push_back(const_cast<Word*>(&value.word));
+      api().check(api().LaunchKernel(static_cast<const CudaKernels&>(*each.kernels).functions[each.phase], each.blocks,
+                                     1, 1, each.shape.threads, 1, 1, each.shape.shared_bytes, stream_.get(),
+                                     arguments.data(), nullptr),
+                  "launch a kernel");
+    }
+  }
+
+  // The same launches have worked once, so nothing throws while the stream is capturing.
+  std::shared_ptr<void> capture(std::span<const Call> calls) const {
+    void *graph = nullptr, *executable = nullptr;
+    api().check(api().StreamBeginCapture(stream_.get(), capture_in_this_thread), "capture a graph");
+    launch_each(calls);
+    api().check(api().StreamEndCapture(stream_.get(), &graph), "capture a graph");
+    const std::shared_ptr<void> captured = owned(graph, api().GraphDestroy, context_);
+    api().check(api().GraphInstantiateWithFlags(&executable, graph, 0), "prepare a graph");
+    return owned(executable, api().GraphExecDestroy, context_);
+  }
+
+  void* context_;
+  std::shared_ptr<void> stream_;
+  std::list<Graph> graphs_;  // the latest first
+};
+
+class CudaDriver final : public Driver {
+ public:
+  explicit CudaDriver(int index) {
+    api().check(api().DeviceGet(&device_, index), "open the device");
+    const auto attribute = [&](int which) {
+      int value = 0;
+      api().check(api().DeviceGetAttribute(&value, which, device_), "describe the device");
+      return value;
+    };
+    dialect = Dialect::cuda(10 * attribute(major_version) + attribute(minor_version));
+    dialect.shared_bytes = attribute(most_shared_bytes);
+    dialect.processors = attribute(processor_count);
+    size_t bytes = 0;
+    char name[256] = {};
+    api().check(api().DeviceTotalMem(&bytes, device_), "describe the device");
+    api().check(api().DeviceGetName(name, sizeof name, device_), "describe the device");
+    memory_bytes = static_cast<int64_t>(bytes);
+    version = "NVRTC " + nvrtc_version();
+    description = fmt::format("{} (sm_{}), {} multiprocessors, {} GiB, {}", name, dialect.architecture,
+                              dialect.processors, memory_bytes >> 30, version);
+  }
+
+  std::string compile(const std::string& source) const override { return compile_cuda(source, dialect.architecture); }
+
+  std::shared_ptr<const Kernels> load(const Program& program) const override {
+    const Current current(context());
+    void* module = nullptr;
+    api().check(api().ModuleLoadData(&module, program.code.data()), "load a kernel");
+    auto kernels = std::make_shared<CudaKernels>();
+    kernels->module = owned(module, api().ModuleUnload, context());
+    for (const PhaseShape& phase : program.phases) {
+      const std::string name = phase_symbol(kernels->functions.size());
+      api().check(api().ModuleGetFunction(&kernels->functions.emplace_back(), module, name.c_str()), "load a kernel");
+      api().check(api().FuncSetAttribute(kernels->functions.back(), most_dynamic_shared_bytes,
+                                         static_cast<int>(phase.shared_bytes)),
+                  "give a kernel its shared memory");
+    }
+    return kernels;
+  }
+
+  std::unique_ptr<Stream> make_stream() const override { return std::make_unique<CudaStream>(context()); }
+
+  std::byte* allocate(int64_t bytes) override {
+    const Current current(context());
+    std::byte* memory = nullptr;
+    const int status = api().MemAlloc(&memory, bytes);
+    if (status == out_of_memory) return nullptr;
+    api().check(status, "allocate memory");
+    return memory;
+  }
+
+  void release(std::byte* memory) override {
+    const Current current(context());
+    api().MemFree(memory);
+  }
+
+  std::shared_ptr<void> allocate_pinned(int64_t bytes) const override {
+    const Current current(context());
+    void* memory = nullptr;
+    api().check(api().MemHostAlloc(&memory, std::max<int64_t>(bytes, 1), portable), fmt::format("pin {} bytes", bytes));
+    std::memset(memory, 0, bytes);
+    return owned(memory, api().MemFreeHost, context());
+  }
+
+ private:
+  // Listing the device does not need one, which takes time and memory.
+  void* context() const {
+    std::call_once(has_context_,
+                   [&] { api().check(api().DevicePrimaryCtxRetain(&context_, device_), "open the device"); });
+    return context_;
+  }
+
+  int device_ = 0;
+  mutable std::once_flag has_context_;
+  mutable void* context_ = nullptr;
+};
+
+}  // namespace
+
+int count_cuda_devices() {
+  int count = 0;
+  api().check(api().DeviceGetCount(&count), "count its devices");
+  return count;
+}
+
+std::unique_ptr<Driver> open_cuda(int index) { return std::make_unique<CudaDriver>(index); }
+
+}  // namespace tegula::gpu

@@ -1,0 +1,132 @@
+#include "backends/gpu/dialect.hpp"
+
+#include <limits>
+
+namespace tegula::gpu {
+namespace {
+
+constexpr std::string_view types = R"(typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long i64;
+typedef unsigned char u8, boolean;
+typedef unsigned short u16, f16, bf16;  // a 16-bit float is held as its bits
+typedef unsigned int u32;
+typedef unsigned long u64;
+typedef float f32;
+)";
+
+constexpr std::string_view cuda_words = R"(typedef double f64;
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads)
+#define FUNCTION static __device__ __forceinline__
+#define TABLE static __device__ const
+#define GLOBAL
+#define SHARED
+#define SHARED_BYTES(name, count) extern __shared__ __align__(1024) u8 name[]
+#define THREAD threadIdx.x
+#define BLOCK blockIdx.x
+#define BLOCKS gridDim.x
+#define BARRIER() __syncthreads()
+#define bits_of_f32 __float_as_uint
+#define f32_of_bits __uint_as_float
+#define bits_of_f64(x) (u64) __double_as_longlong(x)
+#define f64_of_bits __longlong_as_double
+#define compare_swap_u32 atomicCAS
+#define compare_swap_u64(at, old, next) atomicCAS((unsigned long long*)(at), old, next)
+#define add_atomically atomicAdd
+FUNCTION f32 f32_of_f16(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+FUNCTION f16 f16_of_f32(f32 x) { f16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+)";
+
+constexpr std::string_view tensor_core_words =
+    R"(FUNCTION bf16 bf16_of_f32(f32 x) { bf16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+FUNCTION f32 max_f32(f32 a, f32 b) { f32 y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
+FUNCTION f32 min_f32(f32 a, f32 b) { f32 y; asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
+FUNCTION u32 shared_address(const void* at) { return __cvta_generic_to_shared(at); }
+// 16 bytes, or zeros.
+FUNCTION void start_copy(void* to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+FUNCTION void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+#define WAIT_FOR_ALL_BUT(count) asm volatile("cp.async.wait_group " #count ";" ::: "memory")
+FUNCTION void wait_for_all_but(i32 count) {
+  if (count >= 6) WAIT_FOR_ALL_BUT(6);
+  else if (count >= 4) WAIT_FOR_ALL_BUT(4);
+  else if (count >= 2) WAIT_FOR_ALL_BUT(2);
+  else if (count >= 1) WAIT_FOR_ALL_BUT(1);
+  else WAIT_FOR_ALL_BUT(0);
+}
+)";
+
+constexpr std::string_view plain_words = R"(FUNCTION bf16 bf16_of_f32(f32 x) {
+  const u32 bits = bits_of_f32(x);
+  return (x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+FUNCTION f32 max_f32(f32 a, f32 b) { return a > b || a != a ? a : b; }
+FUNCTION f32 min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
+)";
+
+constexpr std::string_view opencl_words = R"(#pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double f64;
+#endif
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
+#define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1)))
+#define FUNCTION static inline
+#define TABLE __constant
+#define GLOBAL __global
+#define SHARED __local
+#define SHARED_BYTES(name, count) __local u8 name[count] __attribute__((aligned(16)))
+#define THREAD get_local_id(0)
+#define BLOCK get_group_id(0)
+#define BLOCKS get_num_groups(0)
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define bits_of_f32 as_uint
+#define f32_of_bits(x) as_float((u32)(x))
+#define bits_of_f64 as_ulong
+#define f64_of_bits(x) as_double((u64)(x))
+#define compare_swap_u32 atomic_cmpxchg
+#define compare_swap_u64 atom_cmpxchg
+#define add_atomically atomic_add
+FUNCTION f32 f32_of_f16(f16 x) { return vload_half(0, (const half*)&x); }
+FUNCTION f16 f16_of_f32(f32 x) { f16 y; vstore_half_rte(x, 0, (half*)&y); return y; }
+)";
+
+constexpr std::string_view common_words = R"(FUNCTION f32 f32_of_bf16(bf16 x) { return f32_of_bits((u32)x << 16); }
+)";
+
+}  // namespace
+
+Dialect Dialect::cuda(int architecture) {
+  const int64_t kibibytes = architecture == 90 ? 227 : architecture == 80 ? 163 : architecture > 80 ? 99 : 48;
+  return {.architecture = architecture, .shared_bytes = kibibytes << 10, .most_threads = 1024};
+}
+
+Target Dialect::target() const {
+  Target target{.kind = DeviceKind::gpu, .lanes = warp_size, .vector_registers = 255, .alignment = vector_bytes};
+  target.clusters = processors;
+  if (has_tensor_cores()) {
+    target.mma_rows = has_warpgroups() ? 64 : 16;
+    target.mma_columns = 8;
+    for (const DType type : {f16, bf16, i8, u8}) target.matrix_types |= 1U << static_cast<unsigned>(type);
+  }
+  for (const Space space : {Space::core, Space::weight, Space::cluster})
+    target.capacities[static_cast<size_t>(space)] = shared_bytes;
+  for (const Space space : {Space::spill, Space::global})
+    target.capacities[static_cast<size_t>(space)] = std::numeric_limits<int64_t>::max();
+  return target;
+}
+
+std::string Dialect::key() const {
+  return fmt::format("{} {} {} {}", architecture, shared_bytes, most_threads, unrolls);
+}
+
+std::string Dialect::prelude() const {
+  return fmt::format("{}{}{}{}", types, is_cuda() ? cuda_words : opencl_words,
+                     has_tensor_cores() ? tensor_core_words : plain_words, common_words);
+}
+
+}  // namespace tegula::gpu

@@ -1,0 +1,33 @@
+#pragma once
+
+// What the lowering knows of a GPU, and the few words in which CUDA C++ and OpenCL C differ.
+
+#include <string>
+
+#include "base/dtype.hpp"
+#include "tegula/target.hpp"
+
+namespace tegula::gpu {
+
+inline constexpr int64_t warp_size = 32;
+inline constexpr int64_t vector_bytes = 16;
+
+struct Dialect {
+  int architecture = 0;  // CUDA's, as 80 or 90; 0 for OpenCL
+  int64_t shared_bytes = 32 << 10;
+  int64_t most_threads = 256;  // in a block
+  int processors = 1;
+  bool unrolls = true;  // a processor that only emulates a GPU gains nothing by it, and compiles for longer
+
+  static Dialect cuda(int architecture);
+
+  bool is_cuda() const { return architecture != 0; }
+  bool has_tensor_cores() const { return architecture >= 80; }
+  bool has_warpgroups() const { return architecture == 90; }
+  Target target() const;
+  std::string key() const;
+  // Defines the types, macros and functions that all kernels are written in.
+  std::string prelude() const;
+};
+
+}  // namespace tegula::gpu

@@ -1,0 +1,208 @@
+// A phase is a kernel, and a task a block of threads; or, in a gang, a part of one.
+
+#include "backends/gpu/phase.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/gpu/arithmetic.hpp"
+#include "backends/gpu/body.hpp"
+#include "backends/gpu/operands.hpp"
+#include "backends/gpu/ops.hpp"
+#include "passes/facts.hpp"
+#include "runtime/program.hpp"
+
+namespace tegula::gpu {
+
+using namespace ir;
+
+namespace {
+
+constexpr int64_t most_threads = 256;
+
+size_t word_of(const Module& module, const Op& query) {
+  const Value* view = query.operands[0];
+  return runtime::first_word(module, argument_index(view)) + 1 +
+         (query.code == Opcode::stride ? view->type.rank() : 0) + query.attributes[0];
+}
+
+bool is_query(const Op& op) { return op.code == Opcode::extent || op.code == Opcode::stride; }
+
+// Enough threads to have four elements of the largest tile each; or as many as the tensor cores like.
+int64_t threads_for(const Dialect& dialect, const Op& phase) {
+  const auto rounded = [](int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); };
+  int64_t elements = 1, for_products = 0;
+  walk(phase.region(), [&](const Op& op) {
+    for (const Value* operand : op.operands)
+      if (operand->type.is_tile()) elements = std::max(elements, element_count(operand->shape()));
+    if (op.code != Opcode::mma || !suits_tensor_cores(dialect, op)) return;
+    const int64_t columns = op.result()->shape().back(), rows = rounded(element_count(op.result()->shape()) / columns);
+    const int64_t sums = rows * rounded(columns);
+    for_products = std::max(
+        {for_products, std::min(2 * rows, most_threads), std::min<int64_t>(sums / 8, 128), sums / 128, warp_size});
+  });
+  if (for_products > 0) return for_products;
+  const auto limit = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(most_threads, dialect.most_threads)));
+  return elements == 1 ? 1 : std::min(std::max(rounded(elements) / 4, warp_size), limit);
+}
+
+Team team_for(const Dialect& dialect, const Op& phase) {
+  Team team;
+  team.calls = passes::holds(phase.region(), [](const Op& op) { return op.code == Opcode::call; });
+  team.jumps = team.calls || !phase.attributes.empty();
+  if (!phase.attributes.empty())
+    std::tie(team.clusters, team.cores) = std::pair(phase.attributes[0], phase.attributes[1]);
+  if (team.tasks() > dialect.most_threads)
+    fail(ErrorKind::device, phase.location,
+         "a gang of {} x {} cores does not fit in one of this GPU's blocks, of {} threads", team.clusters, team.cores,
+         dialect.most_threads);
+  // Only a warp can wait for its own threads while the block's others are elsewhere.
+  if (!team.jumps) team.threads = threads_for(dialect, phase);
+  else if (!team.calls && dialect.is_cuda() && team.tasks() * warp_size <= dialect.most_threads)
+    team.threads = warp_size;
+  return team;
+}
+
+// The shared memory that scratches must leave for the tensor cores.
+int64_t operand_bytes(const Dialect& dialect, const Op& phase) {
+  int64_t slots = 0, staged = 0;
+  walk(phase.region(), [&](const Op& op) {
+    if (op.code == Opcode::scratch && is_slot(op.result())) {
+      const Shape& shape = op.result()->shape();
+      slots += shape[0] * most_operand_bytes(Type::tile(op.result()->dtype(), {shape.begin() + 1, shape.end()}));
+    }
+    if (op.code == Opcode::mma && suits_tensor_cores(dialect, op))
+      staged =
+          std::max(staged, most_operand_bytes(op.operands[0]->type) + most_operand_bytes(op.operands[1]->type) + 1024);
+  });
+  return slots + staged;
+}
+
+// The elements in 16 bytes, of the narrowest type that is read or written.
+int64_t longest_run(const Op& phase) {
+  const auto is_narrow = [](const Op& op) {
+    return op.code == Opcode::window && !op.result()->shape().empty() && size_of(op.result()->dtype()) < 4;
+  };
+  return passes::holds(phase.region(), is_narrow) ? 8 : 4;
+}
+
+bool is_only_read(const Module& module, const Value* view) {
+  return std::ranges::none_of(module.kernel.body->arguments, [&](const auto& other) {
+    return other->type.is_view() && other->type.writable && may_overlap(module, view, other.get());
+  });
+}
+
+// Gives the kernel's parameters.
+Texts receive(Tiles& tiles, const Module& module, const Program& program) {
+  Source& out = tiles.out;
+  Texts parameters;
+  for (size_t index = 0; index < module.parameters.size(); ++index) {
+    const Value* parameter = module.kernel.body->argument(index);
+    const Text name = out.fresh(parameter->name.empty() ? "argument" : parameter->name);
+    const DType type = parameter->dtype();
+    if (!parameter->type.is_view()) {
+      parameters.push_back("i64 " + name);
+      tiles.set(parameter, out.let(type, from_bits(name, type), parameter->name));
+    } else if (out.dialect.is_cuda()) {
+      parameters.push_back(is_only_read(module, parameter) ? fmt::format("const {}* __restrict__ {}", type, name)
+                                                           : fmt::format("{}* {}", type, name));
+      tiles.areas[parameter] = {.pointer = name, .parameter = parameter};
+    } else {
+      parameters.push_back(fmt::format("GLOBAL u8* {0}, i64 {0}_offset", name));
+      const Text pointer = fmt::format("GLOBAL {}*", type);
+      tiles.areas[parameter] = {
+          .pointer = out.let(pointer, fmt::format("({0})({1} + {1}_offset)", pointer, name), parameter->name),
+          .parameter = parameter};
+    }
+  }
+  for (const Argument& argument : std::span(program.arguments).subspan(parameters.size()))
+    parameters.push_back(fmt::format("i64 word{}", argument.word));
+  walk(*module.kernel.body, [&](const Op& op) {
+    if (is_query(op)) tiles.set(op.result(), fmt::format("word{}", word_of(module, op)));
+  });
+  parameters.emplace_back(
+      out.dialect.is_cuda()
+          ? "i64 tasks, u8* workspaces, i64* report, i64 step"
+          : "i64 tasks, GLOBAL u8* workspaces, i64 workspaces_offset, GLOBAL i64* report, i64 report_offset, i64 step");
+  return parameters;
+}
+
+}  // namespace
+
+std::vector<Argument> arguments_of(const Module& module) {
+  std::vector<Argument> arguments;
+  for (const auto& parameter : module.kernel.body->arguments)
+    arguments.push_back({runtime::first_word(module, arguments.size()), parameter->type.is_view(), parameter->dtype()});
+  walk(*module.kernel.body, [&](const Op& op) {
+    if (is_query(op) && std::ranges::count(arguments, word_of(module, op), &Argument::word) == 0)
+      arguments.push_back({word_of(module, op)});
+  });
+  return arguments;
+}
+
+void emit_phase(Source& out, const Module& module, const Op& phase, Program& program) {
+  const Team team = team_for(out.dialect, phase);
+  Declarations declarations;
+  out.declarations = team.jumps ? &declarations : nullptr;
+  Memories memories(out, module, team, team.jumps ? 0 : operand_bytes(out.dialect, phase));
+  Jumps jumps(out, memories, team, module, !phase.attributes.empty());
+  const Uses uses(module, phase.region());
+  Tiles tiles(out, memories, team, uses, longest_run(phase));
+  Body body(tiles, jumps);
+
+  const Texts parameters = receive(tiles, module, program);
+  for (const auto& op : module.kernel.body->ops)
+    if (op->info().effect == Effect::none) body.emit(*op);
+  const Text head = fmt::format("for (i64 task = {}; task < tasks; task += {})",
+                                plus(times("(i64)BLOCK", team.tasks()), team.tasks() > 1 ? "member" : "0"),
+                                times("(i64)BLOCKS", team.tasks()));
+  const auto task = [&] {
+    Text rest = "task";
+    for (size_t axis = phase.operands.size(); axis-- > 0;) {
+      const Text& count = tiles.single(phase.operands[axis]);
+      // A count that is known to be 0 launches nothing, but must still compile.
+      const Text divisor = known(count) == 0 ? "1" : count;
+      tiles.set(phase.region().argument(axis),
+                out.let(i64, axis == 0 ? rest : fmt::format("(u64){} % {}", rest, divisor), "index"));
+      if (axis > 0) rest = out.let(i64, fmt::format("(u64){} / {}", rest, divisor), "rest");
+    }
+    body.emit(phase.region());
+    if (std::ranges::any_of(memories.pending(), [](const auto& access) { return access.area.parameter == nullptr; }))
+      memories.barrier();
+  };
+  const auto function = [&](const Block& block, const std::function<void(Tiles&)>& begin,
+                            const std::function<void(Tiles&)>& end) {
+    const Uses own_uses(module, block);
+    Tiles own(out, memories, team, own_uses, 1);
+    begin(own);
+    Body(own, jumps).emit(block);
+    end(own);
+    own.end_op();
+  };
+  out.apart([&] {
+    out.block(head, [&] { jumps.emit_task(task, function); });
+    out.ahead([&] { jumps.emit_frames(); });
+  });
+
+  const PhaseShape& shape = program.phases.emplace_back(PhaseShape{
+      team.threads * team.tasks(), team.tasks(), memories.bytes(true), round_up(memories.bytes(false), 256)});
+  const Text statements = out.take();
+  if (shape.shared_bytes > 0) out.line("SHARED_BYTES(shared, {});", shape.shared_bytes);
+  if (shape.workspace_bytes > 0)
+    out.line("GLOBAL u8* const workspace = workspaces + BLOCK * {}L;", shape.workspace_bytes);
+  out.line("const i32 thread = THREAD % {0}, member = THREAD / {0};", team.threads);
+  if (program.reports)
+    out.line("if (report[{0}] != 0 && report[{0}] != step) return;  // an earlier phase failed", +fault_step);
+  program.code +=
+      fmt::format("\nKERNEL({}) void {}({}) {{\n{}{}{}}}\n", shape.threads, phase_symbol(program.phases.size() - 1),
+                  fmt::join(parameters, ", "), out.take(), declarations.lines, statements);
+  program.reports |=
+      team.jumps || passes::holds(phase.region(), [](const Op& op) {
+        return op.info().family == Family::report || (op.code == Opcode::scratch && !op.operands.empty());
+      });
+  out.declarations = nullptr;
+}
+
+}  // namespace tegula::gpu

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "backends/gpu/program.hpp"
+#include "backends/gpu/source.hpp"
+#include "ir/ir.hpp"
+
+namespace tegula::gpu {
+
+// Of a lowered module.
+std::vector<Argument> arguments_of(const ir::Module& module);
+// Adds the phase's kernel to the program.
+void emit_phase(Source& out, const ir::Module& module, const ir::Op& phase, Program& program);
+
+}  // namespace tegula::gpu

@@ -1,0 +1,42 @@
+#include "backends/gpu/pipeline.hpp"
+
+#include "backends/gpu/phase.hpp"
+#include "backends/gpu/pipelining.hpp"
+#include "ir/rewriter.hpp"
+#include "passes/passes.hpp"
+
+namespace tegula::gpu {
+namespace {
+
+ir::Module lower(const ir::Module& traced, const Dialect& dialect, bool pipelines) {
+  ir::Module module = ir::clone(traced);
+  const auto run = [&](std::initializer_list<std::string_view> names) { passes::run(module, names, dialect.target()); };
+  run({"inline-calls", "vectorise-loops", "lower-items", "finish-async"});
+  if (pipelines) pipeline_operands(module, dialect);
+  passes::inspect_after("pipeline-operands", module);
+  run({"lower-views", "widen-halves", "simplify", "contract", "expand-maths", "simplify"});
+  return module;
+}
+
+Program print(const ir::Module& lowered, const Dialect& dialect) {
+  Source out(dialect);
+  Program program;
+  program.arguments = arguments_of(lowered);
+  for (const auto& op : lowered.kernel.body->ops)
+    if (op->code == ir::Opcode::phase) emit_phase(out, lowered, *op, program);
+  program.code = dialect.prelude() + out.definitions() + program.code;
+  return program;
+}
+
+}  // namespace
+
+// Only the generator knows all that a kernel keeps in shared memory. If the slots do not fit beside it, it does
+// without.
+Program generate(const ir::Module& module, const Dialect& dialect) try {
+  return print(lower(module, dialect, true), dialect);
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::device) throw;
+  return print(lower(module, dialect, false), dialect);
+}
+
+}  // namespace tegula::gpu

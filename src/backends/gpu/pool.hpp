@@ -1,0 +1,44 @@
+#pragma once
+
+// A GPU's memory and streams. Both are slow to get from a driver, so what is freed is kept for the next use.
+
+#include <map>
+#include <mutex>
+
+#include "backends/gpu/driver.hpp"
+
+namespace tegula::gpu {
+
+// What it lends keeps it alive.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  // A stream, with the memory that its kernels use.
+  struct Lane {
+    std::unique_ptr<Stream> stream;
+    std::shared_ptr<std::byte> report = {}, workspace = {};
+    int64_t workspace_bytes = 0;
+  };
+
+  explicit Pool(std::unique_ptr<Driver> driver) : driver_(std::move(driver)) {}
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool();
+
+  const Driver& driver() const { return *driver_; }
+  // Not initialised. Null if there is no room.
+  std::shared_ptr<std::byte> allocate(int64_t bytes);
+  int64_t free_bytes() const;
+  // The caller finishes the stream's work before it lets go.
+  std::shared_ptr<Lane> lease();
+
+ private:
+  void release_spares();
+
+  std::unique_ptr<Driver> driver_;
+  mutable std::mutex mutex_;
+  std::multimap<int64_t, std::byte*> spares_;  // by size
+  int64_t used_bytes_ = 0, spare_bytes_ = 0;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+};
+
+}  // namespace tegula::gpu

@@ -1,0 +1,55 @@
+#pragma once
+
+// What the host must know to launch a module's kernels, and how they answer.
+
+#include <string>
+#include <vector>
+
+#include "base/dtype.hpp"
+
+namespace tegula::gpu {
+
+// Each kernel takes these, then the number of tasks, the workspace, the report, and its step: a number above 0.
+struct Argument {
+  size_t word = 0;  // of the launch
+  bool is_address = false;
+  DType type = i64;  // a number goes as its bits, in 64
+};
+
+struct PhaseShape {
+  int64_t threads = 1;  // of a block
+  int64_t tasks = 1;    // that a block runs at once
+  int64_t shared_bytes = 0;
+  int64_t workspace_bytes = 0;  // for each block
+};
+
+struct Program {
+  std::vector<Argument> arguments;
+  std::vector<PhaseShape> phases;
+  bool reports = false;
+  std::string code;  // source, or what the driver made of it
+};
+
+inline std::string phase_symbol(size_t phase) { return "phase_" + std::to_string(phase); }
+
+// The words at the start of the report. The first fault is kept. Each print then adds its step, its site and its
+// elements.
+enum Report : std::uint8_t {
+  fault_step,
+  fault_site,
+  fault_task,
+  missing_task,
+  missing_state,
+  printed_words,
+  first_print
+};
+inline constexpr int64_t report_words = 1 << 20;
+
+// Sites that are no check. A deadlock's is this less its task's state.
+inline constexpr int64_t staging_site = -1, deadlock_site = -2;
+// A copy between views that overlap goes through memory of this size.
+inline constexpr int64_t staging_bytes = 16 << 20;
+// A gang's task that waits at barrier n has the state 2 n, plus 1 if that is the whole gang's.
+inline constexpr int64_t has_ended = -1, has_not_started = -2;
+
+}  // namespace tegula::gpu

@@ -1,0 +1,53 @@
+#pragma once
+
+// When each value of a phase or a function is computed. Most tiles are *lazy*: each consumer computes them, in the
+// layout that it wants, so they seldom pass between threads.
+
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "ir/ir.hpp"
+
+namespace tegula::gpu {
+
+// A tile of one element is a variable that all threads hold alike.
+inline bool is_single(const ir::Value* value) { return element_count(value->shape()) == 1; }
+// For a broadcast, a transpose, or a reshape that only adds or drops axes of extent 1: the operand's axis for each of
+// the result's, or no_axis.
+std::optional<Shape> operand_axes(const ir::Op& op);
+
+class Uses {
+ public:
+  Uses(const ir::Module& module, const ir::Block& body);
+
+  const std::vector<const ir::Op*>& users_of(const ir::Value* value) const;
+  // Whether `user` is the value's only use, and runs once for each time that it is made.
+  bool ends_at(const ir::Value* value, const ir::Op& user) const;
+  // Whether a tile that could be lazy is computed where it stands: a loop would repeat it, or a write spoil it.
+  bool is_pinned(const ir::Value* value) const { return pinned_.contains(value); }
+  // Whether all uses of a lazy tile are in one consumer.
+  bool has_one_consumer(const ir::Value* value) const { return consumers_.contains(value); }
+  // Whether the op, which stands beside the scratch, is the first or the last that may touch it.
+  bool starts(const ir::Op& op, const ir::Value* scratch) const;
+  bool ends(const ir::Op& op, const ir::Value* scratch) const;
+
+ private:
+  // Ops are numbered in program order.
+  struct Span {
+    size_t first, last;
+  };
+
+  void number(const ir::Block& block);
+  void follow(const ir::Op& op);
+
+  const ir::Module& module_;
+  std::vector<const ir::Op*> ops_;
+  std::unordered_map<const ir::Op*, Span> spans_;
+  std::unordered_map<const ir::Value*, std::vector<const ir::Op*>> users_;
+  std::unordered_map<const ir::Value*, Span> needed_;
+  std::unordered_map<const ir::Value*, const ir::Op*> consumers_;
+  std::unordered_set<const ir::Value*> repeated_, pinned_;
+};
+
+}  // namespace tegula::gpu

@@ -1,0 +1,118 @@
+#include "graph/narrowing.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "graph/placement.hpp"
+#include "graph/row_space.hpp"
+#include "graph/weights.hpp"
+#include "runtime/buffer.hpp"
+
+namespace tegula::graph {
+namespace {
+
+using Kind = Storage::Kind;
+
+bool multiplies(const Step& step) {
+  return (step.recipe.anchor == Op::matmul || step.recipe.anchor == Op::convolution) &&
+         step.arguments[0].storage->dtype == f32;
+}
+
+// Whether a product of activations is stored, as scores are. They may have had the lowest float added.
+bool stores_scores(const Step& step) { return step.is_batched() && step.arguments[1].storage->kind != Kind::constant; }
+
+Buffer converted(const Buffer& given, DType type, int threads) {
+  const Buffer wide = runtime::allocate(given.shape(), f32);
+  Buffer narrow = runtime::allocate(given.shape(), type);
+  runtime::copy_elements(runtime::state_of(wide), runtime::state_of(given), threads);
+  const auto* from = reinterpret_cast<const float*>(runtime::state_of(wide).data);
+  auto* to = reinterpret_cast<std::uint16_t*>(runtime::state_of(narrow).data);
+  const int64_t count = wide.size();
+#pragma omp parallel for num_threads(threads)
+  for (int64_t index = 0; index < count; ++index)
+    to[index] = type == f16 ? float16(from[index]).bits : bfloat16(from[index]).bits;
+  return narrow;
+}
+
+class Narrower {
+ public:
+  Narrower(DType type, const Device& device) : type_(type), device_(device) {}
+
+  void run(std::vector<Step>& steps) {
+    const std::set<Storage*> chosen = choose(steps);
+    std::vector<bool> is_product;
+    for (const Step& step : steps) is_product.push_back(multiplies(step));
+    for (Storage* storage : chosen)
+      std::tie(storage->dtype, storage->bytes) = std::pair(type_, floor_div(storage->bytes, 2));
+    std::vector<Step> narrowed;
+    for (size_t index = 0; index < steps.size(); ++index) {
+      Step& step = steps[index];
+      for (size_t side = 0; side < 2 && is_product[index]; ++side)
+        if (step.arguments[side].storage->dtype == f32) step.arguments[side] = operand(step, side, narrowed);
+      narrowed.push_back(std::move(step));
+    }
+    steps = std::move(narrowed);
+  }
+
+ private:
+  static std::set<Storage*> choose(const std::vector<Step>& steps) {
+    std::set<Storage*> chosen, kept;
+    for (const Step& step : steps) {
+      const auto is_chosen = [&](const Tensor& tensor) { return chosen.contains(tensor.storage.get()); };
+      const bool follows = multiplies(step) || std::ranges::any_of(step.arguments, is_chosen);
+      for (size_t index = 0; index < step.arguments.size(); ++index) {
+        Storage* storage = step.arguments[index].storage.get();
+        if (storage->kind != Kind::arena || storage->dtype != f32) continue;
+        if (step.recipe.custom) kept.insert(storage);
+        else if (step.writes(index) ? follows && !stores_scores(step) : index < 2 && multiplies(step))
+          chosen.insert(storage);
+      }
+    }
+    for (Storage* storage : kept) chosen.erase(storage);
+    return chosen;
+  }
+
+  // A constant is converted now, and anything else by a step of its own.
+  Tensor operand(const Step& step, size_t side, std::vector<Step>& steps) {
+    const Tensor& tensor = step.arguments[side];
+    if (tensor.storage->kind == Kind::constant) {
+      Tensor& made = constants_[tensor.storage];
+      if (!made.storage) {
+        const Buffer data = converted(span_of(*tensor.storage), type_, device_.threads());
+        made = constant_tensor(tensor.is_packed() ? pack(data, device_) : data, {});
+        made.storage->is_packed = tensor.is_packed();
+      }
+      return {made.storage, tensor.layout};
+    }
+    Tensor copy = fresh_tensor(type_, tensor.layout.shape, tensor.layout.order(), false);
+    Step cast{.recipe = {},
+              .space = tensor.layout.shape,
+              .arguments = {tensor, copy},
+              .condition = step.condition,
+              .origins = {step.origins.begin(), step.origins.begin() + std::min<size_t>(step.origins.size(), 1)}};
+    cast.recipe.instructions = {{.kind = Instruction::Kind::load, .argument = 1},
+                                {.kind = Instruction::Kind::store, .operands = {0}, .argument = 2}};
+    arrange_row_space(cast, {});
+    for (Instruction& access : cast.recipe.instructions) access.repeats.assign(cast.space.size(), false);
+    steps.push_back(std::move(cast));
+    return copy;
+  }
+
+  // The elements at the offsets that layouts give.
+  static Buffer span_of(const Storage& storage) {
+    const runtime::BufferState& data = runtime::state_of(storage.data.value());
+    if (storage.is_packed) return storage.data.value();
+    return Buffer::wrap(data.data, f32, {runtime::addresses_of(data).size() / bytes_of(f32)});
+  }
+
+  DType type_;
+  const Device& device_;
+  std::map<std::shared_ptr<Storage>, Tensor> constants_;
+};
+
+}  // namespace
+
+void narrow(std::vector<Step>& steps, DType type, const Device& device) { Narrower(type, device).run(steps); }
+
+}  // namespace tegula::graph

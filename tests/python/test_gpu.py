@@ -1,0 +1,38 @@
+"""Models and generated source on GPUs. OpenCL runs anywhere, through PoCL; cuda is skipped without a GPU."""
+
+import pytest
+from harness import Net, Tegula, onnx_runtime, relative_error, require_device
+from test_models import linear
+from test_nests import attention_net
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def gpu(request, tmp_path):
+    require_device(request.param)
+    return Tegula(tmp_path, request.param)
+
+
+def error_of(device, net, *flags):
+    pairs = zip(device.run(net.model(), net.feeds, *flags), onnx_runtime(net.model(), net.feeds), strict=True)
+    return max(relative_error(ours, theirs) for ours, theirs in pairs)
+
+
+@pytest.mark.parametrize("spelling", ["additive", "causal", "guarded", "capped", "grouped"])
+def test_attention_is_one_kernel_with_an_online_softmax(gpu, spelling):
+    net = attention_net(spelling, "symbolic")
+    gpu.check(net)
+    assert error_of(gpu, net, "--dtype", "f16") < 2e-3
+    (kernel,) = gpu.explain(net)
+    assert "online softmax" in kernel["schedule"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"])
+@pytest.mark.parametrize(("dtype", "least", "most"), [("f16", 2e-5, 2e-3), ("bf16", 5e-4, 2e-2)])
+def test_a_model_runs_in_16_bits(tmp_path, device, dtype, least, most):
+    require_device(device)
+    net = Net()
+    x = net.op("Relu", net.convolution(net.data((2, 24, 14, 14)), 24, 64, (3, 3), pads=[1] * 4))
+    x = net.convolution(x, 64, 48, (3, 3), 2, strides=[2, 2])
+    x = net.op("Reshape", net.convolution(x, 48, 48, (3, 3), 48), [2, 48, 16])
+    net.case("LayerNormalization", linear(net, x, 16, 40), net.random((40,)))
+    assert least < error_of(Tegula(tmp_path, device), net, "--dtype", dtype) < most
