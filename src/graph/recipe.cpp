@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/shape.hpp"
 #include "graph/softmax.hpp"
@@ -62,6 +63,9 @@ Tile trace_elementwise(Opcode code, DType type, const std::vector<Tile>& x) {
   }
 }
 
+// Rounding between a kernel's ops would cost a GPU more than the ops do.
+DType carried(DType type) { return is_half(type) && target().kind == DeviceKind::gpu ? f32 : type; }
+
 Tile trace_custom(const Custom& op, DType type, const std::vector<Tile>& operands) {
   const Tile result = op.on_tiles(operands);
   if (result.dtype() != type)
@@ -76,7 +80,7 @@ class Evaluator {
   Evaluator(const Recipe& recipe, const Views& arguments, Shape tile)
       : instructions_(recipe.instructions), arguments_(arguments), tile_(std::move(tile)) {}
 
-  void define(size_t index, const Tile& value) { values_.emplace(index, value); }
+  void define(size_t index, const Tile& value) { values_.emplace(index, cast(value, carried(instructions_[index].dtype))); }
 
   Tile value(size_t index, const At& at) {
     if (!values_.contains(index)) define(index, compute(instructions_[index], at));
@@ -123,11 +127,11 @@ class Evaluator {
     if (instruction.kind == Kind::literal) return templates::literal(instruction.literal, instruction.dtype);
     if (instruction.kind == Kind::iota) return at[0] + iota(tile_, 0);
     if (instruction.kind == Kind::load)
-      return cast(load(arguments_[instruction.argument], offsets(instruction, at), extents(instruction)),
-                  instruction.dtype);
+      return load(arguments_[instruction.argument], offsets(instruction, at), extents(instruction));
     std::vector<Tile> operands;
     operands.reserve(instruction.operands.size());
-    for (const size_t operand : instruction.operands) operands.push_back(value(operand, at));
+    for (const size_t operand : instruction.operands)
+      operands.push_back(instruction.custom ? cast(value(operand, at), instructions_[operand].dtype) : value(operand, at));
     if (instruction.custom) return trace_custom(*instruction.custom, instruction.dtype, operands);
     return trace_elementwise(instruction.code, instruction.dtype, operands);
   }
@@ -151,7 +155,7 @@ void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, co
       const Instruction& instruction = recipe.instructions[index];
       if (instruction.kind != Kind::reduce) continue;
       const size_t operand = instruction.operands[0];
-      known.define(index, rows.reduce(instruction.reduction, recipe.instructions[operand].dtype, [&](const At& at) {
+      known.define(index, rows.reduce(instruction.reduction, carried(recipe.instructions[operand].dtype), [&](const At& at) {
         return in_pass([&](Evaluator& values) { return values.value(operand, at); });
       }));
     }
@@ -165,7 +169,7 @@ void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, co
 templates::Epilogue epilogue_of(const Recipe& recipe, const Views& views, std::vector<bool> is_at_hand) {
   const auto finish = [&recipe, &views](const At& at, const Tile& result) {
     Evaluator values(recipe, views, result.shape());
-    values.define(0, cast(result, recipe.instructions[0].dtype));
+    values.define(0, result);
     values.store_all(at, [](const Instruction& /*store*/) { return true; });
   };
   return {finish, [&recipe, &views, is_at_hand = std::move(is_at_hand)](const At& at, const Shape& tile) {
@@ -185,7 +189,7 @@ void trace_attention(const Blueprint& blueprint, const templates::AttentionSched
   const Softmax softmax = find_softmax(recipes[1]).value();
   const auto scores = [&](const At& at, const Tile& products) {
     Evaluator first(recipes[0], views[0], products.shape()), second(recipes[1], views[1], products.shape());
-    first.define(0, cast(products, recipes[0].instructions[0].dtype));
+    first.define(0, products);
     const Tile stored =
         first.value(std::ranges::find(recipes[0].instructions, Kind::store, &Instruction::kind)->operands[0], at);
     for (size_t index = 0; const Instruction& load : recipes[1].instructions) {

@@ -44,7 +44,7 @@ Kernel multiplier(const Case& test) {
             const View left = test.a_is_turned ? a.permute({1, 0}) : View(a);
             for (auto [i, j] : tiles(c, {rows, columns})) {
               Tile sum = zeros({rows, columns}, c.dtype());
-              const auto steps = range(0, left.extent(1), depth);
+              auto steps = range(0, left.extent(1), depth);
               for (auto k : test.stages > 0 ? steps.stages(test.stages) : steps)
                 sum = mma(
                     load(left, {i, k}, {rows, depth}),

@@ -32,7 +32,7 @@ class Growing : public ::testing::Test {
     return outputs;
   }
 
-  Executor executor{appending(), Device("cpu"), Device("interp")};
+  Executor executor{appending(), Device("cpu"), Device("interp"), Device("cpu"), {}};
   const Buffer empty{{2, 0}, f32};
 };
 

@@ -1,6 +1,7 @@
 // Reads and writes through windows. A thread moves up to 16 bytes at once wherever the strides, the alignment and the
 // edges allow, which is decided as the kernel runs.
 
+#include "backends/gpu/halves.hpp"
 #include "backends/gpu/operands.hpp"
 #include "backends/gpu/ops.hpp"
 
@@ -18,16 +19,30 @@ int64_t run_of(const Box& box, const Layout& layout) {
   return length;
 }
 
-void in_runs(Tiles& tiles, const Box& box, const Layout& layout,
-             const std::function<void(const Point&, int64_t)>& visit) {
-  const auto each = [&](int64_t run) {
-    tiles.each(layout, box.shape, [&](const Point& point) { visit(point, run); }, run);
-  };
+// Writes `in_runs` for where the memory allows it, and `singly` for where it does not.
+void either(Source& out, const Box& box, const Layout& layout, const std::function<void(int64_t)>& in_runs, const std::function<void()>& singly) {
   const int64_t run = run_of(box, layout);
   const std::optional<Text> regular = run > 1 ? box.has_runs(layout.run().axis, run) : std::nullopt;
-  if (regular) tiles.out.when(*regular, [&] { each(run); }, [&] { each(1); });
-  else each(1);
+  if (regular) out.when(*regular, [&] { in_runs(run); }, singly);
+  else singly();
 }
+
+bool moves_in_pairs(const Tiles& tiles, const Box& box, const Layout& layout) {
+  return tiles.out.dialect.is_cuda() && size_of(box.type) == 2 && run_of(box, layout) > 1 && layout.slot_count() <= 256;
+}
+
+// What a run is moved as: its elements, or the pairs of them in `pairs`.
+struct Run {
+  Run(Source& out, const Registers& tile, DType element, const Text& pairs, int64_t length)
+      : array(pairs.empty() ? tile.array : pairs), together(pairs.empty() ? 1 : 2), count(length / together),
+        type(out.vector_type(pairs.empty() ? element : u32, count)) {}
+
+  Text at(const Point& first, const Text& step) const { return fmt::format("{}[({}) / {} + {}]", array, first.slot(), together, step); }
+
+  Text array;
+  int64_t together, count;
+  Text type;
+};
 
 }  // namespace
 
@@ -84,28 +99,40 @@ Text read_element(Tiles& tiles, const Op& read, const Point& point) {
       read.result()->name);
 }
 
-Registers read_tile(Tiles& tiles, const Op& read, const Layout& layout) {
+Registers read_tile(Tiles& tiles, const Op& read, const Layout& wanted) {
   Source& out = tiles.out;
-  Registers tile = tiles.declare(read.result()->dtype(), layout, read.result()->name);
+  Registers result = tiles.declare(read.result()->dtype(), wanted, read.result()->name);
   if (is_slot(read.operands[0])) {
     const Operand slot = landed_slot(tiles, read);
-    tiles.each(layout, slot.shape, [&](const Point& point) { out.line("{} = {};", tile.at(point), slot.at(point)); });
-    return tile;
+    tiles.each(wanted, slot.shape, [&](const Point& point) { out.line("{} = {};", result.at(point), slot.at(point)); });
+    return result;
   }
   const Box box(tiles, read.operands[0]);
   const Text& pad = tiles.single(read.operands[1]);
+  const Text pairs = moves_in_pairs(tiles, box, wanted) ? declare_pairs(out, wanted) : "";
+  const Layout layout = pairs.empty() ? wanted : widened(wanted).value_or(wanted);
+  const Registers tile = {result.array, layout};
+  const auto in_runs = [&](int64_t length) {
+    const Run run(out, tile, box.type, pairs, length);
+    const auto load = [&](const Point& point) {
+      const Text holds = box.holds(point), vector = out.variable(run.type, "run");
+      if (!holds.empty())
+        out.loop(run.count, true, [&](const Text& step) { out.line("{}.e[{}] = {};", vector, step, pairs.empty() ? pad : fmt::format("(u16){} * 0x10001U", pad)); });
+      out.when(holds, [&] { out.line("{} = *({} const {}*)&{};", vector, box.area.space(), run.type, box.at(point)); });
+      out.loop(run.count, true, [&](const Text& step) { out.line("{} = {}.e[{}];", run.at(point, step), vector, step); });
+    };
+    tiles.each(layout, box.shape, load, length);
+  };
   tiles.memories.order(box.area, false);
-  in_runs(tiles, box, layout, [&](const Point& point, int64_t run) {
-    const Text holds = box.holds(point);
-    if (run == 1 && holds.empty()) return out.line("{} = {};", tile.at(point), box.at(point));
-    if (run == 1) return out.line("{} = {} ? {} : {};", tile.at(point), holds, box.at(point), pad);
-    const Text type = out.vector_type(box.type, run), vector = out.variable(type, "run");
-    if (!holds.empty()) out.loop(run, true, [&](const Text& step) { out.line("{}.e[{}] = {};", vector, step, pad); });
-    out.when(holds, [&] { out.line("{} = *({} const {}*)&{};", vector, box.area.space(), type, box.at(point)); });
-    out.loop(run, true,
-             [&](const Text& step) { out.line("{} = {}.e[{}];", tile.at(Tiles::along(point, step)), vector, step); });
+  either(out, box, layout, in_runs, [&] {
+    tiles.each(layout, box.shape, [&](const Point& point) {
+      const Text holds = box.holds(point);
+      out.line("{} = {};", tile.at(point), holds.empty() ? box.at(point) : fmt::format("{} ? {} : {}", holds, box.at(point), pad));
+    });
+    if (!pairs.empty()) pack(out, tile, pairs);
   });
-  return tile;
+  if (!pairs.empty()) unpack(out, layout == wanted ? pairs : narrow(out, pairs, wanted), result, box.type);
+  return result;
 }
 
 void emit_write(Tiles& tiles, const Op& write) {
@@ -114,22 +141,31 @@ void emit_write(Tiles& tiles, const Op& write) {
   const Value* value = write.operands[1];
   const Box box(tiles, write.operands[0]);
   const size_t axis = contiguous_axis(write.operands[0]).value_or(last_long_axis(box.shape));
-  const Layout coalesced = tiles.blocked(box.shape, axis);
-  Layout layout = tiles.own_layout(value).value_or(coalesced);
-  // A tensor core leaves each row's 16-bit results in pieces of half a sector.
-  const bool regroups = layout.run().size == 2 && size_of(box.type) < 4 && coalesced.run().size > 2;
-  if (regroups) layout = coalesced;
-  const Registers tile = regroups ? tiles.load(tiles.stage(value), value, layout) : tiles.in_layout(value, layout);
-  tiles.memories.order(box.area, true);
-  out.when(Tiles::owns(layout), [&] {
-    in_runs(tiles, box, layout, [&](const Point& point, int64_t run) {
+  Registers tile = tiles.in_layout(value, tiles.own_layout(value).value_or(tiles.blocked(box.shape, axis)));
+  Text pairs;
+  if (moves_in_pairs(tiles, box, tile.layout)) {
+    pack(out, tile, pairs = declare_pairs(out, tile.layout));
+    const std::optional<Layout> wide = widened(tile.layout);
+    if (wide) pairs = widen(out, pairs, tile.layout);
+    tile = tiles.declare(box.type, wide.value_or(tile.layout), value->name);
+  }
+  const auto in_runs = [&](int64_t length) {
+    const Run run(out, tile, box.type, pairs, length);
+    const auto store = [&](const Point& point) {
       out.when(box.holds(point), [&] {
-        if (run == 1) return out.line("{} = {};", box.at(point), tile.at(point));
-        const Text type = out.vector_type(box.type, run), vector = out.variable(type, "run");
-        out.loop(run, true, [&](const Text& step) {
-          out.line("{}.e[{}] = {};", vector, step, tile.at(Tiles::along(point, step)));
-        });
-        out.line("*({} {}*)&{} = {};", box.area.space(), type, box.at(point), vector);
+        const Text vector = out.variable(run.type, "run");
+        out.loop(run.count, true, [&](const Text& step) { out.line("{}.e[{}] = {};", vector, step, run.at(point, step)); });
+        out.line("*({} {}*)&{} = {};", box.area.space(), run.type, box.at(point), vector);
+      });
+    };
+    tiles.each(tile.layout, box.shape, store, length);
+  };
+  tiles.memories.order(box.area, true);
+  out.when(Tiles::owns(tile.layout), [&] {
+    either(out, box, tile.layout, in_runs, [&] {
+      if (!pairs.empty()) unpack(out, pairs, tile, box.type);
+      tiles.each(tile.layout, box.shape, [&](const Point& point) {
+        out.when(box.holds(point), [&] { out.line("{} = {};", box.at(point), tile.at(point)); });
       });
     });
   });

@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 #include <cstdlib>
+#include <mutex>
 
 #include "backends/gpu/gpu.hpp"
 #include "backends/gpu/memory.hpp"
@@ -20,10 +21,26 @@ namespace {
 constexpr int64_t most_blocks = int64_t{1} << 30;
 constexpr int64_t most_workspace_bytes = int64_t{256} << 20;
 
+constexpr int64_t longest_bulk_stride = int64_t{1} << 40;
+
 struct Code final : runtime::Code {
   Program program;
   std::shared_ptr<const Kernels> kernels;
+  // For arguments whose strides or extents no bulk copy can take.
+  mutable std::once_flag has_substitute;
+  mutable std::shared_ptr<const runtime::Code> substitute;
 };
+
+std::optional<Call::Tensor> tensor_of(const BulkBox& box, std::span<const Word> words) {
+  Call::Tensor tensor{box, words[box.word]};
+  for (int64_t at = 0; at < box.rank; ++at) {
+    const int64_t extent = words[box.word + 1 + box.axes[at]];
+    const int64_t stride = at == 0 || extent == 1 ? vector_bytes : words[box.word + 1 + box.rank + box.axes[at]] * box.element_bytes;
+    if (extent < 1 || extent > longest_bulk_axis || stride < 0 || stride >= longest_bulk_stride || stride % vector_bytes != 0) return std::nullopt;
+    std::tie(tensor.extents[at], tensor.strides[at]) = std::pair(extent, stride);
+  }
+  return tensor;
+}
 
 template <class Item>
 void append(std::string& bytes, const std::vector<Item>& items) {
@@ -57,13 +74,14 @@ class Backend final : public runtime::Backend {
   std::string cache_key() const override { return fmt::format("{} {}", driver().dialect.key(), driver().version); }
   int64_t panel_width(DType /*type*/) const override { return 0; }
 
-  // A cached binary is the arguments, the phases, whether they report, and the driver's code.
+  // A cached binary is the arguments, the phases, the boxes, whether they report, and the driver's code.
   std::string compile(const ir::Module& module) const override {
     const Program program = generate(module, driver().dialect);
     if (std::getenv("TEGULA_DUMP_SOURCE") != nullptr) fmt::print(stderr, "{}\n", program.code);
     std::string bytes;
     append(bytes, program.arguments);
     append(bytes, program.phases);
+    append(bytes, program.boxes);
     return bytes + (program.reports ? '1' : '0') + driver().compile(program.code);
   }
 
@@ -72,6 +90,7 @@ class Backend final : public runtime::Backend {
     Program& program = code->program;
     take(binary, program.arguments);
     take(binary, program.phases);
+    take(binary, program.boxes);
     program.reports = binary[0] == '1';
     program.code = binary.substr(1);
     code->kernels = driver().load(program);
@@ -91,7 +110,7 @@ class Backend final : public runtime::Backend {
     bool reports = false;
     int64_t workspace_bytes = 0;
     for (const runtime::Launch& launch : launches) {
-      const Code& code = static_cast<const Code&>(*launch.executable->code);
+      const Code& code = code_of(launch);
       reports |= code.program.reports;
       for (size_t phase = 0; phase < launch.tasks.size(); ++phase) {
         if (launch.tasks[phase] == 0) continue;
@@ -114,11 +133,27 @@ class Backend final : public runtime::Backend {
  private:
   const Driver& driver() const { return pool_->driver(); }
 
-  static Call call_of(const runtime::Launch& launch, const Code& code, size_t phase) {
+  // Bulk copies need aligned arguments, so a kernel that is told nothing of alignment has none.
+  const Code& code_of(const runtime::Launch& launch) const {
+    const auto& code = static_cast<const Code&>(*launch.executable->code);
+    if (std::ranges::all_of(code.program.boxes, [&](const BulkBox& box) { return tensor_of(box, launch.words).has_value(); })) return code;
+    std::call_once(code.has_substitute, [&] {
+      ir::Module module = ir::clone(launch.executable->module);
+      for (ir::Parameter& parameter : module.parameters) parameter.aligned = false;
+      code.substitute = code_for(module);
+    });
+    return static_cast<const Code&>(*code.substitute);
+  }
+
+  Call call_of(const runtime::Launch& launch, const Code& code, size_t phase) const {
     const PhaseShape& shape = code.program.phases[phase];
     const int64_t room =
         shape.workspace_bytes == 0 ? most_blocks : std::max<int64_t>(most_workspace_bytes / shape.workspace_bytes, 1);
     Call call{code.kernels, phase, shape, std::min(launch.tasks[phase] / shape.tasks, room), {}};
+    if (shape.resident > 0) call.blocks = std::min(call.blocks, shape.resident * driver().dialect.processors);
+    for (const BulkBox& box : code.program.boxes)
+      if (const std::optional<Call::Tensor> tensor = box.phase == phase ? tensor_of(box, launch.words) : std::nullopt)
+        call.tensors.push_back(*tensor);
     call.arguments.reserve(code.program.arguments.size() + 4);
     for (const auto& [word, is_address, type] : code.program.arguments) {
       Word bits = 0;

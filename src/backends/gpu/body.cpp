@@ -6,6 +6,7 @@
 #include "backends/gpu/operands.hpp"
 #include "backends/gpu/ops.hpp"
 #include "backends/gpu/reports.hpp"
+#include "backends/gpu/rings.hpp"
 
 namespace tegula::gpu {
 
@@ -19,7 +20,8 @@ void Body::emit(const Block& block) {
   }
   std::vector<const Op*> scratches;
   for (const auto& op : block.ops) {
-    if (op->code == Opcode::scratch) scratches.push_back(op.get());
+    if (of_producer_ != nullptr && !of_producer_->contains(op.get())) continue;
+    if (op->code == Opcode::scratch && !tiles_.rings.contains(op->result())) scratches.push_back(op.get());
     for (const Op* scratch : scratches)
       if (tiles_.uses.starts(*op, scratch->result())) place(*scratch);
     emit(*op);
@@ -44,6 +46,7 @@ void Body::emit(const Op& op) {
     case Opcode::stride: return;
     case Opcode::read: return emit_value(op);
     case Opcode::write: return emit_write(tiles_, op);
+    case Opcode::fetch: return of_producer_ != nullptr ? start_fetch(tiles_, op) : await_fetch(tiles_, op);
     case Opcode::concat: return emit_concat(op);
     case Opcode::mma: return emit_mma(tiles_, op);
     case Opcode::loop: return emit_loop(op);
@@ -132,6 +135,7 @@ void Body::fail_when(const Text& condition, int64_t site) {
 
 Body::Carried Body::declare_results(const Op& op) {
   Carried carried;
+  if (of_producer_ != nullptr) return carried;
   for (const auto& result : op.results) {
     if (is_single(result.get())) carried.push_back({out_.variable(name_of(result->dtype()), result->name), {}});
     else carried.push_back(tiles_.declare(result->dtype(), tiles_.layout_of(result.get()), result->name));
@@ -172,9 +176,11 @@ void Body::receive(const std::vector<std::unique_ptr<Value>>& values, const Carr
 
 void Body::emit_region(const Block& block, const Carried& carried, const std::function<void()>& before_yield) {
   tiles_.in_region([&] {
+    const int64_t barriers = memories_.barriers();
     emit(block);
     if (before_yield) before_yield();
     assign(carried, std::span(block.terminator().operands).last(carried.size()));
+    memories_.close_since(barriers);
   });
 }
 
@@ -208,6 +214,7 @@ void Body::emit_loop(const Op& op) {
   }
   tiles_.set(op.region().argument(0), index);
   receive(op.region().arguments, carried);
+  if (!tiles_.rings.empty()) out_.line("#pragma unroll 1");
   as_loop(op, [&] { out_.block(head, [&] { emit_region(op.region(), carried); }); });
   receive(op.results, carried);
 }
@@ -239,8 +246,17 @@ void Body::emit_branch(const Op& op) {
     after_first = memories_.pending();
     memories_.restore(before);
   };
-  if (carried.empty() && op.region(1).ops.size() == 1) out_.when(tiles_.single(op.operands[0]), first);
-  else out_.when(tiles_.single(op.operands[0]), first, [&] { emit_region(op.region(1), carried); });
+  const auto second = [&] { emit_region(op.region(1), carried); };
+  const bool has_second = !carried.empty() || op.region(1).ops.size() > 1;
+  const Text condition = tiles_.single(op.operands[0]);
+  if (out_.dialect.is_emulated && tiles_.team.threads > 1) {
+    // PoCL copies all that follows an `if` with a barrier in it, but not all that follows a loop.
+    const Text turn = out_.variable("i32", "turn");
+    out_.block(fmt::format("for ({0} = 0; {0} < {1}; ++{0})", turn, condition), first);
+    if (has_second) out_.block(fmt::format("for ({0} = {1}; {0} < 1; ++{0})", turn, condition), second);
+  } else {
+    out_.when(condition, first, has_second ? std::function<void()>(second) : nullptr);
+  }
   memories_.assume(after_first);
   receive(op.results, carried);
 }

@@ -9,7 +9,11 @@ namespace tegula::gpu {
 
 class Body {
  public:
-  Body(Tiles& tiles, Jumps& jumps) : tiles_(tiles), out_(tiles.out), memories_(tiles.memories), jumps_(jumps) {}
+  using Ops = std::unordered_set<const ir::Op*>;
+
+  // A producer runs only its own ops, and carries no values.
+  Body(Tiles& tiles, Jumps& jumps, const Ops* of_producer = nullptr)
+      : tiles_(tiles), out_(tiles.out), memories_(tiles.memories), jumps_(jumps), of_producer_(of_producer) {}
 
   void emit(const ir::Block& block);
   void emit(const ir::Op& op);
@@ -35,6 +39,7 @@ class Body {
   Source& out_;
   Memories& memories_;
   Jumps& jumps_;
+  const Ops* of_producer_;
   passes::FactFinder facts_;
   Text copies_;  // how many groups of copies have been started; a token is one of these numbers
 };

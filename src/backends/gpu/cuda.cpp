@@ -20,6 +20,7 @@ constexpr int processor_count = 16, major_version = 75, minor_version = 76, most
 constexpr int most_dynamic_shared_bytes = 8;
 constexpr unsigned non_blocking = 1, portable = 1;
 constexpr int capture_in_this_thread = 1;
+constexpr int bytes_type = 0, halves_type = 1, swizzle_128_bytes = 3, promote_to_128_bytes = 2;
 
 constexpr size_t remembered_graphs = 16;
 
@@ -59,6 +60,7 @@ struct Api {
   TEGULA_IMPORT(GraphLaunch, "", void*, void*);
   TEGULA_IMPORT(LaunchKernel, "", void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
                 void**, void**);
+  TEGULA_IMPORT(TensorMapEncodeTiled, "", void*, int, unsigned, Word, const int64_t*, const int64_t*, const unsigned*, const unsigned*, int, int, int, int);
 #undef TEGULA_IMPORT
 
   Api() { check(Init(0), "start"); }
@@ -99,6 +101,22 @@ std::shared_ptr<void> owned(void* handle, int (*destroy)(void*), void* context) 
           }};
 }
 
+struct alignas(64) TensorMap {
+  explicit TensorMap(const Call::Tensor& tensor) {
+    const BulkBox& box = tensor.box;
+    unsigned spans[most_bulk_axes] = {}, steps[most_bulk_axes] = {};
+    for (int64_t at = 0; at < box.rank; ++at) {
+      spans[at] = box.counts[at] * box.steps[at];
+      steps[at] = box.steps[at];
+    }
+    api().check(api().TensorMapEncodeTiled(opaque, box.element_bytes == 1 ? bytes_type : halves_type, box.rank, tensor.address,
+                                           tensor.extents.data(), &tensor.strides[1], spans, steps, 0, swizzle_128_bytes, promote_to_128_bytes, 0),
+                "describe a tensor");
+  }
+
+  uint64_t opaque[16] = {};
+};
+
 struct CudaKernels final : Kernels {
   std::shared_ptr<void> module;
   std::vector<void*> functions;
@@ -117,7 +135,7 @@ class CudaStream final : public Stream {
     const Current current(context_);
     if (calls.size() < 3) return launch_each(calls);
     const auto is_same = [](const Call& a, const Call& b) {
-      return a.kernels == b.kernels && a.phase == b.phase && a.arguments == b.arguments;
+      return a.kernels == b.kernels && a.phase == b.phase && a.arguments == b.arguments && a.tensors == b.tensors;
     };
     const auto found = std::ranges::find_if(
         graphs_, [&](const Graph& graph) { return std::ranges::equal(graph.calls, calls, is_same); });
@@ -161,6 +179,8 @@ class CudaStream final : public Stream {
     for (const Call& each : calls) {
       std::vector<void*> arguments;
       for (const Call::Value& value : each.arguments) arguments.push_back(const_cast<Word*>(&value.word));
+      std::vector<TensorMap> maps(each.tensors.begin(), each.tensors.end());
+      for (TensorMap& map : maps) arguments.push_back(&map);
       api().check(api().LaunchKernel(static_cast<const CudaKernels&>(*each.kernels).functions[each.phase], each.blocks,
                                      1, 1, each.shape.threads, 1, 1, each.shape.shared_bytes, stream_.get(),
                                      arguments.data(), nullptr),

@@ -17,7 +17,7 @@ typedef float f32;
 )";
 
 constexpr std::string_view cuda_words = R"(typedef double f64;
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads)
+#define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__)
 #define FUNCTION static __device__ __forceinline__
 #define TABLE static __device__ const
 #define GLOBAL
@@ -39,7 +39,9 @@ FUNCTION f16 f16_of_f32(f32 x) { f16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) :
 )";
 
 constexpr std::string_view tensor_core_words =
-    R"(FUNCTION bf16 bf16_of_f32(f32 x) { bf16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+    R"(FUNCTION u32 f16_pair(f32 low, f32 high) { u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; }
+FUNCTION u32 bf16_pair(f32 low, f32 high) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; }
+FUNCTION bf16 bf16_of_f32(f32 x) { return bf16_pair(x, 0); }
 FUNCTION f32 max_f32(f32 a, f32 b) { f32 y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 FUNCTION f32 min_f32(f32 a, f32 b) { f32 y; asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 FUNCTION u32 shared_address(const void* at) { return __cvta_generic_to_shared(at); }
@@ -121,7 +123,7 @@ Target Dialect::target() const {
 }
 
 std::string Dialect::key() const {
-  return fmt::format("{} {} {} {}", architecture, shared_bytes, most_threads, unrolls);
+  return fmt::format("{} {} {} {}", architecture, shared_bytes, most_threads, is_emulated);
 }
 
 std::string Dialect::prelude() const {

@@ -9,7 +9,7 @@
 
 namespace tegula::gpu {
 
-inline constexpr int64_t warp_size = 32;
+inline constexpr int64_t warp_size = 32, warpgroup_size = 128;
 inline constexpr int64_t vector_bytes = 16;
 
 struct Dialect {
@@ -17,13 +17,15 @@ struct Dialect {
   int64_t shared_bytes = 32 << 10;
   int64_t most_threads = 256;  // in a block
   int processors = 1;
-  bool unrolls = true;  // a processor that only emulates a GPU gains nothing by it, and compiles for longer
+  bool is_emulated = false;  // by PoCL, on a CPU
 
   static Dialect cuda(int architecture);
 
   bool is_cuda() const { return architecture != 0; }
   bool has_tensor_cores() const { return architecture >= 80; }
   bool has_warpgroups() const { return architecture == 90; }
+  // What each block may have if two are to share a multiprocessor. The driver keeps 1 KiB for each.
+  int64_t shared_bytes_of_two() const { return (shared_bytes - 1024) / 2; }
   Target target() const;
   std::string key() const;
   // Defines the types, macros and functions that all kernels are written in.

@@ -24,11 +24,20 @@ struct Call {
     bool operator==(const Value&) const = default;
   };
 
+  struct Tensor {
+    BulkBox box;
+    Word address = 0;
+    BulkBox::Numbers extents = {}, strides = {};  // in the box's order; strides in bytes
+
+    bool operator==(const Tensor&) const = default;
+  };
+
   std::shared_ptr<const Kernels> kernels;
   size_t phase = 0;
   PhaseShape shape;
   int64_t blocks = 0;
   std::vector<Value> arguments;
+  std::vector<Tensor> tensors = {};
 };
 
 // Does its work in order. Only `finish` waits for it, and the host's memory must stay until then.

@@ -67,7 +67,9 @@ void Memories::order(const Area& area, bool writes) {
 
 void Memories::barrier() {
   pending_.clear();
+  ++barriers_;
   if (team_.threads == warp_size && source_.dialect.is_cuda()) source_.line("__syncwarp();");
+  else if (team_.has_producer) source_.line(R"(asm volatile("bar.sync 1, {};" ::: "memory");)", team_.threads);
   else if (team_.threads > 1) source_.line("BARRIER();");
 }
 

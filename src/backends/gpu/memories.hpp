@@ -16,6 +16,7 @@ struct Team {
   int64_t cores = 1;
   bool jumps = false;  // it has barriers or calls, so that its tasks may be anywhere in the code
   bool calls = false;
+  bool has_producer = false;  // beside these threads
 
   int64_t tasks() const { return clusters * cores; }
 };
@@ -62,6 +63,11 @@ class Memories {
   // Comes before an access, and writes a barrier if another thread's earlier one could conflict.
   void order(const Area& area, bool writes);
   void barrier();
+  int64_t barriers() const { return barriers_; }
+  // PoCL miscompiles a branch between threads if it lies between a block's last barrier and its end.
+  void close_since(int64_t earlier_barriers) {
+    if (barriers_ > earlier_barriers && source_.dialect.is_emulated) barrier();
+  }
   // Those since the last barrier.
   const Accesses& pending() const { return pending_; }
   void restore(Accesses accesses) { pending_ = std::move(accesses); }
@@ -79,6 +85,7 @@ class Memories {
   int64_t operand_bytes_;
   std::vector<Area> live_, temporaries_;
   int64_t peaks_[2] = {};
+  int64_t barriers_ = 0;
   Accesses pending_;
 };
 

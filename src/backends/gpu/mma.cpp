@@ -6,8 +6,10 @@
 #include <bit>
 
 #include "backends/gpu/arithmetic.hpp"
+#include "backends/gpu/halves.hpp"
 #include "backends/gpu/operands.hpp"
 #include "backends/gpu/ops.hpp"
+#include "backends/gpu/rings.hpp"
 
 namespace tegula::gpu {
 
@@ -93,11 +95,8 @@ Text in_registers(Tiles& tiles, const Op& mma, Warps warps) {
       tiles.own_layout(tile) != warps.layout().unflattened(tile->shape()))
     return "";
   const Registers halves = tiles.in_layout(tile, tiles.layout_of(tile));
-  const int64_t count = halves.layout.slot_count() / 2;
-  Text pairs = tiles.out.variable("u32", "pairs", count);
-  tiles.out.loop(count, true, [&](const Text& pair) {
-    tiles.out.line("{0}[{1}] = {2}[2 * {1}] | (u32){2}[2 * {1} + 1] << 16;", pairs, pair, halves.array);
-  });
+  Text pairs = declare_pairs(tiles.out, halves.layout);
+  pack(tiles.out, halves, pairs);
   return pairs;
 }
 
@@ -254,6 +253,17 @@ void multiply_plainly(Tiles& tiles, const Op& mma, const Registers& sums) {
   });
 }
 
+std::vector<Ring*> rings_of(Tiles& tiles, const Op& mma) {
+  std::vector<Ring*> rings;
+  for (const Value* tile : std::span(mma.operands).first(2)) {
+    const Value* read = tile->is(Opcode::transpose) ? tile->op->operands[0] : tile;
+    if (!read->is(Opcode::read)) continue;
+    if (const auto found = tiles.rings.find(Window(read->op->operands[0]).memory); found != tiles.rings.end())
+      rings.push_back(&found->second);
+  }
+  return rings;
+}
+
 // Whether nothing else touches the sums from one trip to the next.
 bool only_accumulates(const Tiles& tiles, const Op& mma) {
   const Value* sums = mma.operands[2];
@@ -309,19 +319,25 @@ void emit_mma(Tiles& tiles, const Op& mma) {
 
   const Warps warps(tiles, mma);
   const Factors factors = fetch_factors(tiles, mma, warps);
-  if (!warps.in_groups) return multiply_by_warps(tiles.out, warps, factors, sums.array);
+  std::ranges::copy(rings_of(tiles, mma), std::back_inserter(tiles.running_rings));
+  if (!warps.in_groups) {
+    multiply_by_warps(tiles.out, warps, factors, sums.array);
+    return finish_products(tiles);
+  }
   multiply_by_groups(tiles.out, warps, factors, sums);
   tiles.running_sums.push_back(sums);
   if (!factors.are_in_slots || !in_place || !only_accumulates(tiles, mma) || tiles.running_sums.size() > 1)
     return finish_products(tiles);
   // This trip's products run on while the copies start, into the slots that those of the trip before have now left.
   wait_for_groups(tiles.out, 1);
-  tiles.memories.barrier();
+  for (Ring* ring : tiles.running_rings) release_slot(tiles, *ring, 1);
+  if (tiles.running_rings.empty()) tiles.memories.barrier();
 }
 
 void finish_products(Tiles& tiles) {
   if (!tiles.running_sums.empty()) wait_for_groups(tiles.out, 0);
   for (const Registers& sums : std::exchange(tiles.running_sums, {})) pin(tiles.out, sums);
+  for (Ring* ring : std::exchange(tiles.running_rings, {})) release_slot(tiles, *ring, 0);
 }
 
 }  // namespace tegula::gpu

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "backends/gpu/fetches.hpp"
 #include "backends/gpu/ops.hpp"
 
 namespace tegula::gpu {
@@ -15,10 +16,11 @@ int64_t rows_of(const Shape& shape) { return element_count(shape) / shape.back()
 int64_t covered(int64_t extent) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(extent, 16))); }
 
 Operand slot_at(const Tiles& tiles, const Value* window) {
-  Operand slot = first_slot(tiles, Window(window).memory);
-  slot.pointer =
-      fmt::format("({} + (u32){} / {} * {})", tiles.areas.at(Window(window).memory).pointer,
-                  tiles.single(Window(window).offset), element_count(slot.shape), slot.bytes() / bytes_of(slot.type));
+  const Value* scratch = Window(window).memory;
+  Operand slot = first_slot(tiles, scratch);
+  const Text turn = tiles.rings.contains(scratch) ? tiles.rings.at(scratch).turn
+                                                  : fmt::format("(u32){} / {}", tiles.single(Window(window).offset), element_count(slot.shape));
+  slot.pointer = fmt::format("({} + {} * {})", tiles.areas.at(scratch).pointer, turn, slot.bytes() / bytes_of(slot.type));
   return slot;
 }
 
@@ -56,10 +58,12 @@ bool is_slot(const Value* value) {
 // A slot lies the way that its source does.
 Operand first_slot(const Tiles& tiles, const Value* scratch) {
   Operand slot{"", scratch->dtype(), {scratch->shape().begin() + 1, scratch->shape().end()}, false};
-  for (const Op* window : tiles.uses.users_of(scratch))
-    for (const Op* access : tiles.uses.users_of(window->result()))
-      if (access->code == Opcode::write)
-        slot.runs_down = slot.shape.size() == 2 && contiguous_axis(access->operands[1]) == 0;
+  for (const Op* user : tiles.uses.users_of(scratch)) {
+    if (user->code == Opcode::fetch) slot.runs_down = Fetch(*user).runs_down;
+    if (user->code != Opcode::window) continue;
+    for (const Op* access : tiles.uses.users_of(user->result()))
+      if (access->code == Opcode::write) slot.runs_down = slot.shape.size() == 2 && contiguous_axis(access->operands[1]) == 0;
+  }
   return slot;
 }
 

@@ -8,6 +8,8 @@
 namespace tegula::gpu {
 
 inline constexpr int64_t panel_bytes = 128;
+// For the barriers through which bulk copies and their readers signal each other.
+inline constexpr int64_t signal_bytes = 1024;
 // Marks the scratches through which pipeline-loops passes operands.
 inline constexpr std::string_view slots_label = "operand slots";
 

@@ -11,6 +11,7 @@
 #include "backends/gpu/body.hpp"
 #include "backends/gpu/operands.hpp"
 #include "backends/gpu/ops.hpp"
+#include "backends/gpu/rings.hpp"
 #include "passes/facts.hpp"
 #include "runtime/program.hpp"
 
@@ -30,27 +31,10 @@ size_t word_of(const Module& module, const Op& query) {
 
 bool is_query(const Op& op) { return op.code == Opcode::extent || op.code == Opcode::stride; }
 
-// Enough threads to have four elements of the largest tile each; or as many as the tensor cores like.
-int64_t threads_for(const Dialect& dialect, const Op& phase) {
-  const auto rounded = [](int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); };
-  int64_t elements = 1, for_products = 0;
-  walk(phase.region(), [&](const Op& op) {
-    for (const Value* operand : op.operands)
-      if (operand->type.is_tile()) elements = std::max(elements, element_count(operand->shape()));
-    if (op.code != Opcode::mma || !suits_tensor_cores(dialect, op)) return;
-    const int64_t columns = op.result()->shape().back(), rows = rounded(element_count(op.result()->shape()) / columns);
-    const int64_t sums = rows * rounded(columns);
-    for_products = std::max(
-        {for_products, std::min(2 * rows, most_threads), std::min<int64_t>(sums / 8, 128), sums / 128, warp_size});
-  });
-  if (for_products > 0) return for_products;
-  const auto limit = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(most_threads, dialect.most_threads)));
-  return elements == 1 ? 1 : std::min(std::max(rounded(elements) / 4, warp_size), limit);
-}
-
 Team team_for(const Dialect& dialect, const Op& phase) {
   Team team;
   team.calls = passes::holds(phase.region(), [](const Op& op) { return op.code == Opcode::call; });
+  team.has_producer = passes::holds(phase.region(), [](const Op& op) { return op.code == Opcode::fetch; });
   team.jumps = team.calls || !phase.attributes.empty();
   if (!phase.attributes.empty())
     std::tie(team.clusters, team.cores) = std::pair(phase.attributes[0], phase.attributes[1]);
@@ -88,12 +72,6 @@ int64_t longest_run(const Op& phase) {
   return passes::holds(phase.region(), is_narrow) ? 8 : 4;
 }
 
-bool is_only_read(const Module& module, const Value* view) {
-  return std::ranges::none_of(module.kernel.body->arguments, [&](const auto& other) {
-    return other->type.is_view() && other->type.writable && may_overlap(module, view, other.get());
-  });
-}
-
 // Gives the kernel's parameters.
 Texts receive(Tiles& tiles, const Module& module, const Program& program) {
   Source& out = tiles.out;
@@ -129,7 +107,40 @@ Texts receive(Tiles& tiles, const Module& module, const Program& program) {
   return parameters;
 }
 
+void unravel_task(Tiles& tiles, const Op& phase) {
+  Text rest = "task";
+  for (size_t axis = phase.operands.size(); axis-- > 0;) {
+    const Text& count = tiles.single(phase.operands[axis]);
+    // A count that is known to be 0 launches nothing, but must still compile.
+    const Text divisor = known(count) == 0 ? "1" : count;
+    tiles.set(phase.region().argument(axis), tiles.out.let(i64, axis == 0 ? rest : fmt::format("(u64){} % {}", rest, divisor), "index"));
+    if (axis > 0) rest = tiles.out.let(i64, fmt::format("(u64){} / {}", rest, divisor), "rest");
+  }
+}
+
 }  // namespace
+
+// Enough threads to have four elements of the largest tile each; or as many as the tensor cores like.
+int64_t threads_for(const Dialect& dialect, const Op& phase) {
+  const auto rounded = [](int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); };
+  int64_t elements = 1, for_products = 0, tallest = 0, products = 0;
+  walk(phase.region(), [&](const Op& op) {
+    for (const Value* operand : op.operands)
+      if (operand->type.is_tile()) elements = std::max(elements, element_count(operand->shape()));
+    if (op.code != Opcode::mma || !suits_tensor_cores(dialect, op)) return;
+    const int64_t columns = op.result()->shape().back(), rows = rounded(element_count(op.result()->shape()) / columns);
+    const int64_t sums = rows * rounded(columns);
+    for_products = std::max({for_products, std::min(std::max(2 * rows, sums / 8), warpgroup_size), sums / 128, warp_size,
+                             rows >= 64 && columns > 128 ? most_threads : 0});
+    tallest = std::max(tallest, rows);
+    ++products;
+  });
+  // One warpgroup leaves room for a second block. Several products need the registers of two.
+  if (products > 1) for_products = std::max(for_products, std::min(2 * tallest, most_threads));
+  if (for_products > 0) return for_products;
+  const auto limit = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(most_threads, dialect.most_threads)));
+  return elements == 1 ? 1 : std::min(std::max(rounded(elements) / 4, warp_size), limit);
+}
 
 std::vector<Argument> arguments_of(const Module& module) {
   std::vector<Argument> arguments;
@@ -152,25 +163,28 @@ void emit_phase(Source& out, const Module& module, const Op& phase, Program& pro
   Tiles tiles(out, memories, team, uses, longest_run(phase));
   Body body(tiles, jumps);
 
-  const Texts parameters = receive(tiles, module, program);
+  Texts parameters = receive(tiles, module, program);
+  if (team.has_producer) std::ranges::copy(open_rings(tiles, module, phase, program), std::back_inserter(parameters));
   for (const auto& op : module.kernel.body->ops)
     if (op->info().effect == Effect::none) body.emit(*op);
   const Text head = fmt::format("for (i64 task = {}; task < tasks; task += {})",
                                 plus(times("(i64)BLOCK", team.tasks()), team.tasks() > 1 ? "member" : "0"),
                                 times("(i64)BLOCKS", team.tasks()));
   const auto task = [&] {
-    Text rest = "task";
-    for (size_t axis = phase.operands.size(); axis-- > 0;) {
-      const Text& count = tiles.single(phase.operands[axis]);
-      // A count that is known to be 0 launches nothing, but must still compile.
-      const Text divisor = known(count) == 0 ? "1" : count;
-      tiles.set(phase.region().argument(axis),
-                out.let(i64, axis == 0 ? rest : fmt::format("(u64){} % {}", rest, divisor), "index"));
-      if (axis > 0) rest = out.let(i64, fmt::format("(u64){} / {}", rest, divisor), "rest");
-    }
+    unravel_task(tiles, phase);
     body.emit(phase.region());
     if (std::ranges::any_of(memories.pending(), [](const auto& access) { return access.area.parameter == nullptr; }))
       memories.barrier();
+    else memories.close_since(0);
+  };
+  const auto produce = [&] {
+    const Body::Ops ops = producer_ops(phase);
+    Tiles own = tiles;
+    out.block(head, [&] {
+      unravel_task(own, phase);
+      Body(own, jumps, &ops).emit(phase.region());
+    });
+    memories.restore({});
   };
   const auto function = [&](const Block& block, const std::function<void(Tiles&)>& begin,
                             const std::function<void(Tiles&)>& end) {
@@ -181,13 +195,21 @@ void emit_phase(Source& out, const Module& module, const Op& phase, Program& pro
     end(own);
     own.end_op();
   };
+  const auto consume = [&] { out.block(head, [&] { jumps.emit_task(task, function); }); };
+  int64_t blocks = 1;  // that are to fit in a multiprocessor
   out.apart([&] {
-    out.block(head, [&] { jumps.emit_task(task, function); });
+    if (team.has_producer) blocks = emit_roles(tiles, produce, consume);
+    else consume();
     out.ahead([&] { jumps.emit_frames(); });
   });
 
-  const PhaseShape& shape = program.phases.emplace_back(PhaseShape{
-      team.threads * team.tasks(), team.tasks(), memories.bytes(true), round_up(memories.bytes(false), 256)});
+  PhaseShape& shape = program.phases.emplace_back(
+      PhaseShape{team.threads * team.tasks(), team.tasks(), memories.bytes(true), round_up(memories.bytes(false), 256)});
+  if (team.has_producer) {
+    shape.threads += warpgroup_size;
+    shape.resident = shape.shared_bytes <= out.dialect.shared_bytes_of_two() ? blocks : 1;
+  }
+  const Text bounds = team.has_producer ? fmt::format("{}, {}", shape.threads, blocks) : std::to_string(shape.threads);
   const Text statements = out.take();
   if (shape.shared_bytes > 0) out.line("SHARED_BYTES(shared, {});", shape.shared_bytes);
   if (shape.workspace_bytes > 0)
@@ -196,7 +218,7 @@ void emit_phase(Source& out, const Module& module, const Op& phase, Program& pro
   if (program.reports)
     out.line("if (report[{0}] != 0 && report[{0}] != step) return;  // an earlier phase failed", +fault_step);
   program.code +=
-      fmt::format("\nKERNEL({}) void {}({}) {{\n{}{}{}}}\n", shape.threads, phase_symbol(program.phases.size() - 1),
+      fmt::format("\nKERNEL({}) void {}({}) {{\n{}{}{}}}\n", bounds, phase_symbol(program.phases.size() - 1),
                   fmt::join(parameters, ", "), out.take(), declarations.lines, statements);
   program.reports |=
       team.jumps || passes::holds(phase.region(), [](const Op& op) {

@@ -6,6 +6,8 @@
 
 namespace tegula::gpu {
 
+// Those that run a task, if the phase has no gang and no call.
+int64_t threads_for(const Dialect& dialect, const ir::Op& phase);
 // Of a lowered module.
 std::vector<Argument> arguments_of(const ir::Module& module);
 // Adds the phase's kernel to the program.

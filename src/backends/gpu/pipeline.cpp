@@ -8,11 +8,11 @@
 namespace tegula::gpu {
 namespace {
 
-ir::Module lower(const ir::Module& traced, const Dialect& dialect, bool pipelines) {
+ir::Module lower(const ir::Module& traced, const Dialect& dialect, Copies copies) {
   ir::Module module = ir::clone(traced);
   const auto run = [&](std::initializer_list<std::string_view> names) { passes::run(module, names, dialect.target()); };
   run({"inline-calls", "vectorise-loops", "lower-items", "finish-async"});
-  if (pipelines) pipeline_operands(module, dialect);
+  pipeline_operands(module, dialect, copies);
   passes::inspect_after("pipeline-operands", module);
   run({"lower-views", "widen-halves", "simplify", "contract", "expand-maths", "simplify"});
   return module;
@@ -30,13 +30,17 @@ Program print(const ir::Module& lowered, const Dialect& dialect) {
 
 }  // namespace
 
-// Only the generator knows all that a kernel keeps in shared memory. If the slots do not fit beside it, it does
-// without.
-Program generate(const ir::Module& module, const Dialect& dialect) try {
-  return print(lower(module, dialect, true), dialect);
-} catch (const Error& error) {
-  if (error.kind() != ErrorKind::device) throw;
-  return print(lower(module, dialect, false), dialect);
+// Only the generator knows all that a kernel keeps in shared memory, and so whether a kind of copy can be used.
+Program generate(const ir::Module& module, const Dialect& dialect) {
+  for (const Copies copies : {Copies::bulk, Copies::asynchronous}) {
+    if (copies == Copies::bulk ? !dialect.has_warpgroups() : !dialect.has_tensor_cores()) continue;
+    try {
+      return print(lower(module, dialect, copies), dialect);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::device) throw;
+    }
+  }
+  return print(lower(module, dialect, Copies::plain), dialect);
 }
 
 }  // namespace tegula::gpu

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "backends/gpu/fetches.hpp"
 #include "backends/gpu/operands.hpp"
 #include "backends/gpu/ops.hpp"
+#include "backends/gpu/phase.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/facts.hpp"
 #include "passes/scratchpad.hpp"
@@ -15,7 +17,9 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t usual_stages = 4;
+constexpr int64_t usual_stages = 4, usual_bulk_stages = 8;
+// A second block, which computes while the first stores its results, is worth more than stages beyond these.
+constexpr int64_t enough_stages = 3;
 
 // Whether it is a box of one of the kernel's arguments.
 bool is_plain(const Value* view) {
@@ -25,7 +29,7 @@ bool is_plain(const Value* view) {
 }
 
 // Adds the loop's loads that are worth starting early, and gives it as many stages as fit.
-void choose_loads(Op& loop, const Dialect& dialect, const Uses& uses, std::unordered_set<const Op*>& loads) {
+void choose_loads(Op& loop, const Dialect& dialect, Copies copies, int64_t threads, const Uses& uses, std::unordered_set<const Op*>& loads) {
   if (passes::holds(loop.region(),
                     [](const Op& op) { return op.code == Opcode::loop || op.code == Opcode::loop_while; }))
     return;
@@ -48,11 +52,36 @@ void choose_loads(Op& loop, const Dialect& dialect, const Uses& uses, std::unord
     }
     staged += bytes;
   });
-  const int64_t wanted = loop.attributes[0] == 0 ? usual_stages : loop.attributes[0];
-  if (in_slots > 0) loop.attributes[0] = std::clamp<int64_t>((dialect.shared_bytes - staged) / in_slots, 1, wanted);
+  if (in_slots == 0) return;
+  const bool is_bulk = copies == Copies::bulk;
+  const auto stages_in = [&](int64_t bytes) { return (bytes - staged - (is_bulk ? signal_bytes : 0)) / in_slots; };
+  int64_t& stages = loop.attributes[0];
+  if (const int64_t in_half = stages_in(dialect.shared_bytes_of_two());
+      stages == 0 && is_bulk && threads == warpgroup_size && in_half >= enough_stages)
+    stages = std::min(in_half, usual_bulk_stages);
+  if (stages == 0) stages = is_bulk ? usual_bulk_stages : usual_stages;
+  stages = std::clamp<int64_t>(stages_in(dialect.shared_bytes), 1, stages);
 }
 
-class Unfolder : public Rewriter {
+class ToFetches : public Rewriter {
+ public:
+  explicit ToFetches(const Module& module) : module_(module) {}
+
+ private:
+  // A fetch needs no wait: its slot's next reader is given the slot once it is full.
+  void rewrite(const Op& op) override {
+    if (op.code == Opcode::wait) return;
+    if (op.code != Opcode::copy) return copy(op);
+    if (uniform_constant(op.operands[2]) != 0) fail(ErrorKind::device, "a bulk copy pads only with 0");
+    Value* slots = mapped(memory_of(op.operands[0]));
+    slots->op->text = slots_label;
+    build_fetch(builder(), module_, slots, mapped(op.operands[1]));
+  }
+
+  const Module& module_;
+};
+
+class ToAsyncs : public Rewriter {
   void rewrite(const Op& op) override {
     if (op.code != Opcode::copy) return copy(op);
     Builder& build = builder();
@@ -76,24 +105,27 @@ class Unfolder : public Rewriter {
 
 }  // namespace
 
-void pipeline_operands(Module& module, const Dialect& dialect) {
+void pipeline_operands(Module& module, const Dialect& dialect, Copies copies) {
+  if (copies == Copies::plain) return;
   std::unordered_set<const Op*> loads;
   for (const auto& phase : module.kernel.body->ops) {
     if (phase->code != Opcode::phase || !phase->attributes.empty() ||
         passes::holds(phase->region(), [](const Op& op) { return op.code == Opcode::call; }))
       continue;
     const Uses uses(module, phase->region());
+    const int64_t threads = threads_for(dialect, *phase);
     walk(phase->region(), [&](Op& op) {
-      if (op.code == Opcode::loop) choose_loads(op, dialect, uses, loads);
+      if (op.code == Opcode::loop) choose_loads(op, dialect, copies, threads, uses, loads);
     });
   }
   if (loads.empty()) return;
   passes::Scratchpad device;
   device.alignment = 1;
   device.is_worth_staging = [&](const Op& access) { return loads.contains(&access); };
-  device.loads_start_last = true;
+  device.lead = copies == Copies::bulk ? passes::Scratchpad::Lead::by_device : passes::Scratchpad::Lead::last;
   passes::pipeline_loops(module, device);
-  Unfolder().run(module.kernel);
+  if (copies == Copies::bulk) ToFetches(module).run(module.kernel);
+  else ToAsyncs().run(module.kernel);
 }
 
 }  // namespace tegula::gpu

@@ -5,8 +5,15 @@
 
 namespace tegula::gpu {
 
-// Needs finish-async. Has pipeline-loops fetch the tensor cores' operands some trips ahead, through scratches that are
-// marked as slots. Each of its copies becomes an `async` of a load and a store, which lower-views can take.
-void pipeline_operands(ir::Module& module, const Dialect& dialect);
+// How the tensor cores' operands reach shared memory.
+enum class Copies : std::uint8_t {
+  bulk,          // by `fetch` ops
+  asynchronous,  // by an `async` of a load and a store, which lower-views can take
+  plain,         // through registers, when they are needed
+};
+
+// Needs finish-async. Has pipeline-loops bring the operands some trips ahead, through scratches that are marked as
+// slots. Throws a device error if one of them is out of a bulk copy's reach.
+void pipeline_operands(ir::Module& module, const Dialect& dialect, Copies copies);
 
 }  // namespace tegula::gpu

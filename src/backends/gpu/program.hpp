@@ -2,6 +2,7 @@
 
 // What the host must know to launch a module's kernels, and how they answer.
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -21,11 +22,28 @@ struct PhaseShape {
   int64_t tasks = 1;    // that a block runs at once
   int64_t shared_bytes = 0;
   int64_t workspace_bytes = 0;  // for each block
+  int64_t resident = 0;         // if not 0, just so many blocks on each multiprocessor take all the tasks in turn
+};
+
+inline constexpr size_t most_bulk_axes = 5;
+inline constexpr int64_t longest_bulk_axis = 1 << 30;
+
+// A phase's kernel takes a description of an argument for each of its `fetch` ops, after all else.
+struct BulkBox {
+  using Numbers = std::array<int64_t, most_bulk_axes>;
+
+  size_t phase = 0;
+  size_t word = 0;  // the argument's first
+  int64_t rank = 0, element_bytes = 0;
+  Numbers axes = {}, counts = {}, steps = {};
+
+  bool operator==(const BulkBox&) const = default;
 };
 
 struct Program {
   std::vector<Argument> arguments;
   std::vector<PhaseShape> phases;
+  std::vector<BulkBox> boxes;
   bool reports = false;
   std::string code;  // source, or what the driver made of it
 };

@@ -35,7 +35,7 @@ void Source::loop(int64_t count, bool unrolled, const std::function<void(const T
     block("", [&] { body("0"); });
   } else {
     const Text index = fresh("i");
-    if (unrolled && dialect.unrolls) add_line("#pragma unroll");
+    if (unrolled && !dialect.is_emulated) add_line("#pragma unroll");
     block(fmt::format("for (i32 {0} = 0; {0} < {1}; ++{0})", index, count), [&] { body(index); });
   }
   parts_.back().is_local = was_local;

@@ -133,6 +133,18 @@ Registers Tiles::copy_of(const Value* value, const Layout& layout) {
   const bool is_lazy = !singles_.contains(value) && find(value) == nullptr && !cached_.contains({value, layout});
   if (is_lazy && value->is(Opcode::read)) return read_tile(*this, *value->op, layout);
   Registers copy = declare(value->dtype(), layout, value->name);
+  const Digit run = layout.run();
+  if (is_lazy && out.dialect.has_tensor_cores() && value->is(Opcode::cast) && is_half(value->dtype()) &&
+      value->op->operands[0]->dtype() == f32 && run.size % 2 == 0 && value->shape()[run.axis] % 2 == 0) {
+    const auto round_pair = [&](const Point& first) {
+      const Point second = along(first, "1");
+      const Text low = element(value->op->operands[0], first), high = element(value->op->operands[0], second);
+      const Text pair = out.let(u32, fmt::format("{}_pair({}, {})", value->dtype(), low, high), "pair");
+      out.line("{} = {}, {} = {} >> 16;", copy.at(first), pair, copy.at(second), pair);
+    };
+    each(layout, value->shape(), round_pair, 2);
+    return copy;
+  }
   each(layout, value->shape(), [&](const Point& point) {
     const bool computes = is_lazy && is_elementwise(value->op->code);
     out.line("{} = {};", copy.at(point), computes ? compute(*value->op, point) : element(value, point));

@@ -26,6 +26,15 @@ struct Staged {
   Text at(const Point& point) const { return fmt::format("{}[{}]", area.pointer, point.offset(strides)); }
 };
 
+// See rings.hpp.
+struct Ring {
+  int64_t slots = 0;
+  Text map, full, empty;
+  Text taken, released;  // how many slots a thread has
+  Text turn = {};        // the latest slot
+  bool is_released = false;
+};
+
 class Tiles {
  public:
   using Visit = std::function<void(const Point&)>;
@@ -39,6 +48,8 @@ class Tiles {
   const Uses& uses;
   std::unordered_map<const ir::Value*, Area> areas;  // of parameters and scratches
   std::unordered_map<const ir::Value*, Area> kept_operands;
+  std::unordered_map<const ir::Value*, Ring> rings;
+  std::vector<Ring*> running_rings;  // whose slots the running products read
   bool copies_have_landed = false;      // but other threads may not see them yet
   std::vector<Registers> running_sums;  // that the tensor cores are adding to, from one trip to the next
 

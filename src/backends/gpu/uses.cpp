@@ -38,6 +38,12 @@ std::optional<Shape> operand_axes(const Op& op) {
   return axes;
 }
 
+bool is_only_read(const Module& module, const Value* view) {
+  return std::ranges::none_of(module.kernel.body->arguments, [&](const auto& other) {
+    return other->type.is_view() && other->type.writable && may_overlap(module, view, other.get());
+  });
+}
+
 Uses::Uses(const Module& module, const Block& body) : module_(module) {
   number(body);
   for (size_t index = ops_.size(); index-- > 0;)

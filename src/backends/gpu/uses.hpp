@@ -17,6 +17,9 @@ inline bool is_single(const ir::Value* value) { return element_count(value->shap
 // the result's, or no_axis.
 std::optional<Shape> operand_axes(const ir::Op& op);
 
+// Whether the kernel writes nothing that may overlap this parameter.
+bool is_only_read(const ir::Module& module, const ir::Value* view);
+
 class Uses {
  public:
   Uses(const ir::Module& module, const ir::Block& body);
