@@ -16,7 +16,14 @@ CONFIGS = [
 @triton.autotune(CONFIGS, key=["rows", "columns", "depth"])  # type: ignore[untyped-decorator]
 @triton.jit  # type: ignore[untyped-decorator]
 def multiply(
-    a: tl.tensor, b: tl.tensor, c: tl.tensor, rows: tl.tensor, columns: tl.tensor, depth: tl.tensor, height: tl.constexpr, width: tl.constexpr
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    depth: tl.tensor,
+    height: tl.constexpr,
+    width: tl.constexpr,
 ) -> None:
     task, across = tl.program_id(0), columns // width
     down = (task // (8 * across) * 8 + task % 8) * height + tl.arange(0, height)[:, None]

@@ -47,7 +47,7 @@ struct KernelInfo {
   std::vector<std::string> nodes;     // the ops that it computes
   std::string schedule;               // the template and its tile sizes
   std::vector<std::string> declined;  // why a neighbour did not join it
-  double predicted_ms = 0;            // by the cost model
+  double predicted_ms = 0;            // by the cost model; 0 on a GPU, which has none
   std::vector<Trial> trials = {};     // the schedules that tuning timed
 };
 

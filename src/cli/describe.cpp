@@ -57,13 +57,13 @@ void explain(const Arguments& arguments) {
   double total_ms = 0;
   for (const KernelInfo& kernel : kernels) {
     say("  {}: {}\n    computes {}", kernel.name, kernel.schedule, fmt::join(kernel.nodes, ", "));
-    say("    predicted {:.3g} ms", kernel.predicted_ms);
+    if (kernel.predicted_ms > 0) say("    predicted {:.3g} ms", kernel.predicted_ms);
     for (const auto& [schedule, predicted_ms, measured_ms] : kernel.trials)
       say("    tried {}: predicted {:.3g} ms, measured {:.3g} ms", schedule, predicted_ms, measured_ms);
     for (const std::string& reason : kernel.declined) say("    declined: {}", reason);
     total_ms += kernel.predicted_ms;
   }
-  say("Predicted time: {:.3g} ms on {}", total_ms, model.device().name());
+  if (total_ms > 0) say("Predicted time: {:.3g} ms on {}", total_ms, model.device().name());
 }
 
 void list_devices(const Arguments& arguments) {

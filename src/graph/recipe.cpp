@@ -80,7 +80,9 @@ class Evaluator {
   Evaluator(const Recipe& recipe, const Views& arguments, Shape tile)
       : instructions_(recipe.instructions), arguments_(arguments), tile_(std::move(tile)) {}
 
-  void define(size_t index, const Tile& value) { values_.emplace(index, cast(value, carried(instructions_[index].dtype))); }
+  void define(size_t index, const Tile& value) {
+    values_.emplace(index, cast(value, carried(instructions_[index].dtype)));
+  }
 
   Tile value(size_t index, const At& at) {
     if (!values_.contains(index)) define(index, compute(instructions_[index], at));
@@ -131,7 +133,8 @@ class Evaluator {
     std::vector<Tile> operands;
     operands.reserve(instruction.operands.size());
     for (const size_t operand : instruction.operands)
-      operands.push_back(instruction.custom ? cast(value(operand, at), instructions_[operand].dtype) : value(operand, at));
+      operands.push_back(instruction.custom ? cast(value(operand, at), instructions_[operand].dtype)
+                                            : value(operand, at));
     if (instruction.custom) return trace_custom(*instruction.custom, instruction.dtype, operands);
     return trace_elementwise(instruction.code, instruction.dtype, operands);
   }
@@ -155,9 +158,10 @@ void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, co
       const Instruction& instruction = recipe.instructions[index];
       if (instruction.kind != Kind::reduce) continue;
       const size_t operand = instruction.operands[0];
-      known.define(index, rows.reduce(instruction.reduction, carried(recipe.instructions[operand].dtype), [&](const At& at) {
-        return in_pass([&](Evaluator& values) { return values.value(operand, at); });
-      }));
+      known.define(index,
+                   rows.reduce(instruction.reduction, carried(recipe.instructions[operand].dtype), [&](const At& at) {
+                     return in_pass([&](Evaluator& values) { return values.value(operand, at); });
+                   }));
     }
     const auto is_per_row = [](const Instruction& store) { return std::ranges::count(store.repeats, true) > 0; };
     rows.sweep(
@@ -275,7 +279,7 @@ Kernel make_kernel(const Blueprint& blueprint) {
     else if (blueprint.nest) templates::run_nest(*blueprint.nest, {first, second, third}, arguments, stage);
     else stage(0, arguments, {first, second}, templates::as_tasks);
   };
-  return {blueprint.name(), body, {.vectorise = false}};
+  return {blueprint.name(), body, {.vectorise = false, .rough = true}};
 }
 
 }  // namespace tegula::graph

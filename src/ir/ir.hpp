@@ -136,6 +136,7 @@ struct Module {
   std::vector<Function> functions;  // one that is to be inlined is called only by later ones
   bool vectorises = true;
   bool is_strict = false;  // a loop's floating-point sums and products keep their order
+  bool is_rough = false;
 
   const Function* function_named(std::string_view name) const;
 };

@@ -160,6 +160,7 @@ class Parser {
     if (tokens_.at_string()) module.kernel.name = tokens_.string();
     module.vectorises = !tokens_.accept("scalar");
     module.is_strict = tokens_.accept("strict");
+    module.is_rough = tokens_.accept("rough");
     region(*module.kernel.body, 0, &module.parameters);
     tokens_.skip_line_ends();
     tokens_.expect("");

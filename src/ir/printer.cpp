@@ -124,6 +124,7 @@ std::string print(const Module& module, Style style) {
   if (style != Style::canonical && !module.kernel.name.empty()) text += ' ' + quote(module.kernel.name);
   if (!module.vectorises) text += " scalar";
   if (module.is_strict) text += " strict";
+  if (module.is_rough) text += " rough";
   Printer(text, style).region(*module.kernel.body, 0, module.parameters);
   return text + '\n';
 }

@@ -18,6 +18,7 @@ ir::Module trace(const std::string& name, const std::vector<Parameter>& formals,
   module.kernel.name = name;
   module.vectorises = options.vectorise;
   module.is_strict = options.strict;
+  module.is_rough = options.rough;
   ir::Block& top = *module.kernel.body;
   {
     Tracer tracer(unit, top);

@@ -16,7 +16,8 @@ using maths::Term;
 
 class MathsExpander : public ir::Rewriter {
  public:
-  MathsExpander(const ir::Block& top_level, bool keeps_exp) : top_level_(&top_level), keeps_exp_(keeps_exp) {}
+  MathsExpander(const ir::Block& top_level, bool keeps_exp, bool is_rough)
+      : top_level_(&top_level), keeps_exp_(keeps_exp), is_rough_(keeps_exp && is_rough) {}
 
  private:
   void rewrite(const ir::Op& op) override {
@@ -33,6 +34,7 @@ class MathsExpander : public ir::Rewriter {
   Term expand(const ir::Op& op) const {
     const Term x = operand(op, 0);
     const bool may_branch = op.block != top_level_;
+    const bool is_rough = is_rough_ && x.dtype() == f32;
     switch (op.code) {
       case Opcode::rsqrt: return 1 / sqrt(x);
       case Opcode::exp: return maths::exp(x);
@@ -42,20 +44,20 @@ class MathsExpander : public ir::Rewriter {
       case Opcode::cos: return maths::cos(x, may_branch);
       case Opcode::tanh: return maths::tanh(x);
       case Opcode::erf: return maths::erf(x);
-      case Opcode::sigmoid: return maths::sigmoid(x);
-      case Opcode::gelu: return maths::gelu(x);
+      case Opcode::sigmoid: return is_rough ? maths::rough_sigmoid(x) : maths::sigmoid(x);
+      case Opcode::gelu: return is_rough ? maths::rough_gelu(x) : maths::gelu(x);
       default: fail(ErrorKind::internal, op.location, "{} has no expansion", op.info().name);
     }
   }
 
   const ir::Block* top_level_;
-  bool keeps_exp_;
+  bool keeps_exp_, is_rough_;
 };
 
 }  // namespace
 
 void expand_maths(ir::Module& module, const Target& target) {
-  MathsExpander(*module.kernel.body, target.kind == DeviceKind::gpu).run(module);
+  MathsExpander(*module.kernel.body, target.kind == DeviceKind::gpu, module.is_rough).run(module);
 }
 
 }  // namespace tegula::passes

@@ -30,7 +30,7 @@ bool Job::conflicts_with(const Job& other) const {
 }
 
 void Job::wait_until_done(Lock& lock) {
-  finished.wait(lock, [&] { return done; });
+  finished.wait(lock, [&] { return done.load(); });
 }
 
 }  // namespace tegula::runtime

@@ -2,6 +2,7 @@
 
 // A piece of queued work. One lock, `schedule_lock`, guards all jobs and all that orders them.
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
@@ -62,7 +63,7 @@ struct Job {
   uint64_t lane = 0;                // its serial number
   uint64_t number = 0;              // counts jobs, over all lanes
   std::exception_ptr error;         // set before it runs if it depends on failed work
-  bool done = false;
+  std::atomic<bool> done = false;
   bool orphaned = false;  // it failed, and its queue is gone
   Turn turn;
   Outcome outcome;  // a real device's job takes no modelled time, but passes on that of the work before it
@@ -70,6 +71,7 @@ struct Job {
   std::condition_variable finished;
 
   bool is_simulated() const { return backend->is_simulated(); }
+  bool is_on_gpu() const { return backend->target().kind == DeviceKind::gpu; }
   bool is_transfer() const { return kind == Kind::upload || kind == Kind::download; }
   // In any memory.
   bool writes_any(std::span<const Access> others) const;

@@ -20,6 +20,16 @@ struct Lanes {
 
 Lanes& lanes() { return everlasting<Lanes>(); }
 
+// Waking a thread takes longer than many of a GPU's kernels run, so around them threads stay awake for a while.
+constexpr std::chrono::microseconds wait_awake{5000}, idle_awake{200};
+
+void poll(Lock& lock, std::chrono::microseconds limit, const auto& is_over) {
+  lock.unlock();
+  const auto end = std::chrono::steady_clock::now() + limit;
+  while (!is_over() || !lock.try_lock())
+    if (std::chrono::steady_clock::now() > end) return lock.lock();
+}
+
 std::exception_ptr attempt(Job& job) {
   job.started = std::chrono::steady_clock::now();
   try {
@@ -40,6 +50,7 @@ uint64_t jobs_so_far() { return lanes().jobs; }
 Picoseconds host_clock() { return lanes().host_clock; }
 
 void wait_on_host(Job& job, Lock& lock) {
+  if (!job.done && job.is_on_gpu()) poll(lock, wait_awake, [&] { return job.done.load(); });
   job.wait_until_done(lock);
   lanes().host_clock = std::max(host_clock(), job.outcome.end);
 }
@@ -90,7 +101,10 @@ void Lane::serve() {
   while (true) {
     woken_.wait(lock, [&] { return closing_ || !jobs_.empty(); });
     if (jobs_.empty()) return;
+    const bool is_on_gpu = jobs_.front()->is_on_gpu();
     run_first(lock);
+    if (is_on_gpu && jobs_.empty() && !closing_)
+      poll(lock, idle_awake, [this, last = last_number_.load()] { return last_number_ != last || closing_; });
   }
 }
 

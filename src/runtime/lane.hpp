@@ -2,6 +2,7 @@
 
 // Runs jobs in order, each after the jobs of other lanes that it conflicts with. Every call needs the schedule's lock.
 
+#include <atomic>
 #include <deque>
 #include <thread>
 
@@ -40,13 +41,13 @@ class Lane {
   void run_first(Lock& lock);
 
   Runner runner_;
-  uint64_t serial_number_ = 0;            // 0 until it is open
-  uint64_t last_number_ = 0;              // of its last job
-  std::deque<JobPointer> jobs_;           // the first may be running
-  std::deque<JobPointer> ahead_of_host_;  // done, but in modelled time not yet
-  Picoseconds clock_ = 0;                 // the modelled end of the last job that is done
+  uint64_t serial_number_ = 0;             // 0 until it is open
+  std::atomic<uint64_t> last_number_ = 0;  // of its last job
+  std::deque<JobPointer> jobs_;            // the first may be running
+  std::deque<JobPointer> ahead_of_host_;   // done, but in modelled time not yet
+  Picoseconds clock_ = 0;                  // the modelled end of the last job that is done
   std::condition_variable woken_;
-  bool closing_ = false;
+  std::atomic<bool> closing_ = false;
   std::thread thread_;
 };
 

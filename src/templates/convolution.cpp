@@ -70,6 +70,16 @@ class Patch {
     return load(seen, {0, 0, overhangs ? channel : Tile(int64_t{0})}, shape);
   }
 
+  // For each pixel, part of the list of all its taps' channels. Past the list's end are zeros.
+  Tile listed(const Tile& first, int64_t count) const {
+    const auto &stride = convolution_.stride, &dilation = convolution_.dilation;
+    const Tile place = cast(first, i32) + cast(iota({1, 1, count}, 2), i32), tap = place / shape_[2];
+    const Tile down = cast(tap / convolution_.window[1], i64), across = cast(tap % convolution_.window[1], i64);
+    return gather(source_, {origin_[0] + iota({tile_[0], 1, 1}, 0) * stride[0] + down * dilation[0],
+                            origin_[1] + iota({1, tile_[1], 1}, 1) * stride[1] + across * dilation[1],
+                            select(tap < taps(), origin_[2] + cast(place % shape_[2], i64), -1)});
+  }
+
  private:
   const Convolution& convolution_;
   Shape tile_;
@@ -144,6 +154,11 @@ Tile sum_in_one_loop(const Patch& patch, const View& weights, const Tile& channe
   const int64_t depth = convolution.inputs / convolution.groups, width = convolution.window[1],
                 steps = ceil_div(depth, step);
   Tile sum = zeros(tile, accumulator_for(weights.dtype()));
+  if (convolution.lists_taps()) {
+    for (const Tile& k : range(0, patch.taps() * depth, step))
+      sum = mma(patch.listed(k, step), load(weights, {k, channel}, {step, tile[2]}), sum);
+    return sum;
+  }
   for (const Tile& trip : range(patch.taps() * steps)) {
     const Tile tap = trip / steps, k = trip % steps * step;
     const View filter = weights.slice({tap * depth, 0}, {depth, weights.extent(1)});

@@ -22,6 +22,8 @@ struct Convolution {
   std::int64_t winograd = 0;  // if its weights are transformed: the side of a patch of the result, 2 or 4
 
   bool depthwise() const { return groups > 1 && groups == inputs && groups == outputs; }
+  // Whether a tap has too few channels for a GPU to multiply it by itself.
+  bool lists_taps() const { return inputs / groups < 8; }
   // How many elements of the operand one window spans.
   std::int64_t reach(int axis) const { return (window[axis] - 1) * dilation[axis] + 1; }
   auto operator<=>(const Convolution&) const = default;

@@ -29,6 +29,11 @@ Sides best_sides(int64_t rows, int64_t columns, int64_t depth, DType type, const
   const bool has_unit = target.has_matrix_unit(type);
   const int64_t step = has_unit ? covering(depth, 32 / bytes_of(type), 128 / bytes_of(type)) : covering(depth, 1, 16);
   Sides best{};
+  if (const char* e = getenv("TG_S")) {
+    long h, w;
+    sscanf(e, "%ld,%ld", &h, &w);
+    return {covering(rows, 16, h), covering(columns, 8, w), step};
+  }  // DEV
   double least = 0;
   for (const auto& [height, width] : {std::pair(64, 64), {64, 128}, {128, 128}, {128, 256}}) {
     if (width > 128 && (!has_unit || depth < 8 * step)) break;
@@ -73,7 +78,9 @@ ConvolutionSchedule gpu_convolution(const Axes& result, const Convolution& convo
     return best;
   };
   const int64_t inputs = convolution.inputs / convolution.groups, outputs = convolution.outputs / convolution.groups;
-  const Sides sides = best_sides(height * width, outputs, inputs, type, target, [&](int64_t pixels) {
+  const int64_t depth =
+      convolution.lists_taps() ? std::min<int64_t>(inputs * convolution.window[0] * convolution.window[1], 32) : inputs;
+  const Sides sides = best_sides(height * width, outputs, depth, type, target, [&](int64_t pixels) {
     return result[0].extent * convolution.groups * tiles(pixels, width_for(pixels));
   });
   return {.height = sides.rows / width_for(sides.rows),

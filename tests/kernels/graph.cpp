@@ -193,7 +193,7 @@ TEST(Partitions, RefuseAnIllFormedGraph) {
 
 // ---- Running
 
-class Graphs : public ::testing::TestWithParam<std::string> {
+class Graphs : public NamedDeviceTest {
  protected:
   CompiledPartition compile(const Graph& graph, const Infos& tensors = {}, const CompileOptions& options = {}) const {
     return graph.get_partitions(device).at(0).compile(tensors, options);
@@ -202,11 +202,10 @@ class Graphs : public ::testing::TestWithParam<std::string> {
     return run_all(graph.get_partitions(device, policy), device, {{"x", x}});
   }
 
-  const Device device = Device(GetParam());
+  const Device device = Device(missing_.empty() ? GetParam() : "interp");
 };
 
-INSTANTIATE_TEST_SUITE_P(On, Graphs, ::testing::Values("interp", "cpu", "sim:cube", "opencl"),
-                         [](const auto& choice) { return choice.param.substr(0, choice.param.find(':')); });
+INSTANTIATE_TEST_SUITE_P(On, Graphs, one_of_each_kind(), NamedDeviceTest::label);
 
 TEST_P(Graphs, WriteTheCallersBuffers) {
   Graph graph = with_input({"rows", 2});

@@ -21,7 +21,7 @@ Floats noise(std::size_t count, unsigned seed) {
   return values;
 }
 
-class Models : public ::testing::TestWithParam<std::string> {
+class Models : public NamedDeviceTest {
  protected:
   static Model load(const OnnxBytes& file, int threads = 2) {
     const std::string bytes = file.model();
@@ -62,8 +62,7 @@ class Models : public ::testing::TestWithParam<std::string> {
   const Floats y = {0, 10, 5, 22};
 };
 
-INSTANTIATE_TEST_SUITE_P(On, Models, ::testing::Values("interp", "cpu", "sim:cube", "opencl"),
-                         [](const auto& choice) { return choice.param.substr(0, choice.param.find(':')); });
+INSTANTIATE_TEST_SUITE_P(On, Models, one_of_each_kind(), NamedDeviceTest::label);
 
 TEST_P(Models, DescribesAndRunsBytesInMemory) {
   const Model model = layer();
@@ -181,7 +180,8 @@ TEST_P(Models, RunsInOrderWithKernels) {
 
 TEST_P(Models, SendsItsWeightsOnceAndLeavesItsResultsOnTheDevice) {
   const Model model = layer();
-  const std::int64_t has_memory = model.device().target().kind == DeviceKind::sim ? 1 : 0;
+  const std::int64_t has_memory =
+      model.device().target().kind == DeviceKind::sim || model.device().target().kind == DeviceKind::gpu ? 1 : 0;
   const DeviceStatistics before = model.device().statistics();
   const Tensors twice = model.run({{"x", model.run({{"x", x}}).at("y")}});
   EXPECT_EQ(model.device().statistics().bytes_uploaded - before.bytes_uploaded, has_memory * (16 + 16 + 8));

@@ -111,6 +111,22 @@ inline std::string why_missing(const std::string& name) {
   return info.available ? "" : info.description;
 }
 
+inline auto one_of_each_kind() { return ::testing::Values("interp", "cpu", "sim:cube", "opencl", "cuda"); }
+
+class NamedDeviceTest : public ::testing::TestWithParam<std::string> {
+ public:
+  static std::string label(const ::testing::TestParamInfo<std::string>& name) {
+    return name.param.substr(0, name.param.find(':'));
+  }
+
+ protected:
+  void SetUp() override {
+    if (!missing_.empty()) GTEST_SKIP() << missing_;
+  }
+
+  const std::string missing_ = why_missing(GetParam());
+};
+
 class DeviceTest : public ::testing::TestWithParam<DeviceChoice> {
  protected:
   void SetUp() override {

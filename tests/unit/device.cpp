@@ -10,14 +10,14 @@ namespace {
 using testing::fails_with;
 using testing::ScopedVariable;
 
-TEST(Device, EveryListedDeviceOpens) {
+TEST(Device, EveryListedDeviceOpensOrSaysWhyNot) {
   std::vector<std::string> names;
   for (const DeviceInfo& device : devices()) {
-    EXPECT_TRUE(device.available);
     EXPECT_NE(device.description, "");
-    names.push_back(Device(device.name).name());
+    if (device.available) names.push_back(Device(device.name).name());
+    else EXPECT_THAT([&] { return Device(device.name); }, fails_with(ErrorKind::device, device.description));
   }
-  EXPECT_THAT(names, ::testing::ElementsAre("cpu", "interp", "sim:cube", "sim:mlu270", "sim:rcar-v3h"));
+  EXPECT_THAT(names, ::testing::IsSupersetOf({"cpu", "interp", "sim:cube", "sim:mlu270", "sim:rcar-v3h"}));
 }
 
 TEST(Device, TheNameComesFromTheCallerThenTheEnvironment) {

@@ -46,7 +46,8 @@ class Fusion : public ::testing::Test, protected Builder {
 
   const Plan& compile(const Values& results) {
     for (const Value result : results) output("y" + std::to_string(result->id), result);
-    return executor.emplace(std::move(*this).finish(), Device("interp"), Device("interp"), Device("interp"), Options()).plan();
+    return executor.emplace(std::move(*this).finish(), Device("interp"), Device("interp"), Device("interp"), Options())
+        .plan();
   }
   std::vector<std::string> kernels(const Values& results) {
     std::vector<std::string> names;

@@ -36,7 +36,8 @@ TEST_F(Binding, ClassifiesLayoutsIgnoringExtentsOfOne) {
   EXPECT_EQ(traits(strided({2, 3}, {4, 1})).layout, Layout::rows);
   EXPECT_EQ(traits(strided({2, 3}, {-3, 1})).layout, Layout::rows);
   EXPECT_EQ(traits(strided({2, 1}, {4, 9})).layout, Layout::rows);
-  EXPECT_EQ(traits(strided({2, 3}, {1, 2})).layout, Layout::strided);
+  EXPECT_EQ(traits(strided({2, 3}, {1, 2})).layout, Layout::columns);
+  EXPECT_EQ(traits(strided({2, 3}, {6, 2})).layout, Layout::strided);
   EXPECT_EQ(traits(strided({3}, {0})).layout, Layout::strided);
   EXPECT_EQ(traits(pack(strided({2, 3}, {1, 2}), Device("interp"))).layout, Layout::panels);
 }

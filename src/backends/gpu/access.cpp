@@ -20,7 +20,8 @@ int64_t run_of(const Box& box, const Layout& layout) {
 }
 
 // Writes `in_runs` for where the memory allows it, and `singly` for where it does not.
-void either(Source& out, const Box& box, const Layout& layout, const std::function<void(int64_t)>& in_runs, const std::function<void()>& singly) {
+void either(Source& out, const Box& box, const Layout& layout, const std::function<void(int64_t)>& in_runs,
+            const std::function<void()>& singly) {
   const int64_t run = run_of(box, layout);
   const std::optional<Text> regular = run > 1 ? box.has_runs(layout.run().axis, run) : std::nullopt;
   if (regular) out.when(*regular, [&] { in_runs(run); }, singly);
@@ -34,10 +35,14 @@ bool moves_in_pairs(const Tiles& tiles, const Box& box, const Layout& layout) {
 // What a run is moved as: its elements, or the pairs of them in `pairs`.
 struct Run {
   Run(Source& out, const Registers& tile, DType element, const Text& pairs, int64_t length)
-      : array(pairs.empty() ? tile.array : pairs), together(pairs.empty() ? 1 : 2), count(length / together),
+      : array(pairs.empty() ? tile.array : pairs),
+        together(pairs.empty() ? 1 : 2),
+        count(length / together),
         type(out.vector_type(pairs.empty() ? element : u32, count)) {}
 
-  Text at(const Point& first, const Text& step) const { return fmt::format("{}[({}) / {} + {}]", array, first.slot(), together, step); }
+  Text at(const Point& first, const Text& step) const {
+    return fmt::format("{}[({}) / {} + {}]", array, first.slot(), together, step);
+  }
 
   Text array;
   int64_t together, count;
@@ -117,9 +122,12 @@ Registers read_tile(Tiles& tiles, const Op& read, const Layout& wanted) {
     const auto load = [&](const Point& point) {
       const Text holds = box.holds(point), vector = out.variable(run.type, "run");
       if (!holds.empty())
-        out.loop(run.count, true, [&](const Text& step) { out.line("{}.e[{}] = {};", vector, step, pairs.empty() ? pad : fmt::format("(u16){} * 0x10001U", pad)); });
+        out.loop(run.count, true, [&](const Text& step) {
+          out.line("{}.e[{}] = {};", vector, step, pairs.empty() ? pad : fmt::format("(u16){} * 0x10001U", pad));
+        });
       out.when(holds, [&] { out.line("{} = *({} const {}*)&{};", vector, box.area.space(), run.type, box.at(point)); });
-      out.loop(run.count, true, [&](const Text& step) { out.line("{} = {}.e[{}];", run.at(point, step), vector, step); });
+      out.loop(run.count, true,
+               [&](const Text& step) { out.line("{} = {}.e[{}];", run.at(point, step), vector, step); });
     };
     tiles.each(layout, box.shape, load, length);
   };
@@ -127,7 +135,8 @@ Registers read_tile(Tiles& tiles, const Op& read, const Layout& wanted) {
   either(out, box, layout, in_runs, [&] {
     tiles.each(layout, box.shape, [&](const Point& point) {
       const Text holds = box.holds(point);
-      out.line("{} = {};", tile.at(point), holds.empty() ? box.at(point) : fmt::format("{} ? {} : {}", holds, box.at(point), pad));
+      out.line("{} = {};", tile.at(point),
+               holds.empty() ? box.at(point) : fmt::format("{} ? {} : {}", holds, box.at(point), pad));
     });
     if (!pairs.empty()) pack(out, tile, pairs);
   });
@@ -154,7 +163,8 @@ void emit_write(Tiles& tiles, const Op& write) {
     const auto store = [&](const Point& point) {
       out.when(box.holds(point), [&] {
         const Text vector = out.variable(run.type, "run");
-        out.loop(run.count, true, [&](const Text& step) { out.line("{}.e[{}] = {};", vector, step, run.at(point, step)); });
+        out.loop(run.count, true,
+                 [&](const Text& step) { out.line("{}.e[{}] = {};", vector, step, run.at(point, step)); });
         out.line("*({} {}*)&{} = {};", box.area.space(), run.type, box.at(point), vector);
       });
     };

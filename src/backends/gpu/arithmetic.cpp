@@ -18,12 +18,12 @@ Text on_floats(Opcode code, DType type, const Texts& x) {
     case Opcode::ceil: return fmt::format("ceil({})", x[0]);
     case Opcode::round: return fmt::format("rint({})", x[0]);
     case Opcode::sqrt: return fmt::format("sqrt({})", x[0]);
-    case Opcode::exp: return fmt::format("exp({})", x[0]);
+    case Opcode::exp: return fmt::format("exp_f32({})", x[0]);
     case Opcode::fma: return fmt::format("fma({}, {}, {})", x[0], x[1], x[2]);
     case Opcode::add: return x[0] + " + " + x[1];
     case Opcode::sub: return x[0] + " - " + x[1];
     case Opcode::mul: return x[0] + " * " + x[1];
-    case Opcode::div: return x[0] + " / " + x[1];
+    case Opcode::div: return type == f32 ? fmt::format("divide_f32({}, {})", x[0], x[1]) : x[0] + " / " + x[1];
     case Opcode::min:
     case Opcode::max:
       if (type == f32) return fmt::format("{}_f32({}, {})", ir::info(code).name, x[0], x[1]);

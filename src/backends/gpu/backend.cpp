@@ -35,8 +35,11 @@ std::optional<Call::Tensor> tensor_of(const BulkBox& box, std::span<const Word> 
   Call::Tensor tensor{box, words[box.word]};
   for (int64_t at = 0; at < box.rank; ++at) {
     const int64_t extent = words[box.word + 1 + box.axes[at]];
-    const int64_t stride = at == 0 || extent == 1 ? vector_bytes : words[box.word + 1 + box.rank + box.axes[at]] * box.element_bytes;
-    if (extent < 1 || extent > longest_bulk_axis || stride < 0 || stride >= longest_bulk_stride || stride % vector_bytes != 0) return std::nullopt;
+    const int64_t stride =
+        at == 0 || extent == 1 ? vector_bytes : words[box.word + 1 + box.rank + box.axes[at]] * box.element_bytes;
+    if (extent < 1 || extent > longest_bulk_axis || stride < 0 || stride >= longest_bulk_stride ||
+        stride % vector_bytes != 0)
+      return std::nullopt;
     std::tie(tensor.extents[at], tensor.strides[at]) = std::pair(extent, stride);
   }
   return tensor;
@@ -136,7 +139,9 @@ class Backend final : public runtime::Backend {
   // Bulk copies need aligned arguments, so a kernel that is told nothing of alignment has none.
   const Code& code_of(const runtime::Launch& launch) const {
     const auto& code = static_cast<const Code&>(*launch.executable->code);
-    if (std::ranges::all_of(code.program.boxes, [&](const BulkBox& box) { return tensor_of(box, launch.words).has_value(); })) return code;
+    if (std::ranges::all_of(code.program.boxes,
+                            [&](const BulkBox& box) { return tensor_of(box, launch.words).has_value(); }))
+      return code;
     std::call_once(code.has_substitute, [&] {
       ir::Module module = ir::clone(launch.executable->module);
       for (ir::Parameter& parameter : module.parameters) parameter.aligned = false;

@@ -24,6 +24,21 @@ constexpr int bytes_type = 0, halves_type = 1, swizzle_128_bytes = 3, promote_to
 
 constexpr size_t remembered_graphs = 16;
 
+struct LaunchAttribute {
+  int id = 0;
+  alignas(8) int value[16] = {};
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+constexpr LaunchAttribute early_start = {6, {1}};
+
 struct Api {
   Library library{"NVIDIA's driver", {"libcuda.so.1"}};
 #define TEGULA_IMPORT(name, suffix, ...) int (*name)(__VA_ARGS__) = library.find<int(__VA_ARGS__)>("cu" #name suffix)
@@ -58,9 +73,9 @@ struct Api {
   TEGULA_IMPORT(GraphDestroy, "", void*);
   TEGULA_IMPORT(GraphExecDestroy, "", void*);
   TEGULA_IMPORT(GraphLaunch, "", void*, void*);
-  TEGULA_IMPORT(LaunchKernel, "", void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
-                void**, void**);
-  TEGULA_IMPORT(TensorMapEncodeTiled, "", void*, int, unsigned, Word, const int64_t*, const int64_t*, const unsigned*, const unsigned*, int, int, int, int);
+  TEGULA_IMPORT(LaunchKernelEx, "", const LaunchConfig*, void*, void**, void**);
+  TEGULA_IMPORT(TensorMapEncodeTiled, "", void*, int, unsigned, Word, const int64_t*, const int64_t*, const unsigned*,
+                const unsigned*, int, int, int, int);
 #undef TEGULA_IMPORT
 
   Api() { check(Init(0), "start"); }
@@ -109,8 +124,9 @@ struct alignas(64) TensorMap {
       spans[at] = box.counts[at] * box.steps[at];
       steps[at] = box.steps[at];
     }
-    api().check(api().TensorMapEncodeTiled(opaque, box.element_bytes == 1 ? bytes_type : halves_type, box.rank, tensor.address,
-                                           tensor.extents.data(), &tensor.strides[1], spans, steps, 0, swizzle_128_bytes, promote_to_128_bytes, 0),
+    api().check(api().TensorMapEncodeTiled(opaque, box.element_bytes == 1 ? bytes_type : halves_type, box.rank,
+                                           tensor.address, tensor.extents.data(), &tensor.strides[1], spans, steps, 0,
+                                           swizzle_128_bytes, promote_to_128_bytes, 0),
                 "describe a tensor");
   }
 
@@ -124,7 +140,7 @@ struct CudaKernels final : Kernels {
 
 class CudaStream final : public Stream {
  public:
-  explicit CudaStream(void* context) : context_(context) {
+  CudaStream(void* context, bool starts_early) : context_(context), starts_early_(starts_early) {
     void* stream = nullptr;
     call("make a stream", api().StreamCreate, &stream, non_blocking);
     stream_ = owned(stream, api().StreamDestroy, context);
@@ -181,10 +197,14 @@ class CudaStream final : public Stream {
       for (const Call::Value& value : each.arguments) arguments.push_back(const_cast<Word*>(&value.word));
       std::vector<TensorMap> maps(each.tensors.begin(), each.tensors.end());
       for (TensorMap& map : maps) arguments.push_back(&map);
-      api().check(api().LaunchKernel(static_cast<const CudaKernels&>(*each.kernels).functions[each.phase], each.blocks,
-                                     1, 1, each.shape.threads, 1, 1, each.shape.shared_bytes, stream_.get(),
-                                     arguments.data(), nullptr),
-                  "launch a kernel");
+      const LaunchConfig config = {{unsigned(each.blocks), 1, 1},
+                                   {unsigned(each.shape.threads), 1, 1},
+                                   unsigned(each.shape.shared_bytes),
+                                   stream_.get(),
+                                   &early_start,
+                                   starts_early_ && &each != calls.data() ? 1U : 0U};
+      void* const function = static_cast<const CudaKernels&>(*each.kernels).functions[each.phase];
+      api().check(api().LaunchKernelEx(&config, function, arguments.data(), nullptr), "launch a kernel");
     }
   }
 
@@ -200,6 +220,7 @@ class CudaStream final : public Stream {
   }
 
   void* context_;
+  bool starts_early_;
   std::shared_ptr<void> stream_;
   std::list<Graph> graphs_;  // the latest first
 };
@@ -244,7 +265,9 @@ class CudaDriver final : public Driver {
     return kernels;
   }
 
-  std::unique_ptr<Stream> make_stream() const override { return std::make_unique<CudaStream>(context()); }
+  std::unique_ptr<Stream> make_stream() const override {
+    return std::make_unique<CudaStream>(context(), dialect.starts_early() && !getenv("TG_NOPDL"));
+  }
 
   std::byte* allocate(int64_t bytes) override {
     const Current current(context());

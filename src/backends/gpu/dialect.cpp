@@ -97,6 +97,15 @@ FUNCTION f32 f32_of_f16(f16 x) { return vload_half(0, (const half*)&x); }
 FUNCTION f16 f16_of_f32(f32 x) { f16 y; vstore_half_rte(x, 0, (half*)&y); return y; }
 )";
 
+constexpr std::string_view exact_words = R"(#define exp_f32 exp
+#define divide_f32(a, b) ((a) / (b))
+)";
+
+constexpr std::string_view rough_words =
+    R"(FUNCTION f32 exp_f32(f32 x) { f32 y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * 1.44269504f)); return y; }
+FUNCTION f32 divide_f32(f32 a, f32 b) { f32 y; asm("div.full.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
+)";
+
 constexpr std::string_view common_words = R"(FUNCTION f32 f32_of_bf16(bf16 x) { return f32_of_bits((u32)x << 16); }
 )";
 
@@ -126,9 +135,10 @@ std::string Dialect::key() const {
   return fmt::format("{} {} {} {}", architecture, shared_bytes, most_threads, is_emulated);
 }
 
-std::string Dialect::prelude() const {
-  return fmt::format("{}{}{}{}", types, is_cuda() ? cuda_words : opencl_words,
-                     has_tensor_cores() ? tensor_core_words : plain_words, common_words);
+std::string Dialect::prelude(bool is_rough) const {
+  return fmt::format("{}{}{}{}{}", types, is_cuda() ? cuda_words : opencl_words,
+                     has_tensor_cores() ? tensor_core_words : plain_words,
+                     is_rough && is_cuda() ? rough_words : exact_words, common_words);
 }
 
 }  // namespace tegula::gpu

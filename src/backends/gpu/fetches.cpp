@@ -45,7 +45,8 @@ std::vector<Reach> in_parent(Builder& build, const Op& view, std::vector<Reach> 
     const int64_t extent = facts(view.operands[1 + reaches.size() + axis]).least;
     require(attribute > 0 && attribute <= longest_step / reach.step && first.least >= 0 && extent > 0 &&
             first.greatest < extent - (reach.count - 1) * reach.step);
-    parent[axis].first = build.op(Opcode::add, {view.operands[1 + axis], build.op(Opcode::mul, {reach.first, build.index(attribute)})});
+    parent[axis].first =
+        build.op(Opcode::add, {view.operands[1 + axis], build.op(Opcode::mul, {reach.first, build.index(attribute)})});
     parent[axis].step *= attribute;
   }
   return parent;
@@ -66,8 +67,9 @@ void build_fetch(Builder& build, const Module& module, Value* slots, Value* sour
 
   const size_t position = argument_index(source);
   const Parameter& parameter = module.parameters[position];
-  require(reaches.size() <= most_bulk_axes && parameter.aligned && is_only_read(module, module.kernel.body->argument(position)) &&
-          parameter.layout != ir::Layout::strided && parameter.layout != ir::Layout::panels);
+  require(reaches.size() <= most_bulk_axes && parameter.aligned &&
+          is_only_read(module, module.kernel.body->argument(position)) && parameter.layout != ir::Layout::strided &&
+          parameter.layout != ir::Layout::panels);
   const Reach& inner = reaches.end()[parameter.layout == ir::Layout::columns ? -2 : -1];
   const bool runs_down = rank == 2 && inner.tile_axis == 0;
   require((runs_down || inner.tile_axis == rank - 1) && inner.step == 1 &&
@@ -75,7 +77,8 @@ void build_fetch(Builder& build, const Module& module, Value* slots, Value* sour
 
   std::vector<const Reach*> order;
   for (const Reach& reach : reaches) order.push_back(&reach);
-  std::ranges::stable_sort(order, std::greater(), [&](const Reach* reach) { return reach == &inner ? rank : reach->tile_axis; });
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](const Reach* reach) { return reach == &inner ? rank : reach->tile_axis; });
   Values operands = {slots, source};
   Shape attributes = {runs_down ? 1 : 0};
   for (const Reach* reach : order) {

@@ -21,7 +21,8 @@ Text regroup(Source& out, const Text& from, const Layout& layout, bool widens) {
   Text to = declare_pairs(out, layout);
   out.loop(layout.slot_count() / 8, true, [&](const Text& group) {
     out.loop(4, true, [&](const Text& place) {
-      const Text in_wide = fmt::format("4 * {} + {}", group, place), in_narrow = fmt::format("{0} / 2 * 8 + {0} % 2 + 2 * {1}", group, place);
+      const Text in_wide = fmt::format("4 * {} + {}", group, place),
+                 in_narrow = fmt::format("{0} / 2 * 8 + {0} % 2 + 2 * {1}", group, place);
       out.line("{}[{}] = {}[{}];", to, widens ? in_wide : in_narrow, from, widens ? in_narrow : in_wide);
     });
     const Text first = fmt::format("{}[{}", to, widens ? "4 * " + group : fmt::format("{0} / 2 * 8 + {0} % 2", group));
@@ -49,8 +50,9 @@ void unpack(Source& out, const Text& pairs, const Registers& tile, DType type) {
 
 std::optional<Layout> widened(const Layout& layout) {
   const int64_t axis = layout.run().axis;
-  if (layout.slots.size() < 3 || layout.run().size != 2 || layout.threads.empty() || layout.threads[0] != Digit{4, axis, 2} ||
-      layout.slots[1].size != 2 || layout.slots[2].axis != axis || layout.slots[2].step != 8 || layout.slots[2].size % 4 != 0)
+  if (layout.slots.size() < 3 || layout.run().size != 2 || layout.threads.empty() ||
+      layout.threads[0] != Digit{4, axis, 2} || layout.slots[1].size != 2 || layout.slots[2].axis != axis ||
+      layout.slots[2].step != 8 || layout.slots[2].size % 4 != 0)
     return std::nullopt;
   Layout wide = layout;
   wide.threads[0].step = wide.slots[0].size = 8;

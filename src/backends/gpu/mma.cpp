@@ -206,6 +206,10 @@ void multiply_by_groups(Source& out, const Warps& warps, const Factors& factors,
                                 : a.runs_down ? "1"
                                               : "0",
                                 !b.runs_down);
+  // A descriptor's high half is the stride between groups of 8 rows, and the kind of swizzle.
+  out.define("descriptor", fmt::format("FUNCTION u64 descriptor(u32 low) {{ u64 all; asm(\"mov.b64 %0, {{%1, "
+                                       "{:#x}}};\" : \"=l\"(all) : \"r\"(low)); return all; }}\n",
+                                       1 << 30 | 8 * panel_bytes / 16));
   out.define(name, fmt::format("FUNCTION void {0}(f32* sums, {1} a, u64 b) {{\n  asm "
                                "volatile(\"wgmma.mma_async.sync.aligned.m64n{2}k16.f32.{3}.{3} "
                                "{4}, {5}, %{6}, 1, 1, 1, {7}{8:d};\" : {9} : \"l\"(b), {10});\n}}\n",
@@ -213,22 +217,28 @@ void multiply_by_groups(Source& out, const Warps& warps, const Factors& factors,
                                from_memory ? fmt::format("%{}", count + 1) : numbered(count + 1, 4), count,
                                from_memory ? fmt::format("{:d}, ", a.runs_down) : "", !b.runs_down,
                                constraints("+f", "sums", count), from_memory ? R"("l"(a))" : constraints("r", "a", 4)));
-  // Its address, the strides between panels and between groups of 8 rows, and the kind of swizzle.
-  const auto describe = [&](const Operand& operand, const Text& row, const Text& column) {
-    const uint64_t fields =
-        uint64_t{1} << 62 | uint64_t{8 * panel_bytes / 16} << 32 | uint64_t(operand.panel_stride() / 16) << 16;
-    return fmt::format("{:#x} | shared_address({} + ({})) / 16 % 16384", fields, operand.pointer,
-                       operand.offset(row, column));
+  // Its low half is the stride between panels, and the address, in units of 16 bytes.
+  const auto corner = [&](const Operand& operand, const Text& row, const Text& column) {
+    return out.let(u32,
+                   fmt::format("{:#x} + shared_address({}) / 16 % 16384 + ({}) / 8", operand.panel_stride() / 16 << 16,
+                               operand.pointer, operand.offset(row, column)),
+                   "corner");
   };
+  const auto describe = [&](const Operand& operand, const Text& first, const Text& row, const Text& column) {
+    return fmt::format("descriptor({} + ({}) / 8)", first, operand.offset(row, column));
+  };
+  const int64_t groups_down = warps.down / 4;
+  const Text of_a = from_memory ? corner(a, fmt::format("(u32)warpgroup % {} * 64", groups_down), "0") : "";
+  const Text of_b =
+      corner(b, "0", fmt::format("(u32)warpgroup / {} % {} * {}", groups_down, warps.across, 8 * warps.column_blocks));
   pin(out, sums);
   out.line(R"(asm volatile("wgmma.fence.sync.aligned;" ::: "memory");)");
   out.loop(steps, true, [&](const Text& trip) {
     out.loop(warps.row_blocks, true, [&](const Text& block) {
-      const Text row = fmt::format("{} * {} + thread / 128 % {} * 64", block, 16 * warps.down, warps.down / 4);
       out.line("{}({} + {} * {}, {}, {});", name, sums.array, block, count,
-               from_memory ? describe(a, row, times(trip, 16))
+               from_memory ? describe(a, of_a, times(block, 16 * warps.down), times(trip, 16))
                            : fmt::format("{} + 4 * ({} * {} + {})", factors.a_registers, block, steps, trip),
-               describe(b, times(trip, 16), warps.first_column()));
+               describe(b, of_b, times(trip, 16), "0"));
     });
   });
   out.line(R"(asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");)");

@@ -188,7 +188,8 @@ class OpenclDriver final : public Driver {
     dialect.most_threads = static_cast<int64_t>(number<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE));
     dialect.processors = static_cast<int>(number<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS));
     dialect.is_emulated = text(CL_DEVICE_VERSION).find("PoCL") != std::string::npos;
-    // PoCL can take time exponential in the number of barriers once its front end has optimised the branches round them.
+    // PoCL can take time exponential in the number of barriers once its front end has optimised the branches round
+    // them.
     if (dialect.is_emulated) options_ += " -cl-opt-disable";
     memory_bytes = static_cast<int64_t>(number<cl_ulong>(CL_DEVICE_GLOBAL_MEM_SIZE));
     version = text(CL_DRIVER_VERSION);

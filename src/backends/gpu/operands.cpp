@@ -18,9 +18,11 @@ int64_t covered(int64_t extent) { return static_cast<int64_t>(std::bit_ceil<uint
 Operand slot_at(const Tiles& tiles, const Value* window) {
   const Value* scratch = Window(window).memory;
   Operand slot = first_slot(tiles, scratch);
-  const Text turn = tiles.rings.contains(scratch) ? tiles.rings.at(scratch).turn
-                                                  : fmt::format("(u32){} / {}", tiles.single(Window(window).offset), element_count(slot.shape));
-  slot.pointer = fmt::format("({} + {} * {})", tiles.areas.at(scratch).pointer, turn, slot.bytes() / bytes_of(slot.type));
+  const Text turn = tiles.rings.contains(scratch)
+                        ? tiles.rings.at(scratch).turn
+                        : fmt::format("(u32){} / {}", tiles.single(Window(window).offset), element_count(slot.shape));
+  slot.pointer =
+      fmt::format("({} + {} * {})", tiles.areas.at(scratch).pointer, turn, slot.bytes() / bytes_of(slot.type));
   return slot;
 }
 
@@ -62,7 +64,8 @@ Operand first_slot(const Tiles& tiles, const Value* scratch) {
     if (user->code == Opcode::fetch) slot.runs_down = Fetch(*user).runs_down;
     if (user->code != Opcode::window) continue;
     for (const Op* access : tiles.uses.users_of(user->result()))
-      if (access->code == Opcode::write) slot.runs_down = slot.shape.size() == 2 && contiguous_axis(access->operands[1]) == 0;
+      if (access->code == Opcode::write)
+        slot.runs_down = slot.shape.size() == 2 && contiguous_axis(access->operands[1]) == 0;
   }
   return slot;
 }

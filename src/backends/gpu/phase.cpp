@@ -84,7 +84,9 @@ Texts receive(Tiles& tiles, const Module& module, const Program& program) {
       parameters.push_back("i64 " + name);
       tiles.set(parameter, out.let(type, from_bits(name, type), parameter->name));
     } else if (out.dialect.is_cuda()) {
-      parameters.push_back(is_only_read(module, parameter) ? fmt::format("const {}* __restrict__ {}", type, name)
+      // A load through a restricted pointer could be moved ahead of the wait for the kernel before.
+      const std::string_view restricts = out.dialect.starts_early() ? "" : "__restrict__ ";
+      parameters.push_back(is_only_read(module, parameter) ? fmt::format("const {}* {}{}", type, restricts, name)
                                                            : fmt::format("{}* {}", type, name));
       tiles.areas[parameter] = {.pointer = name, .parameter = parameter};
     } else {
@@ -113,14 +115,16 @@ void unravel_task(Tiles& tiles, const Op& phase) {
     const Text& count = tiles.single(phase.operands[axis]);
     // A count that is known to be 0 launches nothing, but must still compile.
     const Text divisor = known(count) == 0 ? "1" : count;
-    tiles.set(phase.region().argument(axis), tiles.out.let(i64, axis == 0 ? rest : fmt::format("(u64){} % {}", rest, divisor), "index"));
+    tiles.set(phase.region().argument(axis),
+              tiles.out.let(i64, axis == 0 ? rest : fmt::format("(u64){} % {}", rest, divisor), "index"));
     if (axis > 0) rest = tiles.out.let(i64, fmt::format("(u64){} / {}", rest, divisor), "rest");
   }
 }
 
 }  // namespace
 
-// Enough threads to have four elements of the largest tile each; or as many as the tensor cores like.
+// As many as the tensor cores like. Otherwise two warps share the largest tile until each thread has 32 elements, which
+// keeps several loads in flight, and most reductions within a warp.
 int64_t threads_for(const Dialect& dialect, const Op& phase) {
   const auto rounded = [](int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); };
   int64_t elements = 1, for_products = 0, tallest = 0, products = 0;
@@ -130,8 +134,8 @@ int64_t threads_for(const Dialect& dialect, const Op& phase) {
     if (op.code != Opcode::mma || !suits_tensor_cores(dialect, op)) return;
     const int64_t columns = op.result()->shape().back(), rows = rounded(element_count(op.result()->shape()) / columns);
     const int64_t sums = rows * rounded(columns);
-    for_products = std::max({for_products, std::min(std::max(2 * rows, sums / 8), warpgroup_size), sums / 128, warp_size,
-                             rows >= 64 && columns > 128 ? most_threads : 0});
+    for_products = std::max({for_products, std::min(std::max(2 * rows, sums / 8), warpgroup_size), sums / 128,
+                             warp_size, rows >= 64 && columns > 128 ? most_threads : 0});
     tallest = std::max(tallest, rows);
     ++products;
   });
@@ -139,7 +143,10 @@ int64_t threads_for(const Dialect& dialect, const Op& phase) {
   if (products > 1) for_products = std::max(for_products, std::min(2 * tallest, most_threads));
   if (for_products > 0) return for_products;
   const auto limit = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(most_threads, dialect.most_threads)));
-  return elements == 1 ? 1 : std::min(std::max(rounded(elements) / 4, warp_size), limit);
+  return elements == 1
+             ? 1
+             : std::min(std::max({std::min(rounded(elements) / 4, 2 * warp_size), rounded(elements) / 32, warp_size}),
+                        limit);
 }
 
 std::vector<Argument> arguments_of(const Module& module) {
@@ -165,6 +172,11 @@ void emit_phase(Source& out, const Module& module, const Op& phase, Program& pro
 
   Texts parameters = receive(tiles, module, program);
   if (team.has_producer) std::ranges::copy(open_rings(tiles, module, phase, program), std::back_inserter(parameters));
+  const auto await_earlier_kernels = [&] {
+    if (out.dialect.starts_early())
+      out.line(R"(asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");)");
+  };
+  await_earlier_kernels();
   for (const auto& op : module.kernel.body->ops)
     if (op->info().effect == Effect::none) body.emit(*op);
   const Text head = fmt::format("for (i64 task = {}; task < tasks; task += {})",
@@ -203,8 +215,8 @@ void emit_phase(Source& out, const Module& module, const Op& phase, Program& pro
     out.ahead([&] { jumps.emit_frames(); });
   });
 
-  PhaseShape& shape = program.phases.emplace_back(
-      PhaseShape{team.threads * team.tasks(), team.tasks(), memories.bytes(true), round_up(memories.bytes(false), 256)});
+  PhaseShape& shape = program.phases.emplace_back(PhaseShape{
+      team.threads * team.tasks(), team.tasks(), memories.bytes(true), round_up(memories.bytes(false), 256)});
   if (team.has_producer) {
     shape.threads += warpgroup_size;
     shape.resident = shape.shared_bytes <= out.dialect.shared_bytes_of_two() ? blocks : 1;
@@ -215,8 +227,13 @@ void emit_phase(Source& out, const Module& module, const Op& phase, Program& pro
   if (shape.workspace_bytes > 0)
     out.line("GLOBAL u8* const workspace = workspaces + BLOCK * {}L;", shape.workspace_bytes);
   out.line("const i32 thread = THREAD % {0}, member = THREAD / {0};", team.threads);
-  if (program.reports)
+  // The shuffle shows the compiler that a warp's threads agree on it.
+  if (out.dialect.has_warpgroups() && team.threads >= warpgroup_size)
+    out.line("const i32 warpgroup = {};", team.threads == warpgroup_size ? "0" : "__shfl_sync(~0U, thread / 128, 0)");
+  if (program.reports) {
+    await_earlier_kernels();
     out.line("if (report[{0}] != 0 && report[{0}] != step) return;  // an earlier phase failed", +fault_step);
+  }
   program.code +=
       fmt::format("\nKERNEL({}) void {}({}) {{\n{}{}{}}}\n", bounds, phase_symbol(program.phases.size() - 1),
                   fmt::join(parameters, ", "), out.take(), declarations.lines, statements);

@@ -1,17 +1,27 @@
 #include "backends/gpu/pipeline.hpp"
 
+#include <algorithm>
+
 #include "backends/gpu/phase.hpp"
 #include "backends/gpu/pipelining.hpp"
+#include "backends/gpu/uses.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
 namespace tegula::gpu {
 namespace {
 
+bool writes_only_halves(const ir::Module& module) {
+  return std::ranges::all_of(module.kernel.body->arguments, [&](const auto& parameter) {
+    return !parameter->type.is_view() || is_half(parameter->dtype()) || is_only_read(module, parameter.get());
+  });
+}
+
 ir::Module lower(const ir::Module& traced, const Dialect& dialect, Copies copies) {
   ir::Module module = ir::clone(traced);
   const auto run = [&](std::initializer_list<std::string_view> names) { passes::run(module, names, dialect.target()); };
   run({"inline-calls", "vectorise-loops", "lower-items", "finish-async"});
+  module.is_rough &= writes_only_halves(module);
   pipeline_operands(module, dialect, copies);
   passes::inspect_after("pipeline-operands", module);
   run({"lower-views", "widen-halves", "simplify", "contract", "expand-maths", "simplify"});
@@ -24,7 +34,7 @@ Program print(const ir::Module& lowered, const Dialect& dialect) {
   program.arguments = arguments_of(lowered);
   for (const auto& op : lowered.kernel.body->ops)
     if (op->code == ir::Opcode::phase) emit_phase(out, lowered, *op, program);
-  program.code = dialect.prelude() + out.definitions() + program.code;
+  program.code = dialect.prelude(lowered.is_rough) + out.definitions() + program.code;
   return program;
 }
 

@@ -29,7 +29,8 @@ bool is_plain(const Value* view) {
 }
 
 // Adds the loop's loads that are worth starting early, and gives it as many stages as fit.
-void choose_loads(Op& loop, const Dialect& dialect, Copies copies, int64_t threads, const Uses& uses, std::unordered_set<const Op*>& loads) {
+void choose_loads(Op& loop, const Dialect& dialect, Copies copies, int64_t threads, const Uses& uses,
+                  std::unordered_set<const Op*>& loads) {
   if (passes::holds(loop.region(),
                     [](const Op& op) { return op.code == Opcode::loop || op.code == Opcode::loop_while; }))
     return;

@@ -49,13 +49,15 @@ Text define_copy(Source& out, size_t rank) {
                ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)), {} : "memory");
 }}
 )",
-                               name, fmt::join(parameters, ", "), rank, fmt::join(places, ", "), fmt::join(constraints, ", ")));
+                               name, fmt::join(parameters, ", "), rank, fmt::join(places, ", "),
+                               fmt::join(constraints, ", ")));
   return name;
 }
 
 BulkBox box_of(const Module& module, const Op& fetch, size_t phase) {
   const std::vector<Fetch::Side> sides = Fetch(fetch).sides;
-  BulkBox box{phase, runtime::first_word(module, argument_index(fetch.operands[1])), std::ssize(sides), bytes_of(fetch.operands[1]->dtype())};
+  BulkBox box{phase, runtime::first_word(module, argument_index(fetch.operands[1])), std::ssize(sides),
+              bytes_of(fetch.operands[1]->dtype())};
   for (size_t at = 0; at < sides.size(); ++at) {
     box.axes[at] = sides[at].axis;
     box.counts[at] = at == 0 ? panel_bytes / box.element_bytes : sides[at].count;
@@ -97,16 +99,20 @@ Texts open_rings(Tiles& tiles, const Module& module, const Op& phase, Program& p
     if (op.code != Opcode::fetch) return;
     const Value* scratch = op.operands[0];
     const int64_t slots = scratch->shape()[0];
-    tiles.areas[scratch] = tiles.memories.allocate(name_of(scratch->dtype()), slots * first_slot(tiles, scratch).bytes(), Memories::Wish::slots, "slots");
-    const Ring& ring = tiles.rings[scratch] = {.slots = slots,
-                                               .map = out.fresh("map"),
-                                               .full = out.let("u64*", fmt::format("{} + {}", signals, used), "full"),
-                                               .empty = out.let("u64*", fmt::format("{} + {}", signals, used + slots), "empty"),
-                                               .taken = out.variable("u32", "taken"),
-                                               .released = out.variable("u32", "released")};
+    tiles.areas[scratch] = tiles.memories.allocate(
+        name_of(scratch->dtype()), slots * first_slot(tiles, scratch).bytes(), Memories::Wish::slots, "slots");
+    const Ring& ring =
+        tiles.rings[scratch] = {.slots = slots,
+                                .map = out.fresh("map"),
+                                .full = out.let("u64*", fmt::format("{} + {}", signals, used), "full"),
+                                .empty = out.let("u64*", fmt::format("{} + {}", signals, used + slots), "empty"),
+                                .taken = out.variable("u32", "taken"),
+                                .released = out.variable("u32", "released")};
     used += 2 * slots;
     out.line("{} = {} = 0;", ring.taken, ring.released);
-    out.line("if (THREAD < {}) expect_arrivals({} + THREAD, 1), expect_arrivals({} + THREAD, {});", slots, ring.full, ring.empty, tiles.team.threads / warp_size);
+    out.line("if (THREAD < {}) expect_arrivals({} + THREAD, 1), expect_arrivals({} + THREAD, {});", slots, ring.full,
+             ring.empty, tiles.team.threads / warp_size);
+    out.line(R"(if (THREAD == 0) asm volatile("prefetch.tensormap [%0];" ::"l"(&{}));)", ring.map);
     parameters.push_back("const __grid_constant__ TensorMap " + ring.map);
     program.boxes.push_back(box_of(module, op, program.phases.size()));
   });
@@ -138,7 +144,8 @@ int64_t emit_roles(Tiles& tiles, const std::function<void()>& produce, const std
         out.when(fmt::format("THREAD == {}", consumers), produce);
       },
       [&] {
-        out.line(R"(asm volatile("setmaxnreg.inc.sync.aligned.u32 {};");)", at_first + (at_first - producer_registers) * warpgroup_size / consumers / 8 * 8);
+        out.line(R"(asm volatile("setmaxnreg.inc.sync.aligned.u32 {};");)",
+                 at_first + (at_first - producer_registers) * warpgroup_size / consumers / 8 * 8);
         consume();
       });
   require(std::ranges::all_of(tiles.rings, [](const auto& each) { return each.second.is_released; }));
@@ -154,14 +161,17 @@ void start_fetch(Tiles& tiles, const Op& fetch) {
   const int64_t size = bytes_of(slot.type), panels = ceil_div(sides[0].count * size, panel_bytes);
   const Text turn = out.let(u32, fmt::format("{} % {}", ring.taken, ring.slots), "turn");
   out.line("await_round({} + {}, {}++ / {} + 1);", ring.empty, turn, ring.taken, ring.slots);
-  out.line("expect_bytes({} + {}, {});", ring.full, turn, panels * panel_bytes * element_count(slot.shape) / sides[0].count);
+  out.line("expect_bytes({} + {}, {});", ring.full, turn,
+           panels * panel_bytes * element_count(slot.shape) / sides[0].count);
   Texts at;
   for (const Value* coordinate : std::span(fetch.operands).subspan(2))
-    at.push_back(out.let(i32, fmt::format("max(min((i64){0}, {1}L), -{1}L)", tiles.single(coordinate), longest_bulk_axis), "at"));
+    at.push_back(out.let(
+        i32, fmt::format("max(min((i64){0}, {1}L), -{1}L)", tiles.single(coordinate), longest_bulk_axis), "at"));
   out.loop(panels, true, [&](const Text& panel) {
     at[0] = plus(at[0], times(panel, panel_bytes / size));
-    out.line("{}({} + {} * {} + {} * {}, &{}, {} + {}, {});", define_copy(out, sides.size()), tiles.areas.at(fetch.operands[0]).pointer, turn,
-             slot.bytes() / size, panel, slot.panel_stride() / size, ring.map, ring.full, turn, fmt::join(at, ", "));
+    out.line("{}({} + {} * {} + {} * {}, &{}, {} + {}, {});", define_copy(out, sides.size()),
+             tiles.areas.at(fetch.operands[0]).pointer, turn, slot.bytes() / size, panel, slot.panel_stride() / size,
+             ring.map, ring.full, turn, fmt::join(at, ", "));
   });
 }
 

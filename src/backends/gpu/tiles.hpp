@@ -49,7 +49,7 @@ class Tiles {
   std::unordered_map<const ir::Value*, Area> areas;  // of parameters and scratches
   std::unordered_map<const ir::Value*, Area> kept_operands;
   std::unordered_map<const ir::Value*, Ring> rings;
-  std::vector<Ring*> running_rings;  // whose slots the running products read
+  std::vector<Ring*> running_rings;     // whose slots the running products read
   bool copies_have_landed = false;      // but other threads may not see them yet
   std::vector<Registers> running_sums;  // that the tensor cores are adding to, from one trip to the next
 

@@ -106,4 +106,14 @@ Term gelu(Term x) {
   return fma(-(a * tail.power), tail.fraction(), at_least(x, -0.0));
 }
 
+Term rough_sigmoid(Term x) { return 1 / (1 + Term::apply(ir::Opcode::exp, {-x})); }
+
+Term rough_gelu(Term x) {
+  std::vector<double> series;
+  for (const double coefficient : gelu_series.of(x)) series.push_back(coefficient * std::numbers::ln2);
+  const Term a = Term::apply(ir::Opcode::min, {abs(x), gelu_limit.of(x)[0]});
+  const Term tail = Term::apply(ir::Opcode::exp, {fma(a, polynomial(a, series), -std::numbers::ln2)});
+  return fma(-a, tail, Term::apply(ir::Opcode::max, {x, -0.0}));
+}
+
 }  // namespace tegula::passes::maths

@@ -13,6 +13,9 @@ Term tanh(Term x);
 Term erf(Term x);
 Term sigmoid(Term x);
 Term gelu(Term x);
+// For f32, from the `exp` op.
+Term rough_sigmoid(Term x);
+Term rough_gelu(Term x);
 
 Term log(Term x);
 Term pow(Term base, Term exponent);
