@@ -3,6 +3,8 @@
 #include "api/compiled.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <mutex>
 
 #include "api/device.hpp"
 #include "graph/executor.hpp"
@@ -126,6 +128,20 @@ struct api::Compiled {
   graph::Executor executor;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+
+  // A device keeps its copy of an allocation, so once a run has had the constants, the queue need not track them. Only
+  // a timing model cares to.
+  void note_constants(runtime::Addresses addresses) {
+    std::call_once(has_noted, [&] {
+      const auto is_allocation = [](const Buffer& constant) { return runtime::state_of(constant).residence != nullptr; };
+      constant_addresses.assign(addresses.begin(), addresses.end());
+      constants_stay = executor.device().target().kind == DeviceKind::gpu && std::ranges::all_of(executor.sent_constants(), is_allocation);
+    });
+  }
+
+  std::once_flag has_noted;
+  std::atomic<bool> constants_stay = false;
+  std::vector<std::byte*> constant_addresses;
 };
 
 CompiledPartition api::compile(graph::Graph graph, const Device& device, const graph::Options& options,
@@ -184,12 +200,16 @@ Event CompiledPartition::execute(Queue& queue, const Tensors& inputs, const Tens
   std::vector<runtime::BufferState> ports;
   ports.reserve(uses.size());
   for (const runtime::Use& use : uses) ports.push_back(moved_to(runtime::state_of(use.buffer), nullptr));
-  for (const Buffer& constant : state_->executor.sent_constants()) uses.push_back({constant, ir::Access::in});
-  auto run = [state = state_, symbols, ports = std::move(ports)](const runtime::Turn& turn, runtime::Addresses at) {
+  const bool constants_stay = state_->constants_stay;
+  if (!constants_stay)
+    for (const Buffer& constant : state_->executor.sent_constants()) uses.push_back({constant, ir::Access::in});
+  auto run = [state = state_, constants_stay, symbols, ports = std::move(ports)](const runtime::Turn& turn, runtime::Addresses at) {
     std::vector<Buffer> read, written;
     for (size_t index = 0; index < ports.size(); ++index)
       (index < state->inputs.size() ? read : written).push_back(make_buffer(moved_to(ports[index], at[index])));
-    return state->executor.run(symbols, read, written, &turn, at.subspan(ports.size()));
+    const runtime::Addresses constants = constants_stay ? state->constant_addresses : at.subspan(ports.size());
+    state->note_constants(constants);
+    return state->executor.run(symbols, read, written, &turn, constants);
   };
   return runtime::enqueue(queue, {"model"}, uses, std::move(run));
 }

@@ -29,13 +29,12 @@ Sides best_sides(int64_t rows, int64_t columns, int64_t depth, DType type, const
   const bool has_unit = target.has_matrix_unit(type);
   const int64_t step = has_unit ? covering(depth, 32 / bytes_of(type), 128 / bytes_of(type)) : covering(depth, 1, 16);
   Sides best{};
-  if (const char* e = getenv("TG_S")) {
     long h, w;
     sscanf(e, "%ld,%ld", &h, &w);
     return {covering(rows, 16, h), covering(columns, 8, w), step};
   }  // DEV
   double least = 0;
-  for (const auto& [height, width] : {std::pair(64, 64), {64, 128}, {128, 128}, {128, 256}}) {
+  for (const auto& [height, width] : {std::pair(64, 64), {64, 128}, {128, 128}, {128, 192}, {128, 256}}) {
     if (width > 128 && (!has_unit || depth < 8 * step)) break;
     const Sides sides{covering(rows, has_unit ? 16 : 1, height), covering(columns, has_unit ? 8 : 1, width), step};
     const int64_t waves = ceil_div(row_tiles(sides.rows) * ceil_div(columns, sides.columns), target.clusters);
@@ -94,7 +93,7 @@ std::optional<AttentionSchedule> gpu_attention(const Shape& scores, int64_t dept
   if (std::max(depth, width) > longest_head || accumulator_for(type) != f32) return std::nullopt;
   const bool has_unit = target.has_matrix_unit(type);
   const int64_t rows = scores[scores.size() - 2], blocks = element_count(scores) / scores.back() / 128;
-  const int64_t keys = !has_unit ? 32 : scores.back() > 128 && std::max(depth, width) <= 128 ? 128 : 64;
+  const int64_t keys = !has_unit ? 32 : scores.back() > 64 && std::max(depth, width) <= 128 ? 128 : 64;
   return AttentionSchedule{
       .queries = has_unit ? covering(rows, 16, blocks >= target.clusters ? 128 : 64) : covering(rows, 1, 32),
       .keys = keys,

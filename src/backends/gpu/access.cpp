@@ -32,6 +32,18 @@ bool moves_in_pairs(const Tiles& tiles, const Box& box, const Layout& layout) {
   return tiles.out.dialect.is_cuda() && size_of(box.type) == 2 && run_of(box, layout) > 1 && layout.slot_count() <= 256;
 }
 
+// NVRTC often splits the assignment of a run into a store for each word.
+Text whole_store(Source& out, int64_t words) {
+  Text name = fmt::format("store_{}_words", words);
+  out.define(name, fmt::format(R"(FUNCTION void {0}(void* to, const void* run) {{
+  u32 w[4] = {{}};
+  memcpy(w, run, 4 * {1});
+  asm volatile("st.global.v{1}.b32 [%0], {{%1, %2{2}}};" ::"l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+}}
+)", name, words, words == 4 ? ", %3, %4" : ""));
+  return name;
+}
+
 // What a run is moved as: its elements, or the pairs of them in `pairs`.
 struct Run {
   Run(Source& out, const Registers& tile, DType element, const Text& pairs, int64_t length)
@@ -165,7 +177,9 @@ void emit_write(Tiles& tiles, const Op& write) {
         const Text vector = out.variable(run.type, "run");
         out.loop(run.count, true,
                  [&](const Text& step) { out.line("{}.e[{}] = {};", vector, step, run.at(point, step)); });
-        out.line("*({} {}*)&{} = {};", box.area.space(), run.type, box.at(point), vector);
+        if (out.dialect.is_cuda() && !box.area.is_shared && length * bytes_of(box.type) >= 8)
+          out.line("{}(&{}, &{});", whole_store(out, length * bytes_of(box.type) / 4), box.at(point), vector);
+        else out.line("*({} {}*)&{} = {};", box.area.space(), run.type, box.at(point), vector);
       });
     };
     tiles.each(tile.layout, box.shape, store, length);

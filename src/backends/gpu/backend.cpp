@@ -60,6 +60,12 @@ void take(std::string_view& bytes, std::vector<Item>& items) {
   bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(items.data()), count * sizeof(Item)));
 }
 
+void each_phase(std::span<const runtime::Launch> launches, const auto& visit) {
+  for (const runtime::Launch& launch : launches)
+    for (size_t phase = 0; phase < launch.tasks.size(); ++phase)
+      if (launch.tasks[phase] != 0) visit(launch, phase);
+}
+
 Target target_of(const Driver& driver) {
   Target target = driver.dialect.target();
   target.capacities[static_cast<size_t>(Space::global)] = driver.memory_bytes;
@@ -108,33 +114,39 @@ class Backend final : public runtime::Backend {
   }
 
   void run(std::span<const runtime::Launch> launches, int /*threads*/) const override {
-    std::vector<Call> calls;
-    std::vector<const runtime::Launch*> steps;
-    bool reports = false;
-    int64_t workspace_bytes = 0;
-    for (const runtime::Launch& launch : launches) {
-      const Code& code = code_of(launch);
-      reports |= code.program.reports;
-      for (size_t phase = 0; phase < launch.tasks.size(); ++phase) {
-        if (launch.tasks[phase] == 0) continue;
-        const Call& call = calls.emplace_back(call_of(launch, code, phase));
-        workspace_bytes = std::max(workspace_bytes, call.blocks * call.shape.workspace_bytes);
-        steps.push_back(&launch);
-      }
-    }
     const std::shared_ptr<Pool::Lane> lane = pool_->lease();
-    equip(*lane, workspace_bytes, reports);
-    for (Word step = 0; Call & call : calls)
-      call.arguments.insert(call.arguments.end(), {{std::bit_cast<Word>(lane->workspace.get()), true},
-                                                   {std::bit_cast<Word>(lane->report.get()), true},
-                                                   {++step, false}});
-    lane->stream->launch(calls);
-    if (reports) return read_report(take_report(*lane), steps);
-    lane->stream->finish();
+    Replays::Entry& entry = lane->replays.entry_for(launches);
+    if (!entry.replay) {
+      entry.reports = std::ranges::any_of(launches, [&](const runtime::Launch& launch) { return code_of(launch).program.reports; });
+      std::vector<Call> calls = calls_of(launches, *lane, entry.reports);
+      if (entry.has_run) entry.replay = lane->stream->record(std::move(calls));
+      else lane->stream->launch(calls);
+      entry.has_run = true;
+    }
+    if (entry.replay) entry.replay();
+    if (!entry.reports) return lane->stream->finish();
+    std::vector<const runtime::Launch*> steps;
+    each_phase(launches, [&](const runtime::Launch& launch, size_t /*phase*/) { steps.push_back(&launch); });
+    read_report(take_report(*lane), steps);
   }
 
  private:
   const Driver& driver() const { return pool_->driver(); }
+
+  std::vector<Call> calls_of(std::span<const runtime::Launch> launches, Pool::Lane& lane, bool reports) const {
+    std::vector<Call> calls;
+    int64_t workspace_bytes = 0;
+    each_phase(launches, [&](const runtime::Launch& launch, size_t phase) {
+      const Call& call = calls.emplace_back(call_of(launch, code_of(launch), phase));
+      workspace_bytes = std::max(workspace_bytes, call.blocks * call.shape.workspace_bytes);
+    });
+    equip(lane, workspace_bytes, reports);
+    for (Word step = 0; Call & call : calls)
+      call.arguments.insert(call.arguments.end(), {{std::bit_cast<Word>(lane.workspace.get()), true},
+                                                   {std::bit_cast<Word>(lane.report.get()), true},
+                                                   {++step, false}});
+    return calls;
+  }
 
   // Bulk copies need aligned arguments, so a kernel that is told nothing of alignment has none.
   const Code& code_of(const runtime::Launch& launch) const {
@@ -177,8 +189,10 @@ class Backend final : public runtime::Backend {
              name(), pool_->free_bytes());
       return memory;
     };
-    if (workspace_bytes > lane.workspace_bytes)
+    if (workspace_bytes > lane.workspace_bytes) {
+      lane.replays.forget_recordings();
       std::tie(lane.workspace, lane.workspace_bytes) = std::pair(room(workspace_bytes), workspace_bytes);
+    }
     if (!reports || lane.report) return;
     lane.report = room(report_words * sizeof(Word));
     lane.stream->clear(lane.report.get(), report_words * sizeof(Word));

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <list>
 #include <map>
 #include <mutex>
 
@@ -22,7 +21,7 @@ constexpr unsigned non_blocking = 1, portable = 1;
 constexpr int capture_in_this_thread = 1;
 constexpr int bytes_type = 0, halves_type = 1, swizzle_128_bytes = 3, promote_to_128_bytes = 2;
 
-constexpr size_t remembered_graphs = 16;
+constexpr size_t least_in_a_graph = 3;
 
 struct LaunchAttribute {
   int id = 0;
@@ -146,23 +145,15 @@ class CudaStream final : public Stream {
     stream_ = owned(stream, api().StreamDestroy, context);
   }
 
-  // A list that comes a second time is captured as a graph, which from then on is one launch.
   void launch(std::span<const Call> calls) override {
     const Current current(context_);
-    if (calls.size() < 3) return launch_each(calls);
-    const auto is_same = [](const Call& a, const Call& b) {
-      return a.kernels == b.kernels && a.phase == b.phase && a.arguments == b.arguments && a.tensors == b.tensors;
-    };
-    const auto found = std::ranges::find_if(
-        graphs_, [&](const Graph& graph) { return std::ranges::equal(graph.calls, calls, is_same); });
-    if (found == graphs_.end()) {
-      graphs_.push_front({{calls.begin(), calls.end()}, nullptr});
-      if (graphs_.size() > remembered_graphs) graphs_.pop_back();
-      return launch_each(calls);
-    }
-    graphs_.splice(graphs_.begin(), graphs_, found);
-    if (!found->executable) found->executable = capture(calls);
-    api().check(api().GraphLaunch(found->executable.get(), stream_.get()), "launch a graph");
+    launch_each(calls);
+  }
+
+  std::function<void()> record(std::vector<Call> calls) override {
+    if (calls.size() < least_in_a_graph) return Stream::record(std::move(calls));
+    const Current current(context_);
+    return [this, graph = capture(calls)] { call("launch a graph", api().GraphLaunch, graph.get(), stream_.get()); };
   }
 
   void upload(std::byte* device, const std::byte* host, int64_t bytes) override {
@@ -180,11 +171,6 @@ class CudaStream final : public Stream {
   void finish() override { call("finish its work", api().StreamSynchronize, stream_.get()); }
 
  private:
-  struct Graph {
-    std::vector<Call> calls;
-    std::shared_ptr<void> executable;
-  };
-
   template <class Function, class... Values>
   void call(std::string_view action, Function function, Values... values) const {
     const Current current(context_);
@@ -222,7 +208,6 @@ class CudaStream final : public Stream {
   void* context_;
   bool starts_early_;
   std::shared_ptr<void> stream_;
-  std::list<Graph> graphs_;  // the latest first
 };
 
 class CudaDriver final : public Driver {
@@ -266,7 +251,7 @@ class CudaDriver final : public Driver {
   }
 
   std::unique_ptr<Stream> make_stream() const override {
-    return std::make_unique<CudaStream>(context(), dialect.starts_early() && !getenv("TG_NOPDL"));
+    return std::make_unique<CudaStream>(context(), dialect.starts_early());
   }
 
   std::byte* allocate(int64_t bytes) override {

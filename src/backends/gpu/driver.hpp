@@ -2,6 +2,7 @@
 
 // What CUDA and OpenCL each provide. All of it is safe from many threads, but that a stream serves one at a time.
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -20,16 +21,12 @@ struct Call {
   struct Value {
     Word word;
     bool is_address;
-
-    bool operator==(const Value&) const = default;
   };
 
   struct Tensor {
     BulkBox box;
     Word address = 0;
     BulkBox::Numbers extents = {}, strides = {};  // in the box's order; strides in bytes
-
-    bool operator==(const Tensor&) const = default;
   };
 
   std::shared_ptr<const Kernels> kernels;
@@ -46,6 +43,10 @@ class Stream {
   virtual ~Stream() = default;
 
   virtual void launch(std::span<const Call> calls) = 0;
+  // For calls that have been launched once. What it gives launches them again, perhaps faster.
+  virtual std::function<void()> record(std::vector<Call> calls) {
+    return [this, calls = std::move(calls)] { launch(calls); };
+  }
   virtual void upload(std::byte* device, const std::byte* host, int64_t bytes) = 0;
   virtual void download(std::byte* host, const std::byte* device, int64_t bytes) = 0;
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;

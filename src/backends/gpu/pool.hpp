@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "backends/gpu/driver.hpp"
+#include "backends/gpu/replays.hpp"
 
 namespace tegula::gpu {
 
@@ -17,6 +18,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
     std::unique_ptr<Stream> stream;
     std::shared_ptr<std::byte> report = {}, workspace = {};
     int64_t workspace_bytes = 0;
+    Replays replays = {};
   };
 
   explicit Pool(std::unique_ptr<Driver> driver) : driver_(std::move(driver)) {}
