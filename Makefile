@@ -47,7 +47,7 @@ races:
 
 gpu-bundle: configure
 	@scripts/install-packages xz-utils
-	cmake --build $(BUILD) --target tegula_command kernel_tests tegula-fuzz run_ir
+	cmake --build $(BUILD)
 	scripts/gpu-bundle $(BUILD)
 
 lint: configure lint-tools

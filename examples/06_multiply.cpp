@@ -83,15 +83,17 @@ int main(int argc, char** argv) {
   const tg::Buffer x(xs, {n}), y(ys, {n});
   tg::Queue queue(argc > 1 ? argv[1] : "sim:mlu270");
 
+  const bool simulated = queue.device().target().kind == tg::DeviceKind::sim;  // other devices count nothing
   bool right = true;
   double previous_ms = std::numeric_limits<double>::infinity();
-  std::printf("%-16s %12s %12s %14s\n", queue.device().name().c_str(), "modelled us", "scalar ops", "vector bytes");
+  std::printf("%-16s %12s %12s %14s\n", queue.device().name().c_str(), simulated ? "modelled us" : "us", "scalar ops",
+              "vector bytes");
   for (const tg::Kernel* kernel : {&scalar_in_dram, &scalar_on_chip, &vector, &four_cores}) {
     const tg::Buffer z({n}, tg::f32);
     const tg::Event run = queue.submit(*kernel, x, y, z);
     std::printf("%-16s %12.1f %12ld %14ld\n", kernel->name().c_str(), run.elapsed_ms() * 1000,
                 run.count(Counter::scalar_ops), run.count(Counter::vector_bytes));
-    right = right && z.to_vector<float>() == expected && run.elapsed_ms() < previous_ms;
+    right = right && z.to_vector<float>() == expected && (!simulated || run.elapsed_ms() < previous_ms);
     previous_ms = run.elapsed_ms();
   }
 
@@ -100,8 +102,9 @@ int main(int argc, char** argv) {
   const std::vector<std::int64_t> bytes = counts.to_vector<std::int64_t>();
   std::printf("64 floats: %ld bytes computed, %ld read, %ld written\n", bytes[0], bytes[1], bytes[2]);
   expected.resize(64);
-  right = right && z.to_vector<float>() == expected && bytes == std::vector<std::int64_t>{256, 512, 256};
+  right =
+      right && z.to_vector<float>() == expected && (!simulated || bytes == std::vector<std::int64_t>{256, 512, 256});
 
-  std::puts(right ? "right, and each step is faster than the last" : "WRONG");
+  std::puts(!right ? "WRONG" : simulated ? "right, and each step is faster than the last" : "right");
   return right ? 0 : 1;
 }

@@ -23,6 +23,7 @@ struct DeviceOptions {
   // These two matter only on a simulated device.
   bool checks = true;             // reports races and the other faults
   bool ignore_addresses = false;  // the compiler also places every Scratch that was given an Address
+  int tf32 = 0;  // TEGULA_TF32: 1 lets cuda round the operands of an f32 mma to 11 bits, for its tensor cores
 };
 
 struct DeviceStatistics {

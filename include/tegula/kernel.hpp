@@ -88,7 +88,7 @@ std::vector<Parameter> parameters_of(const std::function<void(Parameters...)>& /
 struct KernelOptions {
   bool vectorise = true;  // whether scalar loops may become vector code
   bool strict = false;    // whether their floating-point sums and products must keep their order
-  bool rough = false;     // whether a GPU's f32 maths and division need only be good enough for 16-bit results
+  bool rough = false;     // whether a GPU may take faster maths, if the kernel writes only 16-bit floats
 };
 
 // A lambda that is run once for each specialisation, to record what it does. Copies share their compiled code.

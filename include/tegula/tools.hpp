@@ -14,7 +14,7 @@ namespace tegula::detail {
 struct OptRequest {
   std::string file;  // for messages
   std::vector<std::string> passes;
-  std::string emit = "ir";  // ir, llvm or asm
+  std::string emit = "ir";  // ir, llvm, asm, cuda or opencl
   std::string triple;       // empty for the host
   std::string cpu;
 };

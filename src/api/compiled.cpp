@@ -133,9 +133,12 @@ struct api::Compiled {
   // a timing model cares to.
   void note_constants(runtime::Addresses addresses) {
     std::call_once(has_noted, [&] {
-      const auto is_allocation = [](const Buffer& constant) { return runtime::state_of(constant).residence != nullptr; };
+      const auto is_allocation = [](const Buffer& constant) {
+        return runtime::state_of(constant).residence != nullptr;
+      };
       constant_addresses.assign(addresses.begin(), addresses.end());
-      constants_stay = executor.device().target().kind == DeviceKind::gpu && std::ranges::all_of(executor.sent_constants(), is_allocation);
+      constants_stay = executor.device().target().kind == DeviceKind::gpu &&
+                       std::ranges::all_of(executor.sent_constants(), is_allocation);
     });
   }
 
@@ -203,7 +206,8 @@ Event CompiledPartition::execute(Queue& queue, const Tensors& inputs, const Tens
   const bool constants_stay = state_->constants_stay;
   if (!constants_stay)
     for (const Buffer& constant : state_->executor.sent_constants()) uses.push_back({constant, ir::Access::in});
-  auto run = [state = state_, constants_stay, symbols, ports = std::move(ports)](const runtime::Turn& turn, runtime::Addresses at) {
+  auto run = [state = state_, constants_stay, symbols, ports = std::move(ports)](const runtime::Turn& turn,
+                                                                                 runtime::Addresses at) {
     std::vector<Buffer> read, written;
     for (size_t index = 0; index < ports.size(); ++index)
       (index < state->inputs.size() ? read : written).push_back(make_buffer(moved_to(ports[index], at[index])));

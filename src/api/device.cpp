@@ -45,7 +45,9 @@ std::string describe_chip(const std::string& name) {
 template <gpu::Platform Platform>
 constexpr BackendRow gpu_row(std::string_view prefix) {
   return {prefix,
-          [](const std::string& rest, const DeviceOptions&) { return gpu::make_backend(Platform, rest); },
+          [](const std::string& rest, const DeviceOptions& options) {
+            return gpu::make_backend(Platform, rest, options.tf32 != 0);
+          },
           [] { return gpu::suffixes(Platform); },
           [](const std::string& rest) { return gpu::describe(Platform, rest); },
           cpu::default_threads,

@@ -25,6 +25,7 @@ constexpr Setting settings[] = {
      [](int value) { return value == 128 || value == 256 || value == 512; }},
     {&DeviceOptions::vector_registers, "vector_registers", "TEGULA_VECTOR_REGISTERS", "a number from 8 to 32",
      [](int value) { return value >= 8 && value <= 32; }},
+    {&DeviceOptions::tf32, "tf32", "TEGULA_TF32", "0 or 1", [](int value) { return value == 1; }},
 };
 
 std::string trimmed(std::string text) {

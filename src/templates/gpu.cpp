@@ -29,10 +29,6 @@ Sides best_sides(int64_t rows, int64_t columns, int64_t depth, DType type, const
   const bool has_unit = target.has_matrix_unit(type);
   const int64_t step = has_unit ? covering(depth, 32 / bytes_of(type), 128 / bytes_of(type)) : covering(depth, 1, 16);
   Sides best{};
-    long h, w;
-    sscanf(e, "%ld,%ld", &h, &w);
-    return {covering(rows, 16, h), covering(columns, 8, w), step};
-  }  // DEV
   double least = 0;
   for (const auto& [height, width] : {std::pair(64, 64), {64, 128}, {128, 128}, {128, 192}, {128, 256}}) {
     if (width > 128 && (!has_unit || depth < 8 * step)) break;
@@ -91,7 +87,7 @@ ConvolutionSchedule gpu_convolution(const Axes& result, const Convolution& convo
 std::optional<AttentionSchedule> gpu_attention(const Shape& scores, int64_t depth, int64_t width, DType type,
                                                const Target& target) {
   if (std::max(depth, width) > longest_head || accumulator_for(type) != f32) return std::nullopt;
-  const bool has_unit = target.has_matrix_unit(type);
+  const bool has_unit = target.has_matrix_unit(type) && is_half(type);
   const int64_t rows = scores[scores.size() - 2], blocks = element_count(scores) / scores.back() / 128;
   const int64_t keys = !has_unit ? 32 : scores.back() > 64 && std::max(depth, width) <= 128 ? 128 : 64;
   return AttentionSchedule{

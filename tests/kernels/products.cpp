@@ -7,8 +7,6 @@
 namespace tegula::testing {
 namespace {
 
-std::vector<DeviceChoice> gpu_choices() { return {{"opencl", "opencl"}, {"cuda", "cuda"}}; }
-
 class GpuProducts : public DeviceTest {};
 TEGULA_RUN_ON(GpuProducts, gpu_choices);
 
@@ -67,6 +65,7 @@ void check(Queue& queue, const Kernel& kernel, const Case& test) {
 
 TEST_P(GpuProducts, OfEveryShapeTypeAndOrder) {
   const Case cases[] = {{bf16, bf16, {128, 256, 64}, {200, 264, 320}},
+                        {bf16, bf16, {128, 192, 64}, {200, 264, 320}},
                         {f16, f16, {128, 128, 64}, {136, 136, 200}, true, true},
                         {bf16, bf16, {64, 64, 32}, {67, 70, 99}},  // no row is aligned
                         {f16, f16, {64, 256, 128}, {64, 256, 256}, false, true},
@@ -91,6 +90,25 @@ TEST_P(GpuProducts, WithFewerTripsThanStages) {
       check(queue, kernel, test);
     }
   }
+}
+
+TEST_P(GpuProducts, UseTf32OnlyOnRequest) {
+  Queue asking(Device(GetParam().name, {.tf32 = 1}));
+  const Case cases[] = {{f32, f32, {128, 128, 32}, {136, 136, 200}},
+                        {f32, f32, {64, 64, 32}, {67, 70, 99}, true},
+                        {f32, f32, {16, 24, 8}, {32, 48, 40}, false, true}};
+  for (const Case& test : cases) check(asking, multiplier(test), test);
+
+  const double fine = 1 + 0x1p-10 - 0x1p-20,
+               rounded = asking.device().target().has_matrix_unit(f32) ? 1 + 0x1p-10 : fine;
+  const auto sums_of_eight = [&](Queue& on) {
+    const Buffer c({16, 8}, f32);
+    on.submit(multiplier({f32, f32, {16, 8, 8}, {}}), buffer_of(f32, Numbers(128, fine), {16, 8}),
+              buffer_of(f32, Numbers(64, 1), {8, 8}), c);
+    return numbers_of(c);
+  };
+  EXPECT_THAT(sums_of_eight(queue), ::testing::Each(8 * fine));
+  EXPECT_THAT(sums_of_eight(asking), ::testing::Each(8 * rounded));
 }
 
 // The second takes the first's sums from their registers.

@@ -93,6 +93,8 @@ inline std::vector<DeviceChoice> simulated_choices() {
   return {{"mlu270", "sim:mlu270"}, {"rcar_v3h", "sim:rcar-v3h"}, {"cube", "sim:cube"}};
 }
 
+inline std::vector<DeviceChoice> gpu_choices() { return {{"opencl", "opencl"}, {"cuda", "cuda"}}; }
+
 inline std::vector<DeviceChoice> device_choices() {
   std::vector<DeviceChoice> choices = {
       {"interp", "interp"},
@@ -101,7 +103,7 @@ inline std::vector<DeviceChoice> device_choices() {
       {"cpu_256_bits", "cpu", {.threads = 1, .vector_bits = 256, .vector_registers = 16}},
       {"cpu_512_bits", "cpu", {.threads = 2, .vector_bits = 512, .vector_registers = 8}}};
   for (const DeviceChoice& choice : simulated_choices()) choices.push_back(choice);
-  choices.insert(choices.end(), {{"opencl", "opencl"}, {"cuda", "cuda"}});
+  for (const DeviceChoice& choice : gpu_choices()) choices.push_back(choice);
   return choices;
 }
 

@@ -40,7 +40,8 @@ Text whole_store(Source& out, int64_t words) {
   memcpy(w, run, 4 * {1});
   asm volatile("st.global.v{1}.b32 [%0], {{%1, %2{2}}};" ::"l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
 }}
-)", name, words, words == 4 ? ", %3, %4" : ""));
+)",
+                               name, words, words == 4 ? ", %3, %4" : ""));
   return name;
 }
 

@@ -117,7 +117,8 @@ class Backend final : public runtime::Backend {
     const std::shared_ptr<Pool::Lane> lane = pool_->lease();
     Replays::Entry& entry = lane->replays.entry_for(launches);
     if (!entry.replay) {
-      entry.reports = std::ranges::any_of(launches, [&](const runtime::Launch& launch) { return code_of(launch).program.reports; });
+      entry.reports =
+          std::ranges::any_of(launches, [&](const runtime::Launch& launch) { return code_of(launch).program.reports; });
       std::vector<Call> calls = calls_of(launches, *lane, entry.reports);
       if (entry.has_run) entry.replay = lane->stream->record(std::move(calls));
       else lane->stream->launch(calls);
@@ -243,8 +244,9 @@ std::unique_ptr<Driver> open(Platform platform, const std::string& suffix) {
 
 }  // namespace
 
-std::shared_ptr<runtime::Backend> make_backend(Platform platform, const std::string& suffix) {
+std::shared_ptr<runtime::Backend> make_backend(Platform platform, const std::string& suffix, bool allows_tf32) {
   std::unique_ptr<Driver> driver = open(platform, suffix);
+  driver->dialect.uses_tf32 = allows_tf32 && driver->dialect.has_tensor_cores();
   return std::make_shared<Backend>(
       fmt::format("{}{}", name_of(platform), suffix_of(number_after(":", suffix).value_or(0))), std::move(driver));
 }

@@ -19,7 +19,7 @@ constexpr int processor_count = 16, major_version = 75, minor_version = 76, most
 constexpr int most_dynamic_shared_bytes = 8;
 constexpr unsigned non_blocking = 1, portable = 1;
 constexpr int capture_in_this_thread = 1;
-constexpr int bytes_type = 0, halves_type = 1, swizzle_128_bytes = 3, promote_to_128_bytes = 2;
+constexpr int swizzle_128_bytes = 3, promote_to_128_bytes = 2;
 
 constexpr size_t least_in_a_graph = 3;
 
@@ -118,15 +118,16 @@ std::shared_ptr<void> owned(void* handle, int (*destroy)(void*), void* context) 
 struct alignas(64) TensorMap {
   explicit TensorMap(const Call::Tensor& tensor) {
     const BulkBox& box = tensor.box;
+    const int unsigned_type = std::countr_zero<uint64_t>(box.element_bytes);
     unsigned spans[most_bulk_axes] = {}, steps[most_bulk_axes] = {};
     for (int64_t at = 0; at < box.rank; ++at) {
       spans[at] = box.counts[at] * box.steps[at];
       steps[at] = box.steps[at];
     }
-    api().check(api().TensorMapEncodeTiled(opaque, box.element_bytes == 1 ? bytes_type : halves_type, box.rank,
-                                           tensor.address, tensor.extents.data(), &tensor.strides[1], spans, steps, 0,
-                                           swizzle_128_bytes, promote_to_128_bytes, 0),
-                "describe a tensor");
+    api().check(
+        api().TensorMapEncodeTiled(opaque, unsigned_type, box.rank, tensor.address, tensor.extents.data(),
+                                   &tensor.strides[1], spans, steps, 0, swizzle_128_bytes, promote_to_128_bytes, 0),
+        "describe a tensor");
   }
 
   uint64_t opaque[16] = {};

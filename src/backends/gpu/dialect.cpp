@@ -42,6 +42,7 @@ constexpr std::string_view tensor_core_words =
     R"(FUNCTION u32 f16_pair(f32 low, f32 high) { u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; }
 FUNCTION u32 bf16_pair(f32 low, f32 high) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; }
 FUNCTION bf16 bf16_of_f32(f32 x) { return bf16_pair(x, 0); }
+FUNCTION u32 tf32_of(u32 bits) { u32 y; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(f32_of_bits(bits))); return y; }
 FUNCTION f32 max_f32(f32 a, f32 b) { f32 y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 FUNCTION f32 min_f32(f32 a, f32 b) { f32 y; asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 FUNCTION u32 shared_address(const void* at) { return __cvta_generic_to_shared(at); }
@@ -123,6 +124,7 @@ Target Dialect::target() const {
     target.mma_rows = has_warpgroups() ? 64 : 16;
     target.mma_columns = 8;
     for (const DType type : {f16, bf16, i8, u8}) target.matrix_types |= 1U << static_cast<unsigned>(type);
+    if (uses_tf32) target.matrix_types |= 1U << static_cast<unsigned>(f32);
   }
   for (const Space space : {Space::core, Space::weight, Space::cluster})
     target.capacities[static_cast<size_t>(space)] = shared_bytes;
@@ -132,7 +134,7 @@ Target Dialect::target() const {
 }
 
 std::string Dialect::key() const {
-  return fmt::format("{} {} {} {}", architecture, shared_bytes, most_threads, is_emulated);
+  return fmt::format("{} {} {} {} {}", architecture, shared_bytes, most_threads, is_emulated, uses_tf32);
 }
 
 std::string Dialect::prelude(bool is_rough) const {

@@ -18,6 +18,7 @@ struct Dialect {
   int64_t most_threads = 256;  // in a block
   int processors = 1;
   bool is_emulated = false;  // by PoCL, on a CPU
+  bool uses_tf32 = false;
 
   static Dialect cuda(int architecture);
 

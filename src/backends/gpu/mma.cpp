@@ -121,7 +121,7 @@ Factors fetch_factors(Tiles& tiles, const Op& mma, const Warps& warps) {
   return factors;
 }
 
-std::string_view ptx_name(DType type) { return type == i8 ? "s8" : name_of(type); }
+std::string_view ptx_name(DType type) { return type == i8 ? "s8" : type == f32 ? "tf32" : name_of(type); }
 
 // The operands %first to %(first + count - 1) of an asm statement, and their constraints.
 Text numbered(int64_t first, int64_t count) {
@@ -150,7 +150,7 @@ Text load_blocks(Source& out, int64_t count, bool transposes) {
 void multiply_by_warps(Source& out, const Warps& warps, const Factors& factors, const Text& sums) {
   const Operand &a = factors.a, &b = factors.b;
   const int64_t step = depth_bytes / bytes_of(a.type);
-  const bool floats = is_half(a.type);
+  const bool floats = is_float(a.type);
   const Text name = fmt::format("mma_{}_{}", a.type, b.type);
   out.define(name,
              fmt::format("FUNCTION void {0}({1}* sums, const u32* a, const u32* b) {{\n  "
@@ -159,6 +159,10 @@ void multiply_by_warps(Source& out, const Warps& warps, const Factors& factors, 
                          name, floats ? f32 : i32, step, floats ? "f32" : "s32", ptx_name(a.type), ptx_name(b.type),
                          numbered(0, 4), numbered(4, 4), numbered(8, 2), constraints(floats ? "+f" : "+r", "sums", 4),
                          constraints("r", "a", 4), constraints("r", "b", 2)));
+  const auto round_to_tf32 = [&](const Text& words, int64_t count) {
+    if (a.type == f32)
+      out.loop(count, true, [&](const Text& word) { out.line("{0}[{1}] = tf32_of({0}[{1}]);", words, word); });
+  };
   // Each lane names one row of one of the 8 x 8 blocks, as it lies in memory.
   out.loop(a.shape.back() / step, true, [&](const Text& trip) {
     const Text k = times(trip, step), left = out.variable("u32", "a", 4 * warps.row_blocks);
@@ -174,11 +178,13 @@ void multiply_by_warps(Source& out, const Warps& warps, const Factors& factors, 
       out.line("{}({} + 4 * {}, {} + ({}));", load_blocks(out, 4, a.runs_down), left, block, a.pointer,
                a.offset(row, depth));
     });
+    round_to_tf32(left, 4 * warps.row_blocks);
     out.loop(warps.column_blocks, true, [&](const Text& block) {
       const Text right = out.variable("u32", "b", 2);
       const Text column = fmt::format("{} + {} * 8{}", warps.first_column(), block, b.runs_down ? " + thread % 8" : "");
       const Text depth = plus(k, b.runs_down ? fmt::format("thread / 8 % 2 * {}", step / 2) : "thread % 16");
       out.line("{}({}, {} + ({}));", load_blocks(out, 2, !b.runs_down), right, b.pointer, b.offset(depth, column));
+      round_to_tf32(right, 2);
       out.loop(warps.row_blocks, true, [&](const Text& row) {
         out.line("{}({} + 4 * ({} * {} + {}), {} + 4 * {}, {});", name, sums, row, warps.column_blocks, block, left,
                  row, right);
@@ -287,7 +293,8 @@ bool only_accumulates(const Tiles& tiles, const Op& mma) {
 bool suits_tensor_cores(const Dialect& dialect, const Op& mma) {
   const Type &a = mma.operands[0]->type, &b = mma.operands[1]->type;
   const Shape& shape = mma.result()->shape();
-  const bool has_types = is_half(a.dtype) || (size_of(a.dtype) == 1 && mma.result()->dtype() == i32);
+  const bool has_types = is_half(a.dtype) || (a.dtype == f32 && dialect.uses_tf32) ||
+                         (size_of(a.dtype) == 1 && mma.result()->dtype() == i32);
   const auto is_power_of_two = [](int64_t extent) { return extent == power_of_two(extent); };
   return dialect.has_tensor_cores() && has_types && shape.size() >= 2 && element_count(shape) > 1 &&
          a.shape.back() * bytes_of(a.dtype) % depth_bytes == 0 &&

@@ -47,7 +47,7 @@ void choose_loads(Op& loop, const Dialect& dialect, Copies copies, int64_t threa
                          (!is_transposed || uses.ends_at(loaded, *tile->op));
       if (suits) loads.insert(loaded->op);
       if (suits) in_slots += most_operand_bytes(tile->type);
-      // An 8-bit operand may have to be turned. A first one that is computed may well stay in registers.
+      // An operand of 8 or 32 bits may have to be turned. A first one that is computed may well stay in registers.
       if (suits ? !is_half(tile->dtype()) : side == 1 || !tile->is(Opcode::cast) || tile->block != op.block)
         bytes += most_operand_bytes(tile->type);
     }

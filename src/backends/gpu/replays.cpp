@@ -14,14 +14,16 @@ bool is_same(const Replays::Entry::Launch& kept, const runtime::Launch& launch) 
 }  // namespace
 
 Replays::Entry& Replays::entry_for(std::span<const runtime::Launch> launches) {
-  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) { return std::ranges::equal(entry.launches, launches, is_same); });
+  const auto found = std::ranges::find_if(
+      entries_, [&](const Entry& entry) { return std::ranges::equal(entry.launches, launches, is_same); });
   if (found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
     return *found;
   }
   if (entries_.size() == most_entries) entries_.pop_back();
   Entry& entry = entries_.emplace_front();
-  for (const runtime::Launch& launch : launches) entry.launches.push_back({launch.executable->code, launch.words, launch.tasks});
+  for (const runtime::Launch& launch : launches)
+    entry.launches.push_back({launch.executable->code, launch.words, launch.tasks});
   return entry;
 }
 

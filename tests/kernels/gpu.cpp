@@ -1,0 +1,61 @@
+// What is particular to running on a GPU.
+
+#include <cmath>
+
+#include "support/devices.hpp"
+#include "support/failures.hpp"
+
+namespace tegula::testing {
+namespace {
+
+class Gpu : public DeviceTest {};
+TEGULA_RUN_ON(Gpu, gpu_choices);
+
+const Kernel add_one("add_one", [](InOut x) {
+  for (auto [i] : tiles(x, {256})) store(x, {i}, load(x, {i}, {256}) + 1);
+});
+
+TEST_P(Gpu, RunningOutOfMemoryIsAnErrorAndLosesNothing) {
+  const Buffer small = counting({3});
+  queue.submit(add_one, small);
+  float ends[1] = {};
+  const Buffer huge = Buffer::wrap(ends, f32, {std::int64_t{1} << 40});
+  EXPECT_THAT([&] { queue.submit(add_one, huge); }, fails_with(ErrorKind::device, "4398046511104 bytes"));
+  queue.submit(add_one, small);
+  EXPECT_THAT(numbers_of(small), are({3, 4, 5}));
+}
+
+// Its tile is too large for registers and shared memory, so each block needs room in the stream's workspace.
+TEST_P(Gpu, AReplayOutlivesItsWorkspace) {
+  const Kernel turn("turn", [](InOut x) {
+    for (auto [i, j] : tiles(x, {256, 256})) store(x, {i, j}, transpose(load(x, {i, j}, {256, 256})));
+  });
+  const Buffer one = counting({256, 256}), many = counting({1024, 256});
+  for (int round = 0; round < 3; ++round) queue.submit(turn, one);
+  for (int round = 0; round < 2; ++round) queue.submit(turn, many);
+  queue.submit(turn, one);
+  EXPECT_TRUE(numbers_of(one) == numbers_of(counting({256, 256})));
+  EXPECT_TRUE(numbers_of(many) == numbers_of(counting({1024, 256})));
+}
+
+TEST_P(Gpu, RoughMathsIsAsGoodAsItsResultsType) {
+  Numbers xs;
+  for (int step = -1024; step < 1024; ++step) xs.push_back(step / 100.0);
+  const auto body = [](In x, Out y) {
+    const Tile all = load(x, {0}, {2048});
+    for (std::int64_t row = 0; const Tile& result : {exp(all), sigmoid(all), gelu(all), 1 / (all + 11)})
+      store(y[row++], {0}, cast(result, y.dtype()));
+  };
+  const auto results = [&](DType type, bool rough) {
+    const Buffer y({4, 2048}, type);
+    queue.submit(Kernel("maths", body, {.rough = rough}), buffer_of(f32, xs, {2048}), y);
+    return numbers_of(y);
+  };
+  const Numbers exact = results(f32, false), rough = results(f16, true);
+  EXPECT_TRUE(results(f32, true) == exact);
+  for (std::size_t index = 0; index < exact.size(); ++index)
+    ASSERT_NEAR(rough[index], exact[index], std::max(std::abs(exact[index]) * 0x1.02p-11, 0x1.02p-25)) << index;
+}
+
+}  // namespace
+}  // namespace tegula::testing
