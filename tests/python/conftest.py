@@ -1,6 +1,7 @@
 """Fixtures that run the `tegula` command. The binaries are in $TEGULA_BUILD/bin, by default build/bin."""
 
 import os
+import zlib
 
 import pytest
 
@@ -9,15 +10,24 @@ pytest.register_assert_rewrite("harness")
 from harness import Tegula, require_device  # noqa: E402
 
 
+def pytest_collection_modifyitems(items):
+    """PoCL takes seconds for each kernel, so outside test_gpu.py it gets a sample, unless TEGULA_OPENCL=all."""
+    for item in items:
+        is_slow = "opencl" in item.name and item.path.name != "test_gpu.py"
+        if is_slow and os.environ.get("TEGULA_OPENCL") != "all" and zlib.crc32(item.name.encode()) % 6 != 0:
+            item.add_marker(pytest.mark.skip(reason="TEGULA_OPENCL=all runs it"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
     """Keeps the tests out of the user's cache and tuning records, and verifies the IR after every pass."""
     os.environ["TEGULA_VERIFY"] = "1"
     os.environ["TEGULA_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
+    os.environ["POCL_CACHE_DIR"] = str(tmp_path_factory.mktemp("pocl"))
     os.environ["TEGULA_TUNING_FILE"] = ""
 
 
-@pytest.fixture(params=["interp", "cpu", "sim:rcar-v3h", "cuda"])
+@pytest.fixture(params=["interp", "cpu", "sim:rcar-v3h", "opencl", "cuda"])
 def tegula(request, tmp_path):
     """Runs models on each kind of device in turn. The simulated one has the least memory."""
     require_device(request.param)

@@ -645,7 +645,7 @@ def called_functions(k, _dtype, _rng):
     k.expect(k.op("call", [2], "i64", text="deepest"), np.int64(3), "depth")
 
 
-@pytest.mark.parametrize("device", ["interp", "cpu", "cuda"])
+@pytest.mark.parametrize("device", ["interp", "cpu", "opencl", "cuda"])
 @pytest.mark.parametrize(("build", "dtype"), CASES)
 def test_op(build, dtype, device, tmp_path):
     require_device(device)

@@ -27,25 +27,8 @@ std::optional<Shape> kept_axes(const Op& op) {
 
 bool is_view_op(const Op& op) { return op.info().family == Family::rearrange && op.code != Opcode::concat; }
 
-Placement::Placement(const Module& module, const Block& body) : module_(module) {
-  number(body);
+Placement::Placement(const Module& module, const Block& body) : Numbering(body), module_(module) {
   for (size_t index = ops_.size(); index-- > 0;) fuse(*ops_[index]);
-}
-
-void Placement::number(const Block& block) {
-  for (const auto& op : block.ops) {
-    const size_t first = ops_.size();
-    ops_.push_back(op.get());
-    for (const Value* operand : op->operands) users_[operand].push_back(op.get());
-    for (const auto& region : op->regions) number(*region);
-    spans_[op.get()] = {first, ops_.size() - 1};
-  }
-}
-
-const std::vector<const Op*>& Placement::users_of(const Value* value) const {
-  static const std::vector<const Op*> none;
-  const auto found = users_.find(value);
-  return found != users_.end() ? found->second : none;
 }
 
 // Fusing across a broadcast, a slice or a loop would compute an element many times.
@@ -60,10 +43,6 @@ void Placement::fuse(const Op& op) {
     consumer = root;
   }
   consumers_[op.result()] = consumer;
-}
-
-bool Placement::ends_at(const Value* value, const Op& user) const {
-  return value->block == user.block && users_of(value) == std::vector{&user};
 }
 
 bool Placement::precedes(const Value* value, const Op& op) const {

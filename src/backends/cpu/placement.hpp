@@ -6,7 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "ir/ir.hpp"
+#include "ir/numbering.hpp"
 
 namespace tegula::cpu {
 
@@ -19,7 +19,7 @@ std::optional<Shape> kept_axes(const ir::Op& op);
 // Whether the op gives its operand's elements again, and so can be a strided view of them.
 bool is_view_op(const ir::Op& op);
 
-class Placement {
+class Placement : public ir::Numbering {
  public:
   Placement(const ir::Module& module, const ir::Block& body);
 
@@ -33,19 +33,10 @@ class Placement {
   // there.
   const ir::Op* epilogue_write(const ir::Value* result, const ir::Op& maker,
                                const std::vector<const ir::Value*>& sources) const;
-  // Whether `user` is the value's only use, and runs once for each time that it is made.
-  bool ends_at(const ir::Value* value, const ir::Op& user) const;
-  const std::vector<const ir::Op*>& users_of(const ir::Value* value) const;
   // Whether the value is there before the op starts.
   bool precedes(const ir::Value* value, const ir::Op& op) const;
 
  private:
-  // Ops are numbered in program order, and `last` is the last number inside the op's regions.
-  struct Span {
-    size_t first, last;
-  };
-
-  void number(const ir::Block& block);
   void fuse(const ir::Op& op);
   // The one op in whose loops all of the value's uses are, each row in its own place; or null.
   const ir::Op* sole_consumer(const ir::Value* value) const;
@@ -55,9 +46,6 @@ class Placement {
                      std::unordered_set<const ir::Value*>& seen) const;
 
   const ir::Module& module_;
-  std::vector<const ir::Op*> ops_;
-  std::unordered_map<const ir::Op*, Span> spans_;
-  std::unordered_map<const ir::Value*, std::vector<const ir::Op*>> users_;
   std::unordered_map<const ir::Value*, const ir::Op*> consumers_;
 };
 

@@ -40,7 +40,7 @@ Text on_integers(Opcode code, DType type, const Texts& x) {
   const auto wrapping = [&](const Text& left, std::string_view sign, const Text& right) {
     return fmt::format("({})(({}){} {} {})", type, wide, left, sign, right);
   };
-  const Text negated = wrapping("0", "-", a);
+  Text negated = wrapping("0", "-", a);
   switch (code) {
     case Opcode::neg: return negated;
     case Opcode::abs: return is_signed(type) ? fmt::format("{} < 0 ? {} : {}", a, negated, a) : a;
@@ -51,7 +51,7 @@ Text on_integers(Opcode code, DType type, const Texts& x) {
     case Opcode::div:
     case Opcode::rem: {
       const bool divides = code == Opcode::div;
-      const Text plain = fmt::format("{} {} {}", a, divides ? '/' : '%', b);
+      Text plain = fmt::format("{} {} {}", a, divides ? '/' : '%', b);
       if (known(b) > 0) return plain;
       if (known(b) == 0) return "0";
       return fmt::format("{} == 0 ? 0 : {}{}", b,

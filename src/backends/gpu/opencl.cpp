@@ -153,11 +153,11 @@ class OpenclStream final : public Stream {
   }
 
   void upload(std::byte* device, const std::byte* host, int64_t bytes) override {
-    const auto [buffer, offset] = buffers_.find(device);
+    auto [buffer, offset] = buffers_.find(device);
     check(api().EnqueueWriteBuffer(queue_.get(), buffer, CL_FALSE, offset, bytes, host, 0, nullptr, nullptr), "upload");
   }
   void download(std::byte* host, const std::byte* device, int64_t bytes) override {
-    const auto [buffer, offset] = buffers_.find(device);
+    auto [buffer, offset] = buffers_.find(device);
     check(api().EnqueueReadBuffer(queue_.get(), buffer, CL_FALSE, offset, bytes, host, 0, nullptr, nullptr),
           "download");
   }
@@ -168,7 +168,7 @@ class OpenclStream final : public Stream {
           "copy");
   }
   void clear(std::byte* device, int64_t bytes) override {
-    const auto [buffer, offset] = buffers_.find(device);
+    auto [buffer, offset] = buffers_.find(device);
     const Word zero = 0;
     const size_t pattern = (offset | bytes) % sizeof zero == 0 ? sizeof zero : 1;
     check(api().EnqueueFillBuffer(queue_.get(), buffer, &zero, pattern, offset, bytes, 0, nullptr, nullptr),

@@ -30,8 +30,8 @@ std::shared_ptr<std::byte> Pool::allocate(int64_t bytes) {
   if (size > driver_->memory_bytes - used_bytes_) return nullptr;
   std::byte* memory = nullptr;
   // The one that was freed last, so that a model meets the same addresses on each run.
-  if (auto found = spares_.upper_bound(size); found != spares_.begin() && (--found)->first == size) {
-    memory = spares_.extract(found).mapped();
+  if (const auto [first, end] = spares_.equal_range(size); first != end) {
+    memory = spares_.extract(std::prev(end)).mapped();
     spare_bytes_ -= size;
   } else if (spare_bytes_ > driver_->memory_bytes / 4 || (memory = driver_->allocate(size)) == nullptr) {
     release_spares();

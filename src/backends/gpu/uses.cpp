@@ -44,20 +44,9 @@ bool is_only_read(const Module& module, const Value* view) {
   });
 }
 
-Uses::Uses(const Module& module, const Block& body) : module_(module) {
-  number(body);
+Uses::Uses(const Module& module, const Block& body) : Numbering(body), module_(module) {
   for (size_t index = ops_.size(); index-- > 0;)
     if (may_be_lazy(*ops_[index]) || ops_[index]->code == Opcode::scratch) follow(*ops_[index]);
-}
-
-void Uses::number(const Block& block) {
-  for (const auto& op : block.ops) {
-    const size_t first = ops_.size();
-    ops_.push_back(op.get());
-    for (const Value* operand : op->operands) users_[operand].push_back(op.get());
-    for (const auto& region : op->regions) number(*region);
-    spans_[op.get()] = {first, ops_.size() - 1};
-  }
 }
 
 void Uses::follow(const Op& op) {
@@ -88,16 +77,6 @@ void Uses::follow(const Op& op) {
       (op.code == Opcode::read && std::ranges::any_of(std::span(ops_).first(needed.last + 1).subspan(here), spoils)))
     pinned_.insert(value);
   else if (consumers.size() == 1 && *consumers.begin() != nullptr) consumers_[value] = *consumers.begin();
-}
-
-const std::vector<const Op*>& Uses::users_of(const Value* value) const {
-  static const std::vector<const Op*> none;
-  const auto found = users_.find(value);
-  return found != users_.end() ? found->second : none;
-}
-
-bool Uses::ends_at(const Value* value, const Op& user) const {
-  return value->block == user.block && users_of(value) == std::vector{&user};
 }
 
 bool Uses::starts(const Op& op, const Value* scratch) const {

@@ -7,7 +7,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "ir/ir.hpp"
+#include "ir/numbering.hpp"
 
 namespace tegula::gpu {
 
@@ -20,13 +20,10 @@ std::optional<Shape> operand_axes(const ir::Op& op);
 // Whether the kernel writes nothing that may overlap this parameter.
 bool is_only_read(const ir::Module& module, const ir::Value* view);
 
-class Uses {
+class Uses : public ir::Numbering {
  public:
   Uses(const ir::Module& module, const ir::Block& body);
 
-  const std::vector<const ir::Op*>& users_of(const ir::Value* value) const;
-  // Whether `user` is the value's only use, and runs once for each time that it is made.
-  bool ends_at(const ir::Value* value, const ir::Op& user) const;
   // Whether a tile that could be lazy is computed where it stands: a loop would repeat it, or a write spoil it.
   bool is_pinned(const ir::Value* value) const { return pinned_.contains(value); }
   // Whether all uses of a lazy tile are in one consumer.
@@ -36,18 +33,9 @@ class Uses {
   bool ends(const ir::Op& op, const ir::Value* scratch) const;
 
  private:
-  // Ops are numbered in program order.
-  struct Span {
-    size_t first, last;
-  };
-
-  void number(const ir::Block& block);
   void follow(const ir::Op& op);
 
   const ir::Module& module_;
-  std::vector<const ir::Op*> ops_;
-  std::unordered_map<const ir::Op*, Span> spans_;
-  std::unordered_map<const ir::Value*, std::vector<const ir::Op*>> users_;
   std::unordered_map<const ir::Value*, Span> needed_;
   std::unordered_map<const ir::Value*, const ir::Op*> consumers_;
   std::unordered_set<const ir::Value*> repeated_, pinned_;
