@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import partial, update_wrapper
 
 import numpy as np
 import pytest
@@ -357,6 +358,8 @@ VIEWS = [
     lambda v: v.index(2).split(1, 4),
     lambda v: v.index(4).split(0, 2),
 ]
+# Edges do not depend on the element type, so only f32 tries them all.
+TYPICAL_VIEWS = [VIEWS[1], VIEWS[6], VIEWS[7]]
 
 
 def picked(array, places, pad):
@@ -391,11 +394,6 @@ def index_tiles(rng):
     return indices
 
 
-def some_views(dtype):
-    """Edges do not depend on the element type, so one type tries them all."""
-    return VIEWS if dtype == "f32" else [VIEWS[1], VIEWS[6], VIEWS[7]]
-
-
 @cases(DTYPES)
 def reading(k, dtype, rng):
     a, pad, indices = (
@@ -405,7 +403,7 @@ def reading(k, dtype, rng):
     )
     for layout in ("dense", "panels 8"):
         whole = Cells.of(k, k.memory(a, layout=layout), a.shape)
-        for make in [*some_views(dtype), lambda v: v.index(1).repeat(1, 3)]:
+        for make in [*(VIEWS if dtype == "f32" else TYPICAL_VIEWS), lambda v: v.index(1).repeat(1, 3)]:
             cells = make(whole)
             for axis, extent in enumerate(cells.places.shape):
                 k.case("extent", [cells.value], np.int64(extent), [axis])
@@ -426,10 +424,10 @@ def reading(k, dtype, rng):
 
 
 @cases(DTYPES)
-def writing(k, dtype, rng):
+def writing(k, dtype, rng, views=TYPICAL_VIEWS):
     a, indices = summands(rng, dtype, (4, 5, 11)), index_tiles(rng)
     block, values = summands(rng, dtype, (3, 4, 14)), summands(rng, dtype, (2, 21))
-    for number, make in enumerate(some_views(dtype)):
+    for number, make in enumerate(views):
         model = make(Cells.of(Kernel(), Kernel().memory(a), a.shape))
 
         def target(expected, name, make=make, number=number):
@@ -445,6 +443,14 @@ def writing(k, dtype, rng):
         for combiner in COMBINERS if dtype != "boolean" else ():
             old, after = combined(a, model.at(indices), values, combiner)
             k.expect(k.op("atomic", [target(after, combiner), *operands], type_of(old), text=combiner), old, combiner)
+
+
+# A kernel for each view, since one with them all takes PoCL many minutes to compile.
+CASES.extend(
+    pytest.param(update_wrapper(partial(writing, views=[make]), writing), "f32", id=f"writing_to_view_{number}-f32")
+    for number, make in enumerate(VIEWS)
+    if make not in TYPICAL_VIEWS
+)
 
 
 @cases(DTYPES)

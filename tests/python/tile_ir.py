@@ -158,7 +158,7 @@ class Kernel:
         for file, array in zip(files, self.arrays, strict=True):
             file.write_bytes(f"{' '.join(map(str, array.shape))}\n".encode() + array.tobytes())
         command = [BINARIES / "run_ir", device, folder / "kernel.tile", *files]
-        return subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
+        return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
 
     def check(self, device, folder):
         """Returns what the kernel printed."""
