@@ -26,6 +26,8 @@ struct Operator {
 
 constexpr Operator operator_table[] = {
 #define TEGULA_OPERATOR(name, attributes) {#name, operators::name, " " attributes " "},
+#define TEGULA_MICROSOFT_OPERATOR(name, attributes) \
+  {"com.microsoft." #name, operators::microsoft::name, " " attributes " "},
 #include "onnx/operators.def"
 };
 

@@ -6,6 +6,10 @@
 namespace tegula::onnx::operators {
 
 #define TEGULA_OPERATOR(name, attributes) Results name(Node& node);
+#define TEGULA_MICROSOFT_OPERATOR(name, attributes) \
+  namespace microsoft {                             \
+  Results name(Node& node);                         \
+  }
 #include "onnx/operators.def"
 
 }  // namespace tegula::onnx::operators
