@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from blocks import write_block
-from job import new_job
+from job import Job, new_job
 from method import Method, Work
 from table import ERROR, RATIO, SHARE, TIME, Row, Table
 
@@ -19,12 +19,16 @@ COLUMNS = {
 }
 
 
+def faster_mode(job: Job) -> str:
+    """Chosen ahead, so that the rounds are not the best of two."""
+    trial = replace(job.method, rounds=1).alternate(partial(job.tegula, "blocking"), partial(job.tegula, "queued"))
+    return "blocking" if trial[0]["median_ms"] < trial[1]["median_ms"] else "queued"
+
+
 def measure_block(work: Work, method: Method) -> Row:
     with new_job(method) as job:
         write_block(job, work.kind, work.shape)
-        # Chosen ahead, so that the rounds are not the best of two.
-        trial = replace(method, rounds=1).alternate(partial(job.tegula, "blocking"), partial(job.tegula, "queued"))
-        mode = "blocking" if trial[0]["median_ms"] < trial[1]["median_ms"] else "queued"
+        mode = faster_mode(job)
         ours, unfused, theirs = method.alternate(
             partial(job.tegula, mode),
             partial(job.tegula, mode, "no-fuse"),

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
+from numpy.typing import DTypeLike
 
 from calls import Call, Shape
 from checking import Array, Tensors
@@ -20,6 +23,7 @@ class Block:
         self.inputs: Tensors = {}
         self.constants: Tensors = {}
         self.shapes: dict[str, Shape] = {}
+        self.types: dict[str, str] = {}  # of the ops' outputs that are not float32
         self.nodes: list[onnx.NodeProto] = []
         self.ops: list[dict[str, object]] = []
         self.same: dict[str, str] = {}  # for oneDNN, a transposed value is the one that it came from
@@ -31,10 +35,22 @@ class Block:
         self.inputs[name], self.shapes[name] = values, values.shape
         return name
 
-    def constant(self, values: Array | float) -> str:
+    def constant(self, values: Array | float, dtype: DTypeLike = np.float32) -> str:
         name = f"constant{len(self.constants)}"
-        self.constants[name] = np.asarray(values, np.float32)
+        self.constants[name] = np.asarray(values, dtype)
+        self.shapes[name] = self.constants[name].shape
         return name
+
+    # A QuantisedBlock keeps the values of these three in 8 bits.
+
+    def operand(self, name: str, values: Array, signed: bool = False) -> str:
+        return self.input(name, values)
+
+    def weights(self, values: Array) -> str:
+        return self.constant(values)
+
+    def activation(self, x: str, signed: bool = False, last: bool = False) -> str:
+        return x
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         """For ONNX alone."""
@@ -66,7 +82,7 @@ class Block:
     def dense(self, x: str, width: int, gain: float = 1) -> str:
         rows, depth = self.shapes[x]
         values = self.normal((depth, width), gain / math.sqrt(depth))
-        weights = self.constant(abs(values) if width == 1 else values)  # else a ReLU could leave only zeros to check
+        weights = self.weights(abs(values) if width == 1 else values)  # else a ReLU could leave only zeros to check
         bias = self.constant(self.normal((width,), gain / 4) + gain / 2)
         output = self.node("Add", self.node("MatMul", x, weights), bias)
         return self.op(output, "MatMul", x, weights, bias, shape=(rows, width))
@@ -85,20 +101,78 @@ class Block:
         formats = {"data_format": "NXC", "weights_format": "OIX"}
         return self.op(output, "Convolution", *operands, shape=(*image, channels), **window, **formats)
 
-    def write(self, job: Job) -> None:
+    def model(self) -> onnx.ModelProto:
         """The last node gives the output."""
-        describe = onnx.helper.make_tensor_value_info
-        inputs = [describe(name, onnx.TensorProto.FLOAT, values.shape) for name, values in self.inputs.items()]
-        output = describe(self.nodes[-1].output[0], onnx.TensorProto.FLOAT, None)
+
+        def describe(name: str, dtype: DTypeLike, shape: Shape | None) -> onnx.ValueInfoProto:
+            return onnx.helper.make_tensor_value_info(
+                name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+            )
+
+        inputs = [describe(name, values.dtype, values.shape) for name, values in self.inputs.items()]
+        last = self.nodes[-1].output[0]
+        output = describe(last, self.types.get(last, "float32"), None)
         constants = [onnx.numpy_helper.from_array(values, name) for name, values in self.constants.items()]
         graph = onnx.helper.make_graph(self.nodes, "block", inputs, [output], constants)
+        return onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", 20)])
+
+    def write(self, job: Job) -> None:
         file = job.folder / "block.onnx"
-        onnx.save(onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", 20)]), file)
-        job.write(file, [Call(self.inputs)], {"constants": job.save_all(self.constants), "ops": self.ops})
+        onnx.save(self.model(), file)
+        ops = [op | {"dtype": self.types.get(str(op["output"]), "float32")} for op in self.ops]
+        job.write(file, [Call(self.inputs)], {"constants": job.save_all(self.constants), "ops": ops})
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The 256 values that cover a tensor's range, or each of its columns'."""
+
+    scale: Array
+    zero: Array
+
+    @staticmethod
+    def covering(values: Array, signed: bool, axis: int | None = None) -> "Grid":
+        if signed:
+            scale = np.asarray(abs(values).max(axis) / 127)
+            return Grid(scale, np.zeros(scale.shape, np.int8))
+        least = values.min(initial=0)
+        scale = np.asarray((values.max(initial=0) - least) / 255)
+        return Grid(scale, np.asarray(np.rint(-least / scale), np.uint8))
+
+    def round(self, values: Array) -> Array:
+        limits = np.iinfo(self.zero.dtype)
+        rounded: Array = np.rint(values / self.scale) + self.zero
+        return rounded.clip(limits.min, limits.max).astype(self.zero.dtype)
+
+
+class QuantisedBlock(Block):
+    """As QuantizeLinear and DequantizeLinear around f32 ops, which is also how oneDNN Graph spells it."""
+
+    def convert(self, kind: str, x: str, grid: Grid) -> str:
+        output = self.node(f"{kind}Linear", x, self.constant(grid.scale), self.constant(grid.zero, grid.zero.dtype))
+        levels = {"scales": grid.scale.ravel().tolist(), "zps": grid.zero.ravel().tolist()}
+        return self.op(output, kind, x, qtype="per_channel" if grid.scale.ndim else "per_tensor", axis=1, **levels)
+
+    def operand(self, name: str, values: Array, signed: bool = False) -> str:
+        grid = Grid.covering(values, signed)
+        return self.convert("Dequantize", self.input(name, grid.round(values)), grid)
+
+    def weights(self, values: Array) -> str:
+        grid = Grid.covering(values, signed=True, axis=0)
+        return self.convert("Dequantize", self.constant(grid.round(values), np.int8), grid)
+
+    def activation(self, x: str, signed: bool = False, last: bool = False) -> str:
+        """x is the last node's output. The graph so far runs, to find its range."""
+        session = onnxruntime.InferenceSession(self.model().SerializeToString(), providers=["CPUExecutionProvider"])
+        grid = Grid.covering(session.run([x], self.inputs)[0], signed)
+        quantised = self.convert("Quantize", x, grid)
+        self.types[quantised] = grid.zero.dtype.name
+        return quantised if last else self.convert("Dequantize", quantised, grid)
 
 
 def matmul(block: Block, m: int, n: int, k: int) -> None:
-    block.node("MatMul", block.input("x", block.normal((m, k))), block.constant(block.normal((k, n), k**-0.5)))
+    operands = block.operand("x", block.normal((m, k))), block.weights(block.normal((k, n), k**-0.5))
+    block.op(block.node("MatMul", *operands), "MatMul", *operands, shape=(m, n))
 
 
 def linear(block: Block, m: int, n: int, k: int) -> None:
@@ -109,22 +183,23 @@ def linear(block: Block, m: int, n: int, k: int) -> None:
 
 
 def mlp(block: Block, batch: int, features: int, *widths: int) -> None:
-    x = block.input("x", block.normal((batch, features)))
-    for width in widths:
-        x = block.relu(block.dense(x, width))
+    x = block.operand("x", block.normal((batch, features)))
+    for layer, width in enumerate(widths, 1):
+        x = block.activation(block.relu(block.dense(x, width)), last=layer == len(widths))
 
 
 def attention(block: Block, batch: int, sequence: int, heads: int, size: int) -> None:
     """Each sequence ends in up to an eighth of padding."""
-    q, k, v = (block.input(name, block.normal((batch, heads, sequence, size))) for name in "qkv")
+    q, k, v = (block.operand(name, block.normal((batch, heads, sequence, size)), signed=name != "q") for name in "qkv")
     lengths = sequence - block.random.integers(0, sequence // 8, (batch, 1, 1, 1), endpoint=True)
     mask = block.input("mask", np.where(np.arange(sequence) < lengths, 0, -10000).astype(np.float32))
     scores = block.node("MatMul", q, block.transpose(k, 0, 1, 3, 2))
     block.op(scores, "MatMul", q, k, shape=(batch, heads, sequence, sequence), transpose_b=True)
     scale = block.constant(np.full(1, size**-0.5))
     masked = block.add(block.op(block.node("Mul", scores, scale), "Multiply", scores, scale), mask)
-    weights = block.op(block.node("Softmax", masked, axis=3), "SoftMax", masked, axis=3)
-    block.op(block.node("MatMul", weights, v), "MatMul", weights, v, shape=block.shapes[q])
+    weights = block.activation(block.op(block.node("Softmax", masked, axis=3), "SoftMax", masked, axis=3))
+    mixed = block.op(block.node("MatMul", weights, v), "MatMul", weights, v, shape=block.shapes[q])
+    block.activation(mixed, signed=True, last=True)
 
 
 def bottleneck(block: Block, side: int, channels: int, inner: int) -> None:
@@ -155,7 +230,7 @@ BLOCKS: dict[str, Callable[..., None]] = {
 }
 
 
-def write_block(job: Job, kind: str, shape: Shape) -> None:
-    block = Block()
+def write_block(job: Job, kind: str, shape: Shape, form: type[Block] = Block) -> None:
+    block = form()
     BLOCKS[kind](block, *shape)
     block.write(job)

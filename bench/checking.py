@@ -9,12 +9,18 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Tensors = dict[str, Array]
 
+TOLERANCE = 1e-4  # in f32
 
-def checked_error(name: str, actual: Array, expected: Array) -> float:
+
+def relative_error(actual: Array, expected: Array) -> float:
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
+def checked_error(name: str, actual: Array, expected: Array, tolerance: float = TOLERANCE) -> float:
     """The relative L2 error. A wrong result ends the benchmark."""
     if actual.shape != expected.shape:
         sys.exit(f"{name} gives a wrong result, of shape {actual.shape} and not {expected.shape}")
-    error = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
-    if not error < 1e-4:
+    error = relative_error(actual, expected)
+    if not error < tolerance:
         sys.exit(f"{name} gives a wrong result, with a relative L2 error of {error:.2e}")
     return error

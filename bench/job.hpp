@@ -30,10 +30,15 @@ std::vector<T> values_of(const Json& tensor) {
   return values;
 }
 
+template <class T>
+std::vector<float> as_floats(std::span<const T> values) {
+  return {values.begin(), values.end()};
+}
+
 inline Extents shape_of(const Json& tensor) { return tensor.at("shape"); }
 
 // The relative L2 error. A wrong result ends the benchmark.
-inline double checked_error(std::span<const float> actual, const Json& call) {
+inline double checked_error(std::span<const float> actual, const Json& call, double tolerance) {
   const std::vector<float> expected = values_of(call.at("expected"));
   if (actual.size() != expected.size()) throw std::runtime_error("wrong result: it has another size");
   double error = 0;
@@ -43,16 +48,16 @@ inline double checked_error(std::span<const float> actual, const Json& call) {
     norm += std::pow(expected[i], 2);
   }
   error = std::sqrt(error / norm);
-  if (!(error < 1e-4)) throw std::runtime_error("wrong result: the relative L2 error is " + std::to_string(error));
+  if (!(error < tolerance)) throw std::runtime_error("wrong result: the relative L2 error is " + std::to_string(error));
   return error;
 }
 
 // Checks the result of one run of the job's call, then takes turns at timing more.
 template <class Run, class Finish, class Result>
-void measure(const Json& job, const Run& run, const Finish& finish, const Result& result) {
+void measure(const Json& job, double tolerance, const Run& run, const Finish& finish, const Result& result) {
   run();
   finish();
-  const double error = checked_error(result(), job.at("calls").at(0));
+  const double error = checked_error(result(), job.at("calls").at(0), tolerance);
   take_turns([&] { return median_ms(run, finish); });
   std::cout << Json{{"error", error}} << '\n';
 }

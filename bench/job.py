@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import onnxruntime
 
 import peers
 from calls import Call
-from checking import Array, Tensors
+from checking import TOLERANCE, Array, Tensors
 from method import ROOT, Contestant, Method, build
 
 
@@ -56,7 +56,8 @@ class Job:
     def save_all(self, tensors: Tensors) -> dict[str, object]:
         return {name: self.save(array) for name, array in tensors.items()}
 
-    def write(self, model: Path, calls: Sequence[Call], more: Mapping[str, object] | None = None) -> None:
+    def write(self, model: Path, calls: Sequence[Call], more: Mapping[str, object] | None = None) -> Array:
+        """Returns the right result of the last call."""
         session = open_reference(model, self.folder / "profile" if len(calls) == 1 else None)
         names = [output.name for output in session.get_outputs()]
         outputs: Tensors = {}
@@ -64,7 +65,7 @@ class Job:
         for call in calls:
             inputs = call.inputs | {name: outputs[source] for name, source in call.carried.items()}
             outputs = dict(zip(names, session.run(None, inputs), strict=True))
-            expected = {"expected": self.save(outputs[names[0]])} if call.timed else {}
+            expected = {"expected": self.save(outputs[names[0]].astype("float32"))} if call.timed else {}
             entries.append(
                 {"inputs": self.save_all(call.inputs), "carried": call.carried, "timed": call.timed} | expected
             )
@@ -75,7 +76,14 @@ class Job:
                 axes = zip(declared.shape, inputs[declared.name].shape, strict=True)
                 extents |= {name: extent for name, extent in axes if isinstance(name, str)}
         job = {"model": str(model), "calls": entries, "extents": extents, **(more or {})}
-        (self.folder / "job.json").write_text(json.dumps(job))
+        (self.folder / "job.json").write_text(json.dumps(job | {"tolerance": TOLERANCE, "peer_tolerance": TOLERANCE}))
+        return outputs[names[0]]
+
+    def amended(self, **changes: object) -> "Job":
+        """The same calls and results, with other entries in job.json."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        (folder / "job.json").write_text(json.dumps(json.loads((self.folder / "job.json").read_text()) | changes))
+        return replace(self, folder=folder)
 
     def program(self, name: str, *words: object, threads: int | None = None) -> Contestant:
         """A C++ contestant. Tegula's kernel cache has what the job's earlier runs compiled."""

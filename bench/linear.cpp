@@ -29,5 +29,6 @@ int main(int argc, char** argv) {
   const tg::Buffer y({x.shape()[0], w.shape()[1]}, tg::f32);
   tg::Queue queue(tg::Device("cpu", {.threads = std::stoi(words.at(2))}));
   bench::measure(
-      job, [&] { queue.submit(linear, x, w, bias, y); }, [&] { queue.wait(); }, [&] { return y.to_vector<float>(); });
+      job, job.at("tolerance"), [&] { queue.submit(linear, x, w, bias, y); }, [&] { queue.wait(); },
+      [&] { return y.to_vector<float>(); });
 }

@@ -1,6 +1,6 @@
 // Times tg::Model on a job, as time_peer.py times the other runtimes:
 //
-//   bench_model FOLDER THREADS MODE [no-fuse | no-winograd]
+//   bench_model FOLDER THREADS MODE [no-fuse | no-winograd | bf16]
 //
 // `once`, `latency` and `serve` are as there. The other two modes time one short call, as oneDNN's programs do: a
 // `blocking` call allocates its output, and a `queued` one is handed to another thread. oneDNN's does neither.
@@ -27,15 +27,21 @@ double memory_mb(const std::string& label) {
   return kilobytes / 1024;
 }
 
+tg::Buffer load(const Json& tensor) {
+  const Json& type = tensor.at("dtype");
+  if (type == "int64") return {values_of<std::int64_t>(tensor), shape_of(tensor)};
+  if (type == "uint8") return {values_of<std::uint8_t>(tensor), shape_of(tensor)};
+  if (type == "int8") return {values_of<std::int8_t>(tensor), shape_of(tensor)};
+  return {values_of(tensor), shape_of(tensor)};
+}
+
 class Contestant {
  public:
   Contestant(Json job, const tg::ModelOptions& options) : job_(std::move(job)), calls_(job_.at("calls")) {
     for (const Json& call : calls_) {
       tg::Tensors& inputs = inputs_.emplace_back();
       for (const auto& [name, tensor] : call.at("inputs").items()) {
-        const auto copy_of = [shape = shape_of(tensor)](const auto& values) { return tg::Buffer(values, shape); };
-        inputs.emplace(name, tensor.at("dtype") == "int64" ? copy_of(values_of<std::int64_t>(tensor))
-                                                           : copy_of(values_of(tensor)));
+        inputs.emplace(name, load(tensor));
       }
     }
     opening_ms_ = milliseconds_of([&] { model_.emplace(job_.at("model").get<std::string>(), options); });
@@ -51,7 +57,7 @@ class Contestant {
       if (call.at("timed")) {
         figures.emplace("ready_ms", total_ms);
         const std::vector<float> result = result_of(outputs);
-        error = std::max(error, checked_error(result, call));
+        error = std::max(error, checked_error(result, call, tolerance()));
         digest ^= std::hash<std::string_view>()({reinterpret_cast<const char*>(result.data()), result.size() * 4});
       }
       resident_mb.push_back(memory_mb("VmRSS"));
@@ -76,7 +82,7 @@ class Contestant {
     std::vector<std::jthread> threads;
     for (std::vector<double>& times : each) {
       threads.emplace_back([&] {
-        checked_error(result_of(model_->run(inputs_[0])), calls_[0]);
+        checked_error(result_of(model_->run(inputs_[0])), calls_[0], tolerance());
         warm.arrive_and_wait();
         times = times_for(3000);
       });
@@ -90,20 +96,25 @@ class Contestant {
 
   void blocking() const {
     const auto run = [&] { return model_->run(inputs_[0]); };
-    measure(job_, run, [] {}, [&] { return result_of(run()); });
+    measure(job_, tolerance(), run, [] {}, [&] { return result_of(run()); });
   }
 
   void queued() const {
     const tg::Tensors outputs = model_->make_outputs(inputs_[0]);
     tg::Queue queue(model_->device());
     measure(
-        job_, [&] { model_->run(queue, inputs_[0], outputs); }, [&] { queue.wait(); },
+        job_, tolerance(), [&] { model_->run(queue, inputs_[0], outputs); }, [&] { queue.wait(); },
         [&] { return result_of(outputs); });
   }
 
  private:
+  double tolerance() const { return job_.at("tolerance"); }
+
   std::vector<float> result_of(const tg::Tensors& outputs) const {
-    return outputs.at(model_->outputs().front().name).to_vector<float>();
+    const tg::Buffer& result = outputs.at(model_->outputs().front().name);
+    if (result.dtype() == tg::u8) return as_floats<std::uint8_t>(result.to_vector<std::uint8_t>());
+    if (result.dtype() == tg::i8) return as_floats<std::int8_t>(result.to_vector<std::int8_t>());
+    return result.to_vector<float>();
   }
 
   // Makes the job's calls in turn, and tells `see` of each.
@@ -144,6 +155,7 @@ int main(int argc, char** argv) {
   tg::ModelOptions options{.device = "cpu", .threads = std::stoi(words.at(2))};
   options.fuse = words.back() != "no-fuse";
   options.winograd = words.back() != "no-winograd";
+  if (words.back() == "bf16") options.dtype = tg::bf16;
   const bench::Contestant contestant(bench::read_job(words.at(1)), options);
   if (mode == "blocking") {
     contestant.blocking();

@@ -36,6 +36,6 @@ int main(int argc, char** argv) {
   const dnnl_exec_arg_t arguments[] = {{DNNL_ARG_SRC, a.get()}, {DNNL_ARG_WEIGHTS, b.get()}, {DNNL_ARG_DST, c.get()}};
   const std::span result(static_cast<const float*>(c.get_data_handle()), c.get_desc().get_size() / sizeof(float));
   bench::measure(
-      job, [&] { dnnl_primitive_execute(matmul.get(), stream.get(), 3, arguments); }, [&] { stream.wait(); },
-      [&] { return result; });
+      job, job.at("peer_tolerance"), [&] { dnnl_primitive_execute(matmul.get(), stream.get(), 3, arguments); },
+      [&] { stream.wait(); }, [&] { return result; });
 }

@@ -13,13 +13,15 @@ namespace {
 using bench::Json;
 using namespace dnnl::graph;
 using Layout = logical_tensor::layout_type;
+using Type = logical_tensor::data_type;
 using Property = logical_tensor::property_type;
 
 const std::map<std::string, op::kind> kinds = {
     {"Add", op::kind::Add},         {"Clamp", op::kind::Clamp},       {"Convolution", op::kind::Convolution},
     {"MatMul", op::kind::MatMul},   {"Multiply", op::kind::Multiply}, {"ReLU", op::kind::ReLU},
-    {"SoftMax", op::kind::SoftMax},
+    {"SoftMax", op::kind::SoftMax}, {"Quantize", op::kind::Quantize}, {"Dequantize", op::kind::Dequantize},
 };
+const std::map<std::string, Type> types = {{"float32", Type::f32}, {"uint8", Type::u8}, {"int8", Type::s8}};
 const std::map<std::string, op::attr> attributes = {
     {"axis", op::attr::axis},
     {"data_format", op::attr::data_format},
@@ -29,9 +31,12 @@ const std::map<std::string, op::attr> attributes = {
     {"min", op::attr::min},
     {"pads_begin", op::attr::pads_begin},
     {"pads_end", op::attr::pads_end},
+    {"qtype", op::attr::qtype},
+    {"scales", op::attr::scales},
     {"strides", op::attr::strides},
     {"transpose_b", op::attr::transpose_b},
     {"weights_format", op::attr::weights_format},
+    {"zps", op::attr::zps},
 };
 
 void set_attribute(op& node, op::attr name, const Json& value) {
@@ -39,6 +44,7 @@ void set_attribute(op& node, op::attr name, const Json& value) {
   else if (value.is_number_integer()) node.set_attr(name, value.get<std::int64_t>());
   else if (value.is_number()) node.set_attr(name, value.get<float>());
   else if (value.is_string()) node.set_attr(name, value.get<std::string>());
+  else if (name == op::attr::scales) node.set_attr(name, value.get<std::vector<float>>());
   else node.set_attr(name, value.get<bench::Extents>());
 }
 
@@ -69,9 +75,14 @@ class Block {
   }
   void wait() { stream_.wait(); }
 
-  std::span<const float> result() const {
-    const tensor& last = memory_.at(described_.back().get_id());
-    return {static_cast<const float*>(last.get_data_handle()), described_.back().get_mem_size() / sizeof(float)};
+  std::vector<float> result() const {
+    const logical_tensor& last = described_.back();
+    const auto read = [&]<class T>(T) {
+      const auto* values = static_cast<const T*>(memory_.at(last.get_id()).get_data_handle());
+      return bench::as_floats<T>({values, last.get_mem_size() / sizeof(T)});
+    };
+    if (last.get_data_type() == Type::f32) return read(float{});
+    return last.get_data_type() == Type::u8 ? read(std::uint8_t{}) : read(std::int8_t{});
   }
 
  private:
@@ -83,13 +94,13 @@ class Block {
 
   logical_tensor describe(const std::string& name, const Json& entry, Layout layout, Property property) {
     const std::size_t id = ids_[name] = described_.size();
-    return described_.emplace_back(id, logical_tensor::data_type::f32, bench::shape_of(entry), layout, property);
+    return described_.emplace_back(id, types.at(entry.at("dtype")), bench::shape_of(entry), layout, property);
   }
 
   void load(const Json& tensors, Property property) {
     for (const auto& [name, entry] : tensors.items()) {
       const tensor loaded = allocate(describe(name, entry, Layout::strided, property));
-      std::ranges::copy(bench::values_of(entry), static_cast<float*>(loaded.get_data_handle()));
+      std::ranges::copy(bench::values_of<char>(entry), static_cast<char*>(loaded.get_data_handle()));
     }
   }
 
@@ -128,5 +139,6 @@ int main(int argc, char** argv) {
   const Json job = bench::read_job(std::vector(argv, argv + argc).at(1));
   set_constant_tensor_cache_capacity(dnnl::engine::kind::cpu, 4096);  // MB; with none, it packs the weights in each run
   Block block(job);
-  bench::measure(job, [&] { block.run(); }, [&] { block.wait(); }, [&] { return block.result(); });
+  bench::measure(
+      job, job.at("peer_tolerance"), [&] { block.run(); }, [&] { block.wait(); }, [&] { return block.result(); });
 }

@@ -4,6 +4,8 @@ import importlib.metadata
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
@@ -53,6 +55,14 @@ def onednn_version() -> str | None:
     return next((record.name.split("-")[1] for record in ENVIRONMENT.glob("conda-meta/onednn-[0-9]*.json")), None)
 
 
+@contextmanager
+def staging_folder() -> Iterator[Path]:
+    """What is made in it can be renamed into place, so that an interrupted run leaves no part of a model."""
+    MODELS.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=MODELS) as folder:
+        yield Path(folder)
+
+
 def model_file(name: str) -> Path:
     if name == "minilm":
         return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
@@ -69,8 +79,8 @@ def ncnn_files(name: str, shape: tuple[int, ...]) -> Path:
     """The path of the model as pnnx converts it, less .param or .bin."""
     stem = MODELS / f"{name}-{'x'.join(map(str, shape))}.ncnn"
     if not Path(f"{stem}.param").exists():
-        with tempfile.TemporaryDirectory(dir=MODELS) as folder:  # pnnx writes many files beside its input
-            link = Path(folder) / "model.onnx"
+        with staging_folder() as folder:  # pnnx writes many files beside its input
+            link = folder / "model.onnx"
             link.symlink_to(model_file(name))
             execute(WHEELS / "pnnx" / "pnnx", link, f"inputshape=[{','.join(map(str, shape))}]", "fp16=0", quiet=True)
             for suffix in ("bin", "param"):

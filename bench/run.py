@@ -13,8 +13,10 @@ from dataclasses import dataclass
 
 import peers
 from against_onednn import print_blocks, print_linear
+from low_precision import print_bf16_models, print_int8_blocks, print_int8_models
 from method import TEGULA, Method, Work, execute
 from models import print_models
+from quantise import original_of, quantised_file
 from regret import print_regret
 from scalars import print_scalars
 from scaling import print_depth, print_lengths, print_serving
@@ -41,13 +43,25 @@ PRODUCTS = "1024x1024x1024 128x3072x768 128x768x3072 197x1000x333 32x512x256 64x
 WIDTHS = "13x512x256x128 479x1024x1024x512x256x1"
 HEADS = "128x8x96 128x12x64 384x8x128 512x16x64"
 
+QUANTISED = (
+    f"minilm_dynamic:1x128 minilm_published:1x128 bert_base_dynamic:1x128 resnet50_qdq:{IMAGE} resnet50_qlinear:{IMAGE}"
+)
+MATMULS = " ".join(f"matmul:{shape}" for shape in PRODUCTS.split())
+MLPS = " ".join(f"mlp:{rows}x{each}" for each in WIDTHS.split() for rows in (32, 128, 512))
+ATTENTIONS = " ".join(f"attention:32x{shape}" for shape in HEADS.split())
+
 SUITES = {
     "models": Suite(print_models, MODELS),
     "others": Suite(print_models, OTHERS, by_default=False),
-    "matmul": Suite(print_blocks, " ".join(f"matmul:{shape}" for shape in PRODUCTS.split())),
-    "mlp": Suite(print_blocks, " ".join(f"mlp:{rows}x{each}" for each in WIDTHS.split() for rows in (32, 128, 512))),
-    "attention": Suite(print_blocks, " ".join(f"attention:32x{shape}" for shape in HEADS.split())),
+    "matmul": Suite(print_blocks, MATMULS),
+    "mlp": Suite(print_blocks, MLPS),
+    "attention": Suite(print_blocks, ATTENTIONS),
     "conv": Suite(print_blocks, "bottleneck:56x256x64 bottleneck:14x1024x256 inverted:56x24x144"),
+    "models_int8": Suite(print_int8_models, QUANTISED),
+    "matmul_int8": Suite(print_int8_blocks, MATMULS.replace(":", "_int8:")),
+    "mlp_int8": Suite(print_int8_blocks, MLPS.replace(":", "_int8:")),
+    "attention_int8": Suite(print_int8_blocks, ATTENTIONS.replace(":", "_int8:")),
+    "models_bf16": Suite(print_bf16_models, MODELS.replace(":", "_bf16:")),
     "linear": Suite(print_linear, "linear:1024x1024x1024"),
     "lengths": Suite(lambda _, method: print_lengths(method)),
     "serving": Suite(lambda _, method: print_serving(method)),
@@ -73,7 +87,7 @@ def parse_word(word: str) -> tuple[str, list[Work]]:
     if not usual:
         words = dict.fromkeys([*SUITES, *(each.kind for _, each in known)])
         raise argparse.ArgumentTypeError(f"expected one of {', '.join(words)}, got {kind!r}")
-    more_extents = "2," if kind == "mlp" else len(usual[0].shape) - 1
+    more_extents = "2," if kind.startswith("mlp") else len(usual[0].shape) - 1
     if shape and not re.fullmatch(rf"[1-9][0-9]*(x[1-9][0-9]*){{{more_extents}}}", shape):
         raise argparse.ArgumentTypeError(f"expected a shape as in {usual[0]}, got {shape!r}")
     return next(name for name, each in known if each.kind == kind), [Work.parse(word)] if shape else usual
@@ -83,13 +97,17 @@ def fetch(chosen: dict[str, list[Work]]) -> None:
     """Comes first, so that the tables are measured in one stretch."""
     for name, work in chosen.items():
         report = SUITES[name].report
-        if report == print_blocks:
+        if report in (print_blocks, print_int8_blocks):
             peers.install()
-        if report == print_models:
+        if report in (print_models, print_int8_models):
             peers.install_wheels()
-        if report in (print_models, print_regret):
-            for each in work:
+        for each in work:
+            if report in (print_models, print_regret):
                 peers.model_file(each.kind)
+            if report in (print_int8_models, print_bf16_models):
+                peers.model_file(original_of(each.kind))
+            if report == print_int8_models:
+                quantised_file(each.kind)
 
 
 def print_setting(method: Method) -> None:

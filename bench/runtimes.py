@@ -1,7 +1,8 @@
-"""Opens a job's model in each of the other runtimes, in f32 and set up for the least latency."""
+"""Opens a job's model in each of the other runtimes, in the file's own precision and set up for the least latency."""
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ Run = Callable[[Tensors], Tensors]
 Description = dict[str, Any]
 
 
-def open_onnxruntime(onnxruntime: Any, job: Description, folder: Path, threads: int) -> Run:
+def open_onnxruntime(onnxruntime: Any, job: Description, folder: Path, threads: int, exact: bool = False) -> Run:
     options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     options.intra_op_num_threads = threads
     for name, extent in job["extents"].items():
         options.add_free_dimension_override_by_name(name, extent)
@@ -74,6 +76,7 @@ def open_ncnn(ncnn: Any, job: Description, folder: Path, threads: int) -> Run:
 # Each one's module, which is imported before the clock starts.
 RUNTIMES: dict[str, tuple[str, Callable[[Any, Description, Path, int], Run]]] = {
     "onnxruntime": ("onnxruntime", open_onnxruntime),
+    "exact_onnxruntime": ("onnxruntime", partial(open_onnxruntime, exact=True)),
     "openvino": ("openvino", open_openvino),
     "cached_openvino": ("openvino", open_cached_openvino),
     "ncnn": ("ncnn", open_ncnn),

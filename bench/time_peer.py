@@ -42,6 +42,7 @@ class Contestant:
     def __init__(self, folder: Path, threads: int, runtime: str) -> None:
         job = json.loads((folder / "job.json").read_text())
         self.runtime = runtime
+        self.tolerance = job["peer_tolerance"]
         self.calls = job["calls"]
         self.inputs = [{name: load(tensor) for name, tensor in call["inputs"].items()} for call in self.calls]
         module_name, open_model = RUNTIMES[runtime]
@@ -67,13 +68,14 @@ class Contestant:
         return times
 
     def once(self) -> dict[str, float]:
-        figures = {"total_ms": self.opening_ms}
+        figures = {"total_ms": self.opening_ms, "error": 0.0}
         resident_mb = []
         for call, outputs, milliseconds in self.play():
             figures["total_ms"] += milliseconds
             if call["timed"]:
                 figures.setdefault("ready_ms", figures["total_ms"])
-                checked_error(self.runtime, next(iter(outputs.values())), load(call["expected"]))
+                result, expected = next(iter(outputs.values())), load(call["expected"])
+                figures["error"] = max(figures["error"], checked_error(self.runtime, result, expected, self.tolerance))
             resident_mb.append(memory_mb("VmRSS"))
         return figures | {"growth_mb": resident_mb[-1] - resident_mb[len(resident_mb) // 10]}
 
