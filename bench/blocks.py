@@ -49,7 +49,7 @@ class Block:
     def weights(self, values: Array) -> str:
         return self.constant(values)
 
-    def activation(self, x: str, signed: bool = False, last: bool = False) -> str:
+    def activation(self, x: str, last: bool = False) -> str:
         return x
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
@@ -150,7 +150,7 @@ class QuantisedBlock(Block):
 
     def convert(self, kind: str, x: str, grid: Grid) -> str:
         output = self.node(f"{kind}Linear", x, self.constant(grid.scale), self.constant(grid.zero, grid.zero.dtype))
-        levels = {"scales": grid.scale.ravel().tolist(), "zps": grid.zero.ravel().tolist()}
+        levels: dict[str, Any] = {"scales": grid.scale.ravel().tolist(), "zps": grid.zero.ravel().tolist()}
         return self.op(output, kind, x, qtype="per_channel" if grid.scale.ndim else "per_tensor", axis=1, **levels)
 
     def operand(self, name: str, values: Array, signed: bool = False) -> str:
@@ -161,10 +161,10 @@ class QuantisedBlock(Block):
         grid = Grid.covering(values, signed=True, axis=0)
         return self.convert("Dequantize", self.constant(grid.round(values), np.int8), grid)
 
-    def activation(self, x: str, signed: bool = False, last: bool = False) -> str:
+    def activation(self, x: str, last: bool = False) -> str:
         """x is the last node's output. The graph so far runs, to find its range."""
         session = onnxruntime.InferenceSession(self.model().SerializeToString(), providers=["CPUExecutionProvider"])
-        grid = Grid.covering(session.run([x], self.inputs)[0], signed)
+        grid = Grid.covering(session.run([x], self.inputs)[0], signed=False)
         quantised = self.convert("Quantize", x, grid)
         self.types[quantised] = grid.zero.dtype.name
         return quantised if last else self.convert("Dequantize", quantised, grid)
@@ -199,7 +199,7 @@ def attention(block: Block, batch: int, sequence: int, heads: int, size: int) ->
     masked = block.add(block.op(block.node("Mul", scores, scale), "Multiply", scores, scale), mask)
     weights = block.activation(block.op(block.node("Softmax", masked, axis=3), "SoftMax", masked, axis=3))
     mixed = block.op(block.node("MatMul", weights, v), "MatMul", weights, v, shape=block.shapes[q])
-    block.activation(mixed, signed=True, last=True)
+    block.activation(mixed, last=True)
 
 
 def bottleneck(block: Block, side: int, channels: int, inner: int) -> None:

@@ -1,4 +1,8 @@
-"""export.py NAME FILE writes one benchmark model as ONNX. It runs in the peers' environment, which has PyTorch."""
+"""Writes one model as ONNX. It runs in the peers' environment, which has PyTorch.
+
+export.py NAME FILE               with the TorchScript exporter
+export.py --dynamo NAME FOLDER    with the other, as model.onnx and its weights
+"""
 
 import sys
 from collections.abc import Callable
@@ -8,6 +12,8 @@ import timm
 import torch
 import torchvision
 import transformers
+
+DYNAMO = "--dynamo" in sys.argv
 
 Axes = dict[int, str]
 BATCH = {0: "batch"}
@@ -29,20 +35,25 @@ class Call(torch.nn.Module):  # type: ignore[misc]  # the lint runs without PyTo
 def export(
     model: torch.nn.Module, inputs: dict[str, tuple[torch.Tensor, Axes]], outputs: dict[str, Axes], file: Path
 ) -> None:
+    settings: dict[str, object]
+    if DYNAMO:
+        settings = {"dynamic_shapes": (tuple(axes for _, axes in inputs.values()),)}
+        model = Call(model, model)  # so that all models take their inputs as one tuple
+    else:
+        settings = {"dynamic_axes": {name: axes for name, (_, axes) in inputs.items()} | outputs, "opset_version": 17}
     torch.onnx.export(
         model.eval(),
         tuple(example for example, _ in inputs.values()),
         file,
         input_names=list(inputs),
         output_names=list(outputs),
-        dynamic_axes={name: axes for name, (_, axes) in inputs.items()} | outputs,
-        opset_version=17,
-        dynamo=False,
+        dynamo=DYNAMO,
+        **settings,
     )
 
 
 def export_classifier(model: torch.nn.Module, file: Path) -> None:
-    export(model, {"image": (torch.randn(1, 3, 224, 224), BATCH)}, {"logits": BATCH}, file)
+    export(model, {"image": (torch.randn(2, 3, 224, 224), BATCH)}, {"logits": BATCH}, file)
 
 
 def export_vit(name: str, file: Path) -> None:
@@ -103,6 +114,41 @@ def export_decoder(model: torch.nn.Module, file: Path) -> None:
     export(Call(model, step), inputs, outputs, file)
 
 
+def export_detr(file: Path) -> None:
+    model = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    mask = torch.ones(2, 200, 264, dtype=torch.int64)
+    mask[1, :, -64:] = 0
+    inputs = {
+        "pixel_values": (torch.randn(2, 3, 200, 264), {0: "batch", 2: "height", 3: "width"}),
+        "pixel_mask": (mask, {0: "batch", 1: "height", 2: "width"}),
+    }
+    export(Call(model, lambda *given: model(*given)[:2]), inputs, {"logits": BATCH, "pred_boxes": BATCH}, file)
+
+
+def whisper() -> torch.nn.Module:
+    return transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+
+
+def export_whisper_encoder(file: Path) -> None:
+    model = whisper().model.encoder
+    call = Call(model, lambda features: model(features).last_hidden_state)
+    export(call, {"input_features": (torch.randn(2, 80, 3000), BATCH)}, {"last_hidden_state": BATCH}, file)
+
+
+def export_whisper_decoder(file: Path) -> None:
+    """With no cache."""
+    model = whisper()
+
+    def step(ids: torch.Tensor, heard: torch.Tensor) -> object:
+        return model(decoder_input_ids=ids, encoder_outputs=(heard,), use_cache=False).logits
+
+    inputs = {
+        "input_ids": (torch.randint(1000, (2, 5)), TOKENS),
+        "encoder_hidden_states": (torch.randn(2, 1500, 384), BATCH),
+    }
+    export(Call(model, step), inputs, {"logits": TOKENS}, file)
+
+
 def seeded_llama() -> torch.nn.Module:
     config = transformers.LlamaConfig(
         hidden_size=512, intermediate_size=1408, num_hidden_layers=6, num_attention_heads=8, num_key_value_heads=2
@@ -126,16 +172,20 @@ EXPORTERS: dict[str, Callable[[Path], None]] = {
     "googlenet": lambda file: export_classifier(seeded("googlenet"), file),
     "distilbert": lambda file: export_encoder(encoder("distilbert/distilbert-base-uncased", "sdpa"), file),
     "llama": lambda file: export_decoder(seeded_llama(), file),
+    "detr": export_detr,
+    "whisper_encoder": export_whisper_encoder,
+    "whisper_decoder": export_whisper_decoder,
 }
 
 
-def main(name: str, file: Path) -> None:
+def main(name: str, path: Path) -> None:
     torch.manual_seed(0)
-    partial = file.with_suffix(".partial")
+    file = path / "model.onnx" if DYNAMO else path.with_suffix(".partial")
     with torch.no_grad():
-        EXPORTERS[name](partial)
-    partial.rename(file)
+        EXPORTERS[name](file)
+    if not DYNAMO:
+        file.rename(path)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main(sys.argv[-2], Path(sys.argv[-1]))

@@ -6,14 +6,15 @@ import peers
 from against_onednn import faster_mode
 from blocks import QuantisedBlock, write_block
 from calls import declared_inputs, model_calls
-from checking import relative_error
+from checking import TOLERANCE, relative_error
 from job import new_job
 from method import Figures, Method, Work
 from quantise import ALLOWANCE, open_exactly, original_of, quantised_file
 from table import ERROR, RATIO, TIME, Row, Table
 
 BF16_TOLERANCE = 5e-2  # as for `tegula run --verify`
-BLOCK_TOLERANCE = 2e-3  # about one output in 200 may be a step away
+# Where values are rounded to 8 bits, about one output in 200 may be a step away.
+BLOCK_TOLERANCES = {"matmul": TOLERANCE, "mlp": 2e-3, "attention": 5e-4}
 SATURATING = {"peer_tolerance": 1}  # a peer may saturate, so its error is shown, and it need only beat zeros
 
 OURS = {"Tegula, ms": TIME, "f32, ms": TIME, "Over f32": RATIO}
@@ -41,20 +42,23 @@ def against_f32(ours: Figures, f32: Figures) -> Row:
 def measure_int8_model(work: Work, method: Method) -> Row:
     original, quantised = peers.model_file(original_of(work.kind)), quantised_file(work.kind)
     (call,) = model_calls(declared_inputs(original), work.shape)
+    runtimes = ["onnxruntime", "exact_onnxruntime"]
+    if not work.kind.endswith("_qlinear"):  # which OpenVINO cannot load
+        runtimes.append("openvino")
     with new_job(method) as f32_job:
         expected = f32_job.write(original, [call])
         loss = relative_error(open_exactly(quantised).run(None, call.inputs)[0], expected)
         job = f32_job.amended(model=str(quantised), tolerance=ALLOWANCE * loss, **SATURATING)
-        ours, f32, default, exact, openvino = method.alternate(
+        ours, f32, default, exact, *openvino = method.alternate(
             partial(job.tegula, "latency"),
             partial(f32_job.tegula, "latency"),
-            *(partial(job.peer, runtime, "latency") for runtime in ("onnxruntime", "exact_onnxruntime", "openvino")),
+            *(partial(job.peer, runtime, "latency") for runtime in runtimes),
         )
     row = against_f32(ours, f32)
-    for title, figures in zip(MODEL_ERRORS, (ours, default, exact, openvino), strict=True):
+    for title, figures in zip(MODEL_ERRORS, (ours, default, exact, *openvino), strict=False):
         row |= {title: figures["error"], f"{title}, ms": figures["median_ms"]}
     return row | {
-        "Speed": min(default["median_ms"], openvino["median_ms"]) / ours["median_ms"],
+        "Speed": min(peer["median_ms"] for peer in (default, *openvino)) / ours["median_ms"],
         "Over default": default["median_ms"] / ours["median_ms"],
         "Over exact": exact["median_ms"] / ours["median_ms"],
     }
@@ -74,7 +78,7 @@ def measure_int8_block(work: Work, method: Method) -> Row:
     with new_job(method) as f32_job, new_job(method) as strict_job:
         write_block(f32_job, kind, work.shape)
         write_block(strict_job, kind, work.shape, QuantisedBlock)
-        job = strict_job.amended(**SATURATING, **({} if kind == "matmul" else {"tolerance": BLOCK_TOLERANCE}))
+        job = strict_job.amended(tolerance=BLOCK_TOLERANCES[kind], **SATURATING)
         ours, f32, theirs = method.alternate(
             partial(job.tegula, faster_mode(job)),
             partial(f32_job.tegula, faster_mode(f32_job)),

@@ -113,7 +113,6 @@ class Contestant {
   std::vector<float> result_of(const tg::Tensors& outputs) const {
     const tg::Buffer& result = outputs.at(model_->outputs().front().name);
     if (result.dtype() == tg::u8) return as_floats<std::uint8_t>(result.to_vector<std::uint8_t>());
-    if (result.dtype() == tg::i8) return as_floats<std::int8_t>(result.to_vector<std::int8_t>());
     return result.to_vector<float>();
   }
 

@@ -81,8 +81,7 @@ class Block {
       const auto* values = static_cast<const T*>(memory_.at(last.get_id()).get_data_handle());
       return bench::as_floats<T>({values, last.get_mem_size() / sizeof(T)});
     };
-    if (last.get_data_type() == Type::f32) return read(float{});
-    return last.get_data_type() == Type::u8 ? read(std::uint8_t{}) : read(std::int8_t{});
+    return last.get_data_type() == Type::u8 ? read(std::uint8_t{}) : read(float{});
   }
 
  private:

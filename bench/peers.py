@@ -17,6 +17,11 @@ WHEELS = ROOT / ".cache" / "bench" / "wheels"
 MODELS = ROOT / ".cache" / "bench" / "models"
 PACKAGES = ["python=3.12", "onednn=3.13", "pytorch-cpu=2.10", "torchvision", "timm=1.0", "transformers=5.17", "onnx"]
 WHEEL_VERSIONS = {"openvino": "2026.5.1", "ncnn": "1.0.20261020", "pnnx": "20261020"}
+# Each gets an environment of its own over the peers', since Optimum needs an older Transformers.
+EXPORTERS = {
+    "dynamo": ["onnxscript==0.7.2"],
+    "optimum": ["optimum-onnx==0.1.0", "onnxruntime==1.32.0", "accelerate"],
+}
 
 
 def install() -> None:
@@ -73,6 +78,41 @@ def model_file(name: str) -> Path:
         MODELS.mkdir(parents=True, exist_ok=True)
         execute(ENVIRONMENT / "bin" / "python", "-W", "ignore", ROOT / "bench" / "export.py", name, file)
     return file
+
+
+def exporter_python(name: str) -> Path:
+    folder = MODELS.parent / name
+    if not (folder / "installed").exists():
+        install()
+        note(f"Installing from PyPI into {folder}: {' '.join(EXPORTERS[name])}")
+        execute(ENVIRONMENT / "bin" / "python", "-m", "venv", "--system-site-packages", folder)
+        execute(folder / "bin" / "python", "-m", "pip", "install", *EXPORTERS[name], quiet=True)
+        (folder / "installed").touch()
+    return folder / "bin" / "python"
+
+
+def exported_folder(name: str, *command: object) -> Path:
+    """The command takes the folder as its last word, and may write weights beside the model."""
+    folder = MODELS / name
+    if not folder.exists():
+        note(f"Exporting {folder}")
+        with staging_folder() as staging:
+            (staging / name).mkdir()
+            execute(*command, staging / name, quiet=True)
+            (staging / name).rename(folder)
+    return folder
+
+
+def dynamo_file(name: str) -> Path:
+    command = exporter_python("dynamo"), ROOT / "bench" / "export.py", "--dynamo", name
+    return exported_folder(f"dynamo-{name}", *command) / "model.onnx"
+
+
+def optimum_file(repository: str, task: str, part: str = "model", optimised: bool = False) -> Path:
+    """An optimised file has ONNX Runtime's own operators for attention, normalisation and GELU."""
+    command = exporter_python("optimum"), "-m", "optimum.exporters.onnx", "--model", repository, "--task", task
+    name = f"{'optimised' if optimised else 'optimum'}-{Path(repository).name}"
+    return exported_folder(name, *command, *(["--optimize", "O2"] if optimised else [])) / f"{part}.onnx"
 
 
 def ncnn_files(name: str, shape: tuple[int, ...]) -> Path:

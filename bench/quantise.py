@@ -14,8 +14,8 @@ import peers
 from checking import Tensors
 from method import note
 
-# A value that rounds the other way changes all that follow, so two exact runtimes soon differ by about as much as
-# quantising changed the model. A result may be this much further from the f32 model's than ONNX Runtime's exact one is.
+# A value that rounds the other way changes all that follow, so two exact runtimes soon differ by half as much as
+# quantising changed the model. A result may be this many times as far from the f32 model's as ONNX Runtime's exact one.
 ALLOWANCE = 1.25
 
 
