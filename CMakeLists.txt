@@ -17,7 +17,7 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
 endif()
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off)
-if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
   add_compile_options(-Wno-dangling-reference) # it suspects any call that takes a temporary and returns a reference
 endif()
 # The disk cache is keyed by the build id.
@@ -28,10 +28,10 @@ find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19/cmake)
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(ZLIB REQUIRED)
 find_library(CPUINFO cpuinfo REQUIRED)
 find_library(PROTOBUF_LITE protobuf-lite REQUIRED) # shared: the packaged archive is not position-independent
+find_library(STB libstb.a REQUIRED) # static, so that the command needs nothing more where it runs
 find_program(PROTOC protoc REQUIRED)
 find_file(ONNX_PROTO onnx/onnx.proto REQUIRED)
 find_path(OPENCL_HEADERS CL/cl.h REQUIRED) # the library is opened at run time
@@ -45,6 +45,13 @@ add_custom_command(OUTPUT ${generated}/onnx.pb.cc ${generated}/onnx.pb.h
   COMMAND ${PROTOC} --cpp_out=lite:${generated} -I ${onnx_proto_folder} onnx.proto DEPENDS ${ONNX_PROTO})
 add_custom_target(onnx_messages DEPENDS ${generated}/onnx.pb.h)
 include(cmake/devices.cmake)
+
+option(TEGULA_LIBFUZZER "Build only the file readers' fuzzers, with Clang" OFF)
+if(TEGULA_LIBFUZZER)
+  include(cmake/libfuzzer.cmake)
+  return()
+endif()
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # The library as objects, so that unit tests reach its hidden symbols.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
@@ -68,7 +75,7 @@ set_target_properties(tegula PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(tegula_command ${command_sources})
 target_compile_definitions(tegula_command PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tegula_command PRIVATE tegula CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(tegula_command PRIVATE tegula CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${STB} ZLIB::ZLIB)
 set_target_properties(tegula_command PROPERTIES OUTPUT_NAME tegula INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 
 include(cmake/install.cmake)

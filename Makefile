@@ -9,12 +9,12 @@ export TEGULA_BUILD := $(abspath $(BUILD))
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache mold llvm-19-dev libonnx-dev libprotobuf-dev protobuf-compiler \
   libcli11-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libcpuinfo-dev libzstd-dev zlib1g-dev \
-  libgtest-dev libgmock-dev ocl-icd-opencl-dev opencl-clhpp-headers
+  libgtest-dev libgmock-dev ocl-icd-opencl-dev opencl-clhpp-headers libstb-dev
 TEST_PACKAGES := binutils-aarch64-linux-gnu qemu-user pocl-opencl-icd
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: build test demo bench fuzz races gpu-bundle lint format configure lint-tools
+.PHONY: build test demo bench models fuzz fuzz-readers races gpu-bundle lint format configure lint-tools
 .NOTPARALLEL:
 
 build: configure
@@ -35,10 +35,21 @@ bench: build $(VENV)/installed
 	@scripts/install-packages pocl-opencl-icd
 	$(PYTHON) bench/run.py $(ARGS)
 
+models: build $(VENV)/installed
+	$(PYTHON) bench/real_models.py $(ARGS)
+
 fuzz: ARGS ?= --seconds 600 --seed $(shell date +%s)
 fuzz: configure
 	cmake --build $(BUILD) --target tegula-fuzz
 	TEGULA_VERIFY=1 $(BUILD)/bin/tegula-fuzz $(ARGS)
+
+fuzz-readers: ARGS ?= 300
+fuzz-readers: configure $(VENV)/installed
+	@scripts/install-packages clang-19 libclang-rt-19-dev $(TEST_PACKAGES)
+	cmake --build $(BUILD) --target tegula_command run_ir
+	cmake --preset libfuzzer --log-level=WARNING
+	cmake --build build/libfuzzer
+	scripts/fuzz-readers $(PYTHON) $(ARGS)
 
 races:
 	$(MAKE) configure PRESET=threads

@@ -22,6 +22,11 @@ foreach(gpu opencl cuda nvrtc)
   set_tests_properties(fuzz_${gpu} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
+# The `libfuzzer` preset builds these. They are here for the lint.
+file(GLOB readers CONFIGURE_DEPENDS libfuzzer/*.cpp)
+add_library(reader_fuzzers OBJECT EXCLUDE_FROM_ALL ${readers})
+target_link_libraries(reader_fuzzers PRIVATE tegula_objects)
+
 # The Python tests run these.
 tegula_program(run_ir run_ir/*.cpp tegula_objects)
 file(GLOB drivers CONFIGURE_DEPENDS drivers/*.cpp)

@@ -38,11 +38,7 @@ std::vector<double> time_runs(const Model& model, const Tensors& inputs, std::si
 }
 
 // Not from getrusage, whose peak includes that of the process that started this one.
-double peak_resident_mb() {
-  constexpr std::string_view label = "VmHWM:";
-  const std::string status = InputFile("/proc/self/status").read();
-  return std::stod(status.substr(status.find(label) + label.size())) / 1024;
-}
+double peak_resident_mb() { return system_figure("/proc/self/status", "VmHWM:") / 0x1p20; }
 
 }  // namespace
 
@@ -51,9 +47,8 @@ void bench(const Arguments& arguments) {
   const Model model(arguments.file, arguments.options);
   double compile_ms = milliseconds_since(start);
 
-  const Shapes shapes = parse_shapes(model, arguments.shapes);
-  Tensors inputs = read_inputs(model, arguments.inputs);
-  add_random_inputs(model, shapes, inputs);
+  Tensors inputs = read_inputs(model, arguments);
+  add_random_inputs(model, parse_shapes(model, arguments.shapes), inputs);
 
   start = Clock::now();
   const std::optional<double> modelled_ms = run_once(model, inputs).modelled_ms;

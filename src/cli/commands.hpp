@@ -22,6 +22,9 @@ struct Arguments {
   std::vector<std::string> inputs;  // NAME=FILE
   std::vector<std::string> shapes;  // NAME=1x128
   std::vector<std::string> plugins;
+  std::string normalisation;  // of images: imagenet, or empty
+  int top = 0;
+  std::string labels;
   std::string output_folder = ".";
   bool verify = false;
   std::string reference_device;

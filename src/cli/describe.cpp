@@ -6,6 +6,7 @@
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "json.hpp"
+#include "tensor.hpp"
 
 namespace tegula::cli {
 namespace {
@@ -32,12 +33,7 @@ Json to_json(const KernelInfo& kernel) {
 
 void print_tensors(std::string_view title, const std::vector<TensorInfo>& tensors) {
   say("{}", title);
-  for (const TensorInfo& tensor : tensors) {
-    std::vector<std::string> shape;
-    for (const Extent& extent : tensor.shape)
-      shape.push_back(extent.value < 0 ? extent.name : std::to_string(extent.value));
-    say("  {}: {} [{}]", tensor.name, name_of(tensor.dtype), fmt::join(shape, ", "));
-  }
+  for (const TensorInfo& tensor : tensors) say("  {}: {}", tensor.name, type_text(tensor));
 }
 
 }  // namespace

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <random>
 
-#include "commands.hpp"
+#include "file_kinds.hpp"
+#include "image.hpp"
+#include "image_input.hpp"
 #include "io.hpp"
 #include "npy.hpp"
 #include "tegula/error.hpp"
@@ -42,6 +44,7 @@ Buffer random_buffer(const TensorInfo& input, const Shape& shape, std::mt19937& 
   if (!bytes)
     throw Error(ErrorKind::argument,
                 fmt::format("the shape {} of '{}' is too large", fmt::join(shape, "x"), input.name));
+  require_memory(*bytes, fmt::format("the input '{}'", input.name));
   const bool is_mask = input.name.find("mask") != std::string::npos;
   return with_type(input.dtype, [&]<class T>(T) {
     std::normal_distribution<float> normal;
@@ -51,18 +54,50 @@ Buffer random_buffer(const TensorInfo& input, const Shape& shape, std::mt19937& 
       if constexpr (std::integral<T>) return static_cast<T>(generator() % 2);
       else return T(normal(generator));
     });
-    return Buffer(values, shape);
+    return Buffer(std::move(values), shape);
   });
+}
+
+Buffer read_array_input(InputFile& file, const TensorInfo& input) {
+  const std::string start = file.peek(telling_bytes);
+  if (const std::string_view kind = foreign_kind(start); !kind.empty())
+    file.reject(fmt::format("expected a .npy file or an image, found {}", kind));
+  if (!start.starts_with(npy_signature))
+    file.reject("expected a NumPy .npy file, a JPEG or PNG image, or an ONNX tensor whose name ends in .pb");
+  Buffer array = read_npy(file);
+  if (array.dtype() == input.dtype) return array;
+  Buffer result = converted(array, input.dtype, fmt::format("{}, for the input '{}'", file.path(), input.name));
+  note("{}: converted from {} to {}, the type of the input '{}'", file.path(), name_of(array.dtype()),
+       name_of(input.dtype), input.name);
+  return result;
 }
 
 }  // namespace
 
-Tensors read_inputs(const Model& model, const std::vector<std::string>& assignments) {
+Tensors read_inputs(const Model& model, const Arguments& arguments) {
+  const Shapes shapes = parse_shapes(model, arguments.shapes);
+  const bool normalise = !arguments.normalisation.empty();
+  bool has_image = false;
+  const auto read = [&](const std::string& path, TensorInfo input) {
+    if (path.empty()) throw UsageError(fmt::format("--input takes NAME=FILE, got no file for '{}'", input.name));
+    if (path.ends_with(".pb")) return detail::read_tensor_file(path);
+    InputFile file(path);
+    if (!is_image(file.peek(telling_bytes))) return read_array_input(file, input);
+    has_image = true;
+    if (const auto asked = shapes.find(input.name); asked != shapes.end())
+      input.shape.assign(asked->second.begin(), asked->second.end());
+    return read_image_input(file, input, normalise);
+  };
+
   Tensors inputs;
-  for (const auto& [name, path] : values_by_name(model, assignments, "--input", "NAME=FILE")) {
-    if (path.empty()) throw UsageError(fmt::format("--input takes NAME=FILE, got no file for '{}'", name));
-    inputs.emplace(name, path.ends_with(".pb") ? detail::read_tensor_file(path) : read_npy(path));
+  for (const auto& [name, path] : values_by_name(model, arguments.inputs, "--input", "NAME=FILE")) {
+    const Buffer buffer = read(path, *std::ranges::find(model.inputs(), name, &TensorInfo::name));
+    if (const auto asked = shapes.find(name); asked != shapes.end() && asked->second != buffer.shape())
+      throw Error(ErrorKind::argument, fmt::format("--shape gives '{}' the shape [{}], but its file holds {}", name,
+                                                   fmt::join(asked->second, ", "), type_text(buffer)));
+    inputs.emplace(name, buffer);
   }
+  if (normalise && !has_image) throw UsageError("--normalize applies to images, but no input is a JPEG or PNG file");
   return inputs;
 }
 
@@ -77,10 +112,7 @@ Shapes parse_shapes(const Model& model, const std::vector<std::string>& assignme
 }
 
 void add_random_inputs(const Model& model, Shapes shapes, Tensors& inputs) {
-  for (const auto& [name, buffer] : inputs)
-    if (const Shape& asked = shapes.emplace(name, buffer.shape()).first->second; asked != buffer.shape())
-      throw Error(ErrorKind::argument, fmt::format("--shape gives '{}' the shape [{}], but its file holds {}", name,
-                                                   fmt::join(asked, ", "), type_text(buffer)));
+  for (const auto& [name, buffer] : inputs) shapes.emplace(name, buffer.shape());
 
   std::map<std::string, std::int64_t> named_extents;
   for (const TensorInfo& input : model.inputs())

@@ -6,13 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "tegula/model.hpp"
+#include "commands.hpp"
 
 namespace tegula::cli {
 
 using Shapes = std::map<std::string, Shape>;
 
-Tensors read_inputs(const Model& model, const std::vector<std::string>& assignments);
+Tensors read_inputs(const Model& model, const Arguments& arguments);
 Shapes parse_shapes(const Model& model, const std::vector<std::string>& assignments);
 
 // Gives seeded random values to each input that has none. An extent that is in neither the file nor `shapes` is that of

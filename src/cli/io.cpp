@@ -1,5 +1,7 @@
 #include "io.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cerrno>
@@ -34,6 +36,18 @@ void write_line(std::FILE* stream, std::string_view line) {
   else std::fputs(text.c_str(), stream);
 }
 
+std::size_t system_figure(const std::string& table, std::string_view label) {
+  const std::string text = InputFile(table).read();
+  return std::stoull(text.substr(text.find(label) + label.size())) * 1024;
+}
+
+void require_memory(std::size_t bytes, std::string_view user) {
+  if (bytes < 1 << 26) return;  // not worth asking
+  if (const std::size_t available = system_figure("/proc/meminfo", "MemAvailable:"); bytes > available)
+    throw Error(ErrorKind::device,
+                fmt::format("{} needs {} MB of memory, but {} MB are available", user, bytes >> 20, available >> 20));
+}
+
 InputFile::InputFile(std::string path) : path_(std::move(path)), stream_(std::fopen(path_.c_str(), "rb"), std::fclose) {
   if (!stream_) fail_to("read", path_);
 }
@@ -41,7 +55,8 @@ InputFile::InputFile(std::string path) : path_(std::move(path)), stream_(std::fo
 std::string InputFile::read(std::size_t count) {
   // In steps, because the count may come from a damaged header.
   constexpr std::size_t step = 1 << 16;
-  std::string bytes;
+  std::string bytes = peeked_.substr(0, count);
+  peeked_.erase(0, count);
   while (bytes.size() < count && !std::feof(stream_.get())) {
     const std::size_t start = bytes.size();
     bytes.resize(start + std::min(step, count - start));
@@ -49,6 +64,18 @@ std::string InputFile::read(std::size_t count) {
     if (std::ferror(stream_.get())) fail_to("read", path_);
   }
   return bytes;
+}
+
+std::string InputFile::peek(std::size_t count) {
+  std::string bytes = read(count);
+  peeked_.insert(0, bytes);
+  return bytes;
+}
+
+std::optional<std::size_t> InputFile::size() const {
+  struct stat status = {};
+  if (fstat(fileno(stream_.get()), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  return std::max<std::int64_t>(status.st_size - std::ftell(stream_.get()), 0) + peeked_.size();
 }
 
 void InputFile::reject(std::string_view why) const { throw Error(ErrorKind::file, fmt::format("{}: {}", path_, why)); }

@@ -1,12 +1,13 @@
 #pragma once
 
-// The terminal and files.
+// The terminal, files and memory.
 
 #include <fmt/core.h>
 
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -30,16 +31,27 @@ void note(fmt::format_string<Values...> format, Values&&... values) {
   write_line(stderr, fmt::format(format, std::forward<Values>(values)...));
 }
 
+// A figure from one of /proc's tables, in bytes.
+std::size_t system_figure(const std::string& table, std::string_view label);
+// Fails if that many bytes are not available, before the system would end the process for using them.
+void require_memory(std::size_t bytes, std::string_view user);
+
 // Reads forwards only, so it may be a pipe.
 class InputFile {
  public:
   explicit InputFile(std::string path);
   // Fewer bytes only at the end of the file.
   std::string read(std::size_t count = std::string::npos);
+  // The same bytes, which the next read then gives again.
+  std::string peek(std::size_t count);
+  // The bytes that are left to read. A pipe's are not known.
+  std::optional<std::size_t> size() const;
+  const std::string& path() const { return path_; }
   [[noreturn]] void reject(std::string_view why) const;
 
  private:
   std::string path_;
+  std::string peeked_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream_;
 };
 

@@ -66,13 +66,21 @@ void declare(CLI::App& app, Arguments& arguments) {
         ->check(CLI::IsMember(types));
     command->add_flag("--tune", options.tune, "Time each kernel's best few schedules, and keep the fastest");
   }
-  for (CLI::App* command : {running, timing})
-    command->add_option("--input", arguments.inputs, "An input's .npy or .pb file")->type_name("NAME=FILE");
-  for (CLI::App* command : {timing, explaining})
+  for (CLI::App* command : {running, timing}) {
+    command->add_option("--input", arguments.inputs, "An input's .npy, .pb, JPEG or PNG file")->type_name("NAME=FILE");
+    command->add_option("--normalize", arguments.normalisation, "Standardise images; else they are from 0 to 1")
+        ->check(CLI::IsMember({"imagenet"}));
+  }
+  for (CLI::App* command : {running, timing, explaining})
     command->add_option("--shape", arguments.shapes, "An input's extents")->type_name("NAME=1x128");
   for (CLI::App* command : {timing, explaining, listing}) command->add_flag("--json", arguments.json, "Print JSON");
 
   running->add_option("--output-dir", arguments.output_folder, "Where output_0.npy... go; else the current folder");
+  CLI::Option* ranking = running->add_option("--top", arguments.top, "List the first output's best classes")
+                             ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+  running->add_option("--labels", arguments.labels, "Their names: one on each line, or a config.json")
+      ->type_name("FILE")
+      ->needs(ranking);
   CLI::Option* verifying = running->add_flag("--verify", arguments.verify, "Compare with the unfused graph");
   running->add_option("--verify-on", arguments.reference_device, "Its device; else interp, or cpu for a large model")
       ->needs(verifying);

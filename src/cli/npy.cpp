@@ -9,7 +9,6 @@
 #include <cstring>
 #include <span>
 
-#include "io.hpp"
 #include "tensor.hpp"
 
 namespace tegula::cli {
@@ -17,7 +16,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::size_t max_rank = 8;
 
 // In DType's order. NumPy has no bf16 of its own, and saves ml_dtypes' as two raw bytes.
 constexpr std::array<std::string_view, 13> type_codes = {"b1", "i1", "i2", "i4", "i8", "u1", "u2",
@@ -31,17 +30,19 @@ struct Header {
 };
 
 std::string read_exactly(InputFile& file, std::size_t count, std::string_view part) {
+  const auto check = [&](std::size_t found) {
+    if (found < count) file.reject(fmt::format("truncated: expected {} bytes of {}, found {}", count, part, found));
+  };
+  check(file.size().value_or(count));
+  require_memory(2 * count, file.path());  // the bytes, and then the buffer
   std::string bytes = file.read(count);
-  if (bytes.size() < count)
-    file.reject(fmt::format("truncated: expected {} bytes of {}, found {}", count, part, bytes.size()));
+  check(bytes.size());
   return bytes;
 }
 
 // The header's Python dictionary, without spaces and with one kind of quote.
 std::string read_dictionary(InputFile& file) {
-  const std::string start = file.read(magic.size());
-  if (start.starts_with("PK")) file.reject("expected a .npy file, found an archive: save the array with numpy.save");
-  if (start != magic) file.reject("expected a NumPy .npy file, or an ONNX tensor whose name ends in .pb");
+  if (file.read(npy_signature.size()) != npy_signature) file.reject("expected a NumPy .npy file");
   const int version = static_cast<unsigned char>(read_exactly(file, 2, "version")[0]);
   if (version < 1 || version > 3) file.reject(fmt::format("expected .npy version 1, 2 or 3, found {}", version));
   const std::string length_bytes = read_exactly(file, version == 1 ? 2 : 4, "header length");
@@ -66,6 +67,8 @@ Header read_header(InputFile& file) {
 
   const std::string description = field("descr", "'", "'");
   const std::string code = description.substr(description.find_first_of("<>|=") == 0 ? 1 : 0);
+  if (code == "O")
+    file.reject(fmt::format("expected numbers, found pickled Python objects, of dtype '{}'", description));
   const auto* known = std::ranges::find(type_codes, code);
   if (known == type_codes.end())
     file.reject(fmt::format("expected booleans, integers or floats of up to 64 bits, found dtype '{}'", description));
@@ -79,6 +82,8 @@ Header read_header(InputFile& file) {
   const std::optional<Shape> shape = parse_extents(extents, ',');
   const auto type = static_cast<DType>(known - type_codes.begin());
   if (!shape || !byte_count(type, *shape)) file.reject(fmt::format("no array can have the shape ({})", extents));
+  if (shape->size() > max_rank)
+    file.reject(fmt::format("the array has {} axes; the limit is {}", shape->size(), max_rank));
   return {type, *shape, description.starts_with('>'), order == "True"};
 }
 
@@ -91,8 +96,7 @@ std::string to_row_major(std::string& bytes, const Header& header) {
 
 }  // namespace
 
-Buffer read_npy(const std::string& path) {
-  InputFile file(path);
+Buffer read_npy(InputFile& file) {
   const Header header = read_header(file);
   std::string bytes = read_exactly(file, *byte_count(header.type, header.shape), "elements");
   if (!file.read(1).empty()) file.reject("expected one array, found more bytes after it");
@@ -113,11 +117,11 @@ std::string npy_contents(const Buffer& buffer) {
   std::string header = fmt::format(
       "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", size_of(buffer.dtype()) == 1 ? '|' : '<',
       type_codes.at(static_cast<std::size_t>(buffer.dtype())), fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
-  // After the magic come the version and the length, of two bytes each. The elements start on a multiple of 64.
-  header.append(63 - (magic.size() + 4 + header.size()) % 64, ' ') += '\n';
+  // After the signature come the version and the length, of two bytes each. The elements start on a multiple of 64.
+  header.append(63 - (npy_signature.size() + 4 + header.size()) % 64, ' ') += '\n';
   const std::string version_and_length = {1, 0, static_cast<char>(header.size()),
                                           static_cast<char>(header.size() >> 8)};
-  return std::string(magic) + version_and_length + header + bytes_of(buffer);
+  return std::string(npy_signature) + version_and_length + header + bytes_of(buffer);
 }
 
 }  // namespace tegula::cli

@@ -4,11 +4,14 @@
 
 #include <string>
 
+#include "io.hpp"
 #include "tegula/buffer.hpp"
 
 namespace tegula::cli {
 
-Buffer read_npy(const std::string& path);
+inline constexpr std::string_view npy_signature = "\x93NUMPY";
+
+Buffer read_npy(InputFile& file);
 std::string npy_contents(const Buffer& buffer);
 
 }  // namespace tegula::cli

@@ -8,11 +8,12 @@
 #include <cmath>
 #include <limits>
 
+#include "io.hpp"
+#include "tegula/error.hpp"
+
 namespace tegula::cli {
 namespace {
 
-// On both x86-64 and AArch64 it holds every 64-bit integer, and the square of every double.
-using Wide = long double;
 constexpr Wide infinity = std::numeric_limits<Wide>::infinity();
 
 template <class T>
@@ -59,7 +60,48 @@ Wide difference_of(const std::vector<T>& actual, const std::vector<T>& expected)
   return std::integral<T> ? error / actual.size() : std::sqrt(error / norm);
 }
 
+template <class T>
+std::optional<T> narrowed(Wide value, bool may_round) {
+  if constexpr (std::integral<T>) {
+    const bool fits = value >= std::numeric_limits<T>::min() && value <= std::numeric_limits<T>::max();
+    return fits && value == std::trunc(value) ? std::optional(static_cast<T>(value)) : std::nullopt;
+  } else {
+    const T result(static_cast<decltype(printable(T{}))>(value));
+    const Wide kept = printable(result);
+    return (may_round ? std::isinf(kept) == std::isinf(value) : kept == value) ? std::optional(result) : std::nullopt;
+  }
+}
+
 }  // namespace
+
+std::vector<Wide> wide_values(const Buffer& buffer) {
+  std::vector<Wide> values;
+  values.reserve(buffer.size());
+  with_type(buffer.dtype(), [&]<class T>(T) {
+    for (const T element : buffer.to_vector<T>()) values.push_back(printable(element));
+  });
+  return values;
+}
+
+Buffer converted(const Buffer& buffer, DType type, std::string_view source) {
+  if (buffer.dtype() == type) return buffer;
+  require_memory(buffer.size() * (sizeof(Wide) + size_of(type)), source);
+  const std::vector<Wide> values = wide_values(buffer);
+  const bool may_round = is_floating(buffer.dtype());
+  return with_type(type, [&]<class T>(T) {
+    std::vector<T> elements(values.size());
+    for (std::size_t at = 0; at < values.size(); ++at) {
+      const std::optional<T> element = narrowed<T>(values[at], may_round);
+      if (!element)
+        throw Error(ErrorKind::argument, fmt::format("{}: cannot convert {} to {}, which does not hold element {}, {}",
+                                                     source, name_of(buffer.dtype()), name_of(type), at,
+                                                     may_round ? fmt::format("{}", static_cast<double>(values[at]))
+                                                               : fmt::format("{}", static_cast<__int128>(values[at]))));
+      elements[at] = *element;
+    }
+    return Buffer(std::move(elements), buffer.shape());
+  });
+}
 
 std::optional<std::size_t> byte_count(DType type, const Shape& shape) {
   auto bytes = static_cast<std::int64_t>(size_of(type));
@@ -87,6 +129,14 @@ std::string bytes_of(const Buffer& buffer) {
 
 std::string type_text(const Buffer& buffer) {
   return fmt::format("{} [{}]", name_of(buffer.dtype()), fmt::join(buffer.shape(), ", "));
+}
+
+std::string type_text(const TensorInfo& tensor) {
+  std::vector<std::string> extents;
+  extents.reserve(tensor.shape.size());
+  for (const Extent& extent : tensor.shape)
+    extents.push_back(extent.value >= 0 ? std::to_string(extent.value) : extent.name.empty() ? "?" : extent.name);
+  return fmt::format("{} [{}]", name_of(tensor.dtype), fmt::join(extents, ", "));
 }
 
 std::string summary(const Buffer& buffer) {

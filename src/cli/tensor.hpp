@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tegula/buffer.hpp"
+#include "tegula/tensor.hpp"
 
 namespace tegula::cli {
 
@@ -33,6 +33,14 @@ auto with_type(DType type, const Action& action) {
   return action(double{});
 }
 
+// On both x86-64 and AArch64 it holds every 64-bit integer, and the square of every double.
+using Wide = long double;
+
+inline bool is_floating(DType type) { return type == f16 || type == bf16 || type == f32 || type == f64; }
+std::vector<Wide> wide_values(const Buffer& buffer);
+// A float may round to another, short of overflowing. Any other change fails, with a message that starts with `source`.
+Buffer converted(const Buffer& buffer, DType type, std::string_view source);
+
 // Nothing if the product of the extents overflows.
 std::optional<std::size_t> byte_count(DType type, const Shape& shape);
 // Nothing unless the text is whole numbers with the separator between them.
@@ -41,6 +49,7 @@ std::string bytes_of(const Buffer& buffer);
 
 // "f32 [1, 128]"
 std::string type_text(const Buffer& buffer);
+std::string type_text(const TensorInfo& tensor);
 // The range, the mean and the first elements.
 std::string summary(const Buffer& buffer);
 // For floats the relative L2 error, which is infinite if the NaNs or infinities differ; else the share of elements that

@@ -108,7 +108,7 @@ def test_verify_fails_where_the_devices_differ():
         ({"x": X, "factor": FACTOR, "extra": X}, ["extra", "x, factor"]),
         ({"x": X.T, "factor": FACTOR}, ["x", "[rows, 3]", "[3, 4]"]),
         ({"x": X[0], "factor": FACTOR}, ["x", "[rows, 3]", "[3]"]),
-        ({"x": X.astype(np.float64), "factor": FACTOR}, ["x", "f32", "f64"]),
+        ({"x": X.astype(np.int64) + 2**24, "factor": FACTOR}, ["'x'", "f32", "i64"]),
     ],
     ids=["missing", "unknown", "extent", "rank", "type"],
 )

@@ -1,6 +1,7 @@
 """The files that `tegula run` reads and writes, against NumPy's own reader and writer."""
 
 import io
+import pickle
 import resource
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from harness import FLOATS, SIGNED, UNSIGNED
 pytestmark = pytest.mark.usefixtures("own_folder")
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
+SAFETENSORS = b'{"x":{"dtype":"F32","shape":[2,3],"data_offsets":[0,24]}}'
 TWO_OUTPUTS = "two (float[n] x) => (float[1] small, float[n] large) { small = ReduceSum(x) large = Neg(x) }"
 
 
@@ -67,6 +69,61 @@ def test_bfloat16_is_stored_as_numpy_stores_it():
     np.testing.assert_array_equal(np.load("output_0.npy").view(ml_dtypes.bfloat16), x)
 
 
+@pytest.mark.parametrize(
+    ("stored", "dtype"),
+    [
+        (np.float64([0.1, -0.0, 1e-60, np.nan, -np.inf]), np.float32),
+        (np.asfortranarray(X / 3, ">f8"), np.float32),
+        (np.float64(2.5), np.float32),
+        (np.ones((2, 0)), np.float32),
+        (np.float32([0.1, 65519]), np.float16),
+        (np.int32([-(2**31), 2**31 - 1]), np.int64),
+        (np.int64([-(2**31), 2**31 - 1]), np.int32),
+        (np.uint64([2**63 - 1]), np.int64),
+        (np.int64([2**24, -(2**40)]), np.float32),
+        (np.float64([101, -0.0, -(2**63)]), np.int64),
+        (np.int64([0, 1]), np.bool_),
+        (np.bool_([False, True]), np.int64),
+    ],
+    ids=str,
+)
+def test_another_type_is_converted_with_a_notice(stored, dtype):
+    expected = np.array(stored, dtype)
+    notice = call("run", save_identity({"x": expected}), "--device", "interp", *save_inputs(x=stored)).stderr
+    assert "x.npy: converted from" in notice
+    result = np.load("output_0.npy")
+    assert (result.dtype, result.shape, result.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+
+
+@pytest.mark.parametrize(
+    ("stored", "dtype", "value"),
+    [
+        (np.int64, np.int32, 2**31),
+        (np.int8, np.uint64, -1),
+        (np.uint64, np.int64, 2**63),
+        (np.int32, np.float32, 2**24 + 1),
+        (np.int64, np.float64, 2**53 + 1),
+        (np.int32, np.float16, 70000),
+        (np.int64, np.bool_, 2),
+        (np.float32, np.int64, 1.5),
+        (np.float64, np.int64, 2.0**63),
+        (np.float32, np.int32, np.nan),
+        (np.float64, np.float32, 1e300),
+    ],
+)
+def test_a_conversion_that_would_lose_a_value_is_refused(stored, dtype, value):
+    message = refusal("run", save_identity({"x": np.zeros(2, dtype)}), *save_inputs(x=np.array([1, value], stored)))
+    assert "x.npy, for the input 'x': cannot convert" in message
+    assert type(value)(message.split("element 1, ")[1]) == pytest.approx(value, rel=0, abs=0, nan_ok=True)
+
+
+def test_an_array_larger_than_the_memory_is_refused_unread():
+    np.lib.format.open_memmap("x.npy", "w+", np.float32, (2**40,))  # a sparse file
+    message = refusal("run", save_identity({"x": X}), "--input", "x=x.npy")
+    Path("x.npy").unlink()
+    assert "x.npy needs" in message and "MB of memory" in message
+
+
 def test_a_tensor_file_is_read():
     onnx.save_tensor(onnx.numpy_helper.from_array(X), "x.pb")
     call("run", save_identity({"x": X}), "--input", "x=x.pb")
@@ -104,14 +161,19 @@ def test_names_and_paths_may_hold_anything():
     [
         (b"", "expected a NumPy .npy file"),
         (b"1,2,3\n4,5,6\n", "expected a NumPy .npy file"),
-        (b"PK\x03\x04 as numpy.savez writes", "archive"),
+        (b"PK\x03\x04 as numpy.savez writes", ".npz"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 152\n", "Git LFS pointer"),
+        (len(SAFETENSORS).to_bytes(8, "little") + SAFETENSORS + X.tobytes(), "safetensors"),
+        (X.dumps(), "pickle"),
+        (pickle.dumps(X, 5), "pickle"),
+        (npy_bytes(np.ones((1,) * 9)), "9 axes; the limit is 8"),
         (b"\x93NUMPY\x04\x00", "version 1, 2 or 3, found 4"),
         (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "expected 4294967295 bytes of header, found 1"),
         (npy_bytes(X)[:9], "truncated"),
         (npy_bytes(X)[:-1], "expected 24 bytes of elements, found 23"),
         (npy_bytes(X) * 2, "expected one array"),
         (npy_bytes(X.astype(np.complex64)), "'<c8'"),
-        (npy_bytes(X.astype(object)), "'|O'"),
+        (npy_bytes(X.astype(object)), "pickled Python objects"),
         (npy_bytes(np.zeros(2, [("a", "f4")])), "plain array"),
         (with_header("{'descr': '', 'fortran_order': False, 'shape': (2, 3)}"), "dtype ''"),
         (with_header("{'descr': '<f4', 'fortran_order': 0, 'shape': (2, 3)}"), "True or False"),
