@@ -2,8 +2,11 @@
 
 // A graph value that knows its builder, so that an operator's decomposition reads like its formula.
 
+#include <functional>
 #include <initializer_list>
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "graph/builder.hpp"
@@ -46,12 +49,24 @@ class Tensor {
   Tensor mean(const Integers& axes, bool keep_axes = true) const {
     return with(builder_->mean(value_, axes, keep_axes));
   }
+  Tensor pad(int64_t along, const Dim& before, const Dim& after, double fill = 0) const;
+
+  // The reverse of `gather`: a copy in which `updates`, shaped as `gather` would give them, replace the elements that
+  // the indices name, or are combined with them. Updates of one element take effect in the order of the indices.
+  Tensor scatter(Tensor indices, Tensor updates, int64_t along, std::optional<Reduction> reduction = {}) const;
+  // The first `count` elements along the axis once it is sorted, and their i64 positions before. Equal elements keep
+  // their order, and a NaN is greater than any number.
+  std::pair<Tensor, Tensor> sorted(int64_t along, const Dim& count, bool descending = false) const;
 
   // As f32 if it is a 16-bit float, so that an operator rounds its result but none of its steps.
   Tensor widened() const { return is_half(dtype()) ? cast(f32) : *this; }
   Tensor reversed(int64_t along) const { return slice(along, extent(along) - 1, extent(along), -1); }
   // With axes of extent 1 appended, up to this rank.
   Tensor with_rank(size_t wanted) const;
+  // With `count` axes from this one on replaced by these extents.
+  Tensor regrouped(int64_t first, size_t count, const Dims& extents) const;
+  // With the axis taken out, and put in so that it becomes axis `to`.
+  Tensor moved(int64_t from, int64_t to) const;
   // A scalar of this tensor's type.
   Tensor number(double literal) const { return with(builder_->scalar(literal, dtype())); }
   // Another value of the same graph.
@@ -72,6 +87,13 @@ struct Operand {
 };
 
 Tensor elementwise(Opcode code, std::initializer_list<Operand> operands);
+Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis);
+inline Tensor matmul(Tensor a, Tensor b) { return a.with(a.builder().matmul(a.value(), b.value())); }
+
+// Launches a kernel, which takes a row-major view of each operand and then of each result. Calls that give the same
+// `variant` share one kernel and its code, so it must tell apart all that `make` can give.
+std::vector<Tensor> launch(const std::string& variant, const std::function<Kernel()>& make,
+                           const std::vector<Tensor>& operands, const std::vector<std::pair<DType, Dims>>& results);
 
 inline Tensor operator+(Operand a, Operand b) { return elementwise(Opcode::add, {a, b}); }
 inline Tensor operator-(Operand a, Operand b) { return elementwise(Opcode::sub, {a, b}); }
@@ -79,6 +101,7 @@ inline Tensor operator*(Operand a, Operand b) { return elementwise(Opcode::mul, 
 inline Tensor operator/(Operand a, Operand b) { return elementwise(Opcode::div, {a, b}); }
 inline Tensor operator%(Operand a, Operand b) { return elementwise(Opcode::rem, {a, b}); }
 inline Tensor operator&(Operand a, Operand b) { return elementwise(Opcode::bit_and, {a, b}); }
+inline Tensor operator|(Operand a, Operand b) { return elementwise(Opcode::bit_or, {a, b}); }
 inline Tensor operator<(Operand a, Operand b) { return elementwise(Opcode::lt, {a, b}); }
 inline Tensor operator<=(Operand a, Operand b) { return elementwise(Opcode::le, {a, b}); }
 inline Tensor operator>(Operand a, Operand b) { return b < a; }
@@ -89,9 +112,14 @@ inline Tensor equal(Operand a, Operand b) { return elementwise(Opcode::eq, {a, b
 inline Tensor differs(Operand a, Operand b) { return elementwise(Opcode::ne, {a, b}); }
 inline Tensor minimum(Operand a, Operand b) { return elementwise(Opcode::min, {a, b}); }
 inline Tensor maximum(Operand a, Operand b) { return elementwise(Opcode::max, {a, b}); }
+inline Tensor clamp(Tensor x, Operand low, Operand high) { return minimum(maximum(x, low), high); }
 inline Tensor select(Tensor mask, Operand a, Operand b) { return elementwise(Opcode::select, {mask, a, b}); }
 inline Tensor abs(Tensor x) { return elementwise(Opcode::abs, {x}); }
 inline Tensor floor(Tensor x) { return elementwise(Opcode::floor, {x}); }
+inline Tensor ceil(Tensor x) { return elementwise(Opcode::ceil, {x}); }
+inline Tensor round(Tensor x) { return elementwise(Opcode::round, {x}); }
+inline Tensor sin(Tensor x) { return elementwise(Opcode::sin, {x}); }
+inline Tensor cos(Tensor x) { return elementwise(Opcode::cos, {x}); }
 inline Tensor sqrt(Tensor x) { return elementwise(Opcode::sqrt, {x}); }
 inline Tensor exp(Tensor x) { return elementwise(Opcode::exp, {x}); }
 inline Tensor log(Tensor x) { return elementwise(Opcode::log, {x}); }

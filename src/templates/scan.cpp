@@ -28,4 +28,16 @@ void scan(const View& x, const Shape& tile, const Epilogue& finish) {
   }
 }
 
+Kernel products_kernel() {
+  return {"products", [](In x, Out products) {
+            for (const auto& [block] : tasks({tiles_over(x.extent(1), tile_columns)})) {
+              Tile product = full({tile_columns}, 1, x.dtype());
+              for (const Tile& row : range(x.extent(0))) {
+                product *= load(x, {row, block * tile_columns}, {tile_columns});
+                store(products, {row, block * tile_columns}, product);
+              }
+            }
+          }};
+}
+
 }  // namespace tegula::templates

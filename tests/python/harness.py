@@ -99,6 +99,8 @@ class Net:
         inputs = ["" if x is None else x if isinstance(x, str) else self.constant(x) for x in operands]
         label = f"{op_type}({', '.join(self.labels.get(x, x)[:60] for x in inputs)}) {attributes or ''}"
         outputs = [self._name(op_type.lower(), label) for _ in range(results)]
+        domain, _, op_type = op_type.rpartition(".")
+        attributes |= {"domain": domain} if domain else {}
         self.nodes.append(helper.make_node(op_type, inputs, outputs, name=f"node_{outputs[0]}", **attributes))
         return outputs[0] if results == 1 else outputs
 
@@ -120,7 +122,8 @@ class Net:
     def model(self):
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, outputs, self.initializers)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        versions = {node.domain: 1 for node in self.nodes} | {"": self.opset}
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid(*v) for v in versions.items()], ir_version=10)
 
 
 def onnx_runtime(model, feeds):

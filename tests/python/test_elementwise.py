@@ -180,3 +180,30 @@ def test_dropout_keeps_everything(tegula, opset):
     settings = ((np.float32(0.3), False), {}) if opset >= 12 else ((), {"ratio": 0.3})
     net.case("Dropout", net.data(x), *settings[0], results=2, **settings[1])
     tegula.check(net, [x, np.ones(x.shape, np.bool_ if opset >= 10 else np.float32)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_inverse_and_hyperbolic_functions_keep_their_relative_accuracy(tegula, dtype):
+    limits = np.finfo(dtype)
+    sizes = [np.geomspace(limits.tiny * 4, limits.max / 2, 300), np.linspace(0, 3, 301), [np.inf, np.nan]]
+    sizes += [1 - np.geomspace(limits.eps, 0.1, 20), 1 + np.geomspace(limits.eps, 0.1, 20), [np.log(limits.max) + 0.5]]
+    x = np.concatenate(sizes).astype(dtype)
+    x = np.concatenate([x, -x])
+    net = Net()
+    names = ["Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"]
+    for name in names:
+        net.case(name, net.data(x))
+    for name, result in zip(names, tegula.run(net.model(), net.feeds), strict=True):
+        with np.errstate(all="ignore"):
+            expected = getattr(np, name.lower())(x.astype(np.longdouble)).astype(dtype)
+        np.testing.assert_allclose(result, expected, rtol=8 * limits.eps, err_msg=name)
+
+
+def test_bit_casts(tegula):
+    net = Net(26)
+    pairs = [(np.float32, np.int32), (np.int64, np.float64), (np.float16, np.uint16), (np.bool_, np.uint8)]
+    arrays = [net.random((37,), source) for source, _ in pairs]
+    arrays[1] = net.random((37,), np.float64).view(np.int64)
+    for array, (_, target) in zip(arrays, pairs, strict=True):
+        net.case("BitCast", net.data(array), to=type_code(target))
+    tegula.check(net, [array.view(target) for array, (_, target) in zip(arrays, pairs, strict=True)], tolerance=0)

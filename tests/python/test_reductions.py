@@ -134,3 +134,69 @@ def test_batch_normalisation_of_each_activation(tegula):
     net = Net(opset=7)
     net.case("BatchNormalization", net.data((2, 3, 4)), *[net.random((3, 4), low=0.1) for _ in range(4)], spatial=0)
     tegula.check(net)
+
+
+def test_cumulative_products(tegula):
+    net = Net(26, "symbolic")
+    x = net.random((5, 9, 8))
+    net.case("CumProd", net.data(x), np.array(1))
+    net.case("CumProd", net.data(x), np.array(-1), reverse=1, exclusive=1)
+    tegula.check(net, reference)
+
+
+@pytest.mark.parametrize("opset", [12, 13])
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_losses_and_choices(interp, opset, operands):
+    net = Net(opset, operands)
+    x, labels = net.data((3, 5, 4)), net.data(net.random((3, 4), np.int64, 0, 4))
+    for reduction in ["none", "sum", "mean"]:
+        net.case("NegativeLogLikelihoodLoss", x, labels, reduction=reduction)
+        net.case("SoftmaxCrossEntropyLoss", x, labels, net.random((5,), low=0), ignore_index=2, reduction=reduction)
+    net.case("Hardmax", net.data(net.random((3, 5, 4)).round()), axis=1)
+    net.case("OneHot", net.data(np.array([[-6, -1], [2, 5]])), np.array(5), np.array([2, 7], np.float32), axis=1)
+    net.case("MeanVarianceNormalization", x, axes=[0, 2])
+    net.case("EyeLike", labels, k=-1, dtype=1)
+    interp.check(net)
+
+
+@pytest.mark.parametrize("label", [-1, 3])
+def test_a_label_out_of_range(interp, label):
+    net = Net()
+    net.case("SoftmaxCrossEntropyLoss", net.data((2, 3)), net.data(np.array([label, 0])))
+    assert "out of range" in interp.refusal(net.model(), net.feeds)
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_einsum(interp, operands):
+    net = Net(operands=operands)
+    expected = []
+    for equation, *shapes in [
+        ("bqhd,bkhd->bhqk", (2, 3, 4, 5), (2, 6, 4, 5)),
+        ("... i j, ...jk", (2, 1, 3, 4), (5, 4, 2)),
+        ("bA,c", (2, 3), (4,)),
+        ("iji->j", (3, 2, 3)),
+        ("iii->i", (3, 3, 3)),
+        ("ab,bc,cd,e->da", (2, 3), (3, 4), (4, 5), (3,)),
+        ("i...,i...->...", (3, 2), (1, 2)),
+        (",i->i", (), (3,)),
+        ("ij,jk->ik", (2, 0), (0, 3)),
+    ]:
+        arrays = [net.random(shape) for shape in shapes]
+        net.case("Einsum", *map(net.data, arrays), equation=equation)
+        expected.append(np.einsum(equation, *arrays))
+    interp.check(net, expected)
+
+
+@pytest.mark.parametrize("equation", ["ij,jk", "i", "ij->k", "ij->ii", "i.j", "i1", "......"])
+def test_a_bad_equation(interp, equation):
+    net = Net()
+    result = net.case("Einsum", net.data((2, 2)), equation=equation)
+    assert result in interp.refusal(net.model(), net.feeds)
+
+
+def test_determinants(interp):
+    net = Net()
+    x = net.random((4, 5, 5))
+    x[0, 0, 0] = x[1, :, 1] = 0
+    net.case("Det", net.data(x, fixed=[1, 2]))
+    interp.check(net, [np.linalg.det(x)])

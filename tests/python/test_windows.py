@@ -110,3 +110,69 @@ def test_pools_of_other_types(tegula):
         net.case("MaxPool", net.data(net.random((1, 2, 5, 5), dtype, -100, 3)), kernel_shape=[2, 2], pads=[1, 1, 1, 1])
     net.case("AveragePool", net.data(net.random((1, 2, 5, 5), np.float16, 5e4, 6e4)), kernel_shape=[3, 3])
     tegula.check(net)
+
+
+def random_transposed_convolution(net, rank):
+    def pick(low, high, count=None):
+        return net.rng.integers(low, high, count, endpoint=True).tolist()
+
+    group, inputs, outputs, strides = pick(1, 2), pick(1, 5), pick(1, 5), pick(1, 3, rank)
+    x = net.data((pick(1, 2), group * inputs, *pick(4, 6, rank)), fixed=[1])
+    weights, bias = net.random((group * inputs, outputs, *pick(1, 5, rank))) / 4, net.random((group * outputs,))
+    settings = {"dilations": pick(1, 2, rank), "output_padding": [pick(0, stride - 1) for stride in strides]}
+    pads = [pick(0, 2) for _ in range(rank)] + pick(0, 1, rank)
+    net.case("ConvTranspose", x, weights, bias, group=group, strides=strides, pads=pads, **settings)
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_random_transposed_convolutions(interp, operands):
+    net = Net(operands=operands, seed=len(operands))
+    for rank in [1] * 12 + [2] * 8 + [3]:
+        random_transposed_convolution(net, rank)
+    interp.check(net)
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_usual_transposed_convolutions(tegula, operands):
+    net = Net(operands=operands)
+    x = net.data((1, 16, 5, 6), fixed=[1])
+    for size, settings in [(2, {}), (3, {"pads": [1] * 4, "output_padding": [1, 1]})]:
+        net.case("ConvTranspose", x, net.random((16, 8, size, size)) / 4, strides=[2, 2], **settings)
+    tegula.check(net)
+
+
+def test_transposed_convolutions_that_choose_their_pads(interp):
+    net = Net(operands="symbolic")
+    x, weights = net.data((1, 2, 4, 5), fixed=[1]), net.random((2, 3, 3, 4))
+    for mode in ["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]:
+        net.case("ConvTranspose", x, weights, strides=[2, 3], auto_pad=mode)
+        net.case("ConvTranspose", x, weights, strides=[2, 3], auto_pad=mode, output_shape=[8, 13])
+    interp.check(net)
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_convolution_of_volumes(tegula, operands):
+    net = Net(operands=operands)
+    x = net.data((2, 4, 7, 5, 6), fixed=[1])
+    settings = {"strides": [2, 1, 2], "dilations": [2, 1, 1], "pads": [1, 1, 0, 2, 1, 1]}
+    net.expose(net.convolution(x, 4, 6, (2, 3, 2), group=2, **settings))
+    tegula.check(net)
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_positions_of_maxima_and_other_pools(interp, operands):
+    net = Net(operands=operands)
+    x = net.data(net.random((2, 3, 6, 8)).round())
+    settings = {"kernel_shape": [2, 3], "strides": [2, 1], "dilations": [1, 2], "pads": [1, 2, 0, 1]}
+    for order in [0, 1]:
+        net.case("MaxPool", x, storage_order=order, results=2, **settings)
+    net.case("MaxPool", net.data((1, 2, 4, 5, 3)), kernel_shape=[2, 2, 2], results=2)
+    halving = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    net.case("MaxUnpool", *net.op("MaxPool", x, results=2, **halving), **halving)
+    for order in [1, 2, 3]:
+        net.case("LpPool", x, p=order, **settings)
+        net.case("GlobalLpPool", x, p=order)
+    net.case("LRN", x, size=3, alpha=0.5)
+    del settings["kernel_shape"]
+    net.case("Col2Im", net.data((2, 18, 21)), [6, 8], [2, 3], **settings)
+    interp.check(net)

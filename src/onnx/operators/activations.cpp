@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "onnx/operators.hpp"
+#include "onnx/operators/formulas.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
@@ -16,17 +17,21 @@ Tensor activate(Node& node, Formula formula) {
 // exp(x) - 1, without the cancellation near 0.
 Tensor exp_minus_one(Tensor x) { return tanh(x * 0.5) * (exp(x) + 1); }
 
-// log(1 + x). The quotient makes up for the rounding of the sum.
+Tensor softplus(Tensor x) { return maximum(x, 0) + log_of_one_plus(exp(-abs(x))); }
+Tensor exponential_linear(Tensor x, double alpha) { return select(x < 0, alpha * exp_minus_one(x), x); }
+
+}  // namespace
+
+// The quotient makes up for the rounding of the sum.
 Tensor log_of_one_plus(Tensor x) {
   const Tensor sum = x + 1;
   return select(equal(sum, 1), x, log(sum) * x / (sum - 1));
 }
 
-Tensor softplus(Tensor x) { return maximum(x, 0) + log_of_one_plus(exp(-abs(x))); }
-Tensor exponential_linear(Tensor x, double alpha) { return select(x < 0, alpha * exp_minus_one(x), x); }
-Tensor hard_sigmoid(Tensor x, double alpha, double beta) { return minimum(maximum(x * alpha + beta, 0), 1); }
+// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
+Tensor gelu_by_tanh(Tensor x) { return x * sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)); }
 
-}  // namespace
+Tensor hard_sigmoid(Tensor x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
 
 Results Relu(Node& node) { return maximum(node.input(0), 0); }
 Results Sigmoid(Node& node) { return sigmoid(node.input(0)); }
@@ -49,9 +54,7 @@ Results Selu(Node& node) {
 
 Results Gelu(Node& node) {
   if (node.choice("approximate", {"none", "tanh"}) == "none") return elementwise(Opcode::gelu, {node.input(0)});
-  // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
-  const double scale = 2 * std::sqrt(2 / std::numbers::pi);
-  return activate(node, [&](Tensor x) { return x * sigmoid(scale * (x + 0.044715 * x * x * x)); });
+  return activate(node, gelu_by_tanh);
 }
 
 Results HardSigmoid(Node& node) {

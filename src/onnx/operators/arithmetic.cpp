@@ -1,14 +1,12 @@
 // Element-wise arithmetic, comparison, logic and casts.
 
 #include <cmath>
-#include <limits>
 
 #include "onnx/operators.hpp"
+#include "onnx/operators/formulas.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Tensor unary(Node& node, Opcode code) { return elementwise(code, {node.input(0)}); }
 Tensor binary(Node& node, Opcode code) { return elementwise(code, {node.input(0), node.input(1)}); }
@@ -151,5 +149,14 @@ Results BitShift(Node& node) {
 // `saturate` and `round_mode` concern only the 8-bit floats.
 Results Cast(Node& node) { return node.input(0).cast(element_type(node.attribute<int64_t>("to"))); }
 Results CastLike(Node& node) { return node.input(0).cast(node.input(1).dtype()); }
+
+Results BitCast(Node& node) {
+  const Tensor input = node.input(0), x = input.dtype() == boolean ? input.cast(u8) : input;
+  const DType wanted = element_type(node.attribute<int64_t>("to")), type = wanted == boolean ? u8 : wanted;
+  expect(size_of(type) == size_of(x.dtype()), "{} and {} differ in size", input.dtype(), wanted);
+  const auto op = std::make_shared<graph::Custom>(graph::Custom{
+      "bitcast", [type](const std::vector<tegula::Tile>& operands) { return bitcast(operands[0], type); }});
+  return x.with(node.graph.custom_elementwise(op, {x.value()}, type)).cast(wanted);
+}
 
 }  // namespace tegula::onnx::operators

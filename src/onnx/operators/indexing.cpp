@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "onnx/operators.hpp"
+#include "onnx/operators/formulas.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
@@ -46,8 +47,8 @@ Tensor pad_with_copies(const Node& node, Tensor x, int64_t axis, const Dim& befo
   return kept.gather(minimum(phase, period - phase), axis);
 }
 
-// Indexes each of the leading axes with a tensor of its own. These broadcast, and replace those axes in the result.
-Tensor gather_points(const Node& node, Tensor data, const std::vector<Tensor>& coordinates) {
+// The leading axes of a tensor as one, and where some points lie along it.
+std::pair<Tensor, Tensor> flattened(const Node& node, Tensor data, const std::vector<Tensor>& coordinates) {
   Tensor offset = node.index(0), inside = node.wrap(node.graph.scalar(1, boolean));
   for (size_t axis = 0; axis < coordinates.size(); ++axis) {
     const Tensor extent = node.index(data.shape()[axis]), given = coordinates[axis];
@@ -55,27 +56,54 @@ Tensor gather_points(const Node& node, Tensor data, const std::vector<Tensor>& c
     inside = inside & (position >= 0) & (position < extent);
     offset = offset * extent + position;
   }
-  const std::span extents(data.shape());
-  Dims flat = {graph::product(extents.first(coordinates.size()))};
-  std::ranges::copy(extents.subspan(coordinates.size()), std::back_inserter(flat));
+  const Dim count = graph::product(std::span(data.shape()).first(coordinates.size()));
   // A coordinate out of range must be a fault, not an element of the next row.
-  return data.reshape(flat).gather(select(inside, offset, node.index(flat.front())), 0);
+  return {data.regrouped(0, coordinates.size(), {count}), select(inside, offset, node.index(count))};
 }
 
-// Each element's position along its own axis, for the first axes of a shape.
+}  // namespace
+
+Tensor indices_of(Node& node, size_t index) {
+  const Tensor indices = node.input(index);
+  expect(is_signed(indices.dtype()), "input {} must be signed integers, not {}", index, indices.dtype());
+  return indices.cast(i64);
+}
+
 std::vector<Tensor> own_positions(const Node& node, const Dims& shape, size_t axes) {
   std::vector<Tensor> positions;
   for (size_t axis = 0; axis < axes; ++axis) positions.push_back(node.iota(shape[axis]).with_rank(shape.size() - axis));
   return positions;
 }
 
-Tensor indices_of(Node& node) {
-  const Tensor indices = node.input(1);
-  expect(is_signed(indices.dtype()), "the indices must be signed integers, not {}", indices.dtype());
-  return indices.cast(i64);
+Tensor gather_points(const Node& node, Tensor data, const std::vector<Tensor>& coordinates) {
+  const auto [rows, offsets] = flattened(node, data, coordinates);
+  return rows.gather(offsets, 0);
 }
 
-}  // namespace
+Tensor scatter_points(const Node& node, Tensor data, const std::vector<Tensor>& coordinates, Tensor updates,
+                      std::optional<Reduction> reduction) {
+  const auto [rows, offsets] = flattened(node, data, coordinates);
+  Dims shape = offsets.shape();
+  shape.insert(shape.end(), rows.shape().begin() + 1, rows.shape().end());
+  return rows.scatter(offsets, shaped(updates, shape, "the updates"), 0, reduction).reshape(data.shape());
+}
+
+std::vector<Tensor> points_along(const Node& node, Tensor data, Tensor indices, int64_t axis) {
+  expect(data.rank() == indices.rank(), "the data has rank {}, but the indices {}", data.rank(), indices.rank());
+  std::vector<Tensor> coordinates = own_positions(node, indices.shape(), indices.rank());
+  coordinates[data.axis(axis)] = indices;
+  return coordinates;
+}
+
+std::vector<Tensor> listed_points(const Node& node, Tensor data, Tensor indices, size_t batch_axes) {
+  const int64_t depth = fixed(indices.extent(-1), "indices whose last extent varies");
+  expect(depth > 0 && batch_axes + static_cast<size_t>(depth) <= data.rank(),
+         "{} batch axes and {} coordinates do not fit data of rank {}", batch_axes, depth, data.rank());
+  const Dims points(indices.shape().begin(), indices.shape().end() - 1);
+  std::vector<Tensor> coordinates = own_positions(node, points, batch_axes);
+  for (int64_t axis = 0; axis < depth; ++axis) coordinates.push_back(indices.slice(-1, axis, 1).reshape(points));
+  return coordinates;
+}
 
 Results Slice(Node& node) {
   Tensor x = node.input(0);
@@ -133,25 +161,38 @@ Results Pad(Node& node) {
 Results Gather(Node& node) { return node.input(0).gather(node.input(1), node.integer("axis", 0)); }
 
 Results GatherElements(Node& node) {
-  const Tensor data = node.input(0), indices = indices_of(node);
-  expect(data.rank() == indices.rank(), "the data has rank {}, but the indices {}", data.rank(), indices.rank());
-  const size_t axis = data.axis(node.integer("axis", 0));
-  std::vector<Tensor> coordinates = own_positions(node, indices.shape(), indices.rank());
-  coordinates[axis] = indices;
-  return gather_points(node, data, coordinates);
+  const Tensor data = node.input(0);
+  return gather_points(node, data, points_along(node, data, indices_of(node, 1), node.integer("axis", 0)));
 }
 
 Results GatherND(Node& node) {
-  const Tensor data = node.input(0), indices = indices_of(node);
-  const size_t batch_axes = indices.axis(node.integer("batch_dims", 0));
-  const std::optional<int64_t> depth = indices.extent(-1).constant();
-  if (!depth) fail(ErrorKind::unsupported, "GatherND with indices whose last extent varies");
-  expect(*depth > 0 && batch_axes + static_cast<size_t>(*depth) <= data.rank(),
-         "{} batch axes and {} coordinates do not fit data of rank {}", batch_axes, *depth, data.rank());
-  const Dims points(indices.shape().begin(), indices.shape().end() - 1);
-  std::vector<Tensor> coordinates = own_positions(node, points, batch_axes);
-  for (int64_t axis = 0; axis < *depth; ++axis) coordinates.push_back(indices.slice(-1, axis, 1).reshape(points));
-  return gather_points(node, data, coordinates);
+  const Tensor data = node.input(0), indices = indices_of(node, 1);
+  return gather_points(node, data, listed_points(node, data, indices, indices.axis(node.integer("batch_dims", 0))));
+}
+
+Results CenterCropPad(Node& node) {
+  Tensor x = node.input(0);
+  const Dims shape = node.dims(1, "shape");
+  const Integers axes = node.attribute("axes", x.axes_from(0));
+  expect(shape.size() == axes.size(), "{} extents do not fit {} axes", shape.size(), axes.size());
+  node.distinct_axes(axes, x.rank());
+  for (size_t index = 0; const int64_t axis : axes) {
+    const Dim wanted = shape[index++], added = maximum(wanted - x.extent(axis), 0);
+    x = x.pad(axis, floor_div(added, 2), ceil_div(added, 2));
+    x = x.slice(axis, floor_div(x.extent(axis) - wanted, 2), wanted);
+  }
+  return x;
+}
+
+Results ReverseSequence(Node& node) {
+  const Tensor x = node.input(0);
+  const int64_t time = node.integer("time_axis", 0), batch = node.integer("batch_axis", 1);
+  expect(std::min(time, batch) == 0 && std::max(time, batch) == 1, "'time_axis' and 'batch_axis' must be 0 and 1");
+  const Tensor lengths = shaped(indices_of(node, 1), {x.extent(batch)}, "'sequence_lens'").with_rank(2 - batch);
+  std::vector<Tensor> coordinates = own_positions(node, {x.extent(0), x.extent(1)}, 2);
+  const Tensor step = coordinates[time], faulty = node.index(x.extent(time));
+  coordinates[time] = select(step < lengths, lengths - 1 - step, select(lengths < 0, faulty, step));
+  return gather_points(node, x, coordinates);
 }
 
 Results Trilu(Node& node) {

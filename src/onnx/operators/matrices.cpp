@@ -1,11 +1,10 @@
 #include <cmath>
 
 #include "onnx/operators.hpp"
+#include "onnx/operators/formulas.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
-
-Tensor matmul(Tensor a, Tensor b) { return a.with(a.builder().matmul(a.value(), b.value())); }
 
 Tensor matrix(Node& node, size_t index, std::string_view transposed) {
   const Tensor x = node.input(index);
@@ -29,6 +28,29 @@ Results Gemm(Node& node) {
   const double beta = node.real("beta", 1);
   // As in BLAS, a factor of 0 hides even a NaN.
   return addend && beta != 0 ? product + scaled(*addend, beta).broadcast(product.shape()) : product;
+}
+
+// Gaussian elimination, spelled out. Each step takes the row with the largest first element as its pivot.
+Results Det(Node& node) {
+  constexpr int64_t largest = 64;
+  const Tensor input = node.input(0);
+  expect(is_float(input.dtype()), "the input must be floating, not {}", input.dtype());
+  const Dim order = node.graph.unify(input.extent(-1), input.extent(-2), "numbers of rows and columns");
+  if (fixed(order, "Det of matrices whose size varies") > largest)
+    fail(ErrorKind::unsupported, "Det of more than {} rows", largest);
+  Tensor x = input.widened(), product = x.number(1);
+  for (int64_t left = order.evaluate({}); left > 0; --left) {
+    const Tensor best = abs(x.slice(-1, 0, 1)).reduce(Reduction::argmax, {-2});
+    const Tensor is_best = equal(node.iota(left).with_rank(2), best);
+    const Tensor row = select(is_best, x, 0).reduce(Reduction::sum, {-2}), pivot = row.slice(-1, 0, 1);
+    const Tensor others = select(is_best, x.slice(-2, 0, 1), x).slice(-2, 1, left - 1);
+    product = product * select(equal(best, 0), pivot, -pivot);
+    const Tensor factors = select(equal(pivot, 0), 0, others.slice(-1, 0, 1) / pivot);
+    x = others.slice(-1, 1, left - 1) - factors * row.slice(-1, 1, left - 1);
+  }
+  Dims shape(input.shape().begin(), input.shape().end() - 2);
+  shape.resize(input.rank(), 1);
+  return product.broadcast(shape).regrouped(-2, 2, {}).cast(input.dtype());
 }
 
 }  // namespace tegula::onnx::operators

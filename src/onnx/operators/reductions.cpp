@@ -1,6 +1,6 @@
-#include <limits>
-
 #include "onnx/operators.hpp"
+#include "onnx/operators/formulas.hpp"
+#include "templates/scan.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
@@ -32,6 +32,19 @@ Tensor position_of_maximum(Node& node, Tensor x) {
   const bool keep_axes = node.flag("keepdims", true);
   if (!node.flag("select_last_index")) return x.reduce(Reduction::argmax, {axis}, keep_axes);
   return node.index(x.extent(axis) - 1) - x.reversed(axis).reduce(Reduction::argmax, {axis}, keep_axes);
+}
+
+// `scan` gives the inclusive results along an axis.
+template <class Scan>
+Tensor accumulated(Node& node, double identity, Scan scan) {
+  const Integers axes = node.integers(1, "axis");
+  expect(axes.size() == 1, "it needs one axis, not {}", axes.size());
+  const int64_t axis = axes.front();
+  const bool is_reversed = node.flag("reverse");
+  Tensor x = is_reversed ? node.input(0).reversed(axis) : node.input(0);
+  if (node.flag("exclusive")) x = x.pad(axis, 1, 0, identity).slice(axis, 0, x.extent(axis));
+  const Tensor results = scan(x.widened(), axis).cast(x.dtype());
+  return is_reversed ? results.reversed(axis) : results;
 }
 
 }  // namespace
@@ -70,7 +83,7 @@ Results ReduceLogSum(Node& node) {
 Results ReduceLogSumExp(Node& node) {
   const Reducer reducer(node);
   const Tensor x = as_float(reducer.x), largest = x.reduce(Reduction::max, reducer.axes);
-  const Tensor shift = select(abs(largest) < std::numeric_limits<double>::infinity(), largest, 0);
+  const Tensor shift = select(abs(largest) < infinity, largest, 0);
   const Tensor shifted = log(reducer.sum(exp(x - shift)));
   return reducer.result(shifted + shift.reshape(shifted.shape()));
 }
@@ -93,19 +106,24 @@ Results ArgMin(Node& node) {
   return position_of_maximum(node, is_float(x.dtype()) ? -x : ~x);
 }
 
+Results TopK(Node& node) {
+  const Dim count = node.has("k") ? node.attribute<int64_t>("k") : single_dim(node, 1, "K");
+  const auto [values, positions] = node.input(0).sorted(node.integer("axis", -1), count, node.flag("largest", true));
+  return graph::Values{values.value(), positions.value()};
+}
+
 Results CumSum(Node& node) {
-  const Integers axes = node.integers(1, "axis");
-  expect(axes.size() == 1, "it needs one axis, not {}", axes.size());
-  const int64_t axis = axes.front();
-  const bool is_reversed = node.flag("reverse");
-  Tensor x = is_reversed ? node.input(0).reversed(axis) : node.input(0);
-  if (node.flag("exclusive")) {
-    Dims before(x.rank());
-    before[x.axis(axis)] = 1;
-    x = x.with(node.graph.pad(x.value(), before, Dims(x.rank()), x.number(0).value())).slice(axis, 0, x.extent(axis));
-  }
-  const Tensor sums = x.with(node.graph.scan(x.widened().value(), axis)).cast(x.dtype());
-  return is_reversed ? sums.reversed(axis) : sums;
+  return accumulated(node, 0, [&](Tensor x, int64_t axis) { return x.with(node.graph.scan(x.value(), axis)); });
+}
+
+Results CumProd(Node& node) {
+  return accumulated(node, 1, [](Tensor x, int64_t axis) {
+    expect(x.dtype() != boolean, "cannot multiply {} elements", x.dtype());
+    const Tensor first = x.moved(axis, 0);
+    const Tensor rows = first.reshape({first.extent(0), graph::product(std::span(first.shape()).subspan(1))});
+    const Tensor products = launch("products", templates::products_kernel, {rows}, {{x.dtype(), rows.shape()}})[0];
+    return products.reshape(first.shape()).moved(0, axis);
+  });
 }
 
 }  // namespace tegula::onnx::operators

@@ -1,0 +1,25 @@
+#pragma once
+
+// The attributes that place a window, which convolutions and pools share.
+
+#include "onnx/node.hpp"
+
+namespace tegula::onnx::operators {
+
+using graph::WindowAxis;
+
+struct Windows {
+  std::vector<WindowAxis> axes;
+  Dims padded;  // the input's spatial extents with both pads
+};
+
+inline Dim span_of(const WindowAxis& axis) { return (Dim(axis.size) - 1) * axis.dilation + 1; }
+// An attribute of `count` integers. `least` is also the default.
+Integers list_of(const Node& node, std::string_view name, size_t count, int64_t least);
+// The extents after the batch's and the channels'.
+Dims spatial_extents(Tensor x);
+Windows windows_over(const Node& node, const Dims& image, const Integers& sizes);
+// Where each tap of each window falls along one axis: [taps, windows].
+Tensor tap_positions(const Node& node, const WindowAxis& axis);
+
+}  // namespace tegula::onnx::operators
