@@ -8,8 +8,9 @@
 
 #include "api/device.hpp"
 #include "graph/executor.hpp"
+#include "onnx/dynamic/model.hpp"
 #include "onnx/logical.hpp"
-#include "runtime/buffer.hpp"
+#include "runtime/device_memory.hpp"
 #include "runtime/schedule.hpp"
 
 namespace tegula {
@@ -53,7 +54,8 @@ void refuse_unknown_names(std::string_view role, const auto& given, const std::v
 }
 
 // The buffers in the ports' order.
-std::vector<Buffer> match(std::string_view role, const Tensors& given, const std::vector<Port>& ports) {
+std::vector<Buffer> match(std::string_view role, const Tensors& given, const std::vector<Port>& ports,
+                          bool checks_types = true) {
   std::vector<Buffer> buffers;
   buffers.reserve(ports.size());
   if (given.size() > ports.size()) refuse_unknown_names(role, given, ports);
@@ -66,7 +68,7 @@ std::vector<Buffer> match(std::string_view role, const Tensors& given, const std
     const Buffer& buffer = found->second;
     if (detail::Internals::state(buffer) == nullptr)
       refuse_name(role, port.name, "a Buffer that was moved from", ports);
-    if (buffer.dtype() != port.dtype)
+    if (checks_types && buffer.dtype() != port.dtype)
       fail(ErrorKind::argument, "the {} '{}' must be {}, got {}{}", role, port.name, type_text(port), buffer.dtype(),
            shape_text(buffer.shape()));
     buffers.push_back(buffer);
@@ -114,18 +116,84 @@ Shape symbols_of(const graph::Plan& plan, const std::map<std::string, Shape>& sh
   return symbols;
 }
 
+std::unique_ptr<graph::Executor> make_executor(graph::Graph graph, const Device& device, const graph::Options& options,
+                                               graph::ConstantPool* pool) {
+  const Device folder = device.target().kind == DeviceKind::gpu ? api::host(device.threads()) : device;
+  return std::make_unique<graph::Executor>(std::move(graph), device, api::interpreter(), folder, options, pool);
+}
+
+// Only a run tells what a dynamic model makes, so these are the file's word.
+std::vector<TensorInfo> declared_outputs(const onnx::GraphSource& graph) {
+  std::vector<TensorInfo> infos;
+  for (const auto& [type, shape] : graph.declared_outputs) {
+    infos.push_back({graph.outputs[infos.size()], type.value_or(f32), shape.value_or(std::vector{Extent("...")})});
+    for (Extent& extent : infos.back().shape)
+      if (extent.value < 0 && extent.name.empty()) extent.name += '?';
+  }
+  return infos;
+}
+
+Tensors named(const std::vector<TensorInfo>& infos, std::vector<Buffer> buffers) {
+  Tensors tensors;
+  for (size_t index = 0; index < buffers.size(); ++index) tensors.emplace(infos[index].name, std::move(buffers[index]));
+  return tensors;
+}
+
+void check_shape(const std::string& name, const Buffer& output, const Shape& shape) {
+  if (output.shape() != shape)
+    fail(ErrorKind::argument, "for these inputs the output '{}' must have the shape {}, got {}", name,
+         shape_text(shape), shape_text(output.shape()));
+}
+
+void check_writable(const std::string& name, const Buffer& output) {
+  if (!runtime::state_of(output).writable)
+    fail(ErrorKind::argument, "the output '{}' is read-only: it is packed, or wraps const memory", name);
+}
+
+// What a job keeps of its buffers.
+std::vector<runtime::BufferState> ports_of(const std::vector<runtime::Use>& uses) {
+  std::vector<runtime::BufferState> ports;
+  ports.reserve(uses.size());
+  for (const runtime::Use& use : uses) ports.push_back(moved_to(runtime::state_of(use.buffer), nullptr));
+  return ports;
+}
+
+// The inputs and the outputs, where the job finds them.
+auto buffers_at(const std::vector<runtime::BufferState>& ports, runtime::Addresses at, size_t inputs) {
+  std::pair<std::vector<Buffer>, std::vector<Buffer>> buffers;
+  for (size_t index = 0; index < ports.size(); ++index)
+    (index < inputs ? buffers.first : buffers.second).push_back(make_buffer(moved_to(ports[index], at[index])));
+  return buffers;
+}
+
 }  // namespace
 
 struct api::Compiled {
-  Compiled(graph::Graph graph, const Device& device, const graph::Options& options, const Layouts& layouts)
-      : executor(std::move(graph), device, interpreter(),
-                 device.target().kind == DeviceKind::gpu ? host(device.threads()) : device, options),
-        inputs(describe(executor.plan().inputs, layouts)),
-        outputs(describe(executor.plan().outputs, layouts)) {
-    if (executor.plan().symbols.empty()) executor.prepare({});
+  Compiled(onnx::Imported imported, const Device& chosen, const graph::Options& options, const Layouts& layouts)
+      : device(chosen) {
+    if (imported.source) {
+      dynamic.emplace(imported, device, options.rewrite, [=](graph::Graph graph, graph::ConstantPool& pool) {
+        return make_executor(std::move(graph), chosen, options, &pool);
+      });
+      outputs = declared_outputs(imported.source->graph);
+      ports.symbols = imported.graph.symbols;
+      for (const graph::NamedValue& input : imported.graph.inputs)
+        ports.inputs.push_back({input.name, input.value->dtype, input.value->shape});
+      for (const TensorInfo& output : outputs) ports.outputs.push_back({output.name, output.dtype, {}});
+    } else {
+      executor = make_executor(std::move(imported.graph), device, options, nullptr);
+      outputs = describe(plan().outputs, layouts);
+      if (plan().symbols.empty()) executor->prepare({});
+    }
+    inputs = describe(plan().inputs, layouts);
   }
 
-  graph::Executor executor;
+  const graph::Plan& plan() const { return dynamic ? ports : executor->plan(); }
+
+  Device device;
+  std::unique_ptr<graph::Executor> executor;  // one of these two
+  std::optional<onnx::DynamicModel> dynamic;
+  graph::Plan ports;  // of a dynamic model, with no steps, and no shapes for the outputs
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
 
@@ -137,8 +205,8 @@ struct api::Compiled {
         return runtime::state_of(constant).residence != nullptr;
       };
       constant_addresses.assign(addresses.begin(), addresses.end());
-      constants_stay = executor.device().target().kind == DeviceKind::gpu &&
-                       std::ranges::all_of(executor.sent_constants(), is_allocation);
+      constants_stay =
+          device.target().kind == DeviceKind::gpu && std::ranges::all_of(executor->sent_constants(), is_allocation);
     });
   }
 
@@ -147,92 +215,130 @@ struct api::Compiled {
   std::vector<std::byte*> constant_addresses;
 };
 
-CompiledPartition api::compile(graph::Graph graph, const Device& device, const graph::Options& options,
+namespace {
+
+// The whole of a dynamic model's run is one job, whose thread reads what the segments ask for. `deliver` gets the
+// results, and the caller's outputs, in the device's memory.
+template <class Deliver>
+Event enqueue_dynamic(Queue& queue, const std::shared_ptr<api::Compiled>& state, const Tensors& inputs,
+                      const std::vector<Buffer>& outputs, Deliver deliver) {
+  const std::vector<Buffer> given = match("input", inputs, state->plan().inputs);
+  std::vector<runtime::Use> uses;
+  for (const Buffer& input : given) uses.push_back({input, ir::Access::in});
+  for (const Buffer& output : outputs) uses.push_back({output, ir::Access::out});
+  auto run = [state, deliver, symbols = symbols_of(state->plan(), given), ports = ports_of(uses)](
+                 const runtime::Turn& turn, runtime::Addresses at) {
+    const auto [read, written] = buffers_at(ports, at, state->inputs.size());
+    std::vector<Buffer> results;
+    runtime::Outcome outcome = state->dynamic->run(symbols, read, results, &turn);
+    deliver(results, written);
+    return outcome;
+  };
+  return runtime::enqueue(queue, {"model"}, uses, std::move(run));
+}
+
+}  // namespace
+
+CompiledPartition api::compile(onnx::Imported imported, const Device& device, const graph::Options& options,
                                const Layouts& layouts) {
   return detail::Internals::make<CompiledPartition>(
-      std::make_shared<Compiled>(std::move(graph), device, options, layouts));
+      std::make_shared<Compiled>(std::move(imported), device, options, layouts));
 }
 
 const std::vector<TensorInfo>& CompiledPartition::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& CompiledPartition::outputs() const { return state_->outputs; }
-const Device& CompiledPartition::device() const { return state_->executor.device(); }
+const Device& CompiledPartition::device() const { return state_->device; }
 
 Tensors CompiledPartition::execute(const Tensors& inputs) const {
-  // Only a queue brings data to a device's own memory.
-  if (detail::Internals::backend(device())->memory() != nullptr) {
-    Tensors outputs = make_outputs(inputs);
-    Queue queue(device());
-    execute(queue, inputs, outputs).wait();
-    return outputs;
-  }
-  const graph::Plan& plan = state_->executor.plan();
-  const std::vector<Buffer> given = match("input", inputs, plan.inputs);
-  const Shape symbols = symbols_of(plan, given);
-  for (const Buffer& input : given) runtime::wait_to_read(input);
+  const runtime::Backend& backend = *detail::Internals::backend(device());
   std::vector<Buffer> results;
-  state_->executor.run(symbols, given, results);
-  Tensors outputs;
-  for (size_t index = 0; index < results.size(); ++index)
-    outputs.emplace(plan.outputs[index].name, std::move(results[index]));
-  return outputs;
+  // Only a queue brings data to a device's own memory.
+  if (backend.memory() == nullptr) {
+    const std::vector<Buffer> given = match("input", inputs, state_->plan().inputs);
+    const Shape symbols = symbols_of(state_->plan(), given);
+    for (const Buffer& input : given) runtime::wait_to_read(input);
+    if (state_->dynamic) state_->dynamic->run(symbols, given, results);
+    else state_->executor->run(symbols, given, results);
+    return named(outputs(), std::move(results));
+  }
+  Queue queue(device());
+  if (state_->dynamic) {
+    enqueue_dynamic(queue, state_, inputs, {}, [&](const std::vector<Buffer>& made, const auto& /*none*/) {
+      for (const Buffer& result : made) results.push_back(graph::fetched(backend, result));
+    }).wait();
+    return named(outputs(), std::move(results));
+  }
+  Tensors made = make_outputs(inputs);
+  execute(queue, inputs, made).wait();
+  return made;
 }
 
 Event CompiledPartition::execute(Queue& queue, const Tensors& inputs, const Tensors& outputs) const {
-  const graph::Plan& plan = state_->executor.plan();
+  const graph::Plan& plan = state_->plan();
   if (queue.device().name() != device().name())
     fail(ErrorKind::argument, "the kernels were compiled for {}, but the queue runs on {}", device().name(),
          queue.device().name());
   const std::vector<Buffer> given = match("input", inputs, plan.inputs);
   const Shape symbols = symbols_of(plan, given);
-  const std::vector<Buffer> results = match("output", outputs, plan.outputs);
-  const std::vector<Shape> shapes = state_->executor.prepare(symbols);
+  const std::vector<Buffer> results = match("output", outputs, plan.outputs, !state_->dynamic);
+  for (size_t index = 0; index < results.size(); ++index) check_writable(plan.outputs[index].name, results[index]);
+  if (state_->dynamic)
+    return enqueue_dynamic(queue, state_, inputs, results, [state = state_](const auto& made, const auto& written) {
+      for (size_t index = 0; index < made.size(); ++index) {
+        const std::string& name = state->outputs[index].name;
+        check_shape(name, written[index], made[index].shape());
+        if (written[index].dtype() != made[index].dtype())
+          fail(ErrorKind::argument, "the output '{}' must be {}, got {}", name, made[index].dtype(),
+               written[index].dtype());
+      }
+      for (size_t index = 0; index < made.size(); ++index)
+        if (made[index].size() > 0)
+          copy_on(*detail::Internals::backend(state->device), runtime::state_of(written[index]),
+                  runtime::state_of(made[index]));
+    });
+  const std::vector<Shape> shapes = state_->executor->prepare(symbols);
 
   std::vector<runtime::Use> uses;
-  uses.reserve(given.size() + results.size() + state_->executor.sent_constants().size());
+  uses.reserve(given.size() + results.size() + state_->executor->sent_constants().size());
   for (const Buffer& input : given) uses.push_back({input, ir::Access::in});
   for (size_t index = 0; index < results.size(); ++index) {
-    const std::string& name = plan.outputs[index].name;
-    if (results[index].shape() != shapes[index])
-      fail(ErrorKind::argument, "for these inputs the output '{}' must have the shape {}, got {}", name,
-           shape_text(shapes[index]), shape_text(results[index].shape()));
-    const runtime::BufferState& buffer = runtime::state_of(results[index]);
-    if (!buffer.writable)
-      fail(ErrorKind::argument, "the output '{}' is read-only: it is packed, or wraps const memory", name);
+    check_shape(plan.outputs[index].name, results[index], shapes[index]);
     uses.push_back({results[index], ir::Access::out});
   }
-  std::vector<runtime::BufferState> ports;
-  ports.reserve(uses.size());
-  for (const runtime::Use& use : uses) ports.push_back(moved_to(runtime::state_of(use.buffer), nullptr));
+  std::vector<runtime::BufferState> ports = ports_of(uses);
   const bool constants_stay = state_->constants_stay;
   if (!constants_stay)
-    for (const Buffer& constant : state_->executor.sent_constants()) uses.push_back({constant, ir::Access::in});
+    for (const Buffer& constant : state_->executor->sent_constants()) uses.push_back({constant, ir::Access::in});
   auto run = [state = state_, constants_stay, symbols, ports = std::move(ports)](const runtime::Turn& turn,
                                                                                  runtime::Addresses at) {
-    std::vector<Buffer> read, written;
-    for (size_t index = 0; index < ports.size(); ++index)
-      (index < state->inputs.size() ? read : written).push_back(make_buffer(moved_to(ports[index], at[index])));
+    auto [read, written] = buffers_at(ports, at, state->inputs.size());
     const runtime::Addresses constants = constants_stay ? state->constant_addresses : at.subspan(ports.size());
     state->note_constants(constants);
-    return state->executor.run(symbols, read, written, &turn, constants);
+    return state->executor->run(symbols, read, written, &turn, constants);
   };
   return runtime::enqueue(queue, {"model"}, uses, std::move(run));
 }
 
 std::map<std::string, Shape> CompiledPartition::output_shapes(const std::map<std::string, Shape>& inputs) const {
-  const graph::Plan& plan = state_->executor.plan();
+  const graph::Plan& plan = state_->plan();
   const Shape symbols = symbols_of(plan, inputs);
   for (const Port& input : plan.inputs)
     if (!inputs.contains(input.name)) refuse_name("input", input.name, "missing", plan.inputs);
-  state_->executor.check_guards(symbols);
+  state_->executor->check_guards(symbols);
   std::map<std::string, Shape> shapes;
   for (const Port& output : plan.outputs) shapes.emplace(output.name, graph::evaluate(output.shape, symbols));
   return shapes;
 }
 
 Tensors CompiledPartition::make_outputs(const Tensors& inputs) const {
-  const graph::Plan& plan = state_->executor.plan();
+  if (state_->dynamic) {
+    Tensors outputs = execute(inputs);
+    for (auto& [name, output] : outputs) output = Buffer(output.shape(), output.dtype());
+    return outputs;
+  }
+  const graph::Plan& plan = state_->plan();
   const Shape symbols = symbols_of(plan, match("input", inputs, plan.inputs));
-  state_->executor.check_guards(symbols);
+  state_->executor->check_guards(symbols);
   Tensors outputs;
   for (const Port& output : plan.outputs)
     outputs.emplace(output.name, Buffer(graph::evaluate(output.shape, symbols), output.dtype));
@@ -240,16 +346,16 @@ Tensors CompiledPartition::make_outputs(const Tensors& inputs) const {
 }
 
 std::vector<KernelInfo> CompiledPartition::explain(const std::map<std::string, Shape>& shapes) const {
-  const graph::Plan& plan = state_->executor.plan();
+  const graph::Plan& plan = state_->plan();
   Shape symbols = symbols_of(plan, shapes);
   for (const Port& input : plan.inputs)
     for (size_t axis = 0; axis < input.shape.size(); ++axis)
       if (const auto symbol = input.shape[axis].symbol_index(); symbol && symbols[*symbol] == unbound)
         symbols[*symbol] = axis == 0 && input.shape.size() > 1 ? typical_batch : typical_extent;
-  state_->executor.check_guards(symbols);
 
   std::vector<KernelInfo> kernels;
-  for (const graph::Explained& kernel : state_->executor.explain(symbols)) {
+  for (const graph::Explained& kernel :
+       state_->dynamic ? state_->dynamic->explain(symbols) : state_->executor->explain(symbols)) {
     kernels.push_back({kernel.name, kernel.nodes, kernel.schedule, kernel.declined, kernel.predicted_ms});
     for (const graph::Trial& trial : kernel.trials)
       kernels.back().trials.push_back({trial.schedule, trial.predicted_ms, trial.measured_ms});

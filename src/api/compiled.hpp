@@ -5,6 +5,7 @@
 
 #include "graph/graph.hpp"
 #include "graph/options.hpp"
+#include "onnx/import.hpp"
 #include "tegula/graph.hpp"
 
 namespace tegula::api {
@@ -12,7 +13,7 @@ namespace tegula::api {
 using Layouts = std::map<std::string, TensorLayout>;
 
 // `layouts` has those that the graph's inputs and outputs were imported with.
-CompiledPartition compile(graph::Graph graph, const Device& device, const graph::Options& options,
+CompiledPartition compile(onnx::Imported imported, const Device& device, const graph::Options& options,
                           const Layouts& layouts = {});
 
 }  // namespace tegula::api

@@ -78,12 +78,14 @@ Tensors detail::compute(const std::string& path, const ModelOptions& options, co
 
 detail::Reference detail::compute_reference(const std::string& path, const ModelOptions& options, const Tensors& inputs,
                                             const std::vector<std::string>& values) {
-  graph::Graph graph = onnx::import_file(path, {options.custom_ops, false, values});
-  const Device device = options.device.empty() && work_of(graph, inputs) <= interpreter_limit
-                            ? api::interpreter()
-                            : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
+  onnx::Imported imported = onnx::import_file(path, {options.custom_ops, false, values});
+  // Work that depends on data has no bound.
+  const Device device =
+      options.device.empty() && !imported.source && work_of(imported.graph, inputs) <= interpreter_limit
+          ? api::interpreter()
+          : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
   const graph::Options plain{.fuse = false, .rewrite = false, .winograd = false};
-  return {api::compile(std::move(graph), device, plain).execute(inputs), device.name()};
+  return {api::compile(std::move(imported), device, plain).execute(inputs), device.name()};
 }
 
 }  // namespace tegula

@@ -96,7 +96,7 @@ CompiledPartition Partition::compile(const std::vector<TensorInfo>& tensors, con
     layouts[input.name] = input.layout;
   }
   for (const TensorInfo& output : results) layouts[output.name] = source.output_layouts[output.name] = output.layout;
-  return api::compile(api::blaming_caller([&] { return onnx::import_source(source); }), state_->device,
+  return api::compile({api::blaming_caller([&] { return onnx::import_source(source); })}, state_->device,
                       {.fuse = options.fuse, .winograd = options.winograd, .tune = options.tune}, layouts);
 }
 

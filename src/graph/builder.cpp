@@ -197,10 +197,16 @@ Values Builder::branch(const Dim& condition, const std::function<Values()>& if_t
   if (condition.is_constant()) return condition != 0 ? if_true() : if_false();
   const Dim outer = reached_;
   const std::string origin = origin_;
-  reached_ = minimum(outer, condition);
-  Values results = if_true();
-  reached_ = minimum(outer, 1 - condition);
-  const Values others = if_false();
+  Values results, others;
+  try {
+    reached_ = minimum(outer, condition);
+    results = if_true();
+    reached_ = minimum(outer, 1 - condition);
+    others = if_false();
+  } catch (...) {
+    reached_ = outer;  // the importer may go on with other nodes
+    throw;
+  }
   reached_ = outer;
   origin_ = origin;
   if (results.size() != others.size())

@@ -25,7 +25,29 @@ bool overlaps_another(const Buffer& buffer, std::span<const Buffer> others, cons
   });
 }
 
+Plan with_shared_constants(Plan plan, ConstantPool* pool) {
+  if (pool == nullptr) return plan;
+  for (const Step& step : plan.steps)
+    for (const Tensor& tensor : step.arguments)
+      if (std::optional<Buffer>& data = tensor.storage->data) data = pool->shared(*data);
+  return plan;
+}
+
 }  // namespace
+
+Buffer fetched(const runtime::Backend& backend, const Buffer& buffer) {
+  Buffer dense = buffer;
+  if (!runtime::is_dense(runtime::state_of(buffer))) {
+    dense = allocate_on(backend, buffer.shape(), buffer.dtype());
+    copy_on(backend, runtime::state_of(dense), runtime::state_of(buffer));
+  }
+  if (backend.memory() == nullptr) return dense;
+  Buffer host = runtime::allocate(buffer.shape(), buffer.dtype());
+  const runtime::DeviceMemory::Run run{runtime::state_of(dense).data, runtime::state_of(host).data,
+                                       host.size() * bytes_of(host.dtype())};
+  if (run.bytes > 0) backend.memory()->download({&run, 1});
+  return host;
+}
 
 // The plan for one set of extents.
 struct Executor::Prepared {
@@ -50,9 +72,9 @@ struct Executor::Workspace {
 };
 
 Executor::Executor(Graph graph, const Device& device, const Device& interpreter, const Device& folder,
-                   const Options& options)
+                   const Options& options, ConstantPool* pool)
     : kernels_(device, interpreter, folder),
-      plan_(make_plan(std::move(graph), kernels_, options)),
+      plan_(with_shared_constants(make_plan(std::move(graph), kernels_, options), pool)),
       binder_(plan_, kernels_, options) {
   if (backend().memory() == nullptr) return;
   const size_t first_region = 1 + plan_.inputs.size() + plan_.outputs.size();
@@ -96,6 +118,11 @@ void Executor::check_guards(Symbols symbols) const {
       if (!constants(input.shape))
         given += fmt::format("{}'{}' is {} = {}", given.empty() ? "" : ", and ", input.name, dims_text(input.shape),
                              shape_text(evaluate(input.shape, symbols)));
+    // A segment also has symbols for numbers that the host has read.
+    for (const Dim& symbol : guard.holds.symbols())
+      if (std::ranges::none_of(plan_.inputs,
+                               [&](const Port& input) { return std::ranges::count(input.shape, symbol); }))
+        given += fmt::format("{}{} is {}", given.empty() ? "" : ", and ", symbol.text(), symbol.evaluate(symbols));
     fail(ErrorKind::argument, "the inputs' shapes do not suit the model: {}; here {}", guard.message, given);
   }
 }

@@ -9,12 +9,17 @@
 #include <vector>
 
 #include "graph/binder.hpp"
+#include "graph/constant_pool.hpp"
 
 namespace tegula::graph {
 
+// A buffer in the memory that the back end's kernels use, as a dense one of the host's. It may be the same.
+Buffer fetched(const runtime::Backend& backend, const Buffer& buffer);
+
 class Executor {
  public:
-  Executor(Graph graph, const Device& device, const Device& interpreter, const Device& folder, const Options& options);
+  Executor(Graph graph, const Device& device, const Device& interpreter, const Device& folder, const Options& options,
+           ConstantPool* pool = nullptr);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();

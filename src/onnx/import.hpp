@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,11 +19,19 @@ struct FileOptions {
   std::vector<std::string> outputs = {};  // any values of the file, in place of its own outputs
 };
 
+struct Imported {
+  graph::Graph graph;
+  // Set if shapes or control flow depend on data. The graph then has the inputs and no outputs: see dynamic/model.hpp.
+  std::shared_ptr<const ModelSource> source = {};
+  std::string file = {};  // for messages
+};
+
 // A missing, damaged or inconsistent model is an ErrorKind::file that names the file and the node. Everything that a
 // valid model needs and Tegula lacks is listed in one ErrorKind::unsupported.
-graph::Graph import_file(const std::string& path, const FileOptions& options = {});
+Imported import_file(const std::string& path, const FileOptions& options = {});
 // Weights in external files are refused, as there is no folder to find them in.
-graph::Graph import_bytes(std::span<const std::byte> bytes, const FileOptions& options = {});
+Imported import_bytes(std::span<const std::byte> bytes, const FileOptions& options = {});
+// What depends on data is unsupported here, and in `examine`.
 graph::Graph import_source(const ModelSource& model);
 
 struct Verdict {

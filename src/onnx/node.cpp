@@ -17,12 +17,13 @@ List required(std::optional<List> list, std::string_view name) {
 }  // namespace
 
 Node::Node(const NodeSource& source, graph::Values inputs, int64_t version, graph::Builder& builder,
-           ImportSubgraph import_subgraph)
+           ImportSubgraph import_subgraph, const Recall& recall)
     : graph(builder),
       opset(version),
       source_(source),
       inputs_(std::move(inputs)),
-      import_subgraph_(std::move(import_subgraph)) {}
+      import_subgraph_(std::move(import_subgraph)),
+      recall_(recall) {}
 
 std::optional<Tensor> Node::optional_input(size_t index) {
   inputs_read_ = std::max(inputs_read_, index + 1);
@@ -52,31 +53,80 @@ void Node::check_inputs_read() const {
     expect(inputs_[index] == nullptr, "it has {} inputs, but takes at most {}", inputs_.size(), inputs_read_);
 }
 
-std::optional<Dims> Node::optional_dims(size_t index, std::string_view name) {
+std::optional<Tensor> Node::list_input(size_t index, std::string_view name, bool of_floats) {
   const std::optional<Tensor> tensor = optional_input(index);
-  if (has(name)) {
-    expect(!tensor, "'{}' is given both as an attribute and as an input", name);
-    return graph::to_dims(attribute<Integers>(name));
-  }
   if (!tensor) return std::nullopt;
-  expect(is_integer(tensor->dtype()) && tensor->rank() <= 1, "'{}' must be a list of integers, not {} {}", name,
-         tensor->dtype(), graph::dims_text(tensor->shape()));
+  expect(!has(name), "'{}' is given both as an attribute and as an input", name);
+  expect((of_floats ? is_float(tensor->dtype()) : is_integer(tensor->dtype())) && tensor->rank() <= 1,
+         "'{}' must be a list of {}, not {} {}", name, of_floats ? "floats" : "integers", tensor->dtype(),
+         graph::dims_text(tensor->shape()));
+  return tensor->shape() == Dims{0} ? wrap(graph.known({}, {0}, tensor->dtype())) : tensor;
+}
+
+std::string Node::own_key(std::string_view name) const {
+  return fmt::format("<{} of {}>", name, fmt::join(source_.outputs, ", "));
+}
+
+void Node::ask(Tensor tensor, const std::string& key, std::string_view name, Reading reading) {
+  const std::string_view cause = tensor.value()->op == graph::Op::known ? "an extent that varies" : "data";
+  kept_[key] = tensor.value();
+  throw Question{fmt::format("{} with '{}' computed from {}", source_.op, name, cause), key, reading, kept_};
+}
+
+std::optional<Dims> Node::optional_dims(size_t index, std::string_view name) {
+  const std::optional<Tensor> tensor = list_input(index, name, false);
+  if (!tensor) return has(name) ? std::optional(graph::to_dims(attribute<Integers>(name))) : std::nullopt;
   std::optional<Dims> elements = graph::Builder::dims_of(tensor->value());
-  if (!elements) fail(ErrorKind::unsupported, "{} with '{}' computed from data", source_.op, name);
+  if (!elements) ask(*tensor, source_.inputs[index], name, Reading::extents);
   return elements;
 }
 
 Dims Node::dims(size_t index, std::string_view name) { return required(optional_dims(index, name), name); }
 
 std::optional<Integers> Node::optional_integers(size_t index, std::string_view name) {
-  const std::optional<Dims> elements = optional_dims(index, name);
-  if (!elements) return std::nullopt;
-  std::optional<Integers> values = graph::constants(*elements);
-  if (!values) fail(ErrorKind::unsupported, "{} with '{}' computed from an extent that varies", source_.op, name);
+  const std::optional<Tensor> tensor = list_input(index, name, false);
+  if (!tensor) return has(name) ? std::optional(attribute<Integers>(name)) : std::nullopt;
+  std::optional<Integers> values = graph::Builder::words_of(tensor->value());
+  if (!values) ask(*tensor, source_.inputs[index], name, Reading::values);
   return values;
 }
 
 Integers Node::integers(size_t index, std::string_view name) { return required(optional_integers(index, name), name); }
+
+std::optional<std::vector<double>> Node::optional_reals(size_t index, std::string_view name) {
+  const std::optional<Tensor> tensor = list_input(index, name, true);
+  if (!tensor && !has(name)) return std::nullopt;
+  std::vector<double> values;
+  if (!tensor) std::ranges::copy(attribute<std::vector<float>>(name), std::back_inserter(values));
+  else if (const auto words = graph::Builder::words_of(tensor->value()))
+    std::ranges::transform(*words, std::back_inserter(values), to_double);
+  else ask(*tensor, source_.inputs[index], name, Reading::values);
+  return values;
+}
+
+std::vector<double> Node::reals(size_t index, std::string_view name) {
+  return required(optional_reals(index, name), name);
+}
+
+Dim Node::count(Tensor tensor, std::string_view name) {
+  const graph::Value answer = recall_(own_key(name));
+  const std::optional<Dims> elements = graph::Builder::dims_of(answer ? answer : tensor.reshape({}).value());
+  if (!elements) ask(tensor.reshape({}), own_key(name), name, Reading::counts);
+  return elements->front();
+}
+
+int64_t Node::fixed(const Dim& dim, std::string_view name) {
+  const graph::Value answer = recall_(own_key(name));
+  const std::optional<int64_t> value = (answer ? answer->dims.at(0) : dim).constant();
+  if (!value) ask(index(dim), own_key(name), name, Reading::values);
+  return *value;
+}
+
+Tensor Node::kept(Tensor tensor, std::string_view name) {
+  if (const graph::Value earlier = recall_(own_key(name))) return wrap(earlier).reshape(tensor.shape());
+  kept_[own_key(name)] = tensor.value();
+  return tensor;
+}
 
 std::set<size_t> Node::distinct_axes(const Integers& axes, size_t rank) const {
   std::set<size_t> distinct;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "onnx/question.hpp"
 #include "onnx/source.hpp"
 #include "onnx/tensor.hpp"
 
@@ -29,10 +30,12 @@ struct Results {
 class Node {
  public:
   using ImportSubgraph = std::function<graph::Values(const GraphSource&)>;
+  // Gives what an earlier segment has left under this name, or null.
+  using Recall = std::function<graph::Value(const std::string&)>;
 
   // `inputs` has a null for each that is left out.
   Node(const NodeSource& source, graph::Values inputs, int64_t version, graph::Builder& builder,
-       ImportSubgraph import_subgraph);
+       ImportSubgraph import_subgraph, const Recall& recall);
 
   graph::Builder& graph;
   const int64_t opset;
@@ -48,16 +51,30 @@ class Node {
   // Throws if the node has an input that its operator never asked for.
   void check_inputs_read() const;
 
-  // ---- Lists of integers, which are attributes in older opsets and inputs in newer ones
+  // ---- Lists of numbers, which are attributes in older opsets and inputs in newer ones. If one depends on data, the
+  // operator's function is abandoned, and called again once the model has run that far.
 
-  // They may depend on shapes, but not on data.
+  // They may be symbolic, so prefer these: new values compile nothing.
   std::optional<Dims> optional_dims(size_t index, std::string_view name);
   Dims dims(size_t index, std::string_view name);
-  // They must be constants.
+  // Constants. Each new list compiles what follows again.
   std::optional<Integers> optional_integers(size_t index, std::string_view name);
   Integers integers(size_t index, std::string_view name);
+  std::optional<std::vector<double>> optional_reals(size_t index, std::string_view name);
+  std::vector<double> reals(size_t index, std::string_view name);
   // The axes counted from the first. Throws if one is out of range or repeated.
   std::set<size_t> distinct_axes(const Integers& axes, size_t rank) const;
+
+  // ---- What the operator has computed itself, likewise. Each `name` differs from the node's others.
+
+  // The one element of an integer tensor, which must not be negative. It may be symbolic.
+  Dim count(Tensor tensor, std::string_view name);
+  // As a constant.
+  int64_t fixed(const Dim& dim, std::string_view name);
+  // The same tensor. If a `count` follows, it is not computed a second time.
+  Tensor kept(Tensor tensor, std::string_view name);
+  // Leaves the whole node to the host: see dynamic/flow.hpp. `feature` is as for an unsupported error.
+  [[noreturn]] static void hand_over(std::string feature) { throw Question{std::move(feature)}; }
 
   // ---- Attributes
 
@@ -88,17 +105,24 @@ class Node {
 
  private:
   static constexpr std::array<std::string_view, std::variant_size_v<Attribute>> kind_names = {
-      "", "an integer", "a float", "a string", "a tensor", "a list of integers", "a list of floats", "a graph"};
+      "",        "an integer",       "a float", "a string", "a tensor", "a list of integers", "a list of floats",
+      "a graph", "a list of strings"};
   template <class T, class... Kinds>
   static size_t index_of(const std::variant<Kinds...>& /*kinds*/) {
     return std::variant<std::type_identity<Kinds>...>(std::type_identity<T>()).index();
   }
   const Attribute& find(std::string_view name) const;
+  // Nothing if it is left out.
+  std::optional<Tensor> list_input(size_t index, std::string_view name, bool of_floats);
+  std::string own_key(std::string_view name) const;
+  [[noreturn]] void ask(Tensor tensor, const std::string& key, std::string_view name, Reading reading);
 
   const NodeSource& source_;
   graph::Values inputs_;
   size_t inputs_read_ = 0;  // one more than the highest index asked for
   ImportSubgraph import_subgraph_;
+  const Recall& recall_;
+  std::map<std::string, graph::Value> kept_;
 };
 
 // Throws a file error unless the condition holds.

@@ -23,7 +23,7 @@ struct GraphSource;
 
 // std::monostate is a kind of attribute that no supported operator takes, or a tensor that is listed as a gap.
 using Attribute = std::variant<std::monostate, int64_t, float, std::string, Buffer, std::vector<int64_t>,
-                               std::vector<float>, std::shared_ptr<const GraphSource>>;
+                               std::vector<float>, std::shared_ptr<const GraphSource>, std::vector<std::string>>;
 
 struct NodeSource {
   std::string name;                 // the file's, or else its first output's
@@ -31,12 +31,22 @@ struct NodeSource {
   std::vector<std::string> inputs;  // an empty name is one that is left out
   std::vector<std::string> outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
-  bool has_gap = false;  // in an attribute's value
+  bool has_gap = false;               // in an attribute's value
+  std::optional<int64_t> opset = {};  // of the function that it came from
+
+  // Only until functions have been inlined.
+  std::string overload = {};
+  std::map<std::string, std::string> references = {};  // the attributes that stand for one of the function's
 
   std::string label() const { return op + " '" + name + "'"; }
   std::vector<const GraphSource*> subgraphs() const;
   // Its inputs, and what its subgraphs take from around them.
   std::set<std::string_view> names_read() const;
+};
+
+struct Declared {
+  std::optional<DType> dtype = {};
+  std::optional<std::vector<Extent>> shape = {};
 };
 
 struct GraphSource {
@@ -45,6 +55,8 @@ struct GraphSource {
   std::vector<std::string> unusable;  // the inputs and constants that are listed as gaps
   std::vector<NodeSource> nodes;
   std::vector<std::string> outputs;
+  // What the file says of the outputs, and of a subgraph's inputs, in the same order. Either may be empty.
+  std::vector<Declared> declared_inputs = {}, declared_outputs = {};
 };
 
 // A small tensor that depends on shapes at most. Its symbols go by name, and each is an extent of some input.
@@ -61,14 +73,18 @@ struct ModelSource {
   std::vector<CustomOp> custom_ops = {};
   std::vector<KnownSource> known = {};
   std::map<std::string, TensorLayout> output_layouts = {};  // one that is left out is row-major
+
+  int64_t opset_of(const NodeSource& node) const { return node.opset.value_or(opset); }
 };
 
-// Errors do not name the file; the caller adds it.
-ModelSource read_model(const std::string& path, Gaps& gaps);
-ModelSource read_model(std::span<const std::byte> bytes, Gaps& gaps);
+// The result has no functions, and no two of its values share a name, whichever subgraphs they are in. Errors do not
+// name the file; the caller adds it.
+ModelSource read_model(const std::string& path, Gaps& gaps, const std::vector<CustomOp>& custom_ops = {});
+ModelSource read_model(std::span<const std::byte> bytes, Gaps& gaps, const std::vector<CustomOp>& custom_ops = {});
 
 // The type that the format numbers `code`. Throws an unsupported error if Tegula lacks it.
 DType element_type(int64_t code);
+std::optional<DType> supported_type(int64_t code);
 
 // Puts each node after those whose outputs it reads, subgraphs' too, and otherwise keeps the file's order. Throws if
 // there is a cycle, or a name that is defined twice.

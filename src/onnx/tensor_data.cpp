@@ -126,6 +126,11 @@ Buffer take_elements(const Header& header, proto::TensorProto& tensor, const fs:
 
 }  // namespace
 
+std::optional<DType> supported_type(int64_t code) {
+  return code > 0 && code <= std::ssize(element_types) ? element_types[static_cast<size_t>(code - 1)].type
+                                                       : std::nullopt;
+}
+
 DType element_type(int64_t code) {
   if (code <= 0) fail(ErrorKind::file, "{} is not an element type", code);
   if (code > std::ssize(element_types)) fail(ErrorKind::unsupported, "element type number {}", code);

@@ -51,4 +51,15 @@ std::optional<SplitModel> split_model(io::ZeroCopyInputStream& stream) {
   return split(in, 0, model.rest, model) ? std::optional(std::move(model)) : std::nullopt;
 }
 
+std::vector<std::string> field_of(const google::protobuf::MessageLite& message, int number) {
+  const std::string bytes = message.SerializeAsString();
+  io::CodedInputStream in(reinterpret_cast<const std::uint8_t*>(bytes.data()), static_cast<int>(bytes.size()));
+  std::vector<std::string> values;
+  for (uint32_t tag = in.ReadTag(); tag != 0; tag = in.ReadTag()) {
+    const bool is_wanted = tag == Wire::MakeTag(number, Wire::WIRETYPE_LENGTH_DELIMITED);
+    if (!(is_wanted ? Wire::ReadBytes(&in, &values.emplace_back()) : Wire::SkipField(&in, tag))) break;
+  }
+  return values;
+}
+
 }  // namespace tegula::onnx

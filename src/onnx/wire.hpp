@@ -4,6 +4,7 @@
 // taken out of the stream, straight into buffers, and it parses the rest.
 
 #include <google/protobuf/io/zero_copy_stream.h>
+#include <google/protobuf/message_lite.h>
 
 #include <optional>
 #include <string>
@@ -20,5 +21,8 @@ struct SplitModel {
 
 // Nothing if the stream holds no message.
 std::optional<SplitModel> split_model(google::protobuf::io::ZeroCopyInputStream& stream);
+
+// The bytes of each value of a field of strings or messages, whether or not the generated code knows of it.
+std::vector<std::string> field_of(const google::protobuf::MessageLite& message, int number);
 
 }  // namespace tegula::onnx

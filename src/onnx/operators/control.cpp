@@ -1,4 +1,6 @@
-// Operators that pass values on.
+// Operators that pass values on. Those that are handed over to the host are in dynamic/.
+
+#include <algorithm>
 
 #include "onnx/operators.hpp"
 
@@ -8,9 +10,14 @@ Results Identity(Node& node) { return node.input(0); }
 
 Results Dropout(Node& node) {
   const Tensor x = node.input(0);
-  const std::optional<Tensor> is_training = node.optional_input(2);
-  if (is_training && graph::uniform_value(is_training->value()) != 0)
-    fail(ErrorKind::unsupported, "Dropout that may be in training mode");
+  // Training with a ratio of 0 drops nothing either.
+  if (node.optional_input(2)) {
+    const Tensor ratio = node.optional_input(1) ? node.scalar_input(1) : node.index(1);
+    const Tensor is_training = node.scalar_input(2).cast(boolean);
+    if (graph::uniform_value(is_training.value()) != 0 &&
+        node.fixed(node.count(is_training & differs(ratio, 0), "training_mode"), "dropping") != 0)
+      fail(ErrorKind::unsupported, "Dropout in training mode");
+  }
   const Tensor mask = node.wrap(node.graph.scalar(1, node.opset >= 10 ? boolean : x.dtype())).broadcast(x.shape());
   return graph::Values{x.value(), mask.value()};
 }
@@ -19,16 +26,32 @@ Results If(Node& node) {
   // As an op of a tg::Graph, which has no subgraphs.
   if (!node.has("then_branch") && !node.has("else_branch")) fail(ErrorKind::unsupported, "If without its branches");
   const std::optional<Dims> condition = graph::Builder::dims_of(node.scalar_input(0).cast(boolean).value());
-  if (!condition) fail(ErrorKind::unsupported, "If with a condition computed from data");
+  if (!condition) Node::hand_over("If with a condition computed from data");
+  graph::Values first;
   const auto arm = [&](std::string_view name) {
-    return [&node, name] {
+    return [&, name] {
       graph::Values results = node.subgraph(name);
       expect(results.size() == node.output_count(), "'{}' has {} outputs, not {}", name, results.size(),
              node.output_count());
+      if (first.empty()) first = results;
+      if (!std::ranges::equal(first, results, {}, &graph::Node::rank, &graph::Node::rank))
+        Node::hand_over("If with branches whose results differ in rank");
       return results;
     };
   };
   return node.graph.branch(condition->front(), arm("then_branch"), arm("else_branch"));
 }
+
+Results Loop(Node& /*node*/) { Node::hand_over("operator Loop"); }
+Results Scan(Node& /*node*/) { Node::hand_over("operator Scan"); }
+
+Results ConcatFromSequence(Node& /*node*/) { Node::hand_over("a sequence"); }
+Results SequenceAt(Node& /*node*/) { Node::hand_over("a sequence"); }
+Results SequenceConstruct(Node& /*node*/) { Node::hand_over("a sequence"); }
+Results SequenceEmpty(Node& /*node*/) { Node::hand_over("a sequence"); }
+Results SequenceErase(Node& /*node*/) { Node::hand_over("a sequence"); }
+Results SequenceInsert(Node& /*node*/) { Node::hand_over("a sequence"); }
+Results SequenceLength(Node& /*node*/) { Node::hand_over("a sequence"); }
+Results SplitToSequence(Node& /*node*/) { Node::hand_over("a sequence"); }
 
 }  // namespace tegula::onnx::operators
