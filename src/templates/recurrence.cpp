@@ -40,11 +40,11 @@ class Walk {
     for_blocks([&](const At& at) { store(previous_, at, load(state_, at, tile_)); });
     if (recurrence_.cell == Cell::gru && !recurrence_.resets_product)
       for_blocks(
-          [&](const At& at) { store(reset_, at, sigmoid(clipped(gate(inputs, 1, at))) * load(previous_, at, tile_)); });
+          [&](const At& at) { store(reset_, at, opened(gate(inputs, 1, at)) * load(previous_, at, tile_)); });
     for_blocks([&](const At& at) {
       const Tile next = recurrence_.cell == Cell::lstm  ? lstm(inputs, is_active, at)
                         : recurrence_.cell == Cell::gru ? gru(inputs, at)
-                                                        : tanh(clipped(gate(inputs, 0, at)));
+                                                        : opened(gate(inputs, 0, at));
       store(state_, at, select(is_active, next, load(previous_, at, tile_)));
       store(result, at, select(is_active, next, 0));
     });
@@ -59,6 +59,8 @@ class Walk {
     return std::isinf(recurrence_.clip) ? x : minimum(maximum(x, -recurrence_.clip), recurrence_.clip);
   }
 
+  Tile opened(const Tile& x) const { return recurrence_.activations.at(0)(clipped(x)); }
+  Tile proposed(const Tile& x) const { return recurrence_.activations.at(1)(clipped(x)); }
   Tile extra(int index, const At& at) const { return load(extras_, {index, at[1]}, {recurrence_.width}); }
 
   Tile product(const View& state, int index, const At& at) const {
@@ -75,23 +77,23 @@ class Walk {
 
   Tile gru(const View& inputs, const At& at) const {
     const Tile recalled = recurrence_.resets_product
-                              ? sigmoid(clipped(gate(inputs, 1, at))) * (product(previous_, 2, at) + extra(2, at))
+                              ? opened(gate(inputs, 1, at)) * (product(previous_, 2, at) + extra(2, at))
                               : product(reset_, 2, at) + extra(2, at);
-    const Tile candidate = tanh(clipped(recalled + load(inputs[2], at, tile_)));
-    const Tile kept = sigmoid(clipped(gate(inputs, 0, at)));
+    const Tile candidate = proposed(recalled + load(inputs[2], at, tile_));
+    const Tile kept = opened(gate(inputs, 0, at));
     return (1 - kept) * candidate + kept * load(previous_, at, tile_);
   }
 
   Tile lstm(const View& inputs, const Tile& is_active, const At& at) const {
     const auto opening = [&](int index, const Tile& cell) {
       const Tile sum = gate(inputs, index, at);
-      return sigmoid(clipped(recurrence_.has_peepholes ? sum + extra(index, at) * cell : sum));
+      return opened(recurrence_.has_peepholes ? sum + extra(index, at) * cell : sum);
     };
     const Tile before = load(cell_, at, tile_), taken = opening(0, before);
     const Tile kept = recurrence_.couples_gates ? 1 - taken : opening(2, before);
-    const Tile cell = kept * before + taken * tanh(clipped(gate(inputs, 3, at)));
+    const Tile cell = kept * before + taken * proposed(gate(inputs, 3, at));
     store(cell_, at, select(is_active, cell, before));
-    return opening(1, cell) * tanh(cell);
+    return opening(1, cell) * recurrence_.activations.at(2)(cell);
   }
 
   const Recurrence& recurrence_;
@@ -102,9 +104,20 @@ class Walk {
 
 }  // namespace
 
+Tile Activation::operator()(const Tile& x) const {
+  switch (kind) {
+    case Kind::sigmoid: return sigmoid(x);
+    case Kind::tanh: return tanh(x);
+    case Kind::relu: return maximum(x, 0);
+    default: return minimum(maximum(x * slope + offset, 0), 1);
+  }
+}
+
 std::string Recurrence::text() const {
-  return fmt::format("recurrence {} {} {} {} {} {} {} {}", gates(), rows, width, first_is_reversed, has_peepholes,
+  std::string text = fmt::format("recurrence {} {} {} {} {} {} {} {}", gates(), rows, width, first_is_reversed, has_peepholes,
                      couples_gates, resets_product, clip);
+  for (const auto& [kind, slope, offset] : activations) text += fmt::format(" {} {} {}", static_cast<int>(kind), slope, offset);
+  return text;
 }
 
 Kernel recurrence_kernel(const Recurrence& recurrence) {

@@ -4,16 +4,28 @@
 
 #include <limits>
 #include <string>
+#include <vector>
 
 #include "tegula/tegula.hpp"
 
 namespace tegula::templates {
+
+struct Activation {
+  enum class Kind : std::uint8_t { sigmoid, tanh, relu, hard_sigmoid };
+
+  Kind kind = Kind::sigmoid;
+  float slope = 0, offset = 0;  // of a hard sigmoid
+
+  Tile operator()(const Tile& x) const;
+  bool operator==(const Activation&) const = default;
+};
 
 struct Recurrence {
   // The gates' order is input, output, forget, candidate for `lstm`, and update, reset, candidate for `gru`.
   enum class Cell : std::uint8_t { plain, gru, lstm };
 
   Cell cell = Cell::plain;
+  std::vector<Activation> activations;  // for the gates, the candidate and an LSTM's cell; a plain one has only the first
   std::int64_t rows = 1;           // of the batch that one task takes
   std::int64_t width = 64;         // of a block of the state
   bool first_is_reversed = false;  // a second direction always is

@@ -1,11 +1,13 @@
 """The onnx package's own node tests, as they ship: each passes, or is refused as unsupported."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from harness import UNSUPPORTED
+from harness import ROOT, UNSUPPORTED
 from onnx import numpy_helper
 
 CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
@@ -53,3 +55,8 @@ def test_node_cases(interp, share):
     outcomes = {folder.name: outcome(interp, folder) for folder in CASES[share :: len(FLOORS)]}
     assert {name: text for name, text in outcomes.items() if text not in ("passed", "refused")} == {}
     assert list(outcomes.values()).count("passed") >= FLOORS[share]
+
+
+def test_the_list_of_operators_is_current():
+    made = subprocess.run([sys.executable, ROOT / "scripts/list_operators.py"], capture_output=True, text=True, check=True)
+    assert made.stdout == (ROOT / "docs/operators.md").read_text()

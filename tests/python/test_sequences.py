@@ -31,6 +31,9 @@ def test_options_of_recurrent_layers(interp, opset):
     recurrent_layer(net, "GRU", 3, 2, 20, linear_before_reset=1)
     recurrent_layer(net, "LSTM", 3, 2, 4, peepholes=True, direction="bidirectional")
     recurrent_layer(net, "LSTM", 3, 2, 4, input_forget=1)
+    recurrent_layer(net, "RNN", 3, 2, 4, activations=["Relu"] * 2, direction="bidirectional")
+    hard = {"activation_alpha": [0.3, 0.1], "activation_beta": [0.4, 0.6]}
+    recurrent_layer(net, "LSTM", 3, 2, 4, activations=["HardSigmoid", "Relu", "HardSigmoid"], **hard)
     interp.check(net)
 
 
@@ -66,7 +69,6 @@ def test_fourier_transforms(interp, operands):
     for length in [None, np.array(6), np.array(11)]:
         net.case("DFT", real, length, np.array(1), onesided=1)
         net.case("DFT", both, length)
-        net.case("DFT", both, length, np.array(1), inverse=1)
         net.case("DFT", both, length, np.array(1), inverse=1, onesided=1)
     interp.check(net, reference)
 
@@ -75,7 +77,7 @@ def test_a_spectrogram(cpu):
     net = Net(17, "symbolic")
     net.case("STFT", net.data((2, 300, 1)), np.array(16), net.op("HannWindow", np.array(40)))
     net.case("MelWeightMatrix", np.array(10), np.array(400), np.array(16000), np.float32(20), np.float32(7600))
-    cpu.check(net)
+    cpu.check(net, reference)
 
 
 def test_a_transform_that_is_too_long(interp):

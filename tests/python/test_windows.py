@@ -176,3 +176,11 @@ def test_positions_of_maxima_and_other_pools(interp, operands):
     del settings["kernel_shape"]
     net.case("Col2Im", net.data((2, 18, 21)), [6, 8], [2, 3], **settings)
     interp.check(net)
+
+
+def test_weights_whose_shape_varies(interp):
+    net = Net(operands="symbolic")
+    x, weights = net.data((1, 4, 6, 7)), net.data((4, 4, 3, 2))
+    net.case("Conv", x, weights)
+    net.case("ConvTranspose", x, weights, strides=[2, 2])
+    interp.check(net)

@@ -10,7 +10,7 @@ namespace {
 
 // Each head of keys or values serves a group of neighbouring heads of queries.
 Tensor repeated_for(Tensor x, const Dim& heads) {
-  const Dim own = x.extent(1), group = floor_div(heads, own);
+  const Dim own = x.extent(1), group = maximum(floor_div(heads, own), 1);
   if (own == heads) return x;
   x.builder().require(equal(group * own, heads), "the heads of the keys to divide those of the queries");
   const Tensor apart = x.regrouped(1, 1, {own, 1}).broadcast({x.extent(0), own, group, x.extent(2), x.extent(3)});

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/shape.hpp"
 #include "onnx/operators.hpp"
 #include "onnx/operators/formulas.hpp"
@@ -7,14 +9,20 @@
 namespace tegula::onnx::operators {
 namespace {
 
+// The second input, whose shape the kernels need to know.
+Tensor weights_of(Node& node) {
+  const Tensor weights = node.input(1);
+  Dims shape;
+  for (const Dim& extent : weights.shape())
+    shape.emplace_back(node.fixed(extent, fmt::format("extent {} of the weights", shape.size())));
+  return shaped(weights, shape, "the weights");
+}
+
 Integers window_of(const Node& node, Tensor x, Tensor weights) {
   expect(weights.rank() == spatial_extents(x).size() + 2, "the weights {} and the input {} must have one rank",
          graph::dims_text(weights.shape()), graph::dims_text(x.shape()));
-  Integers sizes;
-  for (const Dim& extent : spatial_extents(weights)) {
-    sizes.push_back(fixed(extent, "a convolution with a window whose size varies"));
-    expect(sizes.back() > 0, "the window is empty");
-  }
+  Integers sizes = graph::evaluate(spatial_extents(weights), {});
+  expect(std::ranges::min(sizes) > 0, "the window {} is empty", shape_text(sizes));
   const Integers declared = node.attribute("kernel_shape", sizes);
   expect(declared == sizes, "'kernel_shape' is {}, but the weights' is {}", shape_text(declared), shape_text(sizes));
   return sizes;
@@ -118,13 +126,13 @@ std::vector<WindowAxis> transposed_windows(const Node& node, const Dims& image, 
 }  // namespace
 
 Results Conv(Node& node) {
-  const Tensor x = node.input(0), weights = node.input(1);
+  const Tensor x = node.input(0), weights = weights_of(node);
   const Windows windows = windows_over(node, spatial_extents(x), window_of(node, x, weights));
   return with_bias(convolve(x, weights, node.integer("group", 1), windows.axes), node.optional_input(2));
 }
 
 Results ConvTranspose(Node& node) {
-  const Tensor x = node.input(0), weights = node.input(1);
+  const Tensor x = node.input(0), weights = weights_of(node);
   const std::vector<WindowAxis> window = transposed_windows(node, spatial_extents(x), window_of(node, x, weights));
   const int64_t groups = groups_of(node, "group");
   const Tensor grouped = weights.regrouped(0, 1, {groups, floor_div(weights.extent(0), groups)}).moved(2, 1);
@@ -133,7 +141,7 @@ Results ConvTranspose(Node& node) {
 
 // The taps are sampled, and become the channels of a pointwise convolution.
 Results DeformConv(Node& node) {
-  const Tensor input = node.input(0), x = input.widened(), weights = node.input(1).widened();
+  const Tensor input = node.input(0), x = input.widened(), weights = weights_of(node).widened();
   const Dims image = spatial_extents(x);
   const std::vector<WindowAxis> window = windows_over(node, image, window_of(node, x, weights)).axes;
   if (window.size() != 2) fail(ErrorKind::unsupported, "DeformConv over {} axes", window.size());
@@ -163,14 +171,14 @@ Results DeformConv(Node& node) {
 }
 
 Results CausalConvWithState(Node& node) {
-  const Tensor x = node.input(0), weights = node.input(1);
+  const Tensor x = node.input(0), weights = weights_of(node);
   expect(x.rank() == 3, "the input must have rank 3, not {}", x.rank());
   const int64_t size = window_of(node, x, weights)[0];
   const Dims remembered = {x.extent(0), x.extent(1), size - 1};
   const Tensor past =
       shaped(node.optional_input(3).value_or(x.number(0).broadcast(remembered)), remembered, "the state");
   const Tensor all = concatenate({past, x}, 2);
-  const int64_t channels = fixed(weights.extent(0), "CausalConvWithState with weights whose shape varies");
+  const int64_t channels = weights.extent(0).evaluate({});
   Tensor y =
       with_bias(convolve(all, weights, channels, {{.size = size, .extent = x.extent(2)}}), node.optional_input(2));
   if (node.choice("activation", {"none", "silu", "swish"}) != "none")

@@ -43,18 +43,15 @@ Tensor scatter_points(const Node& node, Tensor data, const std::vector<Tensor>& 
 // The coordinates of points that lie where `indices` do, but for the axis along which they give the position.
 std::vector<Tensor> points_along(const Node& node, Tensor data, Tensor indices, int64_t axis);
 // The coordinates that lie along the last axis of `indices`, after those of the batch axes.
-std::vector<Tensor> listed_points(const Node& node, Tensor data, Tensor indices, size_t batch_axes);
+std::vector<Tensor> listed_points(Node& node, Tensor data, Tensor indices, size_t batch_axes);
 
 // ---- sources.cpp
 
 // An integer as a scalar of this type.
 inline Tensor number_of(const Node& node, const Dim& value, DType type) { return node.index(value).cast(type); }
-std::vector<double> reals_of(Node& node, size_t index, std::string_view name);
 // An input that must be one integer, on which a shape depends.
 Dim single_dim(Node& node, size_t index, std::string_view name);
 // Requires exactly this shape, and gives the tensor with it.
 Tensor shaped(Tensor x, const Dims& shape, std::string_view name);
-// The value of an extent that the operator needs to be fixed.
-int64_t fixed(const Dim& extent, std::string_view feature);
 
 }  // namespace tegula::onnx::operators

@@ -95,8 +95,8 @@ std::vector<Tensor> points_along(const Node& node, Tensor data, Tensor indices, 
   return coordinates;
 }
 
-std::vector<Tensor> listed_points(const Node& node, Tensor data, Tensor indices, size_t batch_axes) {
-  const int64_t depth = fixed(indices.extent(-1), "indices whose last extent varies");
+std::vector<Tensor> listed_points(Node& node, Tensor data, Tensor indices, size_t batch_axes) {
+  const int64_t depth = node.fixed(indices.extent(-1), "number of coordinates");
   expect(depth > 0 && batch_axes + static_cast<size_t>(depth) <= data.rank(),
          "{} batch axes and {} coordinates do not fit data of rank {}", batch_axes, depth, data.rank());
   const Dims points(indices.shape().begin(), indices.shape().end() - 1);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "onnx/operators.hpp"
@@ -35,11 +36,12 @@ Results Det(Node& node) {
   constexpr int64_t largest = 64;
   const Tensor input = node.input(0);
   expect(is_float(input.dtype()), "the input must be floating, not {}", input.dtype());
-  const Dim order = node.graph.unify(input.extent(-1), input.extent(-2), "numbers of rows and columns");
-  if (fixed(order, "Det of matrices whose size varies") > largest)
-    fail(ErrorKind::unsupported, "Det of more than {} rows", largest);
-  Tensor x = input.widened(), product = x.number(1);
-  for (int64_t left = order.evaluate({}); left > 0; --left) {
+  const int64_t order = node.fixed(input.extent(-1), "order");
+  if (order > largest) fail(ErrorKind::unsupported, "Det of more than {} rows", largest);
+  Dims shape(input.shape().begin(), input.shape().end() - std::min<size_t>(input.rank(), 2));
+  shape.insert(shape.end(), {order, order});
+  Tensor x = shaped(input.widened(), shape, "the input"), product = x.number(1);
+  for (int64_t left = order; left > 0; --left) {
     const Tensor best = abs(x.slice(-1, 0, 1)).reduce(Reduction::argmax, {-2});
     const Tensor is_best = equal(node.iota(left).with_rank(2), best);
     const Tensor row = select(is_best, x, 0).reduce(Reduction::sum, {-2}), pivot = row.slice(-1, 0, 1);
@@ -48,8 +50,7 @@ Results Det(Node& node) {
     const Tensor factors = select(equal(pivot, 0), 0, others.slice(-1, 0, 1) / pivot);
     x = others.slice(-1, 1, left - 1) - factors * row.slice(-1, 1, left - 1);
   }
-  Dims shape(input.shape().begin(), input.shape().end() - 2);
-  shape.resize(input.rank(), 1);
+  std::fill(shape.end() - 2, shape.end(), 1);
   return product.broadcast(shape).regrouped(-2, 2, {}).cast(input.dtype());
 }
 

@@ -8,15 +8,46 @@
 namespace tegula::onnx::operators {
 namespace {
 
+using templates::Activation;
 using templates::Recurrence;
 using Cell = Recurrence::Cell;
 
 constexpr int64_t widest_block = 64, narrowest_block = 16, rows_of_a_task = 6;
 
-Recurrence recurrence_of(Node& node, Cell cell, const Dim& batch, int64_t hidden) {
+// Both directions must have the same.
+std::vector<Activation> activations_of(const Node& node, Cell cell, size_t directions) {
+  using enum Activation::Kind;
+  std::vector<Activation> chosen = {{sigmoid}, {tanh}, {tanh}};
+  if (cell == Cell::gru) chosen.pop_back();
+  if (cell == Cell::plain) chosen = {{tanh}};
+  if (!node.has("activations")) return chosen;
+  const auto& names = node.attribute<std::vector<std::string>>("activations");
+  expect(names.size() >= chosen.size() * directions, "'activations' must have {} names", chosen.size() * directions);
+  size_t taken = 0;  // of the parameters
+  const auto parameter = [&](std::string_view name, float otherwise) {
+    const auto values = node.attribute<std::vector<float>>(name, {});
+    return taken < values.size() ? values[taken] : otherwise;
+  };
+  for (size_t index = 0; index < chosen.size() * directions; ++index) {
+    Activation next;
+    if (names[index] == "Sigmoid") next = {sigmoid};
+    else if (names[index] == "Tanh") next = {tanh};
+    else if (names[index] == "Relu") next = {relu};
+    else if (names[index] == "HardSigmoid") next = {hard_sigmoid, parameter("activation_alpha", 0.2F), parameter("activation_beta", 0.5F)};
+    else fail(ErrorKind::unsupported, "a recurrent layer with the activation {}", names[index]);
+    if (next.kind == hard_sigmoid) ++taken;
+    if (index < chosen.size()) chosen[index] = next;
+    else if (next != chosen[index - chosen.size()])
+      fail(ErrorKind::unsupported, "a recurrent layer whose directions have different activations");
+  }
+  return chosen;
+}
+
+Recurrence recurrence_of(Node& node, Cell cell, int64_t directions, const Dim& batch, int64_t hidden) {
   const double clip = node.has("clip") ? node.attribute<float>("clip") : infinity;
   expect(clip > 0, "'clip' must be positive, not {}", clip);
   return {.cell = cell,
+          .activations = activations_of(node, cell, directions),
           .rows = batch == 1 ? 1 : rows_of_a_task,
           .width = hidden > 2 * narrowest_block ? widest_block : narrowest_block,
           .first_is_reversed = node.choice("direction", {"forward", "reverse", "bidirectional"}) == "reverse",
@@ -32,10 +63,10 @@ Results recur(Node& node, Cell cell) {
   const int64_t batch_axis = node.flag("layout") ? 0 : 1;
   const Tensor x = input.widened().moved(batch_axis, 1);
   const Dim steps = x.extent(0), batch = x.extent(1);
-  const int64_t hidden = fixed(node.input(2).extent(-1), "a recurrent layer whose size varies");
+  const int64_t hidden = node.fixed(node.input(2).extent(-1), "hidden_size");
   expect(node.integer("hidden_size", hidden) == hidden, "'hidden_size' is not the weights', {}", hidden);
-  const Recurrence recurrence = recurrence_of(node, cell, batch, hidden);
-  const Dim directions = node.attribute<std::string>("direction", "") == "bidirectional" ? 2 : 1;
+  const int64_t directions = node.attribute<std::string>("direction", "") == "bidirectional" ? 2 : 1;
+  const Recurrence recurrence = recurrence_of(node, cell, directions, batch, hidden);
   const Dim gates = recurrence.gates(), blocks = ceil_div(Dim(hidden), recurrence.width);
   const auto zeros = [&](const Dims& shape) { return x.number(0).broadcast(shape); };
   const auto operand = [&](size_t index, const Dims& shape) {
@@ -57,7 +88,7 @@ Results recur(Node& node, Cell cell) {
   const Tensor bias = biases.slice(1, 0, 1).reshape(second_bias.shape()) + second_bias;
   const Tensor input_weights = operand(1, {directions, gates * hidden, x.extent(2)});
   std::vector<Tensor> inputs;
-  for (int64_t direction = 0; directions != direction; ++direction) {
+  for (int64_t direction = 0; direction < directions; ++direction) {
     const auto own = [&](Tensor all) { return all.slice(0, direction, 1).regrouped(0, 1, {}); };
     const Tensor sums = matmul(x, own(input_weights).moved(1, 0)) + own(bias).reshape({gates * hidden});
     inputs.push_back(sums.reshape({1, steps, batch, gates, hidden}));
@@ -101,7 +132,7 @@ Results LinearAttention(Node& node) {
   const auto by_head = [&](size_t index, const Dim& count) { return split_heads(node.input(index).cast(f32), count); };
   const Tensor keys = by_head(1, heads);
   const Dim batch = keys.extent(0), steps = keys.extent(2), group = floor_div(readers, heads);
-  const Dim rows = fixed(keys.extent(3), "LinearAttention with heads whose size varies"),
+  const Dim rows = node.fixed(keys.extent(3), "size of a key"),
             columns = by_head(2, heads).extent(3);
   const Tensor values = shaped(by_head(2, heads), {batch, heads, steps, columns}, "the values");
   const Tensor queries = shaped(by_head(0, readers), {batch, heads * group, steps, rows}, "the queries");

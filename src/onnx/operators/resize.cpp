@@ -116,12 +116,12 @@ class Resizer {
           node_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
       if (policy != "stretch") keep_aspect_ratio(chosen, policy == "not_larger");
     } else {
-      const auto scales = reals_of(node_, is_early() ? 1 : 2, "scales");
+      const std::vector<double> scales = node_.reals(is_early() ? 1 : 2, "scales");
       check_count(scales.size(), chosen.size(), "scales");
       for (size_t index = 0; Axis * axis : chosen) set_scale(*axis, scales[index++]);
     }
     if (!crops()) return;
-    const auto region = reals_of(node_, 1, "roi");
+    const std::vector<double> region = node_.reals(1, "roi");
     check_count(region.size(), 2 * chosen.size(), "roi");
     for (size_t index = 0; Axis * axis : chosen) {
       axis->start = region[index];

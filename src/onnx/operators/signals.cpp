@@ -24,17 +24,17 @@ Tensor cosine_window(Node& node, std::initializer_list<double> amplitudes) {
   return sum.cast(output_type(node));
 }
 
-// Of `x`, [..., samples, 1 or 2], which is cut or padded to `length`. The inverse of one side is real.
-Tensor transform(const Node& node, Tensor x, const Dim& length, bool is_inverse, bool is_one_sided) {
-  if (less(longest_transform, length) == 1)
+// Of `x`, [..., samples, 1 or 2], which is cut or padded to the wanted length. An inverse takes one side, and is real.
+Tensor transform(Node& node, Tensor x, const Dim& wanted, bool is_inverse, bool is_one_sided) {
+  const int64_t length = node.fixed(wanted, "length");
+  expect(length > 0, "the length must be positive, not {}", length);
+  if (length > longest_transform)
     fail(ErrorKind::unsupported, "a Fourier transform of more than {} points", longest_transform);
-  node.graph.require(minimum(less(0, length), less(length, longest_transform + 1)),
-                     fmt::format("1 to {} points", longest_transform));
-  const int64_t parts = fixed(x.extent(-1), "a signal that may be real or complex");
+  const int64_t parts = node.fixed(x.extent(-1), "last extent");
   expect(parts == 1 || parts == 2, "the last extent must be 1 or 2, not {}", parts);
-  const Dim side = is_one_sided ? floor_div(length, 2) + 1 : length;
+  const Dim side = is_one_sided ? length / 2 + 1 : length;
   const Dim inputs = minimum(x.extent(-2), is_inverse ? side : length), outputs = is_inverse ? length : side;
-  const Dim results = is_inverse && is_one_sided ? 1 : 2;
+  const Dim results = is_inverse ? 1 : 2;
 
   // The matrix is [inputs, parts, outputs, results]. Each entry is a cosine, whose angle counts in quarter steps.
   const Tensor input = node.iota(inputs).with_rank(4), output = node.iota(outputs).with_rank(2);
@@ -43,8 +43,7 @@ Tensor transform(const Node& node, Tensor x, const Dim& length, bool is_inverse,
   // As the sine of a small angle, it is exactly 0 where it should be.
   const Tensor angle = (abs(phase - 2 * points) - points).cast(f64) * (turn / 4) / points.cast(f64);
   Tensor matrix = sin(angle);
-  if (is_inverse) matrix = matrix / points.cast(f64);
-  if (results == 1) matrix = select(equal(2 * input % points, 0), matrix, 2 * matrix);
+  if (is_inverse) matrix = select(equal(2 * input % points, 0), matrix, 2 * matrix) / points.cast(f64);
 
   // Sums in f32 would leave noise where the result is 0.
   const Tensor rows = x.slice(-2, 0, inputs).cast(f64).regrouped(-2, 2, {inputs * parts});
@@ -65,7 +64,8 @@ Results DFT(Node& node) {
       node.optional_input(2) ? node.integers(2, "axis") : Integers{node.integer("axis", node.opset < 20 ? 1 : -2)};
   expect(axes.size() == 1 && x.axis(axes[0]) + 1 < x.rank(), "it needs one axis, which is not the last");
   const bool is_inverse = node.flag("inverse"), is_one_sided = node.flag("onesided");
-  const Dim given = x.extent(axes[0]), usual = is_inverse && is_one_sided ? 2 * (given - 1) : given;
+  if (is_inverse && !is_one_sided) fail(ErrorKind::unsupported, "the inverse DFT of a two-sided spectrum");
+  const Dim given = x.extent(axes[0]), usual = is_inverse ? 2 * (given - 1) : given;
   const Dim length = node.optional_input(1) ? single_dim(node, 1, "dft_length") : usual;
   return transform(node, x.moved(axes[0], -2), length, is_inverse, is_one_sided).moved(-2, axes[0]);
 }

@@ -20,7 +20,7 @@ std::optional<double> float_constant(Tensor scalar) {
 }
 
 double single_real(Node& node, size_t index, std::string_view name) {
-  const auto values = reals_of(node, index, name);
+  const std::vector<double> values = node.reals(index, name);
   expect(values.size() == 1, "'{}' must be one number, not {}", name, values.size());
   return values[0];
 }
@@ -63,16 +63,6 @@ Dim range_length(Node& node) {
 
 }  // namespace
 
-std::vector<double> reals_of(Node& node, size_t index, std::string_view name) {
-  if (node.has(name))
-    return {node.attribute<std::vector<float>>(name).begin(), node.attribute<std::vector<float>>(name).end()};
-  const auto words = graph::Builder::words_of(node.input(index).cast(f64).value());
-  if (!words) fail(ErrorKind::unsupported, "'{}' computed from data", name);
-  std::vector<double> values;
-  for (const Word word : *words) values.push_back(to_double(word));
-  return values;
-}
-
 Dim single_dim(Node& node, size_t index, std::string_view name) {
   const Dims dims = node.dims(index, name);
   expect(dims.size() == 1, "'{}' must be one integer, not {}", name, dims.size());
@@ -89,11 +79,6 @@ Tensor shaped(Tensor x, const Dims& shape, std::string_view name) {
   x.builder().require(fits, need);
   for (const int64_t axis : x.axes_from(0)) x = x.slice(axis, 0, shape[axis]);
   return x;
-}
-
-int64_t fixed(const Dim& extent, std::string_view feature) {
-  if (!extent.is_constant()) fail(ErrorKind::unsupported, "{}", feature);
-  return extent.evaluate({});
 }
 
 Results Constant(Node& node) {

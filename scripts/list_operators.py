@@ -1,0 +1,60 @@
+"""Prints docs/operators.md, from the importer's table and the onnx package's schemas."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from onnx import defs
+
+SOURCES = Path(__file__).resolve().parents[1] / "src"
+OLDEST_OPSET = 7
+ENTRY = re.compile(r'^(?:#include "(?P<path>.*)"|TEGULA_(?P<microsoft>MICROSOFT_)?OPERATOR\((?P<row>[^)]*)\))', re.M)
+
+PAGE = """# Operators
+
+These are the operators that [a model](onnx.md) may hold; that page has their limits. An attribute that is not listed is
+refused. `python scripts/list_operators.py > docs/operators.md` makes this page.
+
+## ONNX
+
+Each has the meaning that it has in the model's opset.
+
+| Operator | Opsets | Attributes, of all opsets |
+|---|---|---|
+{}
+
+## com.microsoft
+
+| Operator | Attributes |
+|---|---|
+{}"""
+
+
+def entries(path: str) -> Iterator[tuple[bool, str, str]]:
+    """Whether each operator is in com.microsoft, its name, and its attributes."""
+    for entry in ENTRY.finditer((SOURCES / path).read_text()):
+        if entry["path"]:
+            yield from entries(entry["path"])
+        else:
+            name, *attributes = re.findall(r"\w+", entry["row"])
+            yield bool(entry["microsoft"]), name, ", ".join(f"`{attribute}`" for attribute in attributes)
+
+
+def opsets(name: str) -> str:
+    versions = [schema for schema in defs.get_all_schemas_with_history() if (schema.domain, schema.name) == ("", name)]
+    if not versions:
+        return "any: ONNX Runtime defines it"
+    first = max(min(schema.since_version for schema in versions), OLDEST_OPSET)
+    newest = max(versions, key=lambda schema: schema.since_version)
+    return f"{first} to {newest.since_version - 1}" if newest.deprecated else f"from {first}"
+
+
+def main() -> None:
+    table = sorted(entries("onnx/operators.def"))
+    standard = [f"| {name} | {opsets(name)} | {attributes} |" for microsoft, name, attributes in table if not microsoft]
+    others = [f"| {name} | {attributes} |" for microsoft, name, attributes in table if microsoft]
+    print(PAGE.format("\n".join(standard), "\n".join(others)))
+
+
+if __name__ == "__main__":
+    main()
