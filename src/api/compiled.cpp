@@ -11,6 +11,7 @@
 #include "onnx/dynamic/model.hpp"
 #include "onnx/logical.hpp"
 #include "runtime/device_memory.hpp"
+#include "runtime/host_memory.hpp"
 #include "runtime/schedule.hpp"
 
 namespace tegula {
@@ -339,6 +340,7 @@ Tensors CompiledPartition::make_outputs(const Tensors& inputs) const {
   const graph::Plan& plan = state_->plan();
   const Shape symbols = symbols_of(plan, match("input", inputs, plan.inputs));
   state_->executor->check_guards(symbols);
+  runtime::require_memory(output_bytes(plan, symbols), "the result");
   Tensors outputs;
   for (const Port& output : plan.outputs)
     outputs.emplace(output.name, Buffer(graph::evaluate(output.shape, symbols), output.dtype));

@@ -36,6 +36,8 @@ using Factors = std::vector<Factor>;
 constexpr double typical_symbol = 256;
 constexpr double int64_limit = 0x1p63;
 constexpr int depth_limit = 1000;
+// Of a product, multiplied out. Squaring a sum a few times would otherwise take all memory.
+constexpr size_t factor_limit = 4096;
 // Deeper atoms are abbreviated in text.
 constexpr int shallow = 4;
 
@@ -353,8 +355,12 @@ Dim operator+(const Dim& a, const Dim& b) {
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_product(a.constant_, b.constant_);
   Algebra::Terms all;
+  size_t factors = 0;
   for (const Dim::Term& x : Algebra::terms(a))
     for (const Dim::Term& y : Algebra::terms(b)) {
+      if ((factors += x.factors.size() + y.factors.size()) > factor_limit)
+        fail(ErrorKind::unsupported, "an extent's formula has more than {} factors; give the inputs fixed shapes",
+             factor_limit);
       all.push_back({checked_product(x.coefficient, y.coefficient), {}});
       std::ranges::merge(x.factors, y.factors, std::back_inserter(all.back().factors), atom_precedes);
     }

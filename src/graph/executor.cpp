@@ -6,6 +6,7 @@
 
 #include "graph/growth.hpp"
 #include "runtime/device_memory.hpp"
+#include "runtime/host_memory.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -25,7 +26,9 @@ bool overlaps_another(const Buffer& buffer, std::span<const Buffer> others, cons
   });
 }
 
-Plan with_shared_constants(Plan plan, ConstantPool* pool) {
+Plan plan_of(Graph graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool) {
+  check_folding(graph);
+  Plan plan = make_plan(std::move(graph), kernels, options);
   if (pool == nullptr) return plan;
   for (const Step& step : plan.steps)
     for (const Tensor& tensor : step.arguments)
@@ -74,8 +77,9 @@ struct Executor::Workspace {
 Executor::Executor(Graph graph, const Device& device, const Device& interpreter, const Device& folder,
                    const Options& options, ConstantPool* pool)
     : kernels_(device, interpreter, folder),
-      plan_(with_shared_constants(make_plan(std::move(graph), kernels_, options), pool)),
-      binder_(plan_, kernels_, options) {
+      plan_(plan_of(std::move(graph), kernels_, options, pool)),
+      binder_(plan_, kernels_, options),
+      activations_(plan_) {
   if (backend().memory() == nullptr) return;
   const size_t first_region = 1 + plan_.inputs.size() + plan_.outputs.size();
   for (const Step& step : plan_.steps)
@@ -136,8 +140,9 @@ Shape Executor::without_room(Shape symbols) const {
 
 std::vector<Explained> Executor::explain(const Shape& symbols) { return binder_.explain(without_room(symbols)); }
 
-Executor::Prepared Executor::bind(const Shape& symbols) {
+Executor::Prepared Executor::bind(const Shape& symbols, int64_t arena_held) {
   check_guards(symbols);
+  if (backend().memory() == nullptr) activations_.check(symbols, arena_held);
   Binding binding = binder_.bind(symbols);
   Prepared bound{symbols, binding.arena_bytes, std::move(binding.launches)};
   for (const auto& [launch, place, storage, offset] : binding.relocations) {
@@ -157,7 +162,7 @@ Executor::Prepared& Executor::prepared(Workspace& workspace, const Shape& symbol
   std::list<Prepared>& bindings = workspace.bindings;
   const auto found = std::ranges::find(bindings, symbols, &Prepared::symbols);
   if (found != bindings.end()) bindings.splice(bindings.begin(), bindings, found);
-  else bindings.push_front(bind(symbols));
+  else bindings.push_front(bind(symbols, workspace.arena.size()));
   if (bindings.size() > binding_limit) bindings.pop_back();
   return bindings.front();
 }
@@ -197,11 +202,16 @@ runtime::Outcome Executor::run(const Shape& given_symbols, std::span<const Buffe
                                const runtime::Turn* turn, std::span<std::byte* const> constants) {
   const bool are_callers = !outputs.empty();
   Shape symbols = given_symbols;
+  // A device with memory of its own refuses what it cannot give.
+  const bool is_on_host = backend().memory() == nullptr;
+  const double new_bytes = are_callers ? 0 : output_bytes(plan_, symbols);
+  if (is_on_host) runtime::require_memory(new_bytes, "the result");
   const std::vector<bool> has_room = grow(symbols, inputs, outputs);
   const Lease workspace = lease();
   Prepared& bound = prepared(*workspace, symbols);
   if (workspace->arena.shape()[0] < bound.arena_bytes) {
     workspace->arena = runtime::allocate({0}, u8);  // so that the two never exist at once
+    if (is_on_host) runtime::require_memory(double(bound.arena_bytes) + new_bytes, "the run");
     workspace->arena = allocate_on(backend(), {bound.arena_bytes}, u8);
   }
   for (const Port& output : std::span(plan_.outputs).subspan(outputs.size()))

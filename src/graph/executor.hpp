@@ -10,6 +10,7 @@
 
 #include "graph/binder.hpp"
 #include "graph/constant_pool.hpp"
+#include "graph/footprint.hpp"
 
 namespace tegula::graph {
 
@@ -56,7 +57,7 @@ class Executor {
   Lease lease();
   // `symbols` has those of the growths too.
   Prepared& prepared(Workspace& workspace, const Shape& symbols);
-  Prepared bind(const Shape& symbols);
+  Prepared bind(const Shape& symbols, int64_t arena_held);
   // With the symbols for outputs that have no spare room.
   Shape without_room(Shape symbols) const;
   // If outputs grow, makes those that are missing and completes the symbols. Says which outputs are used with their
@@ -66,6 +67,7 @@ class Executor {
   KernelLibrary kernels_;
   Plan plan_;
   Binder binder_;
+  StoredActivations activations_;
   std::vector<Buffer> constants_;
   std::map<const Storage*, size_t> constant_regions_;
   std::mutex mutex_;

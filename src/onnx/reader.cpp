@@ -1,5 +1,6 @@
 // Parses a file with protobuf, and turns it into plain data.
 
+#include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 
 #include <algorithm>
@@ -8,27 +9,42 @@
 #include <fstream>
 #include <limits>
 #include <set>
+#include <utility>
 
 #include "base/error.hpp"
 #include "onnx/flatten.hpp"
 #include "onnx/source.hpp"
 #include "onnx/tensor_data.hpp"
 #include "onnx/wire.hpp"
+#include "runtime/buffer.hpp"
+#include "runtime/host_memory.hpp"
 #include "tegula/tools.hpp"
 
 namespace tegula::onnx {
 namespace {
 
-constexpr std::string_view git_lfs_header = "version https://git-lfs.";
+// Protobuf counts bytes in an int.
+constexpr int size_limit = std::numeric_limits<int>::max();
 
 bool is_default_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
-[[noreturn]] void refuse(std::string_view first_bytes, std::string_view expected) {
+// Before any parsing, which takes long over a large file of another kind.
+void check_kind(std::string_view first_bytes, uint64_t size, std::string_view expected) {
   if (first_bytes.empty()) fail(ErrorKind::file, "the file is empty; expected an ONNX {}", expected);
   if (first_bytes.starts_with(git_lfs_header))
     fail(ErrorKind::file, "this is a Git LFS pointer, not an ONNX {}; fetch the real file with `git lfs pull`",
          expected);
-  fail(ErrorKind::file, "not an ONNX {}, or one that is truncated or damaged", expected);
+  // It starts with the length of its header in eight bytes, and that is a JSON object.
+  if (first_bytes.size() > 9 && first_bytes.substr(4, 6) == std::string_view("\0\0\0\0{\"", 6) &&
+      std::cmp_less(read_word(reinterpret_cast<const std::byte*>(first_bytes.data()), u32), size))
+    fail(ErrorKind::file,
+         "this is a safetensors file, not an ONNX {}: it has weights, but no graph; export the model to ONNX",
+         expected);
+  if (first_bytes.starts_with("PK\3\4"))
+    fail(ErrorKind::file, "this is a zip archive, such as a PyTorch checkpoint, not an ONNX {}", expected);
+  if (size > size_limit)
+    fail(ErrorKind::file, "not an ONNX {}: that has 2 GB at most, and keeps larger weights in external files",
+         expected);
 }
 
 using Stream = google::protobuf::io::ZeroCopyInputStream;
@@ -39,30 +55,49 @@ struct ParsedModel {
 };
 
 // Protobuf accepts many a stray file as a message with nothing in it.
-bool parse(Stream& stream, ParsedModel& model) {
-  std::optional<SplitModel> parts = split_model(stream);
+bool parse(Stream& stream, int size, ParsedModel& model) {
+  std::optional<SplitModel> parts = split_model(stream, size);
   if (!parts) return false;
   model.raw_data = std::move(parts->raw_data);
-  return model.message.ParseFromString(parts->rest) && model.message.has_graph() &&
+  google::protobuf::io::CodedInputStream rest(reinterpret_cast<const std::uint8_t*>(parts->rest.data()),
+                                              static_cast<int>(parts->rest.size()));
+  // A subgraph is three messages deep. One well past our own limit is still read, so that the error can name that.
+  rest.SetRecursionLimit(12 * nesting_limit);
+  return model.message.ParseFromCodedStream(&rest) && rest.ConsumedEntireMessage() && model.message.has_graph() &&
          model.message.opset_import_size() > 0;
 }
 
-bool parse(Stream& stream, proto::TensorProto& tensor) {
+bool parse(Stream& stream, int /*size*/, proto::TensorProto& tensor) {
   return tensor.ParseFromZeroCopyStream(&stream) && tensor.has_data_type();
+}
+
+// A pipe has no size.
+template <class Message>
+Message parse_stream(Stream& stream, std::optional<uint64_t> size, std::string_view expected) {
+  const void* first = nullptr;
+  int length = 0;
+  if (stream.Next(&first, &length)) stream.BackUp(length);
+  check_kind({static_cast<const char*>(first), static_cast<size_t>(length)}, size.value_or(0), expected);
+  runtime::require_memory(static_cast<double>(size.value_or(0)), "reading it");
+  if (Message message; parse(stream, static_cast<int>(size.value_or(size_limit)), message)) return message;
+  fail(ErrorKind::file, "not an ONNX {}, or one that is truncated or damaged", expected);
 }
 
 // Streams the file, so that its bytes and the message are not in memory together.
 template <class Message>
 Message parse_file(const std::string& path, std::string_view expected) {
   std::ifstream stream(path, std::ios::binary);
+  const auto check_stream = [](bool has_failed) {
+    if (has_failed) fail(ErrorKind::file, "cannot read the file: {}", std::strerror(errno));
+  };
   stream.peek();  // a folder opens, but cannot be read
-  if (stream.fail()) fail(ErrorKind::file, "cannot read the file: {}", std::strerror(errno));
+  check_stream(stream.fail());
+  std::error_code has_no_size;
+  const uint64_t size = std::filesystem::file_size(path, has_no_size);
   google::protobuf::io::IstreamInputStream blocks(&stream, 1 << 17);
-  if (Message message; parse(blocks, message) && stream.eof()) return message;
-  std::string first_bytes(git_lfs_header.size(), '\0');
-  stream.clear();
-  stream.seekg(0).read(first_bytes.data(), std::ssize(first_bytes));
-  refuse(first_bytes.substr(0, static_cast<size_t>(stream.gcount())), expected);
+  auto message = parse_stream<Message>(blocks, has_no_size ? std::nullopt : std::optional(size), expected);
+  check_stream(stream.bad());
+  return message;
 }
 
 Declared declared(const proto::ValueInfoProto& value) {
@@ -127,10 +162,27 @@ class Reader {
       return &*function;
     };
     const GraphSource graph = read(*model.message.mutable_graph(), std::move(model.raw_data));
-    return {default_opset(model.message).value_or(0), flatten(graph, find_function), custom_ops};
+    ModelSource source{default_opset(model.message).value_or(0), flatten(graph, find_function), custom_ops};
+    if (std::map<std::string_view, DType> names; !widened_.empty()) refuse_four_bits(source.graph, names);
+    return source;
   }
 
  private:
+  // Only DequantizeLinear gives the same from the widened elements, in a type that does not show it.
+  void refuse_four_bits(const GraphSource& graph, std::map<std::string_view, DType>& widened) {
+    for (const auto& [name, elements] : graph.constants)
+      if (widened_.contains(&runtime::state_of(elements))) widened[name] = elements.dtype();
+    const auto check = [&](const std::string& name, const std::string& place) {
+      if (widened.contains(name)) gaps_.add(widened.at(name) == i8 ? "element type int4" : "element type uint4", place);
+    };
+    for (const NodeSource& node : graph.nodes) {
+      if (node.op != "DequantizeLinear" && node.op != "com.microsoft.DequantizeLinear")
+        for (const std::string& name : node.inputs) check(name, node.label());
+      for (const GraphSource* subgraph : node.subgraphs()) refuse_four_bits(*subgraph, widened);
+    }
+    for (const std::string& name : graph.outputs) check(name, "output '" + name + "'");
+  }
+
   Function read(proto::FunctionProto& message) {
     Function function{.inputs = {message.input().begin(), message.input().end()}, .opset = default_opset(message)};
     function.body.outputs.assign(message.output().begin(), message.output().end());
@@ -150,16 +202,23 @@ class Reader {
     auto raw = raw_data.begin();
     GraphSource source;
     std::set<std::string> constant_names;
-    for (proto::TensorProto& tensor : *graph.mutable_initializer()) {
-      constant_names.insert(tensor.name());
-      const auto take = [&] { source.constants.emplace_back(tensor.name(), take_tensor(tensor, file_, *raw++)); };
-      if (!gaps_.attempt("initializer '" + tensor.name() + "'", take)) source.unusable.push_back(tensor.name());
-    }
-    for (const auto& sparse : graph.sparse_initializer()) {
-      const std::string& name = source.unusable.emplace_back(sparse.values().name());
+    const auto add_constant = [&](const std::string& name, const auto& take) {
       constant_names.insert(name);
-      gaps_.add("a sparse initializer", "initializer '" + name + "'");
-    }
+      if (!gaps_.attempt("initializer '" + name + "'", [&] { source.constants.emplace_back(name, take()); }))
+        source.unusable.push_back(name);
+    };
+    double external = 0;
+    for (const proto::TensorProto& tensor : graph.initializer()) external += external_bytes(tensor);
+    runtime::require_memory(external, "reading the external data");
+    for (proto::TensorProto& tensor : *graph.mutable_initializer())
+      add_constant(tensor.name(), [&] {
+        if (!is_four_bits(tensor.data_type())) return take_tensor(tensor, file_, *raw++);
+        Buffer widened = take_four_bits(tensor, file_, *raw++);
+        widened_.insert(&runtime::state_of(widened));
+        return widened;
+      });
+    for (proto::SparseTensorProto& sparse : *graph.mutable_sparse_initializer())
+      add_constant(sparse.values().name(), [&] { return take_sparse(sparse, file_); });
     for (const auto& input : graph.input()) {
       if (constant_names.contains(input.name())) continue;
       // A subgraph's inputs take their types from its node.
@@ -194,7 +253,9 @@ class Reader {
         continue;
       }
       source.has_gap |= !gaps_.attempt(source.label(), [&] {
-        const auto [entry, is_new] = source.attributes.try_emplace(attribute.name());
+        // It is read as a dense tensor.
+        const bool is_sparse = source.op == "Constant" && attribute.name() == "sparse_value";
+        const auto [entry, is_new] = source.attributes.try_emplace(is_sparse ? "value" : attribute.name());
         if (!is_new) fail(ErrorKind::file, "the attribute '{}' is given twice", attribute.name());
         entry->second = read(attribute);
       });
@@ -208,6 +269,7 @@ class Reader {
       case proto::AttributeProto::FLOAT: return attribute.f();
       case proto::AttributeProto::STRING: return attribute.s();
       case proto::AttributeProto::TENSOR: return take_tensor(*attribute.mutable_t(), file_);
+      case proto::AttributeProto::SPARSE_TENSOR: return take_sparse(*attribute.mutable_sparse_tensor(), file_);
       case proto::AttributeProto::INTS: return std::vector<int64_t>(attribute.ints().begin(), attribute.ints().end());
       case proto::AttributeProto::FLOATS: return std::vector(attribute.floats().begin(), attribute.floats().end());
       case proto::AttributeProto::STRINGS: return std::vector(attribute.strings().begin(), attribute.strings().end());
@@ -224,7 +286,8 @@ class Reader {
   std::filesystem::path file_;
   Gaps& gaps_;
   std::set<std::string> function_names_;
-  int depth_ = 0;  // of subgraphs; protobuf bounds it
+  std::set<const runtime::BufferState*> widened_;  // from 4 bits
+  int depth_ = 0;                                  // of subgraphs; protobuf bounds it
 };
 
 }  // namespace
@@ -234,11 +297,9 @@ ModelSource read_model(const std::string& path, Gaps& gaps, const std::vector<Cu
 }
 
 ModelSource read_model(std::span<const std::byte> bytes, Gaps& gaps, const std::vector<CustomOp>& custom_ops) {
-  ParsedModel model;
-  const auto size = static_cast<int>(bytes.size() <= std::numeric_limits<int>::max() ? bytes.size() : 0);
-  if (google::protobuf::io::ArrayInputStream stream(bytes.data(), size); !parse(stream, model))
-    refuse({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "model");
-  return Reader({}, gaps).read(std::move(model), custom_ops);
+  google::protobuf::io::ArrayInputStream stream(bytes.data(),
+                                                static_cast<int>(std::min<size_t>(bytes.size(), size_limit)));
+  return Reader({}, gaps).read(parse_stream<ParsedModel>(stream, bytes.size(), "model"), custom_ops);
 }
 
 }  // namespace tegula::onnx

@@ -4,11 +4,13 @@
 #include <array>
 #include <charconv>
 #include <fstream>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/shape.hpp"
 #include "onnx/source.hpp"
 #include "runtime/buffer.hpp"
+#include "runtime/host_memory.hpp"
 
 namespace tegula::onnx {
 namespace {
@@ -28,6 +30,19 @@ constexpr auto element_types = std::to_array<ElementType>({
     {"float8e5m2"},  {"float8e5m2fnuz"}, {"uint4"},         {"int4"},           {"float4e2m1"},   {"float8e8m0"},
     {"uint2"},       {"int2"},
 });
+
+constexpr int uint4_code = 21, int4_code = 22;
+
+Shape shape_of(const google::protobuf::RepeatedField<int64_t>& extents) {
+  if (extents.size() > max_rank)
+    fail(ErrorKind::unsupported, "a tensor of rank {}; the limit is {}", extents.size(), max_rank);
+  Shape shape(extents.begin(), extents.end());
+  if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; }))
+    fail(ErrorKind::file, "the shape {} has a negative extent", shape_text(shape));
+  // Even if there are no elements, the strides must not overflow.
+  if (Shape strides = shape; std::erase(strides, 0) > 0) element_count(strides);
+  return shape;
+}
 
 // What the tensor's header promises. Nothing is allocated until the data is known to be that long.
 struct Header {
@@ -73,6 +88,8 @@ fs::path external_path(const std::string& location, const fs::path& file) {
   const fs::path folder = fs::absolute(file).parent_path();
   const fs::path path = folder / location;
   std::error_code ignored;  // opening the file reports it
+  if (location.empty() || location.find('\0') != std::string::npos)
+    fail(ErrorKind::file, "its external data has no valid location");
   if (climbs_out(location) || (!fs::is_symlink(file, ignored) && climbs_out(fs::relative(path, folder, ignored))))
     fail(ErrorKind::file, "the external data '{}' lies outside the model's folder", location);
   return path;
@@ -97,12 +114,20 @@ Buffer from_external_file(const Header& header, const proto::TensorProto& tensor
   const fs::path path = external_path(location, file);
   std::error_code error;
   const uint64_t size = fs::file_size(path, error);
+  if (error == std::errc::no_such_file_or_directory)
+    fail(ErrorKind::file, "the weights file '{}' is missing; it must be in the model's folder", location);
   if (error) fail(ErrorKind::file, "cannot read the external data '{}': {}", location, error.message());
+  std::ifstream stream(path, std::ios::binary);
+  if (std::string start(git_lfs_header.size(), ' ');
+      stream.read(start.data(), std::ssize(start)) && start == git_lfs_header)
+    fail(ErrorKind::file, "the weights file '{}' is a Git LFS pointer; fetch the real file with `git lfs pull`",
+         location);
   if (offset > size || (size - offset) / size_of(header.type) < static_cast<uint64_t>(element_count(header.shape)))
     fail(ErrorKind::file, "the external data '{}' has {} bytes, too few for the shape {} of {} at offset {}", location,
          size, shape_text(header.shape), header.type, offset);
+  runtime::require_memory(external_bytes(tensor), "its data");
   Buffer buffer = runtime::allocate(header.shape, header.type);
-  std::ifstream stream(path, std::ios::binary);
+  stream.clear();
   stream.seekg(static_cast<std::streamoff>(offset));
   if (!stream.read(reinterpret_cast<char*>(runtime::state_of(buffer).data), buffer.size() * bytes_of(header.type)))
     fail(ErrorKind::file, "cannot read the external data '{}'", location);
@@ -140,9 +165,7 @@ DType element_type(int64_t code) {
 }
 
 Buffer take_tensor(proto::TensorProto& tensor, const fs::path& file, const std::optional<Buffer>& raw_data) {
-  const Header header{Shape(tensor.dims().begin(), tensor.dims().end()), element_type(tensor.data_type())};
-  if (std::ranges::any_of(header.shape, [](int64_t extent) { return extent < 0; }))
-    fail(ErrorKind::file, "the shape {} has a negative extent", shape_text(header.shape));
+  const Header header{shape_of(tensor.dims()), element_type(tensor.data_type())};
   if (tensor.has_segment()) fail(ErrorKind::unsupported, "a tensor stored in segments");
   Buffer buffer = take_elements(header, tensor, file, raw_data);
   // Kernels rely on a boolean being 0 or 1.
@@ -150,6 +173,54 @@ Buffer take_tensor(proto::TensorProto& tensor, const fs::path& file, const std::
     for (std::byte& value : std::span(runtime::state_of(buffer).data, static_cast<size_t>(buffer.size())))
       value = std::byte{value != std::byte{0}};
   return buffer;
+}
+
+bool is_four_bits(int64_t type_code) { return type_code == int4_code || type_code == uint4_code; }
+
+double external_bytes(const proto::TensorProto& tensor) {
+  if (tensor.data_location() != proto::TensorProto::EXTERNAL) return 0;
+  auto bytes = static_cast<double>(size_of(supported_type(tensor.data_type()).value_or(u8)));
+  for (const int64_t extent : tensor.dims()) bytes *= static_cast<double>(std::max<int64_t>(extent, 0));
+  return bytes;
+}
+
+// Two elements share a byte, the first in its low half.
+Buffer take_four_bits(proto::TensorProto& tensor, const fs::path& file, const std::optional<Buffer>& raw_data) {
+  const Shape shape = shape_of(tensor.dims());
+  const int64_t count = element_count(shape);
+  const Buffer pairs = take_elements({{count / 2 + count % 2}, u8}, tensor, file, raw_data);
+  Buffer buffer = runtime::allocate(shape, tensor.data_type() == int4_code ? i8 : u8);
+  const int sign = buffer.dtype() == i8 ? 8 : 0;
+  const auto* from = reinterpret_cast<const std::uint8_t*>(runtime::state_of(pairs).data);
+  auto* to = reinterpret_cast<std::int8_t*>(runtime::state_of(buffer).data);
+  for (int64_t index = 0; index < count; ++index)
+    to[index] = static_cast<std::int8_t>((((from[index / 2] >> (index % 2 * 4)) & 15) ^ sign) - sign);
+  return buffer;
+}
+
+// Each value has a row-major position, or a row of coordinates.
+Buffer take_sparse(proto::SparseTensorProto& sparse, const fs::path& file) {
+  const Shape shape = shape_of(sparse.dims());
+  const Buffer values = take_tensor(*sparse.mutable_values(), file),
+               indices = take_tensor(*sparse.mutable_indices(), file);
+  const int64_t count = values.size(), width = bytes_of(values.dtype());
+  const Shape extents = indices.shape() == Shape{count} ? Shape{element_count(shape)} : shape;
+  if (!is_signed(indices.dtype()) || indices.size() != count * std::ssize(extents))
+    fail(ErrorKind::file, "the indices {}{} do not fit {} values of a tensor of shape {}", indices.dtype(),
+         shape_text(indices.shape()), count, shape_text(shape));
+  runtime::require_memory(static_cast<double>(element_count(shape)) * static_cast<double>(width), "it");
+  Buffer dense(shape, values.dtype());
+  const std::byte* next = runtime::state_of(indices).data;
+  for (int64_t value = 0; value < count; ++value) {
+    int64_t place = 0;
+    for (const int64_t extent : extents) {
+      const int64_t index = read_word(std::exchange(next, next + size_of(indices.dtype())), indices.dtype());
+      if (index < 0 || index >= extent) fail(ErrorKind::file, "the index {} is outside an extent of {}", index, extent);
+      place = place * extent + index;
+    }
+    std::copy_n(runtime::state_of(values).data + value * width, width, runtime::state_of(dense).data + place * width);
+  }
+  return dense;
 }
 
 }  // namespace tegula::onnx

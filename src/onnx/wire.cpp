@@ -26,7 +26,7 @@ bool split(io::CodedInputStream& in, size_t depth, std::string& rest, SplitModel
     int length = 0;
     if (tag != Wire::MakeTag(path.at(depth), Wire::WIRETYPE_LENGTH_DELIMITED)) {
       if (!Wire::SkipField(&in, tag, &out)) return false;
-    } else if (!in.ReadVarintSizeAsInt(&length) || (depth > 0 && length > in.BytesUntilLimit())) {
+    } else if (!in.ReadVarintSizeAsInt(&length) || (in.BytesUntilLimit() >= 0 && length > in.BytesUntilLimit())) {
       return false;
     } else if (depth + 1 == path.size()) {
       const Buffer& bytes = model.raw_data.back().emplace(runtime::allocate({length}, u8));
@@ -45,8 +45,9 @@ bool split(io::CodedInputStream& in, size_t depth, std::string& rest, SplitModel
 
 }  // namespace
 
-std::optional<SplitModel> split_model(io::ZeroCopyInputStream& stream) {
+std::optional<SplitModel> split_model(io::ZeroCopyInputStream& stream, int size) {
   io::CodedInputStream in(&stream);
+  in.PushLimit(size);
   SplitModel model;
   return split(in, 0, model.rest, model) ? std::optional(std::move(model)) : std::nullopt;
 }

@@ -19,8 +19,8 @@ struct SplitModel {
   std::vector<std::optional<Buffer>> raw_data;  // of each initializer of its graph
 };
 
-// Nothing if the stream holds no message.
-std::optional<SplitModel> split_model(google::protobuf::io::ZeroCopyInputStream& stream);
+// Nothing if the stream holds no message. It has `size` bytes at most.
+std::optional<SplitModel> split_model(google::protobuf::io::ZeroCopyInputStream& stream, int size);
 
 // The bytes of each value of a field of strings or messages, whether or not the generated code knows of it.
 std::vector<std::string> field_of(const google::protobuf::MessageLite& message, int number);

@@ -7,8 +7,13 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
+#include <limits>
 #include <mutex>
+#include <string>
 #include <vector>
+
+#include "base/error.hpp"
 
 namespace tegula::runtime {
 namespace {
@@ -64,7 +69,36 @@ class Shelf {
   size_t bytes_ = 0;
 };
 
+// The number after the label, in a file of the system's. With no label, its first word.
+double number_in(const char* file, std::string_view label, double otherwise) {
+  std::ifstream stream(file);
+  for (std::string word; !label.empty() && stream >> word && word != label;) {
+  }
+  double number = 0;
+  return stream >> number ? number : otherwise;
+}
+
+// A container sees its own control group at the top, in version 2 or 1. Most of what that is charged for is the cache
+// of files, which gives way, so only this process's own memory is taken off.
+double available_bytes() {
+  constexpr double unlimited = std::numeric_limits<double>::infinity(), kilobyte = 1024;
+  const double group = std::min(number_in("/sys/fs/cgroup/memory.max", "", unlimited),
+                                number_in("/sys/fs/cgroup/memory/memory.limit_in_bytes", "", unlimited));
+  const double own = number_in("/proc/self/status", "RssAnon:", 0) * kilobyte;
+  return std::min(number_in("/proc/meminfo", "MemAvailable:", unlimited) * kilobyte, std::max(group - own, 0.0)) +
+         number_in("/proc/meminfo", "SwapFree:", 0) * kilobyte;
+}
+
 }  // namespace
+
+void require_memory(double bytes, std::string_view what) {
+  constexpr double megabyte = 1 << 20;
+  // Asking the system takes longer than a small model's run.
+  if (bytes <= most_kept_bytes) return;
+  if (const double available = available_bytes(); bytes > available)
+    fail(ErrorKind::device, "out of memory: {} needs {:.0f} MB, but {:.0f} MB are available", what, bytes / megabyte,
+         available / megabyte);
+}
 
 std::shared_ptr<void> allocate_host(size_t bytes) {
   static auto* const shelf = new Shelf;  // never destroyed, since a static Buffer may outlive it

@@ -219,5 +219,75 @@ TEST_P(Models, NewLengthsSoonTraceNothing) {
   EXPECT_EQ(model.device().statistics().kernels_traced, traced);
 }
 
+// ---- Shapes and branches that depend on data
+
+// y = the rows of x w at which `keep` is not 0, times w again.
+OnnxBytes filter() {
+  return OnnxBytes()
+      .input("x", {"rows", 2})
+      .input("keep", {"rows"})
+      .weights("w", {2, 2}, {1, 2, 3, 4})
+      .node("all", "MatMul", {"x", "w"})
+      .node("places", "NonZero", {"keep"})
+      .node("some", "Gather", {"all", "places"})
+      .node("y", "MatMul", {"some", "w"})
+      .output("y");
+}
+
+Tensors first_rows(int rows, int kept) {
+  Floats keep(rows);
+  std::fill_n(keep.begin(), kept, 1);
+  return {{"x", Buffer(Floats(std::size_t{2} * rows, 1), {rows, 2})}, {"keep", Buffer(keep, {rows})}};
+}
+
+void expect_filtered(const Buffer& result, int kept) {
+  Floats expected;
+  for (int row = 0; row < kept; ++row) expected.insert(expected.end(), {22, 32});
+  EXPECT_THAT(result.shape(), ElementsAre(1, kept, 2));
+  EXPECT_EQ(result.to_vector<float>(), expected);
+}
+
+TEST_P(Models, ANewCountSoonTracesNothing) {
+  const Model model = load(filter());
+  for (int kept = 0; kept <= 128; kept += 4) expect_filtered(model.run(first_rows(128, kept)).at("y"), kept);
+  const DeviceStatistics before = model.device().statistics();
+  for (int kept = 67; kept <= 128; kept += 4) expect_filtered(model.run(first_rows(128, kept)).at("y"), kept);
+  EXPECT_EQ(model.device().statistics().kernels_traced, before.kernels_traced);
+}
+
+TEST_P(Models, AQueuedRunChecksShapesThatDependOnData) {
+  const Model model = load(filter());
+  const Tensors outputs = model.make_outputs(first_rows(5, 3));
+  Queue queue(GetParam());
+  const Event wrong = model.run(queue, first_rows(5, 2), model.make_outputs(first_rows(5, 3)));
+  EXPECT_THAT([&] { wrong.wait(); }, fails_with(ErrorKind::argument, "must have the shape [1, 2, 2], got [1, 3, 2]"));
+  const Tensors inputs = first_rows(5, 0);
+  queue.fill(inputs.at("keep").slice({1}, {3}), 1.0F);
+  EXPECT_GT(model.run(queue, inputs, outputs).elapsed_ms(), 0);
+  expect_filtered(outputs.at("y"), 3);
+}
+
+TEST_P(Models, ManyThreadsShareItsSegments) {
+  const Model model = load(filter());
+  std::vector<std::future<void>> callers(4);
+  for (int caller = 0; caller < std::ssize(callers); ++caller)
+    callers[caller] = std::async(std::launch::async, [&, caller] {
+      for (int turn = 0; turn < 30; ++turn) {
+        const int kept = (caller * 11 + turn * 7) % 20;
+        expect_filtered(model.run(first_rows(20 + caller, kept)).at("y"), kept);
+      }
+    });
+  for (std::future<void>& caller : callers) caller.get();
+}
+
+TEST_P(Models, AnInputThatPassesThroughIsCopied) {
+  const Model model = load(
+      OnnxBytes().input("x", {2}).node("at", "NonZero", {"x"}).node("y", "Identity", {"x"}).output("at").output("y"));
+  float memory[] = {1, 2};
+  const Buffer same = model.run({{"x", Buffer::wrap(memory, {2})}}).at("y");
+  memory[0] = 7;
+  EXPECT_THAT(same.to_vector<float>(), ElementsAre(1, 2));
+}
+
 }  // namespace
 }  // namespace tegula::testing

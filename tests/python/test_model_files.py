@@ -1,12 +1,17 @@
 """How tensors are stored, and what a damaged, inconsistent or unsupported file is told."""
 
+import os
 import re
+import struct
 
 import numpy as np
 import onnx
 import pytest
 from harness import FAILURE, FLOATS, ROOT, SIGNED, UNSIGNED, UNSUPPORTED, Net, operator_names, type_code
 from onnx import TensorProto, helper, numpy_helper
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 90387606\n"
+SAFETENSORS = b'{"w":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}'
 
 
 @pytest.fixture
@@ -73,9 +78,10 @@ def test_damaged_bytes_never_crash(interp):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 90387606\n", "Git LFS pointer"),
+        (LFS_POINTER, "Git LFS pointer"),
         (b"<!DOCTYPE html><html></html>", "not an ONNX model"),
-        (b"PK\x03\x04" + bytes(100), "not an ONNX model"),
+        (b"PK\x03\x04" + bytes(100), "zip archive"),
+        (struct.pack("<Q", len(SAFETENSORS)) + SAFETENSORS + bytes(4), "safetensors file"),
         (numpy_helper.from_array(np.ones(3)).SerializeToString(), "not an ONNX model"),
         (b"\x3a\xf0\xff\xff\xff\x07", "not an ONNX model"),  # a graph that claims 2 GB
     ],
@@ -159,27 +165,27 @@ def test_bad_operands_and_attributes(interp, operator, operands, attributes, mes
 def test_everything_unsupported_is_listed_at_once(interp):
     net = Net()
     x = net.data((1, 1, 4, 4))
-    net.case("Reshape", x, net.data(np.int64([4, 4])))
-    net.case("MaxPool", x, kernel_shape=[2, 2], results=2)
-    first = net.op("Det", x)
-    y = net.op("Relu", net.op("Det", first), leak=0.1)
+    net.case("Dropout", x, np.float32(0.5), True)
+    net.case("Relu", x, results=2)
+    first = net.op("Shuffle", net.op("Reshape", x, net.data(np.int64([4, 4]))))
+    y = net.op("Relu", net.op("Shuffle", first), leak=0.1)
     y = net.op("Cast", net.op("Wobble", y, domain="com.example"), to=TensorProto.FLOAT8E5M2)
-    arm = helper.make_graph([helper.make_node("NonZero", [y], ["z"])], "arm", [], [onnx.ValueInfoProto(name="z")])
+    arm = helper.make_graph([helper.make_node("Stir", [y], ["z"])], "arm", [], [onnx.ValueInfoProto(name="z")])
     net.case("If", True, then_branch=arm, else_branch=arm)
     net.case("Identity", np.array(["text"]))
     net.case("Constant", value=TensorProto(data_type=99))
     error = interp.refusal(net.model(), net.feeds, UNSUPPORTED)
-    assert f"operator Det: 2 times, first at Det 'node_{first}'" in error
+    assert f"operator Shuffle: 2 times, first at Shuffle 'node_{first}'" in error
     assert sorted(re.findall(r"^  (.*?): ", error, re.MULTILINE)) == [
-        "Reshape with 'shape' computed from data",
+        "Dropout in training mode",
         "attribute 'leak' of Relu",
         "element type float8e5m2",
         "element type number 99",
         "element type string",
-        "operator Det",
-        "operator NonZero",
+        "operator Shuffle",
+        "operator Stir",
         "operator com.example.Wobble",
-        "output 1 of MaxPool",
+        "output 1 of Relu",
     ]
 
 
@@ -219,7 +225,11 @@ def test_external_data_in_a_hugging_face_cache(interp, net, tmp_path):
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        ("location", "absent.bin", "'absent.bin': No such file"),
+        ("location", "absent.bin", "the weights file 'absent.bin' is missing"),
+        ("location", "pointer.bin", "the weights file 'pointer.bin' is a Git LFS pointer"),
+        ("location", "", "no valid location"),
+        ("location", ".", "Is a directory"),
+        ("location", "link/../weights.bin", "outside the model's folder"),
         ("location", "../other/weights.bin", "outside the model's folder"),
         ("location", "{other}/weights.bin", "outside the model's folder"),
         ("location", "link/weights.bin", "outside the model's folder"),
@@ -232,7 +242,151 @@ def test_bad_external_data(interp, net, tmp_path, key, value, message):
     other = save_with_external_data(net, tmp_path / "other").parent
     model = save_with_external_data(net, tmp_path / "model", **{key: value.format(other=other)})
     (model.parent / "link").symlink_to(other)
-    assert message in interp.refusal(model, net.feeds)
+    (model.parent / "pointer.bin").write_bytes(LFS_POINTER)
+    error = interp.refusal(model, net.feeds)
+    assert "initializer 'constant_1'" in error
+    assert message in error
+
+
+def sparse_file(path, size, contents):
+    with open(path, "wb") as file:
+        file.truncate(size)
+        for offset, data in contents.items():
+            os.pwrite(file.fileno(), data, offset)
+
+
+def external_table(net, shape, offset=0):
+    name = net.constant(np.float32(0))
+    net.initializers[-1] = TensorProto(
+        name=name, data_type=TensorProto.FLOAT, dims=shape, data_location=TensorProto.EXTERNAL
+    )
+    for key, value in {"location": "weights.bin", "offset": str(offset)}.items():
+        net.initializers[-1].external_data.add(key=key, value=value)
+    return name
+
+
+def test_a_model_over_two_gigabytes(cpu, tmp_path):
+    """One tensor is that large by itself, and the other lies past 4 GB."""
+    net, rows = Net(), 2**19 + 3
+    last, bias = net.random((1024,)), net.random((1024,))
+    found = net.op("Gather", external_table(net, (rows, 1024)), net.data(np.int64([rows - 1, 7])))
+    net.case("Add", found, external_table(net, (1024,), 2**32 + 4))
+    sparse_file(tmp_path / "weights.bin", 2**33, {(rows - 1) * 4096: last.tobytes(), 2**32 + 4: bias.tobytes()})
+    (tmp_path / "model.onnx").write_bytes(net.model().SerializeToString())
+    np.testing.assert_array_equal(cpu.run(tmp_path / "model.onnx", net.feeds), [[last + bias, bias]])
+
+
+def test_a_file_over_two_gigabytes(interp, net, tmp_path):
+    sparse_file(tmp_path / "model.onnx", 2**31, {0: net.model().SerializeToString()})
+    assert "2 GB at most" in interp.refusal(tmp_path / "model.onnx")
+
+
+def test_more_weights_than_memory(interp, tmp_path):
+    """Each would fit by itself."""
+    net = Net()
+    net.case("Sum", *(external_table(net, (2**28,)) for _ in range(2**14)))
+    sparse_file(tmp_path / "weights.bin", 2**30, {})
+    (tmp_path / "model.onnx").write_bytes(net.model().SerializeToString())
+    assert "out of memory: reading the external data needs 16777216 MB" in interp.refusal(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("operands", ["constant", "static", "symbolic"])
+def test_a_tensor_larger_than_memory(cpu, operands):
+    net = Net(operands=operands)
+    column = net.op("Expand", net.data((2, 1, 1)), [2**21, 1])
+    square = net.op("Add", column, net.op("Cast", net.op("Range", 0, 2**21, 1), to=TensorProto.FLOAT))
+    net.case("ReduceMax", net.op("CumSum", square, 1))
+    assert re.search(r"out of memory: (Add|CumSum) 'node_\w+' needs 33554432 MB", cpu.refusal(net.model(), net.feeds))
+
+
+def test_an_output_larger_than_memory(cpu):
+    net = Net()
+    net.case("Expand", net.data((1,)), [2**22, 2**22])
+    assert "out of memory: the result needs 67108864 MB" in cpu.refusal(net.model(), net.feeds)
+
+
+def test_the_limit_of_rank(interp):
+    net = Net()
+    net.case("Unsqueeze", net.data((2,)), list(range(8)))
+    net.case("Identity", np.ones((1,) * 9))
+    assert "a tensor of rank 9; the limit is 8: 2 times" in interp.refusal(net.model(), net.feeds, UNSUPPORTED)
+
+
+def test_the_limit_of_a_formula(interp):
+    net = Net(operands="symbolic")
+    size = net.op("ReduceSum", net.op("Shape", net.data((2, 3, 4, 5))))
+    for _ in range(40):
+        size = net.op("Mul", size, size)
+    net.expose(size)
+    assert "formula has more than 4096 factors" in interp.refusal(net.model(), net.feeds, UNSUPPORTED)
+
+
+def test_the_limit_of_nesting(interp, net):
+    def nested(depth):
+        model = net.model()
+        graph = model.graph
+        del graph.node[:], graph.output[:]
+        for level in range(depth):
+            graph.output.add(name=f"y{level}")
+            node = graph.node.add(op_type="If", input=["input_0_flag"], output=[f"y{level}"])
+            node.attribute.add(name="else_branch", type=onnx.AttributeProto.GRAPH).g.output.add(name="input_0")
+            graph = node.attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+        graph.output.add(name="negated")
+        graph.node.add(op_type="Neg", input=["input_0"], output=["negated"])
+        model.graph.input.append(helper.make_tensor_value_info("input_0_flag", TensorProto.BOOL, []))
+        return model
+
+    feeds = net.feeds | {"input_0_flag": np.array(True)}
+    np.testing.assert_array_equal(interp.run(nested(64), feeds), [-feeds["input_0"]])
+    assert "nested more than 64 deep" in interp.refusal(nested(65), feeds, UNSUPPORTED)
+
+
+def test_a_dangling_name_is_found_before_any_run(interp):
+    arm = "g () => (float[n] z) { z = Neg(absent) }"
+    text = f"m (bool c) => (float[n] y) {{ y = If(c) <then_branch = {arm}, else_branch = {arm}> }}"
+    model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 18]>' + text)
+    assert "Neg 'z': 'absent' is not defined" in interp.refusal(model)
+
+
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]], [1, 6], [[0, 3], [1, 2]]])
+def test_sparse_tensors(interp, indices):
+    values = numpy_helper.from_array(np.float32([7, 8]), "sparse")
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64(indices)), [2, 3])
+    net = Net()
+    net.case("Add", "sparse", net.op("Constant", sparse_value=sparse))
+    model = net.model()
+    model.graph.sparse_initializer.append(sparse)
+    if 6 in np.ravel(indices) or 3 in np.ravel(indices):
+        assert "initializer 'sparse': the index" in interp.refusal(model)
+    else:
+        np.testing.assert_array_equal(interp.run(model), [[[0, 14, 0], [0, 0, 16]]])
+
+
+def four_bits(net, code, values, raw):
+    name = net.constant(0)
+    array = np.array(values).astype(helper.tensor_dtype_to_np_dtype(code))
+    net.initializers[-1] = (
+        numpy_helper.from_array(array, name) if raw else helper.make_tensor(name, code, array.shape, array)
+    )
+    return name
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_four_bit_weights(interp, raw):
+    net = Net()
+    for code, values in (TensorProto.INT4, range(-8, 7)), (TensorProto.UINT4, range(1, 16)):
+        weights, zeros = four_bits(net, code, np.reshape(values, (3, 5)), raw), four_bits(net, code, [1, 7, 0], raw)
+        net.case("DequantizeLinear", weights, np.float32([0.5, 2, 3]), zeros, axis=0)
+    interp.check(net, tolerance=0)
+
+
+def test_four_bits_stay_hidden(interp):
+    net = Net()
+    net.case("Identity", four_bits(net, TensorProto.INT4, [1, 2], True))
+    net.expose(four_bits(net, TensorProto.UINT4, [1, 2], True))
+    error = interp.refusal(net.model(), status=UNSUPPORTED)
+    assert "element type int4: once, at Identity" in error
+    assert "element type uint4: once, at output" in error
 
 
 def test_the_manual_lists_the_operators():

@@ -7,6 +7,7 @@
 #include "onnx/dynamic/flow.hpp"
 #include "onnx/node.hpp"
 #include "runtime/device_memory.hpp"
+#include "runtime/host_memory.hpp"
 
 namespace tegula::onnx {
 namespace {
@@ -201,6 +202,8 @@ Held Run::part(const Held& tensor, size_t axis, int64_t start, std::optional<Siz
 Held Run::allocate(DType type, Sizes shape) const {
   if (std::ssize(shape) > max_rank)
     fail(ErrorKind::unsupported, "a tensor of rank {}; the limit is {}", shape.size(), max_rank);
+  const int64_t bytes = (Dim(element_count(values_of(shape))) * bytes_of(type)).evaluate({});
+  if (backend_.memory() == nullptr) runtime::require_memory(static_cast<double>(bytes), "its result");
   Buffer buffer = runtime::allocate_on(backend_, values_of(shape), type);
   return hold({.dtype = type, .shape = std::move(shape), .buffer = std::move(buffer), .is_own = true});
 }
