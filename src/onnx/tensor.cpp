@@ -45,8 +45,10 @@ Tensor Tensor::with_rank(size_t wanted) const {
 }
 
 Tensor Tensor::regrouped(int64_t first, size_t count, const Dims& extents) const {
+  const size_t skipped = first == std::ssize(shape()) ? rank() : axis(first);
+  if (skipped + count > rank()) fail(ErrorKind::file, "{} has too few axes", graph::dims_text(shape()));
   Dims all = shape();
-  const auto start = all.begin() + (first == std::ssize(all) && count == 0 ? rank() : axis(first));
+  const auto start = all.begin() + skipped;
   all.insert(all.erase(start, start + count), extents.begin(), extents.end());
   return reshape(std::move(all));
 }

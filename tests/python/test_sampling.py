@@ -16,7 +16,7 @@ def floats(*values):
 @pytest.mark.parametrize("operands", ["static", "symbolic"])
 def test_usual_resizes(tegula, operands):
     net = Net(operands=operands)
-    x = net.data((2, 9, 5, 7), fixed=[1])
+    x = net.data((2, 8, 5, 7), fixed=[1])
     net.case("Resize", x, None, floats(1, 1, 2, 2), coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     net.case("Resize", x, None, None, [8, 4], axes=[2, 3], mode="linear")
     tegula.check(net)

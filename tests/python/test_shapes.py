@@ -213,3 +213,9 @@ def test_if_on_a_fixed_extent(tegula, width):
     squeezed, negated = branch("a", "Flatten", doubled), branch("b", "Neg", x)
     net.case("If", net.op("Equal", extent(net, x, 1), 1), then_branch=squeezed, else_branch=negated)
     tegula.check(net)
+
+
+def test_squeeze_finds_the_extents_of_one_when_it_runs(interp):
+    net = Net()
+    net.case("Squeeze", net.input(net.random((1, 3, 1)), ["a", "b", 1]))
+    interp.check(net)

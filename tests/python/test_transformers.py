@@ -2,7 +2,11 @@
 
 import numpy as np
 import pytest
-from harness import UNSUPPORTED, Net
+from harness import UNSUPPORTED, Net, onnx_runtime, relative_error
+from onnx.helper import tensor_dtype_to_np_dtype
+from onnxruntime.transformers.fusion_options import FusionOptions
+from onnxruntime.transformers.optimizer import optimize_model
+from test_models import minilm, sentences  # noqa: F401
 
 MS = "com.microsoft."
 
@@ -140,3 +144,13 @@ def test_options_that_are_refused(interp):
     message = interp.refusal(net.model(), net.feeds, UNSUPPORTED)
     for feature in ["'do_rotary'", "packed inputs", "activation Selu"]:
         assert feature in message
+
+
+def test_an_optimised_bert(cpu, minilm):  # noqa: F811
+    options = FusionOptions("bert")
+    options.enable_shape_inference = False  # it needs SymPy
+    optimised = optimize_model(str(minilm), "bert", 12, 384, options, opt_level=0)
+    assert {"Attention", "SkipLayerNormalization", "BiasGelu"} <= {node.op_type for node in optimised.nodes()}
+    feeds = sentences(2, 19)
+    feeds = {each.name: feeds[each.name].astype(tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type)) for each in optimised.model.graph.input}
+    assert relative_error(cpu.run(optimised.model, feeds)[0], onnx_runtime(optimised.model, feeds)[0]) < 1e-4

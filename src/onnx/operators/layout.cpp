@@ -62,11 +62,9 @@ Results Squeeze(Node& node) {
   for (size_t axis = 0; axis < x.rank(); ++axis) {
     const Dim& extent = x.shape()[axis];
     const Dim is_one = equal(extent, 1);
-    if (axes.empty() && !is_one.is_constant())
-      fail(ErrorKind::unsupported, "Squeeze without 'axes' of an extent that varies");
     if (named.contains(axis))
       node.graph.require(is_one, fmt::format("axis {} to have extent 1, not {}", axis, extent.text()));
-    else if (!axes.empty() || is_one == 0) shape.push_back(extent);
+    else if (!axes.empty() || node.fixed(is_one, fmt::format("whether axis {} goes", axis)) == 0) shape.push_back(extent);
   }
   return x.reshape(std::move(shape));
 }

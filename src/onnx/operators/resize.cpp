@@ -11,8 +11,8 @@ namespace tegula::onnx::operators {
 namespace {
 
 constexpr int f32_digits = 24;
-// Fewer channels would make runs too short to gather as wholes.
-constexpr double many_channels = 8;
+// The features between convolutions, which lie channels-last, come in multiples of this. Colours and classes seldom do.
+constexpr int64_t feature_group = 8;
 
 struct Axis {
   Dim from, to;
@@ -69,7 +69,7 @@ class Resizer {
 
   Tensor result() {
     Tensor x = input_;
-    const bool moves_channels = x.rank() > 2 && axes_[1].is_unchanged() && x.extent(1).estimate() >= many_channels;
+    const bool moves_channels = x.rank() > 2 && axes_[1].is_unchanged() && x.extent(1).constant().value_or(0) % feature_group == 0;
     if (moves_channels) {
       x = x.moved(1, -1);
       std::rotate(axes_.begin() + 1, axes_.begin() + 2, axes_.end());
