@@ -39,8 +39,7 @@ class Walk {
   void step(const View& inputs, const Tile& is_active, const View& result) const {
     for_blocks([&](const At& at) { store(previous_, at, load(state_, at, tile_)); });
     if (recurrence_.cell == Cell::gru && !recurrence_.resets_product)
-      for_blocks(
-          [&](const At& at) { store(reset_, at, opened(gate(inputs, 1, at)) * load(previous_, at, tile_)); });
+      for_blocks([&](const At& at) { store(reset_, at, opened(gate(inputs, 1, at)) * load(previous_, at, tile_)); });
     for_blocks([&](const At& at) {
       const Tile next = recurrence_.cell == Cell::lstm  ? lstm(inputs, is_active, at)
                         : recurrence_.cell == Cell::gru ? gru(inputs, at)
@@ -114,9 +113,10 @@ Tile Activation::operator()(const Tile& x) const {
 }
 
 std::string Recurrence::text() const {
-  std::string text = fmt::format("recurrence {} {} {} {} {} {} {} {}", gates(), rows, width, first_is_reversed, has_peepholes,
-                     couples_gates, resets_product, clip);
-  for (const auto& [kind, slope, offset] : activations) text += fmt::format(" {} {} {}", static_cast<int>(kind), slope, offset);
+  std::string text = fmt::format("recurrence {} {} {} {} {} {} {} {}", gates(), rows, width, first_is_reversed,
+                                 has_peepholes, couples_gates, resets_product, clip);
+  for (const auto& [kind, slope, offset] : activations)
+    text += fmt::format(" {} {} {}", static_cast<int>(kind), slope, offset);
   return text;
 }
 

@@ -25,7 +25,8 @@ struct Recurrence {
   enum class Cell : std::uint8_t { plain, gru, lstm };
 
   Cell cell = Cell::plain;
-  std::vector<Activation> activations;  // for the gates, the candidate and an LSTM's cell; a plain one has only the first
+  std::vector<Activation>
+      activations;                 // for the gates, the candidate and an LSTM's cell; a plain one has only the first
   std::int64_t rows = 1;           // of the batch that one task takes
   std::int64_t width = 64;         // of a block of the state
   bool first_is_reversed = false;  // a second direction always is

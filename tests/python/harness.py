@@ -123,7 +123,9 @@ class Net:
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, outputs, self.initializers)
         versions = {node.domain: 1 for node in self.nodes} | {"": self.opset}
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid(*v) for v in versions.items()], ir_version=10)
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid(*v) for v in versions.items()], ir_version=10
+        )
 
 
 def onnx_runtime(model, feeds):

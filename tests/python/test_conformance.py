@@ -58,5 +58,7 @@ def test_node_cases(interp, share):
 
 
 def test_the_list_of_operators_is_current():
-    made = subprocess.run([sys.executable, ROOT / "scripts/list_operators.py"], capture_output=True, text=True, check=True)
+    made = subprocess.run(
+        [sys.executable, ROOT / "scripts/list_operators.py"], capture_output=True, text=True, check=True
+    )
     assert made.stdout == (ROOT / "docs/operators.md").read_text()

@@ -9,7 +9,9 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 def recurrent_layer(net, kind, steps, batch, hidden, lengths=None, peepholes=False, **settings):
     directions, rows = 2 if settings.get("direction") == "bidirectional" else 1, GATES[kind] * hidden
-    weights = [net.random((directions, *shape), low=-0.3, high=0.3) for shape in [(rows, 5), (rows, hidden), (2 * rows,)]]
+    weights = [
+        net.random((directions, *shape), low=-0.3, high=0.3) for shape in [(rows, 5), (rows, hidden), (2 * rows,)]
+    ]
     states = [net.data((directions, batch, hidden)) for _ in range(2 if kind == "LSTM" else 1)]
     operands = [net.data((steps, batch, 5)), *weights, lengths and net.data(np.array(lengths, np.int32)), *states]
     operands += [net.random((directions, 3 * hidden))] if peepholes else []

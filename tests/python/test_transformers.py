@@ -115,7 +115,13 @@ def test_fused_layers(interp):
     net = Net(17, "symbolic")
     x, skip = net.data((2, 5, 8)), net.data((1, 5, 8))
     scale, shift, bias = (net.random((8,)) for _ in range(3))
-    for kind, operands in [("Gelu", []), ("BiasGelu", [bias]), ("FastGelu", [bias]), ("FastGelu", []), ("QuickGelu", [])]:
+    for kind, operands in [
+        ("Gelu", []),
+        ("BiasGelu", [bias]),
+        ("FastGelu", [bias]),
+        ("FastGelu", []),
+        ("QuickGelu", []),
+    ]:
         net.case(MS + kind, x, *operands)
     net.expose(*net.op(MS + "SkipLayerNormalization", x, skip, scale, shift, bias, results=4)[::3])
     net.expose(*net.op(MS + "SkipSimplifiedLayerNormalization", x, skip, scale, bias, epsilon=0.1, results=4)[::3])
@@ -152,5 +158,8 @@ def test_an_optimised_bert(cpu, minilm):  # noqa: F811
     optimised = optimize_model(str(minilm), "bert", 12, 384, options, opt_level=0)
     assert {"Attention", "SkipLayerNormalization", "BiasGelu"} <= {node.op_type for node in optimised.nodes()}
     feeds = sentences(2, 19)
-    feeds = {each.name: feeds[each.name].astype(tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type)) for each in optimised.model.graph.input}
+    feeds = {
+        each.name: feeds[each.name].astype(tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type))
+        for each in optimised.model.graph.input
+    }
     assert relative_error(cpu.run(optimised.model, feeds)[0], onnx_runtime(optimised.model, feeds)[0]) < 1e-4

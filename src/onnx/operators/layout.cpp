@@ -64,7 +64,8 @@ Results Squeeze(Node& node) {
     const Dim is_one = equal(extent, 1);
     if (named.contains(axis))
       node.graph.require(is_one, fmt::format("axis {} to have extent 1, not {}", axis, extent.text()));
-    else if (!axes.empty() || node.fixed(is_one, fmt::format("whether axis {} goes", axis)) == 0) shape.push_back(extent);
+    else if (!axes.empty() || node.fixed(is_one, fmt::format("whether axis {} goes", axis)) == 0)
+      shape.push_back(extent);
   }
   return x.reshape(std::move(shape));
 }

@@ -166,8 +166,9 @@ Results RotaryEmbedding(Node& node) {
   const Tensor x = node.input(0), given = indices_of(node, 1);
   // A single position is that of the first token.
   const Tensor positions = given.rank() == 2 ? given : given.reshape({}) + node.iota(x.extent(-2));
-  const Dim heads = node.integer("num_heads", 0) != 0 ? heads_of(node, "num_heads")
-                                                      : maximum(floor_div(x.extent(-1), 2 * node.input(2).extent(1)), 1);
+  const Dim heads = node.integer("num_heads", 0) != 0
+                        ? heads_of(node, "num_heads")
+                        : maximum(floor_div(x.extent(-1), 2 * node.input(2).extent(1)), 1);
   return rotated_input(node, heads, node.input(2).gather(positions, 0), node.input(3).gather(positions, 0));
 }
 

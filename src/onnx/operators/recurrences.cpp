@@ -33,7 +33,8 @@ std::vector<Activation> activations_of(const Node& node, Cell cell, size_t direc
     if (names[index] == "Sigmoid") next = {sigmoid};
     else if (names[index] == "Tanh") next = {tanh};
     else if (names[index] == "Relu") next = {relu};
-    else if (names[index] == "HardSigmoid") next = {hard_sigmoid, parameter("activation_alpha", 0.2F), parameter("activation_beta", 0.5F)};
+    else if (names[index] == "HardSigmoid")
+      next = {hard_sigmoid, parameter("activation_alpha", 0.2F), parameter("activation_beta", 0.5F)};
     else fail(ErrorKind::unsupported, "a recurrent layer with the activation {}", names[index]);
     if (next.kind == hard_sigmoid) ++taken;
     if (index < chosen.size()) chosen[index] = next;
@@ -71,6 +72,7 @@ Results recur(Node& node, Cell cell) {
   const auto zeros = [&](const Dims& shape) { return x.number(0).broadcast(shape); };
   const auto operand = [&](size_t index, const Dims& shape) {
     const std::optional<Tensor> given = index < 3 ? node.input(index) : node.optional_input(index);
+    expect(!given || given->dtype() == input.dtype(), "input {} must be {}, as the first is", index, input.dtype());
     return given ? shaped(given->widened(), shape, fmt::format("input {}", index)) : zeros(shape);
   };
   const auto initial = [&](size_t index) {
@@ -132,8 +134,7 @@ Results LinearAttention(Node& node) {
   const auto by_head = [&](size_t index, const Dim& count) { return split_heads(node.input(index).cast(f32), count); };
   const Tensor keys = by_head(1, heads);
   const Dim batch = keys.extent(0), steps = keys.extent(2), group = floor_div(readers, heads);
-  const Dim rows = node.fixed(keys.extent(3), "size of a key"),
-            columns = by_head(2, heads).extent(3);
+  const Dim rows = node.fixed(keys.extent(3), "size of a key"), columns = by_head(2, heads).extent(3);
   const Tensor values = shaped(by_head(2, heads), {batch, heads, steps, columns}, "the values");
   const Tensor queries = shaped(by_head(0, readers), {batch, heads * group, steps, rows}, "the queries");
   const Tensor factors = decays ? exp(by_head(4, heads)) : keys.number(1).with_rank(4);

@@ -69,7 +69,8 @@ class Resizer {
 
   Tensor result() {
     Tensor x = input_;
-    const bool moves_channels = x.rank() > 2 && axes_[1].is_unchanged() && x.extent(1).constant().value_or(0) % feature_group == 0;
+    const bool moves_channels =
+        x.rank() > 2 && axes_[1].is_unchanged() && x.extent(1).constant().value_or(0) % feature_group == 0;
     if (moves_channels) {
       x = x.moved(1, -1);
       std::rotate(axes_.begin() + 1, axes_.begin() + 2, axes_.end());
