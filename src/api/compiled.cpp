@@ -108,6 +108,14 @@ Shape symbols_of(const graph::Plan& plan, const std::vector<Buffer>& inputs) {
   return symbols;
 }
 
+// For a dynamic model, whose extents of one name may differ: a merged decoder's first step gets an empty cache.
+void check_shapes(const graph::Plan& plan, const std::vector<Buffer>& inputs) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    Shape symbols(plan.symbols.size(), unbound);
+    bind_extents(plan, plan.inputs[index], inputs[index].shape(), symbols);
+  }
+}
+
 // Those of the inputs that are left out stay unbound.
 Shape symbols_of(const graph::Plan& plan, const std::map<std::string, Shape>& shapes) {
   refuse_unknown_names("input", shapes, plan.inputs);
@@ -224,14 +232,14 @@ template <class Deliver>
 Event enqueue_dynamic(Queue& queue, const std::shared_ptr<api::Compiled>& state, const Tensors& inputs,
                       const std::vector<Buffer>& outputs, Deliver deliver) {
   const std::vector<Buffer> given = match("input", inputs, state->plan().inputs);
+  check_shapes(state->plan(), given);
   std::vector<runtime::Use> uses;
   for (const Buffer& input : given) uses.push_back({input, ir::Access::in});
   for (const Buffer& output : outputs) uses.push_back({output, ir::Access::out});
-  auto run = [state, deliver, symbols = symbols_of(state->plan(), given), ports = ports_of(uses)](
-                 const runtime::Turn& turn, runtime::Addresses at) {
+  auto run = [state, deliver, ports = ports_of(uses)](const runtime::Turn& turn, runtime::Addresses at) {
     const auto [read, written] = buffers_at(ports, at, state->inputs.size());
     std::vector<Buffer> results;
-    runtime::Outcome outcome = state->dynamic->run(symbols, read, results, &turn);
+    runtime::Outcome outcome = state->dynamic->run(read, results, &turn);
     deliver(results, written);
     return outcome;
   };
@@ -256,10 +264,13 @@ Tensors CompiledPartition::execute(const Tensors& inputs) const {
   // Only a queue brings data to a device's own memory.
   if (backend.memory() == nullptr) {
     const std::vector<Buffer> given = match("input", inputs, state_->plan().inputs);
-    const Shape symbols = symbols_of(state_->plan(), given);
     for (const Buffer& input : given) runtime::wait_to_read(input);
-    if (state_->dynamic) state_->dynamic->run(symbols, given, results);
-    else state_->executor->run(symbols, given, results);
+    if (state_->dynamic) {
+      check_shapes(state_->plan(), given);
+      state_->dynamic->run(given, results);
+    } else {
+      state_->executor->run(symbols_of(state_->plan(), given), given, results);
+    }
     return named(outputs(), std::move(results));
   }
   Queue queue(device());
@@ -280,7 +291,7 @@ Event CompiledPartition::execute(Queue& queue, const Tensors& inputs, const Tens
     fail(ErrorKind::argument, "the kernels were compiled for {}, but the queue runs on {}", device().name(),
          queue.device().name());
   const std::vector<Buffer> given = match("input", inputs, plan.inputs);
-  const Shape symbols = symbols_of(plan, given);
+  const Shape symbols = state_->dynamic ? Shape() : symbols_of(plan, given);
   const std::vector<Buffer> results = match("output", outputs, plan.outputs, !state_->dynamic);
   for (size_t index = 0; index < results.size(); ++index) check_writable(plan.outputs[index].name, results[index]);
   if (state_->dynamic)

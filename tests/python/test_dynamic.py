@@ -80,6 +80,17 @@ def test_values_cross_segments(tegula):
     agree(tegula, model, x=noise(5, 70), keep=[True, False, True, True, False])
 
 
+@pytest.mark.parametrize("x", [[0, 0, 0], [0, 5, 0], [4, 0, 6]])
+def test_a_rank_that_depends_on_a_count(interp, x):
+    model = parse("m (float[3] x) => (int64[n] y) { at = NonZero(x)  few = Squeeze(at)  y = Neg(few) }")
+    agree(interp, model, x=floats(x))
+
+
+def test_what_is_unsupported_shows_when_it_is_reached(interp):
+    model = parse("m (float[3] x) => (int64[n] y) { at = NonZero(x)  y = Unsqueeze(at, axes) }", axes=range(7))
+    assert "rank 9; the limit is 8: once, at Unsqueeze 'y'" in interp.refusal(model, {"x": noise(3)}, UNSUPPORTED)
+
+
 def test_constants_that_must_be_read(interp):
     model = parse(
         """m (float[n] x) => (float[k] y, float[k] z) {
@@ -185,6 +196,11 @@ MERGED = """m (float[1, n, 70] x, float[1, p, 70] past, bool[1] cached) => (floa
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_merged_decoder(tegula, cached):
     agree(tegula, parse(MERGED, w=noise(70, 70) / 8), x=noise(1, 2, 70), past=noise(1, 5, 70), cached=[cached])
+
+
+def test_an_input_of_the_other_branch_may_have_any_extent(interp):
+    model = parse(MERGED.replace("[1, p, 70]", "[1, n, 70]"), w=noise(70, 70) / 8)
+    agree(interp, model, x=noise(1, 2, 70), past=noise(1, 0, 70), cached=[False])
 
 
 @pytest.mark.parametrize("x", [[[1, 0, 2]], [[1, 0, 2], [0, 0, -7]], [[0, 0, 0]] * 3])

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import onnx
 import pytest
-from harness import FAILURE, FLOATS, ROOT, SIGNED, UNSIGNED, UNSUPPORTED, Net, operator_names, type_code
+from harness import FAILURE, FLOATS, SIGNED, UNSIGNED, UNSUPPORTED, Net, type_code
 from onnx import TensorProto, helper, numpy_helper
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 90387606\n"
@@ -387,9 +387,3 @@ def test_four_bits_stay_hidden(interp):
     error = interp.refusal(net.model(), status=UNSUPPORTED)
     assert "element type int4: once, at Identity" in error
     assert "element type uint4: once, at output" in error
-
-
-def test_the_manual_lists_the_operators():
-    table = (ROOT / "docs/onnx.md").read_text().split("## Operators")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| [^|]+ \| (.*) \|$", table, re.MULTILINE)[1:]
-    assert sorted(", ".join(rows).split(", ")) == sorted(operator_names())

@@ -45,24 +45,25 @@ std::shared_ptr<const CompiledSegment> DynamicModel::segment(const Block& block,
   return wanted->segment = std::make_shared<const CompiledSegment>(std::move(compiled));
 }
 
-// A symbol of the inputs has its index plus one.
-Frame DynamicModel::frame_of(const Shape& symbols, std::span<const Buffer> inputs) const {
+// Extents share a symbol if they have one name and one value.
+Frame DynamicModel::frame_of(Run& run, std::span<const Buffer> inputs) const {
+  std::map<std::pair<size_t, int64_t>, Size> named;
   Frame frame;
   for (size_t index = 0; index < inputs.size(); ++index) {
-    const TensorInfo& input = source_->graph.inputs[index];
-    Sizes shape;
-    for (const graph::Dim& extent : input_shapes_[index])
-      shape.push_back({extent.evaluate(symbols), extent.is_constant() ? 0 : int64_t(*extent.symbol_index()) + 1});
-    frame[input.name] = hold({input.dtype, std::move(shape), inputs[index]});
+    Sizes shape = fixed_sizes(inputs[index].shape());
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      if (const std::optional<size_t> name = input_shapes_[index][axis].symbol_index())
+        shape[axis] = named.try_emplace({*name, shape[axis].value}, run.varying(shape[axis].value)).first->second;
+    frame[source_->graph.inputs[index].name] = hold({inputs[index].dtype(), std::move(shape), inputs[index]});
   }
   return frame;
 }
 
-runtime::Outcome DynamicModel::run(const Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
+runtime::Outcome DynamicModel::run(std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
                                    const runtime::Turn* turn) {
-  Run run(*this, std::ssize(symbols), turn);
+  Run run(*this, turn);
   try {
-    const Helds results = run.finish(outline_.block(source_->graph), frame_of(symbols, inputs));
+    const Helds results = run.finish(outline_.block(source_->graph), frame_of(run, inputs));
     std::set<const std::byte*> given_away;
     for (const Held& result : results) {
       if (result->items)
@@ -84,13 +85,18 @@ runtime::Outcome DynamicModel::run(const Shape& symbols, std::span<const Buffer>
 
 std::vector<graph::Explained> DynamicModel::explain(const Shape& symbols) {
   const Block& block = outline_.block(source_->graph);
-  const Frame frame = frame_of(symbols, std::vector(input_shapes_.size(), Buffer({0}, u8)));
+  std::vector<Buffer> never_read;
+  for (const graph::Dims& shape : input_shapes_)
+    never_read.push_back(runtime::make_buffer({nullptr, nullptr, source_->graph.inputs[never_read.size()].dtype,
+                                               evaluate(shape, symbols), Shape(shape.size())}));
+  Run run(*this, nullptr);
+  const Frame frame = frame_of(run, never_read);
   const Signature signature(frame);
   const std::shared_ptr<const CompiledSegment> first = segment(block, 0, frame, signature);
   Shape values;
   for (const size_t place : first->symbols) values.push_back(signature.symbols[place].value);
   std::vector<graph::Explained> kernels = first->executor->explain(values);
-  const std::string task = first->asked.empty() ? "runs this node" : fmt::format("reads '{}'", first->asked);
+  const std::string task = first->asked.empty() ? "takes over" : fmt::format("reads '{}'", first->asked);
   if (first->end < block.nodes.size())
     kernels.push_back({"host",
                        {block.nodes[first->end]->label()},

@@ -13,6 +13,8 @@
 
 namespace tegula::onnx {
 
+class Run;
+
 struct CompiledSegment : Segment {
   std::unique_ptr<graph::Executor> executor = {};
   std::vector<std::shared_ptr<std::byte>> constants = {};  // where a device with memory of its own has them
@@ -29,7 +31,7 @@ class DynamicModel {
   const Device& device() const { return device_; }
 
   // As Executor::run, but it always makes the outputs.
-  runtime::Outcome run(const Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
+  runtime::Outcome run(std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
                        const runtime::Turn* turn = nullptr);
   // The first segment's kernels, and then an entry for the node that ends it.
   std::vector<graph::Explained> explain(const Shape& symbols);
@@ -46,7 +48,7 @@ class DynamicModel {
   };
 
   std::shared_ptr<Variant> variant(const Block& block, size_t start, const std::string& key);
-  Frame frame_of(const Shape& symbols, std::span<const Buffer> inputs) const;
+  Frame frame_of(Run& run, std::span<const Buffer> inputs) const;
 
   std::shared_ptr<const ModelSource> source_;
   std::string file_;

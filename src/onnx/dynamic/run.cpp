@@ -23,12 +23,17 @@ Shape symbol_values(const Segment& segment, const Signature& signature) {
   return values;
 }
 
+Held pinned(Datum datum) {
+  datum.shape = fixed_sizes(values_of(datum.shape));
+  datum.elements = fixed_sizes(values_of(datum.elements));
+  return hold(std::move(datum));
+}
+
 }  // namespace
 
-Run::Run(DynamicModel& model, int64_t symbols, const runtime::Turn* turn)
+Run::Run(DynamicModel& model, const runtime::Turn* turn)
     : model_(model),
       backend_(*detail::Internals::backend(model.device())),
-      symbols_(symbols),
       turn_(turn != nullptr ? std::optional(*turn) : std::nullopt) {}
 
 Size Run::varying(int64_t value) {
@@ -50,6 +55,9 @@ Helds Run::finish(const Block& block, Frame frame) {
     for (auto& [name, held] : made) frame[name] = std::move(held);
     if (!segment->asked.empty()) {
       frame[segment->asked] = answer(frame.at(segment->asked), *segment);
+    } else if (segment->pins) {
+      for (const std::string& name : block.nodes[place]->inputs)
+        if (frame.contains(name)) frame[name] = pinned(*frame[name]);
     } else if (place < block.nodes.size()) {
       run_on_host(*this, *block.nodes[place], frame);
       place = move_to(place + 1);

@@ -8,8 +8,7 @@ namespace tegula::onnx {
 
 class Run {
  public:
-  // The inputs have used the first `symbols`.
-  Run(DynamicModel& model, int64_t symbols, const runtime::Turn* turn);
+  Run(DynamicModel& model, const runtime::Turn* turn);
 
   const ModelSource& source() const { return model_.source(); }
   runtime::Outcome outcome() const {
@@ -45,7 +44,7 @@ class Run {
 
   DynamicModel& model_;
   const runtime::Backend& backend_;
-  int64_t symbols_;
+  int64_t symbols_ = 0;
   std::optional<runtime::Turn> turn_;
   std::optional<runtime::Outcome> outcome_;
 };

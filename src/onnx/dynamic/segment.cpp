@@ -37,17 +37,16 @@ class SegmentImporter {
     try {
       for (; end < block.nodes.size(); ++end) {
         import_constants(*(operands = &block.nodes[end]->inputs));
-        importer_.define(*block.nodes[end], scope_);
-        importer_.gaps.throw_if_any();
+        if (!define(*block.nodes[end])) break;
       }
-      import_constants(*(operands = &block.source->outputs));
+      if (!segment_.pins) import_constants(*(operands = &block.source->outputs));
     } catch (const Question& question) {
       segment_.asked = question.key;
       segment_.reading = question.reading;
       for (const auto& [name, value] : question.tensors) add_result(name, value);
       if (!question.key.empty()) segment_.is_constant = constant_elements(question.tensors.at(question.key));
     }
-    if (segment_.asked.empty())
+    if (segment_.asked.empty() && !segment_.pins)
       for (const std::string& name : *operands)
         if (outline_.constant(name)) add_result(name, importer_.value(name, scope_));
     for (const auto& [name, value] : scope_.values)
@@ -56,6 +55,21 @@ class SegmentImporter {
   }
 
  private:
+  // A node that is unsupported while its operands vary gets another try, with their extents as they turn out.
+  bool define(const NodeSource& node) {
+    importer_.define(node, scope_);
+    const auto varies = [&](const std::string& name) {
+      if (name.empty() || outline_.constant(name)) return false;
+      const graph::Value operand = importer_.value(name, scope_);
+      return !graph::constants(operand->shape) || (operand->op == graph::Op::known && !operand->is_constant);
+    };
+    segment_.pins = !importer_.gaps.features().empty() && std::ranges::any_of(node.inputs, varies);
+    if (!segment_.pins) importer_.gaps.throw_if_any();
+    else
+      for (const std::string& name : node.outputs) scope_.values.erase(name);
+    return !segment_.pins;
+  }
+
   void import_constants(const std::vector<std::string>& names) {
     for (const std::string& name : names)
       if (outline_.constant(name)) importer_.value(name, scope_);

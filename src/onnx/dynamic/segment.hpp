@@ -37,6 +37,7 @@ struct Segment {
   std::string asked;  // the value to read; empty if the host runs that node
   Reading reading = Reading::values;
   std::vector<bool> is_constant;  // of its first elements
+  bool pins = false;              // instead, that node needs operands with no symbols
 };
 
 // The graph's inputs have the names of the frame's values.
