@@ -6,14 +6,14 @@
 
 namespace tegula::templates {
 
-// (mask [n], positions [n], count [1]): the first `count` positions are those where the mask holds, in order.
+// (mask [n], positions [n], count [1]): writes the `count` positions at which the mask holds, in order.
 Kernel compaction();
 
-// (boxes [images, 5, n], scores [images, classes, n], most [1], overlap [1], alive [images, classes, n],
-// chosen [images, classes, k]). A box is its least y and x, its greatest, and its area. For each image and class it
+// (boxes [images, 5, n], scores [images, classes, n], most [1], overlap [1], threshold [1], scratch [images, classes,
+// n], chosen [images, classes, k]). A box is its least y and x, its greatest, and its area. For each image and class it
 // takes the box with the highest score, drops those that share more than `overlap` of their union with it, and so on,
-// `most` times. Of equal scores the first wins, and a NaN never does. -1 follows the last that is chosen; `alive` is
-// scratch.
+// `most` times; -1 follows. Of equal scores the first wins. A score counts if it is above the threshold, or that is a
+// NaN.
 Kernel suppression();
 
 }  // namespace tegula::templates

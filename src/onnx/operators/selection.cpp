@@ -93,8 +93,7 @@ Results Unique(Node& node) {
 }
 
 Results NonMaxSuppression(Node& node) {
-  const Tensor boxes = node.input(0);
-  Tensor scores = node.input(1);
+  const Tensor boxes = node.input(0), scores = node.input(1);
   expect(boxes.dtype() == f32 && scores.dtype() == f32 && boxes.rank() == 3 && scores.rank() == 3,
          "the boxes and the scores must be f32, and of rank 3");
   const Dim images = node.graph.unify(boxes.extent(0), scores.extent(0), "numbers of images");
@@ -102,15 +101,14 @@ Results NonMaxSuppression(Node& node) {
   node.graph.unify(boxes.extent(2), 4, "numbers of coordinates");
   const Tensor most = node.optional_input(2) ? node.scalar_input(2).cast(i64) : node.index(0);
   const Tensor overlap = node.optional_input(3) ? node.scalar_input(3).cast(f32) : scores.number(0);
-  if (node.optional_input(4)) scores = select(scores > node.scalar_input(4), scores, std::nan(""));
+  const Tensor threshold = node.optional_input(4) ? node.scalar_input(4).cast(f32) : scores.number(std::nan(""));
 
   const std::optional<Dims> known_most = graph::Builder::dims_of(most.value());
   const Dims shape = {images, scores.extent(1), known_most ? minimum(maximum(known_most->front(), 0), length) : length};
   const Tensor corners = corners_of(boxes, node.flag("center_point_box"));
+  const std::vector<Tensor> operands = {corners, scores, flat(most), flat(overlap), flat(threshold)};
   const Tensor chosen = node.kept(
-      launch("suppression", templates::suppression, {corners, scores, most.reshape({1}), overlap.reshape({1})},
-             {{boolean, scores.shape()}, {i64, shape}})[1],
-      "boxes");
+      launch("suppression", templates::suppression, operands, {{i64, scores.shape()}, {i64, shape}})[1], "boxes");
   const Tensor positions = positions_of(node, chosen >= 0);
   const Tensor image_and_class = coordinates_of(node, positions, shape).slice(0, 0, 2).transpose({1, 0});
   return concatenate({image_and_class, flat(chosen).gather(positions, 0).with_rank(2)}, 1);
