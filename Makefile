@@ -46,7 +46,7 @@ fuzz: configure
 fuzz-readers: ARGS ?= 300
 fuzz-readers: configure $(VENV)/installed
 	@scripts/install-packages clang-19 libclang-rt-19-dev $(TEST_PACKAGES)
-	cmake --build $(BUILD) --target tegula_command run_ir
+	cmake --build $(BUILD) --target tegula_command run_ir tegula-fuzz
 	cmake --preset libfuzzer --log-level=WARNING
 	cmake --build build/libfuzzer
 	scripts/fuzz-readers $(PYTHON) $(ARGS)

@@ -140,7 +140,8 @@ def export_whisper_decoder(file: Path) -> None:
     model = whisper()
 
     def step(ids: torch.Tensor, heard: torch.Tensor) -> object:
-        return model(decoder_input_ids=ids, encoder_outputs=(heard,), use_cache=False).logits
+        mask = torch.ones_like(ids)  # with none it looks for packed sequences, which TorchScript cannot export
+        return model(None, None, ids, mask, encoder_outputs=(heard,), use_cache=False).logits
 
     inputs = {
         "input_ids": (torch.randint(1000, (2, 5)), TOKENS),

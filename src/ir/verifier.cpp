@@ -111,6 +111,9 @@ class Verifier {
       insist(body.terminator().operands.size() <= 1, body.terminator().location,
              "a function yields one tile or none, got {}", body.terminator().operands.size());
       depths_[function.name] = depth;
+      walk(body, [&](const Op& op) {
+        if (orders(op)) ordering_.insert(function.name);
+      });
     }
     insist(module_.parameters.size() == top_->arguments.size(), location_of(*top_),
            "the kernel has {} parameters, but {} are described", top_->arguments.size(), module_.parameters.size());
@@ -223,10 +226,8 @@ class Verifier {
 
   // Whether the op, or one that it inlines, starts or awaits anything.
   bool orders(const Op& op) const {
-    bool found = op.info().family == Family::order || op.code == Opcode::async;
-    if (op.code == Opcode::call && depths_.contains(op.text) && module_.function_named(op.text)->depth == 0)
-      walk(*module_.function_named(op.text)->body, [&](const Op& inner) { found = found || orders(inner); });
-    return found;
+    return op.code == Opcode::call ? ordering_.contains(op.text)
+                                   : op.info().family == Family::order || op.code == Opcode::async;
   }
 
   void verify_call(const Op& op, int depth) {
@@ -277,6 +278,7 @@ class Verifier {
   const Block* top_;
   std::unordered_set<const Value*> visible_;
   std::unordered_map<std::string, int> depths_;  // of the functions verified so far
+  std::unordered_set<std::string> ordering_;     // those of them that start or await anything
   int deepest_ = 0;
   bool in_kernel_ = false;
   bool is_called_ = false;

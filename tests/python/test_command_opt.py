@@ -37,6 +37,14 @@ def test_a_byte_order_mark_and_crlf_change_nothing():
     assert call("opt", "saved.tile").stdout == call("opt", "square.tile").stdout
 
 
+def test_calls_that_double_at_each_level_are_verified_once():
+    text = 'function "0" {\nyield\n}\n'
+    for level in range(1, 80):
+        text += f'function "{level}" {{\ncall "{level - 1}"\ncall "{level - 1}"\nyield\n}}\n'
+    text += 'function "called" depth 1 {\ncall "79"\nyield\n}\nkernel {\nyield\n}\n'
+    assert 'call "79"' in call("opt", "/dev/stdin", input=text).stdout
+
+
 def test_passes_run():
     printed = call("opt", "--pass", "remove-dead-code", "lower-views", "square.tile").stdout
     assert "sqrt" not in printed and "mul" in printed and "window<" in printed
