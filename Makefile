@@ -44,9 +44,10 @@ fuzz: configure
 	TEGULA_VERIFY=1 $(BUILD)/bin/tegula-fuzz $(ARGS)
 
 fuzz-readers: ARGS ?= 300
-fuzz-readers: configure $(VENV)/installed
+fuzz-readers: $(VENV)/installed
+	$(MAKE) configure PRESET=release
 	@scripts/install-packages clang-19 libclang-rt-19-dev $(TEST_PACKAGES)
-	cmake --build $(BUILD) --target tegula_command run_ir tegula-fuzz
+	cmake --build build --target tegula_command tegula_archive run_ir tegula-fuzz
 	cmake --preset libfuzzer --log-level=WARNING
 	cmake --build build/libfuzzer
 	scripts/fuzz-readers $(PYTHON) $(ARGS)

@@ -1,4 +1,5 @@
-# The whole of the `libfuzzer` preset's build: a program for each file of tests/libfuzzer, and only the code that reads.
+# The whole of the `libfuzzer` preset's build: a program for each file of tests/libfuzzer. Only the code that reads is
+# compiled here, and so instrumented. The rest comes from the release build.
 
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS src/*.cpp)
 
@@ -10,10 +11,10 @@ function(add_sources target)
 endfunction()
 
 add_library(readers STATIC)
-add_sources(readers base/.* ir/.* "cli/(image|image_outline|io|npy|tensor)"
-  "runtime/(buffer|copy|device_memory|failures|host_memory|job|lane|migration|recording|residence|schedule)")
+add_sources(readers base/.* ir/.* "cli/(image|image_outline|io|npy|tensor)" "runtime/(buffer|copy|host_memory)")
 target_include_directories(readers PUBLIC include src)
-target_link_libraries(readers PUBLIC fmt::fmt ${STB} ZLIB::ZLIB)
+target_link_libraries(readers PUBLIC ${PROJECT_BINARY_DIR}/../libtegula_archive.a fmt::fmt ${llvm_libraries} ${CPUINFO}
+  ${PROTOBUF_LITE} ${STB} ZLIB::ZLIB gomp)
 
 file(GLOB programs CONFIGURE_DEPENDS tests/libfuzzer/*.cpp)
 foreach(source IN LISTS programs)
@@ -22,7 +23,6 @@ foreach(source IN LISTS programs)
   target_link_libraries(fuzz_${name} PRIVATE readers -fsanitize=fuzzer)
 endforeach()
 
-add_sources(fuzz_onnx onnx/.* "graph/(build.*|dim|fold)" "lang/(operands|regions|tile|tracer)")
-target_sources(fuzz_onnx PRIVATE ${generated}/onnx.pb.cc)
+add_sources(fuzz_onnx "onnx/(operators/)?[^/]*" "graph/(build.*|dim|fold)")
+add_dependencies(fuzz_onnx onnx_messages)
 target_include_directories(fuzz_onnx SYSTEM PRIVATE ${generated})
-target_link_libraries(fuzz_onnx PRIVATE ${PROTOBUF_LITE})

@@ -22,7 +22,9 @@ foreach(gpu opencl cuda nvrtc)
   set_tests_properties(fuzz_${gpu} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
-# The `libfuzzer` preset builds these. They are here for the lint.
+# The `libfuzzer` preset links the archive. It builds the fuzzers too, which are here for the lint.
+add_library(tegula_archive STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:tegula_objects>)
+set_target_properties(tegula_archive PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 file(GLOB readers CONFIGURE_DEPENDS libfuzzer/*.cpp)
 add_library(reader_fuzzers OBJECT EXCLUDE_FROM_ALL ${readers})
 target_link_libraries(reader_fuzzers PRIVATE tegula_objects)
