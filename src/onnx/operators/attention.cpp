@@ -88,7 +88,7 @@ Tensor mixed(Tensor shares, Tensor values) {
 }
 
 Tensor rotated(Tensor x, Tensor cosines, Tensor sines, bool interleaved) {
-  const Dim pairs = cosines.extent(-1);
+  const Dim& pairs = cosines.extent(-1);
   const Tensor rows = x.moved(1, 2);  // as they usually lie in memory
   const auto part = [&](int64_t which) {
     return (interleaved ? rows.slice(3, which, pairs, 2) : rows.slice(3, which * pairs, pairs)).widened();

@@ -42,7 +42,8 @@ Tensor with_bias(Tensor y, std::optional<Tensor> bias) {
 Tensor convolve(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window) {
   if (window.size() <= 2) return x.with(x.builder().convolution(x.value(), weights.value(), groups, window));
   const WindowAxis& depth = window.front();
-  const Dim images = x.extent(0), reach = (depth.extent - 1) * depth.stride + span_of(depth);
+  const Dim& images = x.extent(0);
+  const Dim reach = (depth.extent - 1) * depth.stride + span_of(depth);
   const Tensor last = x.widened().moved(1, -1).pad(1, depth.pad, maximum(reach - depth.pad - x.extent(2), 0));
   std::optional<Tensor> sum;
   for (int64_t tap = 0; tap < depth.size; ++tap) {
@@ -145,7 +146,8 @@ Results DeformConv(Node& node) {
   const Dims image = spatial_extents(x);
   const std::vector<WindowAxis> window = windows_over(node, image, window_of(node, x, weights)).axes;
   if (window.size() != 2) fail(ErrorKind::unsupported, "DeformConv over {} axes", window.size());
-  const Dim images = x.extent(0), sets = groups_of(node, "offset_group"), channels = floor_div(x.extent(1), sets);
+  const Dim& images = x.extent(0);
+  const Dim sets = groups_of(node, "offset_group"), channels = floor_div(x.extent(1), sets);
   const Dim taps = Dim(window[0].size) * window[1].size, height = window[0].extent, width = window[1].extent;
   const Dims points = {images * sets, window[0].size, window[1].size, height, width};
   const Tensor offsets = shaped(node.input(2).widened(), {images, sets * taps * 2, height, width}, "the offsets")

@@ -177,7 +177,8 @@ Results CenterCropPad(Node& node) {
   expect(shape.size() == axes.size(), "{} extents do not fit {} axes", shape.size(), axes.size());
   node.distinct_axes(axes, x.rank());
   for (size_t index = 0; const int64_t axis : axes) {
-    const Dim wanted = shape[index++], added = maximum(wanted - x.extent(axis), 0);
+    const Dim& wanted = shape[index++];
+    const Dim added = maximum(wanted - x.extent(axis), 0);
     x = x.pad(axis, floor_div(added, 2), ceil_div(added, 2));
     x = x.slice(axis, floor_div(x.extent(axis) - wanted, 2), wanted);
   }

@@ -127,8 +127,8 @@ Results AffineGrid(Node& node) {
 Results RoiAlign(Node& node) {
   const Tensor input = node.input(0), x = input.widened(), images = indices_of(node, 2);
   expect(x.rank() == 4 && is_float(x.dtype()), "the input must be floating and have rank 4");
-  const Dim count = images.extent(0), height = node.integer("output_height", 1),
-            width = node.integer("output_width", 1);
+  const Dim& count = images.extent(0);
+  const Dim height = node.integer("output_height", 1), width = node.integer("output_width", 1);
   const bool is_centred = node.opset >= 16 && node.choice("coordinate_transformation_mode",
                                                           {"half_pixel", "output_half_pixel"}) == "half_pixel";
   // Each has the column before the row.

@@ -6,7 +6,7 @@ namespace {
 
 // `logarithms` is [batch, classes, others...]. The node's other inputs are the labels and the classes' weights.
 Tensor likelihood_loss(Node& node, Tensor logarithms) {
-  const Dim classes = logarithms.extent(1);
+  const Dim& classes = logarithms.extent(1);
   const Tensor last = logarithms.moved(1, -1);
   const Dims samples(last.shape().begin(), last.shape().end() - 1);
   const Tensor given = shaped(indices_of(node, 1), samples, "the labels");

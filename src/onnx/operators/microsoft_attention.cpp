@@ -19,7 +19,7 @@ void refuse_options(const Node& node, std::initializer_list<std::string_view> na
 
 // Which keys are not padding. The mask has a flag for each, or else each sequence's end and perhaps its start.
 Tensor unpadded_keys(const Node& node, Tensor mask, Tensor scores) {
-  const Dim batch = scores.extent(0);
+  const Dim& batch = scores.extent(0);
   if (mask.rank() == 2) return mask.regrouped(1, 0, {1, 1}) > 0;
   if (mask.rank() == 3) return mask.regrouped(1, 0, {1}) > 0;
   if (mask.rank() != 1) fail(ErrorKind::unsupported, "com.microsoft's attention with a mask of rank {}", mask.rank());

@@ -63,7 +63,8 @@ Results recur(Node& node, Cell cell) {
   expect(input.rank() == 3 && is_float(input.dtype()), "the input must be floating and have rank 3");
   const int64_t batch_axis = node.flag("layout") ? 0 : 1;
   const Tensor x = input.widened().moved(batch_axis, 1);
-  const Dim steps = x.extent(0), batch = x.extent(1);
+  const Dim& steps = x.extent(0);
+  const Dim& batch = x.extent(1);
   const int64_t hidden = node.fixed(node.input(2).extent(-1), "hidden_size");
   expect(node.integer("hidden_size", hidden) == hidden, "'hidden_size' is not the weights', {}", hidden);
   const int64_t directions = node.attribute<std::string>("direction", "") == "bidirectional" ? 2 : 1;
@@ -133,7 +134,9 @@ Results LinearAttention(Node& node) {
   const Dim heads = heads_of(node, "kv_num_heads"), readers = heads_of(node, "q_num_heads");
   const auto by_head = [&](size_t index, const Dim& count) { return split_heads(node.input(index).cast(f32), count); };
   const Tensor keys = by_head(1, heads);
-  const Dim batch = keys.extent(0), steps = keys.extent(2), group = floor_div(readers, heads);
+  const Dim& batch = keys.extent(0);
+  const Dim& steps = keys.extent(2);
+  const Dim group = floor_div(readers, heads);
   const Dim rows = node.fixed(keys.extent(3), "size of a key"), columns = by_head(2, heads).extent(3);
   const Tensor values = shaped(by_head(2, heads), {batch, heads, steps, columns}, "the values");
   const Tensor queries = shaped(by_head(0, readers), {batch, heads * group, steps, rows}, "the queries");

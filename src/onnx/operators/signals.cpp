@@ -65,7 +65,8 @@ Results DFT(Node& node) {
   expect(axes.size() == 1 && x.axis(axes[0]) + 1 < x.rank(), "it needs one axis, which is not the last");
   const bool is_inverse = node.flag("inverse"), is_one_sided = node.flag("onesided");
   if (is_inverse && !is_one_sided) fail(ErrorKind::unsupported, "the inverse DFT of a two-sided spectrum");
-  const Dim given = x.extent(axes[0]), usual = is_inverse ? 2 * (given - 1) : given;
+  const Dim& given = x.extent(axes[0]);
+  const Dim usual = is_inverse ? 2 * (given - 1) : given;
   const Dim length = node.optional_input(1) ? single_dim(node, 1, "dft_length") : usual;
   return transform(node, x.moved(axes[0], -2), length, is_inverse, is_one_sided).moved(-2, axes[0]);
 }

@@ -184,8 +184,8 @@ Results Col2Im(Node& node) {
   expect(!sizes.empty() && sizes.size() == image.size() && std::ranges::min(sizes) > 0,
          "the blocks {} do not fit the image {}", shape_text(sizes), graph::dims_text(image));
   const Tensor input = node.input(0), offsets = tap_offsets(node, image, windows_over(node, image, sizes).axes);
-  const Dim images = input.extent(0), channels = floor_div(input.extent(1), offsets.extent(0)),
-            size = graph::product(image);
+  const Dim& images = input.extent(0);
+  const Dim channels = floor_div(input.extent(1), offsets.extent(0)), size = graph::product(image);
   const Tensor x = shaped(input.widened(), {images, channels * offsets.extent(0), offsets.extent(1)}, "the input");
   // One more element takes what falls on the padding.
   const Tensor sums = x.number(0).broadcast({images, channels, size + 1}).scatter(offsets, x, 2, Reduction::sum);
