@@ -11,6 +11,8 @@ namespace {
 
 using Subgraph = std::shared_ptr<const GraphSource>;
 
+// In all graphs, with functions inlined.
+constexpr int64_t node_limit = 1'000'000;
 // Of names and attributes. A few nested functions could otherwise copy a long one without end.
 constexpr int64_t text_limit = int64_t{1} << 28;
 // Identity has always meant the same.
@@ -34,11 +36,6 @@ void check_depth(const NodeSource& node, int depth) {
          nesting_limit);
 }
 
-void check_count(int64_t nodes) {
-  if (nodes > node_limit)
-    fail(ErrorKind::unsupported, "the model has more than {} nodes, with its functions inlined", node_limit);
-}
-
 // Counts the nodes without making them, so that a file which would grow exponentially is refused at once.
 class Census {
  public:
@@ -56,7 +53,7 @@ class Census {
         if (!entry->second) fail(ErrorKind::file, "{}: the function {} calls itself", node.label(), node.op);
         total += *entry->second;
       }
-      check_count(total);
+      check_node_count(total);
     }
     return total;
   }
@@ -139,7 +136,7 @@ class Flattener {
       for (const std::string& name : node.outputs) define(name, context, &node);
     for (const NodeSource& node : graph.nodes) {
       check_depth(node, depth);
-      check_count(++nodes_);
+      check_node_count(++nodes_);
       NodeSource flat{spent(context.prefix + node.name), spent(node.op), {}, {}, {}, node.has_gap, context.opset};
       const auto label = [&] { return flat.label(); };
       for (const std::string& name : node.inputs) flat.inputs.push_back(spent(context.renamed(name, label)));
@@ -206,6 +203,11 @@ class Flattener {
 };
 
 }  // namespace
+
+void check_node_count(int64_t nodes) {
+  if (nodes > node_limit)
+    fail(ErrorKind::unsupported, "the model has more than {} nodes, with its functions inlined", node_limit);
+}
 
 GraphSource flatten(const GraphSource& graph, const FindFunction& find_function) {
   Census(find_function).count(graph, 0);

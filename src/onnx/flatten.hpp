@@ -8,8 +8,9 @@ namespace tegula::onnx {
 
 // Of subgraphs and calls together.
 inline constexpr int nesting_limit = 64;
-// In all graphs, with functions inlined.
-inline constexpr int64_t node_limit = 1'000'000;
+
+// Throws if a model may not have so many.
+void check_node_count(int64_t nodes);
 
 struct Function {
   std::vector<std::string> inputs;

@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "onnx/flatten.hpp"
 #include "onnx/tensor_data.hpp"
 #include "runtime/buffer.hpp"
 
@@ -25,6 +26,9 @@ bool split(io::CodedInputStream& in, size_t depth, std::string& rest, SplitModel
   for (uint32_t tag = in.ReadTag(); tag != 0; tag = in.ReadTag()) {
     int length = 0;
     if (tag != Wire::MakeTag(path.at(depth), Wire::WIRETYPE_LENGTH_DELIMITED)) {
+      // Parsing takes many times the memory that the file does.
+      if (depth == 1 && Wire::GetTagFieldNumber(tag) == proto::GraphProto::kNodeFieldNumber)
+        check_node_count(++model.nodes);
       if (!Wire::SkipField(&in, tag, &out)) return false;
     } else if (!in.ReadVarintSizeAsInt(&length) || (in.BytesUntilLimit() >= 0 && length > in.BytesUntilLimit())) {
       return false;

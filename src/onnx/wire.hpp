@@ -17,6 +17,7 @@ namespace tegula::onnx {
 struct SplitModel {
   std::string rest;                             // a ModelProto
   std::vector<std::optional<Buffer>> raw_data;  // of each initializer of its graph
+  int64_t nodes = 0;                            // of that graph
 };
 
 // Nothing if the stream holds no message. It has `size` bytes at most.

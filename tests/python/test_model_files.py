@@ -312,6 +312,13 @@ def test_the_limit_of_rank(interp):
     assert "a tensor of rank 9; the limit is 8: 2 times" in interp.refusal(net.model(), net.feeds, UNSUPPORTED)
 
 
+def test_the_limit_of_nodes(interp, net):
+    one_more = onnx.ModelProto(graph=onnx.GraphProto(node=net.nodes[:1])).SerializeToString()  # messages merge
+    assert "more than 1000000 nodes" in interp.refusal(
+        net.model().SerializeToString() + one_more * 10**6, status=UNSUPPORTED
+    )
+
+
 def test_the_limit_of_a_formula(interp):
     net = Net(operands="symbolic")
     size = net.op("ReduceSum", net.op("Shape", net.data((2, 3, 4, 5))))
