@@ -27,7 +27,7 @@ class TEGULA_API Model {
   explicit Model(const std::string& path, const ModelOptions& options = {});
   explicit Model(std::span<const std::byte> bytes, const ModelOptions& options = {});
 
-  // In the file's order.
+  // In the file's order. If shapes depend on data, the outputs are as the file declares them.
   const std::vector<TensorInfo>& inputs() const { return whole_.inputs(); }
   const std::vector<TensorInfo>& outputs() const { return whole_.outputs(); }
   const Device& device() const { return whole_.device(); }
@@ -38,7 +38,7 @@ class TEGULA_API Model {
   Event run(Queue& queue, const Tensors& inputs, const Tensors& outputs) const {
     return whole_.execute(queue, inputs, outputs);
   }
-  // New buffers for that call, of the shapes that these inputs give.
+  // New buffers for that call, of the shapes that these inputs give. If shapes depend on data, it runs the model.
   Tensors make_outputs(const Tensors& inputs) const { return whole_.make_outputs(inputs); }
 
   // The kernels that inputs of these shapes would run. An input left out needs a fixed shape or takes typical extents.

@@ -230,7 +230,7 @@ namespace {
 // results, and the caller's outputs, in the device's memory.
 template <class Deliver>
 Event enqueue_dynamic(Queue& queue, const std::shared_ptr<api::Compiled>& state, const Tensors& inputs,
-                      const std::vector<Buffer>& outputs, Deliver deliver) {
+                      const std::vector<Buffer>& outputs, const Deliver& deliver) {
   const std::vector<Buffer> given = match("input", inputs, state->plan().inputs);
   check_shapes(state->plan(), given);
   std::vector<runtime::Use> uses;

@@ -118,7 +118,7 @@ class Flattener {
   }
 
   std::string spent(std::string text) {
-    spend(std::ssize(text) + int64_t{sizeof(text)});
+    spend(std::ssize(text) + int64_t{sizeof(std::string)});
     return text;
   }
 

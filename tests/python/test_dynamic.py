@@ -184,7 +184,8 @@ def test_a_detector_s_tail_with_and_without_finds(tegula, threshold):
 
 # ---- If
 
-MERGED = """m (float[1, n, 70] x, float[1, p, 70] past, bool[1] cached) => (float[1, n, 70] y, float[1, q, 70] present) {
+MERGED = """m (float[1, n, 70] x, float[1, p, 70] past, bool[1] cached)
+  => (float[1, n, 70] y, float[1, q, 70] present) {
   y, present = If(cached) <
     then_branch = with_past () => (float[1, n, 70] out, float[1, q, 70] keys) {
       new = MatMul(x, w)  keys = Concat<axis = 1>(past, new)  t = Transpose<perm = [0, 2, 1]>(keys)
@@ -222,17 +223,25 @@ def test_a_branch_on_shapes_that_needs_data(interp, x):
 
 # ---- Loop and Scan
 
-DOUBLING = """m (int64 most, bool first, float[3] x, float bound) => (float[3] y, float[n] all, float[k, 3] each, int64[k] counts) {{
+DOUBLING = """m (int64 most, bool first, float[3] x, float bound)
+  => (float[3] y, float[n] all, float[k, 3] each, int64[k] counts) {{
   y, all, each, counts = Loop({}, x, x) <
-    body = b (int64 i, bool c, float[3] v, float[m] joined) => (bool more, float[3] next, float[l] longer, float[3] old, int64 j) {{
+    body = b (int64 i, bool c, float[3] v, float[m] joined)
+      => (bool more, float[3] next, float[l] longer, float[3] old, int64 j) {{
       next = Add(v, v)  top = ReduceMax<keepdims = 0>(next)  more = Less(top, bound)
       longer = Concat<axis = 0>(joined, next)  old = Identity(v)  j = Mul(i, i) }}> }}"""
 
 
 @pytest.mark.parametrize(
     ("operands", "most", "first"),
-    [("most, first", 3, True), ("most, first", 0, True), ("most, first", -2, True), ("most, first", 5, False)]
-    + [('most, ""', 99, False), ('"", first', 0, True)],
+    [
+        ("most, first", 3, True),
+        ("most, first", 0, True),
+        ("most, first", -2, True),
+        ("most, first", 5, False),
+        ('most, ""', 99, False),
+        ('"", first', 0, True),
+    ],
 )
 def test_loop(tegula, operands, most, first):
     agree(tegula, parse(DOUBLING.format(operands)), most=most, first=first, x=floats([1, -2, 3]), bound=floats(1000))
@@ -242,7 +251,8 @@ def test_nested_loops_with_counts_inside(tegula):
     model = parse(
         """m (float[n, 5] x) => (float[n] sums, int64 total) {
           shape = Shape(x)  n = Gather(shape, nought)
-          total, sums = Loop(n, yes, nought) <body = rows (int64 i, bool c, int64 so_far) => (bool d, int64 more, float sum) {
+          total, sums = Loop(n, yes, nought) <body = rows (int64 i, bool c, int64 so_far)
+            => (bool d, int64 more, float sum) {
             d = Identity(c)  row = Gather(x, i)  good = Greater(row, zero)  kept = Compress(row, good)
             count = Size(kept)  more = Add(so_far, count)
             sum = Loop(count, yes, zero) <body = items (int64 j, bool e, float s) => (bool f, float t) {
@@ -268,7 +278,8 @@ def test_more_trips_compile_no_more_kernels(tmp_path, cpu, monkeypatch):
     model = parse(
         """m (int64 n, float[1, 70] x) => (float[k, 70] all) {
           last, all = Loop(n, "", x, x) <
-            body = b (int64 i, bool c, float[1, 70] v, float[m, 70] past) => (bool d, float[1, 70] u, float[l, 70] present) {
+            body = b (int64 i, bool c, float[1, 70] v, float[m, 70] past)
+              => (bool d, float[1, 70] u, float[l, 70] present) {
               d = Identity(c)  p = MatMul(v, w)  u = Tanh(p)  present = Concat<axis = 0>(past, u) }> }""",
         w=noise(70, 70),
     )

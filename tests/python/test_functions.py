@@ -13,7 +13,8 @@ def parse(nodes, *functions, opset=18):
     """A function may start with its own header."""
     header = '<domain: "own", opset_import: ["": 18, "own": 1]>'
     return onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]> m (float[1, 2, 3] x) => (float[1, 2, 3] y) {{ {nodes} }}'
+        f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]>'
+        f"m (float[1, 2, 3] x) => (float[1, 2, 3] y) {{ {nodes} }}"
         + "\n".join(text if text.startswith("<") else header + text for text in functions)
     )
 

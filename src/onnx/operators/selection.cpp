@@ -62,7 +62,7 @@ Results Compress(Node& node) {
 Results Unique(Node& node) {
   const Tensor x = node.has("axis") ? node.input(0) : flat(node.input(0));
   const int64_t axis = node.integer("axis", 0);
-  const Dim length = x.extent(axis);
+  const Dim& length = x.extent(axis);
   const Tensor moved = x.moved(axis, 0);
   const int64_t width = node.fixed(graph::product(std::span(moved.shape()).subspan(1)), "width");
   if (width > slice_limit) fail(ErrorKind::unsupported, "Unique of slices of more than {} elements", slice_limit);
@@ -78,7 +78,7 @@ Results Unique(Node& node) {
   const Tensor is_first = equal(place, 0) | (changes.cast(i32).reduce(Reduction::sum, {1}, false) > 0);
 
   const Tensor starts = positions_of(node, is_first);
-  const Dim count = starts.extent(0);
+  const Dim& count = starts.extent(0);
   const Tensor ends = concatenate({starts, node.index(length).reshape({1})}, 0).slice(0, 1, count);
   Tensor firsts = order.gather(starts, 0), counts = ends - starts;
   Tensor groups = node.wrap(node.graph.scan(is_first.cast(i64).value(), 0)) - 1;
