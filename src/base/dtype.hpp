@@ -23,6 +23,9 @@ constexpr bool is_float(DType type) { return type >= f16; }
 constexpr bool is_half(DType type) { return type == f16 || type == bf16; }
 constexpr bool is_integer(DType type) { return type >= i8 && type <= u64; }
 constexpr bool is_signed(DType type) { return type >= i8 && type <= i64; }
+constexpr bool is_byte(DType type) { return type == i8 || type == u8; }
+// How many rows of a packed matrix share a 32-bit word, as dot-product instructions take them.
+constexpr int64_t rows_in_word(DType type) { return is_byte(type) ? 4 : type == bf16 ? 2 : 1; }
 inline int64_t bytes_of(DType type) { return static_cast<int64_t>(size_of(type)); }
 // The unsigned type of the same size; a boolean stays one.
 inline DType bits_type(DType type) {

@@ -112,7 +112,8 @@ enum class Layout : std::uint8_t {
   rows,     // the last axis has stride 1
   columns,  // the one before it has
   dense,    // row-major
-  // From tg::pack: [..., K, N] is stored row-major as [..., ceil(N / panel), K, panel], padded with zeros.
+  // From tg::pack: [..., K, N] is stored row-major as [..., ceil(N / panel), K, panel], padded with zeros. Where
+  // g = rows_in_word is more than 1, as [..., ceil(N / panel), ceil(K / g), panel, g].
   panels,
 };
 

@@ -170,6 +170,15 @@ class Rules {
              shape_text(type.shape), shape_text(starts), shape_text(steps));
     return type;
   }
+  Type unpack_type() const {
+    Type type = declared(tile(0).dtype);
+    const Shape& words = tile(0).shape;
+    const int64_t group = rows_in_word(type.dtype);
+    if (words.size() != 3 || type.rank() != 2 || words[0] != ceil_div(type.shape[0], group) ||
+        words[2] % group != 0 || words[1] * words[2] != type.shape[1] * group)
+      refuse("cannot make {} of the words {}", shape_text(type.shape), shape_text(words));
+    return type;
+  }
   Type concat_type() const {
     Type type = tile(0);
     const size_t along = axis(type.rank());
@@ -202,7 +211,6 @@ class Rules {
     Shape shape = a.shape;
     shape.back() = b.shape[1];
     if (acc.shape != shape) refuse("needs an accumulator shaped {}, got {}", shape_text(shape), shape_text(acc.shape));
-    const auto is_byte = [](DType type) { return type == i8 || type == u8; };
     const bool alike = a.dtype == b.dtype && (acc.dtype == a.dtype || (is_half(a.dtype) && acc.dtype == f32));
     if (!alike && !(is_byte(a.dtype) && is_byte(b.dtype) && acc.dtype == i32))
       refuse("needs f16 or bf16 into f32, u8 or i8 into i32, or one type throughout, got {} and {} into {}", a.dtype,

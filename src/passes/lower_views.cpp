@@ -31,6 +31,7 @@ struct Mapping {
   Value* memory;
   std::vector<Limit> limits;
   Values origin_and_strides = {};  // of a function's parameter
+  bool counts_words = false;       // of packed rows, in place of the rows themselves
 };
 
 // As the operands of a window.
@@ -164,7 +165,11 @@ class ViewLowerer : public Rewriter {
                                                             : module_.parameters[argument_index(memory)];
   }
 
-  // For packed memory the last stride leads from one panel to the next.
+  int64_t group_of(const Mapping& mapping) const {
+    return layout_of(mapping.memory).panel != 0 ? rows_in_word(mapping.memory->dtype()) : 1;
+  }
+
+  // For packed memory the last stride leads from one panel to the next, and the one before from word to word.
   Values strides_of(const Mapping& mapping) {
     if (const Values& given = mapping.origin_and_strides; !given.empty()) return {given.begin() + 1, given.end()};
     const Parameter parameter = layout_of(mapping.memory);
@@ -172,8 +177,9 @@ class ViewLowerer : public Rewriter {
     Values strides(rank);
     for (size_t axis = rank; axis-- > 0;) {
       if (parameter.layout == Layout::panels && axis + 2 >= rank) {
-        strides[axis] = axis + 1 == rank ? apply(Opcode::mul, mapping.limits[rank - 2].extent, parameter.panel)
-                                         : number(parameter.panel);
+        const int64_t group = group_of(mapping);
+        Value* words = divide_up(mapping.limits[rank - 2].extent, mapping.counts_words ? 1 : group);
+        strides[axis] = apply(Opcode::mul, axis + 1 == rank ? words : number(1), parameter.panel * group);
       } else if (axis + (parameter.layout == Layout::columns ? 2 : 1) == rank && parameter.layout != Layout::strided) {
         strides[axis] = number(1);
       } else if (parameter.layout == Layout::dense) {
@@ -187,13 +193,16 @@ class ViewLowerer : public Rewriter {
 
   Value* offset_of(const Mapping& mapping, const Values& coordinates) {
     const Values strides = strides_of(mapping);
-    const int64_t panel = layout_of(mapping.memory).panel;
+    const int64_t panel = layout_of(mapping.memory).panel, group = group_of(mapping);
     Value* offset = mapping.origin_and_strides.empty() ? number(0) : mapping.origin_and_strides[0];
     for (size_t axis = 0; axis < strides.size(); ++axis) {
       Value* coordinate = coordinates[axis];
       if (panel != 0 && axis + 1 == strides.size()) {
-        offset = apply(Opcode::add, offset, apply(Opcode::rem, coordinate, panel));
+        offset = add_product(offset, apply(Opcode::rem, coordinate, panel), number(group));
         coordinate = apply(Opcode::div, coordinate, panel);
+      } else if (group > 1 && axis + 2 == strides.size() && !mapping.counts_words) {
+        offset = apply(Opcode::add, offset, apply(Opcode::rem, coordinate, group));
+        coordinate = apply(Opcode::div, coordinate, group);
       }
       offset = add_product(offset, coordinate, strides[axis]);
     }
@@ -276,7 +285,24 @@ class ViewLowerer : public Rewriter {
     return Box{inside, offset_of(placed, origin), strides, begins, ends};
   }
 
-  Value* window(const Mapping& placed, Shape shape, bool pads_with_zero) {
+  // Says whether the tile is a matrix that starts at a word, and whose rows end only where the memory's do.
+  bool count_words(Mapping& placed, Shape& shape) {
+    const int64_t group = group_of(placed);
+    Limit& rows = placed.limits[placed.memory->type.rank() - 2];
+    const auto moves = [&](const Limit& limit) { return &limit != &rows && limit.slopes[0] != 0; };
+    if (shape.size() != 2 || shape[1] == 1 || rows.slopes != Shape{shape[0] > 1 ? 1 : 0, 0} ||
+        std::ranges::any_of(placed.limits, moves) || (*facts_)(rows.base).divisor % group != 0 ||
+        placed.limits[placed.memory->type.rank() - 1].slopes[1] == 0)
+      return false;
+    rows.base = apply(Opcode::div, rows.base, group);
+    rows.extent = divide_up(rows.extent, group);
+    shape[0] = ceil_div(shape[0], group);
+    return placed.counts_words = true;
+  }
+
+  Value* window(Mapping placed, Shape shape, bool pads_with_zero) {
+    const int64_t group = group_of(placed);
+    if (group > 1 && !count_words(placed, shape)) return nullptr;
     std::optional<Box> box = box_of(placed, shape);
     if (!box) return nullptr;
     auto& [inside, offset, strides, begins, ends] = *box;
@@ -288,10 +314,10 @@ class ViewLowerer : public Rewriter {
       begins.back() = divide_up(begins.back(), columns);
       ends.back() = divide_up(ends.back(), columns);
       shape.back() /= columns;
-      shape.push_back(columns);
+      shape.push_back(columns * group);
       strides.push_back(number(1));
       begins.push_back(number(0));
-      ends.push_back(number(columns));
+      ends.push_back(number(columns * group));
     }
     Values operands = box->operands();
     operands.insert(operands.begin(), placed.memory);
@@ -316,7 +342,9 @@ class ViewLowerer : public Rewriter {
       }
       if (box != nullptr) {
         Value* result = builder().op(reads ? Opcode::read : Opcode::write, {box, last});
-        if (reads) map(op.result(), builder().reshape(result, shape));
+        if (reads)
+          map(op.result(), group_of(mapping) > 1 ? builder().build({Opcode::unpack, {result}, {}, op.result()->type})
+                                                 : builder().reshape(result, shape));
         return;
       }
       indices.clear();

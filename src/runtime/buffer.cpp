@@ -111,7 +111,7 @@ ByteRange addresses_of(const BufferState& buffer) {
   int64_t least = 0;
   int64_t past = 1;
   if (buffer.panel != 0) {
-    past = element_count(buffer.shape) / buffer.shape.back() * round_up(buffer.shape.back(), buffer.panel);
+    past = element_count(padded_shape(buffer));
   } else {
     for (size_t axis = 0; axis < buffer.shape.size(); ++axis)
       (buffer.strides[axis] < 0 ? least : past) += (buffer.shape[axis] - 1) * buffer.strides[axis];
@@ -169,11 +169,17 @@ std::string why_not_writable(const BufferState& buffer) {
                      shape_text(buffer.shape), shape_text(buffer.strides));
 }
 
+Shape padded_shape(const BufferState& buffer) {
+  Shape padded = buffer.shape;
+  if (buffer.panel == 0) return padded;
+  padded.back() = round_up(padded.back(), buffer.panel);
+  padded.end()[-2] = round_up(padded.end()[-2], rows_in_word(buffer.dtype));
+  return padded;
+}
+
 Shape strides_of(const BufferState& buffer) {
   if (buffer.panel == 0) return buffer.strides;
-  Shape padded = buffer.shape;
-  padded.back() = round_up(padded.back(), buffer.panel);
-  Shape strides = row_major_strides(padded);
+  Shape strides = row_major_strides(padded_shape(buffer));
   std::fill(strides.end() - 2, strides.end(), 0);
   return strides;
 }

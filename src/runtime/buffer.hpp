@@ -56,6 +56,8 @@ std::vector<ByteRange> merged(std::vector<ByteRange> ranges);
 bool is_dense(const BufferState& buffer);
 // The end of a sentence that starts with the buffer's role. Empty if it may be written.
 std::string why_not_writable(const BufferState& buffer);
+// With the rows and columns that pad a packed buffer.
+Shape padded_shape(const BufferState& buffer);
 // As Launch::words has them: for a packed buffer, those of its leading axes and then two zeros.
 Shape strides_of(const BufferState& buffer);
 // Between buffers of one type and shape, in any layouts. It waits for nothing.

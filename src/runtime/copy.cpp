@@ -19,21 +19,29 @@ constexpr int64_t least_shared = 1 << 15;
 // A buffer's last two axes, at one index of the others. Steps count bytes.
 class Matrix {
  public:
-  explicit Matrix(const BufferState& buffer) : buffer_(buffer), strides_(strides_of(buffer)) {
+  explicit Matrix(const BufferState& buffer)
+      : buffer_(buffer), strides_(strides_of(buffer)), group_(buffer.panel != 0 ? rows_in_word(buffer.dtype) : 1) {
     while (strides_.size() < 2) strides_.insert(strides_.begin(), 0);
     const int64_t bytes = bytes_of(buffer.dtype);
     for (int64_t& stride : strides_) stride *= bytes;
     row_step = buffer.panel != 0 ? buffer.panel * bytes : strides_[strides_.size() - 2];
-    column_step = buffer.panel != 0 ? bytes : strides_.back();
+    column_step = buffer.panel != 0 ? group_ * bytes : strides_.back();
   }
 
+  // The row is the first of a word.
   std::byte* at(const Shape& leading, int64_t row, int64_t column) const {
     int64_t offset = std::inner_product(leading.begin(), leading.end(), strides_.begin(), row * row_step);
     if (buffer_.panel != 0) {
-      offset += column / buffer_.panel * buffer_.shape[leading.size()] * row_step;
+      offset += column / buffer_.panel * round_up(buffer_.shape[leading.size()], group_) * row_step;
       column %= buffer_.panel;
     }
     return buffer_.data + offset + column * column_step;
+  }
+
+  // From such a row to one further down.
+  int64_t down(int64_t rows) const {
+    const int64_t within = rows & (group_ - 1);
+    return (rows - within) * row_step + within * bytes_of(buffer_.dtype);
   }
 
   int64_t step(size_t axis) const { return strides_[axis]; }
@@ -49,6 +57,7 @@ class Matrix {
  private:
   const BufferState& buffer_;
   Shape strides_;
+  int64_t group_;
 };
 
 template <size_t Bytes>
@@ -70,7 +79,7 @@ void copy_blocks(const BufferState& to_buffer, const BufferState& from_buffer, i
   const int64_t rows = shape[shape.size() - 2];
   const int64_t columns = shape.back();
   // The inner loop follows the source, which then streams from memory.
-  const bool down_columns = rows > 1 && std::abs(from.row_step) < std::abs(from.column_step);
+  const bool down_columns = rows > 1 && from_buffer.panel == 0 && std::abs(from.row_step) < std::abs(from.column_step);
   const int64_t block_rows = down_columns && to_buffer.panel != 0 ? 4 * block_size : block_size;
   const int64_t block_columns = down_columns ? block_size : columns;
   // Leading axes that run within the source's cache lines, as a filter's taps do, are visited block by block.
@@ -99,9 +108,9 @@ void copy_blocks(const BufferState& to_buffer, const BufferState& from_buffer, i
                              height);
         }
         for (int64_t i = 0; i < height; ++i) {
-          std::byte* line = target + i * to.row_step;
+          std::byte* line = target + to.down(i);
           if (down_columns) copy_line<Bytes>(line, to.column_step, &turned[i * block_size * Bytes], Bytes, width);
-          else copy_line<Bytes>(line, to.column_step, source + i * from.row_step, from.column_step, width);
+          else copy_line<Bytes>(line, to.column_step, source + from.down(i), from.column_step, width);
         }
       } while (next_index(within, inner));
     }

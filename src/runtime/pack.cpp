@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
+#include <functional>
 #include <limits>
 
 #include "runtime/backend.hpp"
@@ -16,6 +19,9 @@ class ValueRange {
 
   void include(const std::byte* elements, int64_t count) {
     if (type_ == f32) return include_floats(reinterpret_cast<const float*>(elements), count);
+    if (type_ == i8) return include_numbers(reinterpret_cast<const std::int8_t*>(elements), count);
+    if (type_ == u8) return include_numbers(reinterpret_cast<const std::uint8_t*>(elements), count);
+    if (is_half(type_)) return include_halves(reinterpret_cast<const std::int16_t*>(elements), count);
     const int64_t bytes = bytes_of(type_);
     for (int64_t index = 0; index < count; ++index) {
       const Word word = read_word(elements + index * bytes, type_);
@@ -41,8 +47,32 @@ class ValueRange {
     greatest_ = std::max(greatest_, value);
   }
 
+  template <class T>
+  static std::array<T, 2> extremes(const T* values, int64_t count, const auto& key) {
+    T least = key(values[0]), greatest = least;
+#pragma omp simd reduction(min : least) reduction(max : greatest)
+    for (int64_t index = 0; index < count; ++index) {
+      const T value = key(values[index]);
+      least = value < least ? value : least;
+      greatest = value > greatest ? value : greatest;
+    }
+    return {least, greatest};
+  }
+
+  void include_numbers(const auto* values, int64_t count) {
+    for (const double value : extremes(values, count, std::identity())) include(value);
+  }
+
+  // With a negative one's other bits inverted, floats are ordered as integers, and NaNs lie at both ends.
+  void include_halves(const std::int16_t* values, int64_t count) {
+    const auto ordered = [](std::int16_t bits) { return static_cast<std::int16_t>(bits ^ (bits >> 15 & 0x7fff)); };
+    for (const std::int16_t key : extremes(values, count, ordered)) {
+      const std::int16_t bits = ordered(key);
+      include(to_double(read_word(reinterpret_cast<const std::byte*>(&bits), type_)));
+    }
+  }
+
   void include_floats(const float* values, int64_t count) {
-    if (count == 0) return;
     float least = values[0];
     float greatest = values[0];
     int nans = 0;
@@ -74,25 +104,28 @@ ValueRange range_of(const std::byte* elements, int64_t count, DType type, int th
   return whole;
 }
 
-// Zeroes the columns that pad each matrix's last panel, and measures the others.
-void finish(runtime::BufferState& packed, int threads) {
-  const int64_t count = element_count(packed.shape);
-  if (count == 0) return;
-  const int64_t rows = packed.shape[packed.shape.size() - 2];
-  const int64_t columns = packed.shape.back();
-  const int64_t ragged = packed.panel != 0 ? columns % packed.panel : 0;
-  const int64_t bytes = bytes_of(packed.dtype);
-  ValueRange range(packed.dtype);
-  std::byte* next = packed.data;
-  for (int64_t matrix = 0; matrix < count / (rows * columns); ++matrix) {
-    range.include(range_of(next, rows * (columns - ragged), packed.dtype, threads));
-    next += rows * (columns - ragged) * bytes;
-    for (int64_t row = 0; ragged != 0 && row < rows; ++row, next += packed.panel * bytes) {
-      range.include(next, ragged);
-      std::fill(next + ragged * bytes, next + packed.panel * bytes, std::byte{0});
-    }
+// Gives every element that pads the buffer these bytes.
+void fill_padding(const runtime::BufferState& packed, const std::byte* element) {
+  if (packed.panel == 0) return;
+  const int64_t group = rows_in_word(packed.dtype), rows = packed.shape.end()[-2], columns = packed.shape.back();
+  const int64_t height = round_up(rows, group), panels = ceil_div(columns, packed.panel);
+  const size_t bytes = size_of(packed.dtype);
+  for (int64_t panel = 0; panel < element_count(packed.shape) / (rows * columns) * panels; ++panel) {
+    const int64_t width = std::min(packed.panel, columns - panel % panels * packed.panel);
+    for (int64_t row = width < packed.panel ? 0 : rows; row < height; ++row)
+      for (int64_t column = row < rows ? width : 0; column < packed.panel; ++column) {
+        const int64_t place = (panel * height + row - row % group) * packed.panel + column * group + row % group;
+        std::memcpy(packed.data + place * bytes, element, bytes);
+      }
   }
-  packed.value_range = range.result();
+}
+
+// While the range is measured, the padding repeats the first element.
+void finish(runtime::BufferState& packed, int threads) {
+  if (element_count(packed.shape) == 0) return;
+  fill_padding(packed, packed.data);
+  packed.value_range = range_of(packed.data, element_count(padded_shape(packed)), packed.dtype, threads).result();
+  fill_padding(packed, std::array<std::byte, sizeof(Word)>().data());
 }
 
 }  // namespace
@@ -103,8 +136,7 @@ Buffer pack(const Buffer& weights, const Device& device) {
     fail(ErrorKind::argument, "pack needs a buffer shaped [..., K, N], got {}", shape_text(source.shape));
   runtime::wait_to_read(weights);
   const int64_t panel = detail::Internals::backend(device)->panel_width(source.dtype);
-  Shape padded = source.shape;
-  if (panel != 0) padded.back() = round_up(padded.back(), panel);
+  Shape padded = runtime::padded_shape({.owner = {}, .dtype = source.dtype, .shape = source.shape, .strides = {}, .panel = panel});
   runtime::BufferState packed = runtime::state_of(runtime::allocate(std::move(padded), source.dtype));
   packed.shape = source.shape;
   packed.panel = panel;

@@ -29,7 +29,7 @@ const BufferState& destination(const Buffer& buffer, std::string_view name, Loca
 
 // How many of the buffer's last elements, in row-major order, lie side by side.
 int64_t run_length(const BufferState& buffer) {
-  if (buffer.panel != 0) return std::min(buffer.panel, buffer.shape.back());
+  if (buffer.panel != 0) return rows_in_word(buffer.dtype) > 1 ? 1 : std::min(buffer.panel, buffer.shape.back());
   int64_t length = 1;
   for (size_t axis = buffer.shape.size(); axis-- > 0; length *= buffer.shape[axis])
     if (buffer.shape[axis] != 1 && buffer.strides[axis] != length) break;

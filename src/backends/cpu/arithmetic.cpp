@@ -97,6 +97,15 @@ Reg narrow_to_half(const Emitter& out, Reg single, DType to, int64_t lanes) {
 
 // LLVM's own saturating conversion is not vectorised on x86.
 Reg saturate(const Emitter& out, Reg value, DType from, DType to, int64_t lanes) {
+  if (size_of(to) <= 2) {
+    // Every bound is exact, so the value is clamped first. A NaN fails each comparison.
+    const auto bound = [&](Word word) { return out.constant(float_word(static_cast<double>(word), from), from, lanes); };
+    if (is_signed(to)) value = select(compare(LLVMRealORD, value, value), value, bound(0));
+    value = select(compare(LLVMRealOGT, value, bound(lowest(to))), value, bound(lowest(to)));
+    value = select(compare(LLVMRealOLT, value, bound(highest(to))), value, bound(highest(to)));
+    const Reg whole = out.reg(LLVMBuildFreeze(out.builder(), convert(LLVMFPToSI, value, out.type_of(i32, lanes)), ""));
+    return convert(LLVMTrunc, whole, out.type_of(to, lanes));
+  }
   const double beyond = std::ldexp(1.0, static_cast<int>(8 * size_of(to)) - (is_signed(to) ? 1 : 0));
   const Reg top = out.constant(float_word(beyond, from), from, lanes);
   const Reg bottom = out.constant(float_word(is_signed(to) ? -beyond : 0, from), from, lanes);

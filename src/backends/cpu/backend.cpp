@@ -14,8 +14,8 @@ class CpuBackend : public runtime::Backend {
   explicit CpuBackend(Machine machine) : Backend("cpu", machine.target()), machine_(std::move(machine)) {}
 
   std::string cache_key() const override {
-    return fmt::format("{} {} {} {} {}", machine_.triple, machine_.cpu, machine_.features, machine_.lanes,
-                       machine_.registers);
+    return fmt::format("{} {} {} {} {} {}", machine_.triple, machine_.cpu, machine_.features, machine_.lanes,
+                       machine_.registers, static_cast<int>(machine_.dots));
   }
 
   std::string compile(const ir::Module& module) const override {

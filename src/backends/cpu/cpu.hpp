@@ -15,6 +15,7 @@ struct Options {
   std::string cpu = {};
   int vector_bits = 0;
   int vector_registers = 0;
+  std::string dots = {};  // a name from TEGULA_DOT_PRODUCTS
 };
 
 // For the host: `triple` and `cpu` must be empty.

@@ -102,10 +102,11 @@ void Demand::visit_rearrangement(const Op& op) {
   } else if (const std::optional<Shape> kept = kept_axes(op)) {
     for (size_t axis = 0; axis < to.size(); ++axis)
       if ((*kept)[axis] >= 0) need[(*kept)[axis]] = result[axis];
-  } else if (op.code == Opcode::reshape && from.size() == 3 && to.size() == 2 && from[0] == to[0]) {
+  } else if (from.size() == 3 && to.size() == 2 &&
+             (op.code == Opcode::unpack || (op.code == Opcode::reshape && from[0] == to[0]))) {
     // Packed weights: only the panels that hold needed columns.
     need[1] = result[1];
-    for (Bound& bound : need[1]) bound.divisor *= from[2];
+    for (Bound& bound : need[1]) bound.divisor *= to[1] / from[1];
   }
   for (const Value* operand : op.operands) add(operand, need);
 }

@@ -146,6 +146,22 @@ Reg Emitter::lane(Reg vector, int64_t index) const {
   return reg(LLVMBuildExtractElement(builder_, vector, number(index), ""));
 }
 
+Reg Emitter::resized(Reg vector, int64_t lanes) const {
+  const int64_t had = lanes_of(vector.type());
+  if (had == lanes) return vector;
+  if (had == 1) {
+    LLVMValueRef zeros = LLVMConstNull(LLVMVectorType(vector.type(), lanes));
+    return reg(LLVMBuildInsertElement(builder_, zeros, vector, number(0), ""));
+  }
+  Shape chosen;
+  for (int64_t index = 0; index < lanes; ++index) chosen.push_back(std::min(index, had));
+  return shuffle(vector, reg(LLVMConstNull(vector.type())), chosen);
+}
+
+Reg Emitter::bytes_between(Reg first, Reg second) const {
+  return convert(LLVMPtrToInt, second, type_of(i64)) - convert(LLVMPtrToInt, first, type_of(i64));
+}
+
 Reg Emitter::at(Reg address, Reg elements, DType dtype) const {
   if (elements.known() == 0) return address;
   return reg(LLVMBuildGEP2(builder_, type_of(stored_as(dtype)), address, &elements.value, 1, ""));

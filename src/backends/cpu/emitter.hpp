@@ -105,10 +105,13 @@ class Emitter {
   // Lanes of `a`, numbered on into `b`.
   Reg shuffle(Reg a, Reg b, const std::vector<int64_t>& lanes) const;
   Reg lane(Reg vector, int64_t index) const;
+  // Its first lanes, and zeros if there are too few.
+  Reg resized(Reg vector, int64_t lanes) const;
 
   // ---- Memory
 
   Reg at(Reg address, Reg elements, DType dtype) const;
+  Reg bytes_between(Reg first, Reg second) const;
   Reg load(Reg address, DType dtype, int64_t lanes = 1) const;
   Reg load_pointer(Reg table, Reg index) const;
   void store(Reg address, Reg value, DType dtype) const;

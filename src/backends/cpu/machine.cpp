@@ -1,12 +1,12 @@
 #include "backends/cpu/machine.hpp"
 
 #include <cpuinfo.h>
+#include <fmt/ranges.h>
 #include <omp.h>
 
 #include <algorithm>
 
 #include "backends/cpu/quota.hpp"
-#include "backends/cpu/toolchain.hpp"
 
 namespace tegula::cpu {
 namespace {
@@ -15,6 +15,15 @@ namespace {
 int64_t cache_bytes(const cpuinfo_cache* (*level)(uint32_t), int64_t usual) {
   const cpuinfo_cache* cache = cpuinfo_initialize() ? level(0) : nullptr;
   return cache != nullptr && cache->size > 0 ? cache->size : usual;
+}
+
+constexpr std::string_view dots_names[] = {"none", "avx2", "vnni", "bf16", "amx", "arm"};
+
+Dots dots_named(const std::string& name) {
+  const auto* found = std::ranges::find(dots_names, name);
+  if (found == std::end(dots_names))
+    fail(ErrorKind::argument, "TEGULA_DOT_PRODUCTS must be one of {}, got \"{}\"", fmt::join(dots_names, ", "), name);
+  return static_cast<Dots>(found - dots_names);
 }
 
 }  // namespace
@@ -26,11 +35,22 @@ Machine::Machine(const Options& options) {
   features = processor.features;
   lanes = (options.vector_bits != 0 ? options.vector_bits : processor.vector_bits) / 32;
   registers = options.vector_registers != 0 ? options.vector_registers : processor.vector_registers;
+
+  dots = processor.dots;
+  if (dots == Dots::amx && lanes != 16) dots = Dots::bf16;
+  // Only AMD's bf16 instruction is faster than widening.
+  if (dots == Dots::bf16 && !cpu.starts_with("znver")) dots = Dots::vnni;
+  if (!options.dots.empty()) dots = dots_named(options.dots);
+  if (dots == Dots::amx && lanes != 16) fail(ErrorKind::argument, "AMX needs vectors of 512 bits, got {}", lanes * 32);
+  emulates_dots =
+      lanes * 32 > processor.vector_bits || dots > processor.dots || (processor.dots == Dots::arm && dots != Dots::arm);
+  // Or LLVM would use them after all.
+  if (dots == Dots::avx2 && !emulates_dots) features += ",-avx512vnni,-avxvnni";
 }
 
 // Beside the accumulators stand one row of `b` and one element of `a`. Each row also needs a general register.
-int64_t Machine::rows_for(int64_t vectors) const {
-  return std::clamp<int64_t>((registers - vectors - 1) / vectors, 1, 8);
+int64_t Machine::rows_for(int64_t vectors, int64_t other_registers) const {
+  return std::clamp<int64_t>((registers - vectors - 1 - other_registers) / vectors, 1, 8);
 }
 
 Target Machine::target() const {
@@ -42,6 +62,9 @@ Target Machine::target() const {
   // These split a 512-bit vector in two, or have one unit that wide.
   constexpr std::string_view halving[] = {"znver4", "icelake-client", "tigerlake", "rocketlake"};
   if (lanes == 16 && std::ranges::count(halving, cpu) > 0) target.vector_units = 1;
+  const auto bit = [](DType type) { return 1U << static_cast<unsigned>(type); };
+  if (dots >= Dots::vnni) target.matrix_types = bit(i8) | bit(u8);
+  if (dots == Dots::bf16 || dots == Dots::amx) target.matrix_types |= bit(bf16);
   const auto set = [&](Space space, int64_t bytes) { target.capacities[static_cast<size_t>(space)] = bytes; };
   set(Space::core, cache_bytes(cpuinfo_get_l1d_cache, 32 << 10));
   set(Space::weight, target.capacity(Space::core));
@@ -54,8 +77,8 @@ Target Machine::target() const {
 std::string describe_host() {
   const Machine host({});
   const Target target = host.target();
-  return fmt::format("{} ({}), {} threads, {} vector registers of {} bits, L1 {} KiB, L2 {} KiB", host.cpu,
-                     host.triple.substr(0, host.triple.find('-')), default_threads(), host.registers, host.lanes * 32,
+  return fmt::format("{} ({}), {} threads, {} vector registers of {} bits, dot products: {}, L1 {} KiB, L2 {} KiB", host.cpu,
+                     host.triple.substr(0, host.triple.find('-')), default_threads(), host.registers, host.lanes * 32, dots_names[static_cast<size_t>(host.dots)],
                      target.capacity(Space::core) >> 10, target.capacity(Space::cluster) >> 10);
 }
 

@@ -5,7 +5,7 @@
 namespace tegula::cpu {
 
 // Adds a batch of products to an accumulator: c += a[0] b[0] + a[1] b[1] + ..., summing in that order, and along the
-// depth in order. A block of the accumulator stays in registers for the whole batch.
+// depth in order. A block of the accumulator stays in registers for the whole batch. `b` lies in words, as dots.hpp says.
 struct Microkernel {
   DType a, b, c;
   int64_t most_rows;
@@ -13,6 +13,7 @@ struct Microkernel {
   int64_t columns;
   // Whether to prefetch what follows the last `b` in memory, which for packed weights is what is needed next.
   bool streams;
+  int64_t most_products;
 
   // Strides and offsets count elements. Rows and panels may be fewer than the accumulator has.
   struct Arguments {
@@ -21,6 +22,7 @@ struct Microkernel {
     Reg b_row_stride, b_panel_stride, panels;
     Reg accumulator, is_zero;  // it is not read if it is zero
     Reg wishes;                // the list of a Wishes, if there is one
+    Reg spare;                 // `spare_bytes` of memory
   };
 
   // Sums that are complete. They lie `shift` elements away from their place in the accumulator.
@@ -29,8 +31,18 @@ struct Microkernel {
   };
   using Finish = std::function<void(const Block&)>;
 
+  int64_t spare_bytes(const Machine& machine) const;
   // With `finish`, which is called on each block while it is hot, the accumulator is not brought up to date.
   void emit(const Emitter& out, const Arguments& arguments, const Finish& finish = {}) const;
+};
+
+// The parameters of a function that multiplies one block of rows by one panel.
+struct BlockCall {
+  static constexpr std::string_view kinds = "PiPipiiPiip";
+
+  Reg pairs, count, row_offsets, height;
+  Reg stream, stream_step;  // what to prefetch, and in steps of how many bytes
+  Reg b_offset, accumulator, is_zero, b_row_stride, spare;
 };
 
 }  // namespace tegula::cpu

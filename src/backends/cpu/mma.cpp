@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/dots.hpp"
 #include "backends/cpu/ops.hpp"
 
 namespace tegula::cpu {
@@ -10,7 +11,7 @@ using namespace ir;
 
 namespace {
 
-// A batch runs once it is about this deep, while its operands are still in cache.
+// A batch runs once it is about this many words deep, while its operands are still in cache.
 constexpr int64_t batch_depth = 512;
 // Rows of `b` further apart than this crowd a few sets of the cache, so it is copied if enough rows of `a` share it.
 constexpr int64_t widest_row_bytes = 512;
@@ -26,6 +27,12 @@ bool is_packed(const Module& module, const Value* b) {
   if (!source->is(Opcode::read)) return false;
   const Parameter* parameter = parameter_of(module, memory_of(source->op->operands[0]));
   return parameter != nullptr && parameter->layout == Layout::panels;
+}
+
+// Packed 16-bit weights are widened in the microkernel's registers, and not in memory.
+bool widens_weights(const Placement& placement, const Value* b) {
+  return b->is(Opcode::cast) && b->dtype() == f32 && is_half(b->op->operands[0]->dtype()) && placement.is_fused(b) &&
+         is_packed(placement.module(), b->op->operands[0]);
 }
 
 }  // namespace
@@ -48,25 +55,34 @@ const Op* accumulating_mma(const Placement& placement, const Op& loop, size_t in
   return nullptr;
 }
 
-bool only_joins_panels(const Tiles& tiles, const Op& reshape) {
-  const Value *panels = reshape.operands[0], *joined = reshape.result();
+bool only_joins_panels(const Tiles& tiles, const Op& join) {
+  const Value *panels = join.operands[0], *joined = join.result();
   const Memory* memory = tiles.find(panels);
-  const auto multiplies = [&](const Op* user) {
-    return user->code == Opcode::mma && user->operands[0] != joined && user->operands[2] != joined &&
-           tiles.out.machine().panel_of(user->result()->dtype()) == panels->shape()[2];
+  if (panels->type.rank() != 3 || joined->type.rank() != 2 || memory == nullptr || memory->strides[2].known() != 1)
+    return false;
+  const int64_t group = panels->shape()[1] * panels->shape()[2] / joined->shape()[1];
+  const std::function<bool(const Value*)> is_only_multiplied = [&](const Value* value) {
+    return std::ranges::all_of(tiles.placement.users_of(value), [&](const Op* user) {
+      if (user->code == Opcode::cast)
+        return widens_weights(tiles.placement, user->result()) && is_only_multiplied(user->result());
+      if (user->code != Opcode::mma || user->operands[0] == value || user->operands[2] == value) return false;
+      const DType sums = user->result()->dtype();
+      return step_depth(joined->dtype(), sums) == group &&
+             (panels->shape()[1] == 1 || tiles.out.machine().panel_of(sums) * group == panels->shape()[2]);
+    });
   };
-  return reshape.code == Opcode::reshape && !kept_axes(reshape) && panels->type.rank() == 3 &&
-         joined->type.rank() == 2 && panels->shape()[0] == joined->shape()[0] && memory != nullptr &&
-         memory->strides[2].known() == 1 && std::ranges::all_of(tiles.placement.users_of(joined), multiplies);
+  const bool keeps_rows = join.code == Opcode::reshape && !kept_axes(join) && panels->shape()[0] == joined->shape()[0];
+  return (join.code == Opcode::unpack || keeps_rows) && is_only_multiplied(joined);
 }
 
 Batch::Batch(Tiles& tiles, const Module& module, const Op& mma, const Op& owner, const Value* initial,
              const Value* result)
-    : tiles_(tiles), out_(tiles.out), mma_(mma), owner_(owner) {
-  const Value *a = mma.operands[0], *b = mma.operands[1];
+    : tiles_(tiles), out_(tiles.out), mma_(mma), owner_(owner), right_(mma.operands[1]) {
+  if (widens_weights(tiles.placement, right_)) right_ = right_->op->operands[0];
+  const Value *a = mma.operands[0], *b = right_;
   const int64_t depth = b->shape()[0], columns = b->shape()[1], rows = element_count(result->shape()) / columns;
-  kernel_ = {a->dtype(), b->dtype(), result->dtype(), rows, depth, columns, is_packed(module, b)};
-  capacity_ = &owner == &mma ? 1 : std::max<int64_t>(batch_depth / depth, 1);
+  const int64_t capacity = &owner == &mma ? 1 : batch_depth * step_depth(b->dtype(), result->dtype()) / depth;
+  kernel_ = {a->dtype(), b->dtype(), result->dtype(), rows, depth, columns, is_packed(module, b), std::max<int64_t>(capacity, 1)};
   extents_ = tiles.needed(tiles.demand.of(result), result->shape());
 
   const bool is_zero = uniform_constant(initial) == 0;
@@ -81,8 +97,9 @@ Batch::Batch(Tiles& tiles, const Module& module, const Op& mma, const Op& owner,
     later_write_ = tiles.placement.epilogue_write(result, owner, {behind_views(a), behind_views(b)});
   }
   if (spare == nullptr && !is_zero) tiles.write(accumulator_, initial, tiles.extents_of(result));
-  pairs_ = tiles.allocate(i64, {capacity_, 2}).address;
+  pairs_ = tiles.allocate(i64, {kernel_.most_products, 2}).address;
   row_offsets_ = tiles.allocate(i64, {rows, 2}).address;
+  spare_ = tiles.allocate(u8, {kernel_.spare_bytes(out_.machine())}).address;
   count_ = out_.variable(out_.number(0));
   is_zero_ = out_.variable(out_.number(is_zero ? 1 : 0));
   b_row_stride_ = out_.variable(out_.number(0));
@@ -113,19 +130,38 @@ Batch::Operand Batch::operand(const Value* value) {
   return {*memory, memory->in_place.value != nullptr ? memory->in_place : out_.truth(false)};
 }
 
+void Batch::write_words(const Memory& words, const Value* b) const {
+  const int64_t group = rows_in_word(kernel_.b), whole = kernel_.depth / group;
+  const Reg columns = tiles_.extents_of(b)[1];
+  const auto write_row = [&](Reg row, int64_t rows) {
+    tiles_.each_vector({kernel_.columns}, {columns}, [&](const Regs& column, int64_t lanes) {
+      Reg word = out_.constant(0, u32, lanes);
+      for (int64_t index = 0; index < rows; ++index) {
+        const Reg part = convert(LLVMZExt, tiles_.evaluate(b, {row * group + index, column[0]}, lanes), word.type());
+        word = binary(LLVMOr, word, binary(LLVMShl, part, 32 / group * index));
+      }
+      out_.store(tiles_.address(words, {row, column[0] * group}), word, u32);
+    }, false);
+  };
+  out_.loop(out_.number(whole), [&](Reg row) { write_row(row, group); });
+  if (kernel_.depth % group != 0) write_row(out_.number(whole), kernel_.depth % group);
+}
+
 // Each product of the batch has a slot of its own.
 Batch::Operand Batch::repacked(const Value* b) {
-  const int64_t line = 64 / bytes_of(kernel_.b);
-  int64_t stride = round_up(kernel_.columns, line);
+  const int64_t line = 64 / bytes_of(kernel_.b), group = step_depth(kernel_.b, kernel_.c);
+  int64_t stride = round_up(kernel_.columns * group, line);
   if (stride * bytes_of(kernel_.b) > widest_row_bytes) stride = (stride / line | 1) * line;
-  Memory slot = tiles_.allocate(kernel_.b, {capacity_, kernel_.depth, stride});
+  Memory slot = tiles_.allocate(kernel_.b, {kernel_.most_products, ceil_div(kernel_.depth, group), stride});
   slot.address = out_.at(slot.address, count_.get() * slot.strides[0], kernel_.b);
   slot.strides.erase(slot.strides.begin());
-  tiles_.write(slot, b, tiles_.extents_of(b));
+  if (group > 1) write_words(slot, b);
+  else tiles_.write(slot, b, tiles_.extents_of(b));
   return {slot, out_.truth(true)};
 }
 
 bool Batch::needs_repacking(const Value* b) const {
+  if (step_depth(kernel_.b, kernel_.c) > 1) return true;
   if (kernel_.columns == 1) return false;
   const Memory* memory = tiles_.find(b);
   if (memory == nullptr || memory->strides[1].known() != 1) return true;
@@ -135,21 +171,22 @@ bool Batch::needs_repacking(const Value* b) const {
 }
 
 void Batch::add() {
-  const Value* right = mma_.operands[1];
-  const bool in_panels = right->is(Opcode::reshape) && only_joins_panels(tiles_, *right->op);
+  const Value* right = right_;
+  const bool in_panels = (right->is(Opcode::reshape) || right->is(Opcode::unpack)) && only_joins_panels(tiles_, *right->op);
   const Operand a = operand(mma_.operands[0]);
   const bool repacks = !in_panels && needs_repacking(right);
   Operand b = repacks ? Operand{{}, out_.truth(true)} : operand(in_panels ? right->op->operands[0] : right);
   const Reg lasts = both(a.lasts, b.lasts);
   const bool is_looped = &owner_ != &mma_;
-  if (is_looped) out_.when(count_.get() >= select(lasts, out_.number(capacity_), 1), [&] { flush(); });
+  if (is_looped) out_.when(count_.get() >= select(lasts, out_.number(kernel_.most_products), 1), [&] { flush(); });
   if (repacks) b = repacked(right);
 
-  const Reg count = capacity_ > 1 ? count_.get() : out_.number(0);
+  const Reg count = kernel_.most_products > 1 ? count_.get() : out_.number(0);
   out_.when(equal(count, 0), [&] {
     list_rows(a.memory);
     b_row_stride_.set(b.memory.strides[0]);
-    b_panel_stride_.set(in_panels ? b.memory.strides[1] : out_.number(out_.machine().panel_of(kernel_.c)));
+    const int64_t panel = out_.machine().panel_of(kernel_.c) * step_depth(kernel_.b, kernel_.c);
+    b_panel_stride_.set(in_panels && right->op->operands[0]->shape()[1] > 1 ? b.memory.strides[1] : out_.number(panel));
   });
   out_.store(out_.at(pairs_, count * 2, i64), a.memory.address, i64);
   out_.store(out_.at(pairs_, count * 2 + 1, i64), b.memory.address, i64);
@@ -163,7 +200,7 @@ void Batch::flush(const Microkernel::Finish& finish) const {
   const Reg panels = divide_up(extents_.back(), out_.machine().panel_of(kernel_.c));
   kernel_.emit(out_,
                {pairs_, count_.get(), row_offsets_, rows, b_row_stride_.get(), b_panel_stride_.get(), panels,
-                accumulator_.address, is_zero_.get(), tiles_.wishes},
+                accumulator_.address, is_zero_.get(), tiles_.wishes, spare_},
                finish);
   count_.set(out_.number(0));
   is_zero_.set(out_.number(0));

@@ -32,6 +32,7 @@ class Batch {
   Operand operand(const ir::Value* value);
   bool needs_repacking(const ir::Value* b) const;
   Operand repacked(const ir::Value* b);
+  void write_words(const Memory& words, const ir::Value* b) const;
   void flush(const Microkernel::Finish& finish = {}) const;
   void list_rows(const Memory& a) const;
 
@@ -39,18 +40,18 @@ class Batch {
   const Emitter& out_;
   const ir::Op& mma_;
   const ir::Op& owner_;
+  const ir::Value* right_;
   const ir::Op* later_write_ = nullptr;
   Microkernel kernel_;
-  int64_t capacity_;
   Regs extents_;
   Memory accumulator_;
-  Reg pairs_, row_offsets_;
+  Reg pairs_, row_offsets_, spare_;
   Variable count_, is_zero_, b_row_stride_, b_panel_stride_;
 };
 
 // The mma that is all that ever touches the loop's carried value of this index, or null.
 const ir::Op* accumulating_mma(const Placement& placement, const ir::Op& loop, size_t index);
-// Whether a reshape only makes [K, N] of packed [K, panels, panel] for mma ops, which read the panels themselves.
-bool only_joins_panels(const Tiles& tiles, const ir::Op& reshape);
+// Whether a reshape or an unpack only makes [K, N] of panels for mma ops, which read the panels themselves.
+bool only_joins_panels(const Tiles& tiles, const ir::Op& join);
 
 }  // namespace tegula::cpu

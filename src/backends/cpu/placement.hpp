@@ -23,6 +23,7 @@ class Placement : public ir::Numbering {
  public:
   Placement(const ir::Module& module, const ir::Block& body);
 
+  const ir::Module& module() const { return module_; }
   // Whether the tile is computed inside the loops of its one consumer, and so is never stored.
   bool is_fused(const ir::Value* value) const { return consumers_.contains(value); }
   // Whether nothing can write the memory of this `read` while its result is still needed.

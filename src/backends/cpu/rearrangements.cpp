@@ -35,6 +35,22 @@ Memory regrouped(Tiles& tiles, const Op& reshape) {
   return tiles.whole_buffer(dense.address, dense.dtype, reshape.result()->shape());
 }
 
+Memory unpacked(Tiles& tiles, const Op& unpack) {
+  const Value* source = unpack.operands[0];
+  const DType type = source->dtype();
+  const Shape& shape = unpack.result()->shape();
+  const int64_t group = rows_in_word(type), panel = source->shape()[2] / group;
+  const Memory words = tiles.memory_of(source), rows = tiles.allocate(type, shape);
+  const Emitter& out = tiles.out;
+  tiles.each_element({out.number(shape[0]), tiles.extents_of(source)[1]}, [&](const Regs& outer) {
+    tiles.each_element({out.number(panel)}, [&](const Regs& column) {
+      const Reg element = tiles.load(words, source->shape(), {outer[0] / group, outer[1], column[0] * group + outer[0] % group}, 1);
+      tiles.store(rows, {outer[0], outer[1] * panel + column[0]}, element);
+    });
+  });
+  return rows;
+}
+
 Memory strided_view(const Tiles& tiles, const Op& op, const Memory& source) {
   const Shape &from = op.operands[0]->shape(), &shape = op.result()->shape();
   const std::optional<Shape> kept = kept_axes(op);
@@ -60,6 +76,10 @@ Memory strided_view(const Tiles& tiles, const Op& op, const Memory& source) {
 void emit_rearrangement(Tiles& tiles, const Op& op) {
   if (op.code == Opcode::concat) return emit_concat(tiles, op);
   const Value *source = op.operands[0], *result = op.result();
+  if (op.code == Opcode::unpack) {
+    if (!only_joins_panels(tiles, op)) tiles.set(result, unpacked(tiles, op));
+    return;
+  }
   const bool in_order = kept_axes(op).has_value();
   if (is_single(source) && is_single(result)) return tiles.set(result, tiles.single(source));
   if (tiles.find(source) == nullptr && (is_single(source) || op.code == Opcode::broadcast || in_order)) {

@@ -9,6 +9,8 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/TargetParser/Host.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -60,6 +62,24 @@ std::string host_features() {
   return llvm::join(features.rbegin(), features.rend(), ",");
 }
 
+// Linux gives a process the tile registers only on request.
+bool may_use_tiles() {
+#ifdef SYS_arch_prctl
+  constexpr int request_permission = 0x1023, tile_data = 18;
+  static const bool is_granted = syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  return is_granted;
+#else
+  return false;
+#endif
+}
+
+Dots dots_of(const llvm::MCSubtargetInfo& x86, int vector_bits, bool is_host) {
+  if (!x86.checkFeatures(vector_bits == 512 ? "+avx512vnni" : "+avxvnni"))
+    return x86.checkFeatures("+avx2") ? Dots::avx2 : Dots::none;
+  if (!x86.checkFeatures("+avx512bf16")) return Dots::vnni;
+  return x86.checkFeatures("+amx-int8,+amx-bf16") && (!is_host || may_use_tiles()) ? Dots::amx : Dots::bf16;
+}
+
 // Never destroyed: a static Kernel's code may be released after every other static.
 llvm::orc::LLJIT& jit() {
   find_target(llvm::sys::getProcessTriple());
@@ -83,12 +103,15 @@ Processor find_processor(const std::string& triple, const std::string& name) {
   using Subtarget = std::unique_ptr<llvm::MCSubtargetInfo>;
   if (!Subtarget(target.createMCSubtargetInfo(processor.triple, "", ""))->isCPUStringValid(processor.name))
     fail(ErrorKind::argument, "there is no processor '{}' for {}", processor.name, processor.triple);
+  const Subtarget chosen(target.createMCSubtargetInfo(processor.triple, processor.name, processor.features));
   if (x86) {
-    const Subtarget chosen(target.createMCSubtargetInfo(processor.triple, processor.name, processor.features));
     if (!chosen->checkFeatures("+64bit"))
       fail(ErrorKind::argument, "the processor '{}' has no 64-bit mode", processor.name);
     processor.vector_bits = chosen->checkFeatures("+avx512bw") ? 512 : chosen->checkFeatures("+avx") ? 256 : 128;
     processor.vector_registers = processor.vector_bits == 512 ? 32 : 16;
+    processor.dots = dots_of(*chosen, processor.vector_bits, triple.empty() && name.empty());
+  } else if (chosen->checkFeatures("+dotprod")) {
+    processor.dots = Dots::arm;
   }
   return processor;
 }

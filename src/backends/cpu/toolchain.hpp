@@ -4,6 +4,7 @@
 
 #include <llvm-c/Types.h>
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -12,12 +13,23 @@ namespace tegula::cpu {
 
 struct Machine;
 
+// The instructions that multiply packed words. On x86 each kind has those before it too.
+enum class Dots : std::uint8_t {
+  none,
+  avx2,  // pairs of bytes, whose sums saturate
+  vnni,  // four bytes, of which one side has signs
+  bf16,
+  amx,
+  arm,  // four bytes, with signs on both sides or on neither
+};
+
 struct Processor {
   std::string triple;
   std::string name;
   std::string features;
   int vector_bits;
   int vector_registers;
+  Dots dots = Dots::none;
 };
 
 // Empty texts mean the host.

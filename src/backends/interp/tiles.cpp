@@ -66,6 +66,13 @@ void rearrange(const Op& op, const Elements& operand, Elements& result) {
   generate(to, start, steps, result, [&](int64_t at) { return operand[static_cast<size_t>(at)]; });
 }
 
+void unpack(const Op& op, const Elements& words, Elements& result) {
+  const auto group = static_cast<size_t>(rows_in_word(op.result()->dtype()));
+  const auto columns = static_cast<size_t>(op.result()->shape()[1]);
+  for (size_t at = 0; at < result.size(); ++at)
+    result[at] = words[(at / columns / group * columns + at % columns) * group + at / columns % group];
+}
+
 void concat(const Op& op, Operands operands, Elements& result) {
   const size_t outer = count_of(std::span(op.result()->shape()).first(attribute(op, 0)));
   result.clear();
@@ -139,6 +146,7 @@ void compute(const Op& op, Operands operands, Elements& result) {
     case Opcode::broadcast:
     case Opcode::transpose:
     case Opcode::extract: return rearrange(op, *operands[0], result);
+    case Opcode::unpack: return unpack(op, *operands[0], result);
     case Opcode::concat: return concat(op, operands, result);
     case Opcode::mma: return multiply(op, operands, result);
     default: fail(ErrorKind::internal, op.location, "the interpreter has no rule for {}", op.info().name);

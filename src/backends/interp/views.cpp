@@ -15,7 +15,8 @@ Memory::Memory(const ir::Value* origin, std::byte* first, const Shape& extents, 
       element_bytes(bytes_of(origin->dtype())) {
   for (size_t axis = 0; axis < extents.size(); ++axis)
     (strides[axis] < 0 ? least_offset : greatest_offset) += (extents[axis] - 1) * strides[axis];
-  if (panel != 0) greatest_offset += extents[extents.size() - 2] * round_up(extents.back(), panel) - 1;
+  if (panel != 0)
+    greatest_offset += round_up(extents.end()[-2], rows_in_word(origin->dtype())) * round_up(extents.back(), panel) - 1;
   if (element_count(extents) == 0) greatest_offset = least_offset - 1;
 }
 
@@ -188,9 +189,11 @@ Piece View::locate_in_memory(const Line& line) const {
   if (const int64_t panel = memory_.panel; panel != 0) {
     const auto row = static_cast<int64_t>(line.start[rank - 2]);
     const auto column = static_cast<int64_t>(line.start[rank - 1]);
-    offset += (column / panel * extents_[rank - 2] + row) * panel + column % panel;
+    const int64_t group = rows_in_word(memory_.value->dtype()), words = ceil_div(extents_[rank - 2], group);
+    offset += ((column / panel * words + row / group) * panel + column % panel) * group + row % group;
     const bool along_panel = line.axis == rank - 1 && line.step == 1;
-    return {memory_.at(offset), memory_.element_bytes, along_panel ? std::min(line.count, panel - column % panel) : 1};
+    return {memory_.at(offset), memory_.element_bytes * group,
+            along_panel ? std::min(line.count, panel - column % panel) : 1};
   }
   const int64_t stride = line.step != 0 ? line.step * memory_.strides[line.axis] : 0;
   return {memory_.at(offset), stride * memory_.element_bytes, line.count};

@@ -1,0 +1,92 @@
+#include "backends/cpu/screening.hpp"
+
+#include "backends/cpu/dots.hpp"
+
+namespace tegula::cpu {
+namespace {
+
+constexpr int64_t line = 64;
+
+// Where the parts of the memory start, in bytes.
+struct Parts {
+  int64_t vector, entry, steps, copy, lists, list, end;
+
+  Parts(const Machine& machine, const Microkernel& kernel)
+      : vector(4 * machine.lanes),
+        entry(2 * vector),
+        steps(kernel.most_products * kernel.depth / 4),
+        copy(round_up(16 * kernel.most_products, line)),
+        lists(copy + 4 * steps * machine.panel_of(i32)),
+        list(line + (steps + 1) * entry),
+        end(lists + list * machine.panel_of(i32) / machine.lanes) {}
+};
+
+}  // namespace
+
+Screen::Screen(const Emitter& out, const Microkernel& kernel, Reg memory)
+    : out_(out), kernel_(kernel), memory_(memory) {}
+
+int64_t Screen::bytes(const Machine& machine, const Microkernel& kernel) { return Parts(machine, kernel).end; }
+
+Reg Screen::list(int64_t vector) const {
+  const Parts parts(out_.machine(), kernel_);
+  return out_.at(memory_, out_.number(parts.lists + vector * parts.list), u8);
+}
+
+Reg Screen::entry(int64_t vector, Reg index) const {
+  return out_.at(list(vector), index * Parts(out_.machine(), kernel_).entry + line, u8);
+}
+
+void Screen::fill(Reg pairs, Reg count, Reg b_offset, Reg b_row_stride, int64_t width) const {
+  const std::string name = fmt::format("screen_{}_{}x{}x{}", kernel_.b, kernel_.most_products, kernel_.depth, width);
+  if (out_.function_named(name) == nullptr) {
+    const Emitter own(out_, name, "PPiii");
+    Screen(own, kernel_, own.parameter(0))
+        .screen(own.parameter(1), own.parameter(2), own.parameter(3), own.parameter(4), width);
+  }
+  out_.call(out_.function_named(name), {memory_, pairs, count, b_offset, b_row_stride});
+}
+
+// Every vector is written to the list, but only one that is not zero lengthens it. A branch would be mispredicted.
+void Screen::screen(Reg pairs, Reg count, Reg b_offset, Reg b_row_stride, int64_t width) const {
+  const int64_t lanes = out_.machine().lanes, panel = out_.machine().panel_of(i32), steps = kernel_.depth / 4;
+  std::vector<Variable> lengths;
+  while (std::ssize(lengths) * lanes < width) lengths.push_back(out_.variable(out_.number(0)));
+  const Reg ones = out_.constant(0x01010101, u32, lanes), first = out_.load_pointer(pairs, out_.number(0));
+  out_.loop(count, [&](Reg pair) {
+    const Reg a = out_.load_pointer(pairs, pair * 2);
+    const Reg b = out_.at(out_.load_pointer(pairs, pair * 2 + 1), b_offset, u8);
+    const Reg copy = out_.at(memory_, pair * (4 * steps * panel) + Parts(out_.machine(), kernel_).copy, u8);
+    out_.store(out_.at(memory_, pair * 2, i64), a, i64);
+    out_.store(out_.at(memory_, pair * 2 + 1, i64), copy, i64);
+    out_.loop(out_.number(steps), [&](Reg step) {
+      for (int64_t vector = 0; const Variable& length : lengths) {
+        const int64_t column = vector * lanes, used = std::min(lanes, width - column);
+        const Reg words = out_.resized(out_.load(out_.at(b, step * b_row_stride + 4 * column, u8), u32, used), lanes);
+        // 255 * 128 fits, and so does -128 * 256.
+        const Reg sums = kernel_.b == i8 ? pair_sums(out_, ones, words, lanes) : pair_sums(out_, words, ones, lanes);
+        const Reg is_large = out_.intrinsic("llvm.abs", {sums.type()}, {sums, out_.truth(false)}) >
+                             (kernel_.b == i8 ? 128 : 256);
+        const Reg seconds = binary(LLVMAnd, convert(LLVMBitCast, words, sums.type()), 0xff00);
+        const Reg left_out = convert(LLVMBitCast, select(is_large, seconds, 0), words.type());
+        out_.store(out_.at(copy, step * panel + column, u32), binary(LLVMXor, words, left_out), u32);
+        const Reg next = entry(vector++, length.get());
+        out_.store(next, left_out, u32);
+        out_.store(out_.at(next, out_.number(lanes), u32), out_.bytes_between(first, a) + step * 4, i64);
+        const Reg any = out_.intrinsic("llvm.vector.reduce.or", {is_large.type()}, {is_large});
+        length.set(length.get() + convert(LLVMZExt, any, out_.type_of(i64)));
+      }
+    });
+  });
+  for (int64_t vector = 0; const Variable& length : lengths) out_.store(list(vector++), length.get(), i64);
+}
+
+void Screen::each_left_out(int64_t vector, const std::function<void(Reg, Reg)>& visit) const {
+  const int64_t lanes = out_.machine().lanes;
+  out_.loop(out_.load(list(vector), i64), [&](Reg index) {
+    const Reg words = entry(vector, index);
+    visit(out_.load(words, u32, lanes), out_.load(out_.at(words, out_.number(lanes), u32), i64));
+  });
+}
+
+}  // namespace tegula::cpu
