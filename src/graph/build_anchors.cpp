@@ -6,6 +6,7 @@
 
 #include "base/shape.hpp"
 #include "graph/builder.hpp"
+#include "graph/quantised.hpp"
 #include "templates/convolution.hpp"
 
 namespace tegula::graph {
@@ -54,8 +55,9 @@ Value Builder::with_repeats_apart(Value matrices) {
   return apart != nullptr ? transpose(apart, last_two_swapped(apart->rank())) : nullptr;
 }
 
-Value Builder::matmul(Value a, Value b) {
-  require_type(b, a->dtype);
+Value Builder::matmul(Value a, Value b, bool widens) {
+  if (!widens) require_type(b, a->dtype);
+  if (const Value of_bytes = quantised_matmul(*this, a, b)) return of_bytes;
   // Scaling the scores of attention is free, but scaling its keys would be a pass over all of them.
   if (rewrites_ && b->is(ir::Opcode::mul) && b->dtype == f32 && b->rank() > 2 && b->operands[0]->is_view()) {
     const std::optional<Word> scale = uniform_value(b->operands[1]);
@@ -83,7 +85,7 @@ Value Builder::matmul(Value a, Value b) {
   };
   const Dim rows = a->shape[a->rank() - 2];
   const Dim columns = b->shape.back();
-  Node node{.op = Op::matmul, .dtype = a->dtype, .shape = batched({rows, columns})};
+  Node node{.op = Op::matmul, .dtype = widens ? i32 : a->dtype, .shape = batched({rows, columns})};
   if (b->is_constant && product(batch_of(b)) == 1) {
     node.shape = {product(batch) * rows, columns};
     node.operands = {reshape(a, {node.shape[0], depth}), reshape(b, {depth, columns})};
@@ -102,6 +104,19 @@ Value Builder::matmul(Value a, Value b) {
   if (has_rows) shape.push_back(rows);
   if (has_columns) shape.push_back(columns);
   return reshape(add(std::move(node)), shape);
+}
+
+Value Builder::unpacking_matmul(Value a, Value words, Value scales, Value zeros, int64_t bits, int64_t block) {
+  Dims shape = a->shape;
+  const Dim rows = product(std::span(shape).first(a->rank() - 1));
+  const Value flat = reshape(a, {rows, shape.back()});
+  shape.back() = words->shape[1];
+  return reshape(add({.op = Op::unpacking,
+                      .dtype = a->dtype,
+                      .shape = {rows, shape.back()},
+                      .operands = {flat, words, scales, broadcast(zeros, scales->shape)},
+                      .numbers = {bits, block}}),
+                 shape);
 }
 
 // Lifts one spatial axis to two, in `window` as well.
@@ -128,8 +143,8 @@ Value Builder::from_channels_last(Value y, size_t rank) {
   return rank == 4 ? y : reshape(y, {y->shape[0], y->shape[1], y->shape[3]});
 }
 
-Value Builder::convolution(Value x, Value weights, int64_t groups, std::vector<WindowAxis> window) {
-  require_type(weights, x->dtype);
+Value Builder::convolution(Value x, Value weights, int64_t groups, std::vector<WindowAxis> window, bool widens) {
+  if (!widens) require_type(weights, x->dtype);
   if (window.size() > 2) refuse(ErrorKind::unsupported, "a convolution over {} axes", window.size());
   const std::optional<Shape> fixed = constants(weights->shape);
   if (!fixed) refuse(ErrorKind::unsupported, "weights whose shape {} is not fixed", dims_text(weights->shape));
@@ -140,17 +155,31 @@ Value Builder::convolution(Value x, Value weights, int64_t groups, std::vector<W
   if (!fits || x->dtype == boolean)
     refuse(ErrorKind::file, "weights {}{} do not fit the window and {} groups", x->dtype, shape_text(given), groups);
   const int64_t outputs = given[0];
-  const int64_t inputs = element_count(Shape{given[1], groups});
+  int64_t depth = given[1];
+  const int64_t inputs = element_count(Shape{depth, groups});
+  const std::vector<WindowAxis> stated = window;
+  const Value image = x;
   x = with_extent(to_channels_last(x, window), 3, inputs, "numbers of input channels");
+  if (const Value of_bytes = quantised_convolution(*this, image, weights, groups, stated)) return of_bytes;
 
   if (groups == 1 && is_pointwise(window[0], x->shape[1]) && is_pointwise(window[1], x->shape[2]))
-    return from_channels_last(matmul(x, transpose(reshape(weights, {outputs, inputs}), {1, 0})), rank);
+    return from_channels_last(matmul(x, transpose(reshape(weights, {outputs, inputs}), {1, 0}), widens), rank);
   const int64_t taps = window[0].size * window[1].size;
   const bool depthwise = templates::Convolution{groups, inputs, outputs}.depthwise();
-  weights = reshape(weights, {groups, outputs / groups, given[1], taps});
+  weights = reshape(weights, {groups, outputs / groups, depth, taps});
+  if (const int64_t missing = round_up(depth, rows_in_word(x->dtype)) - depth; missing > 0 && !depthwise) {
+    // Each tap's weights then start on a word of their packed form.
+    const Dims pixels(x->shape.begin(), x->shape.end() - 1);
+    const Value apart = reshape(x, {pixels[0], pixels[1], pixels[2], groups, depth});
+    depth += missing;
+    x = reshape(pad(apart, Dims(5), {0, 0, 0, 0, missing}, scalar(0, x->dtype)),
+                {pixels[0], pixels[1], pixels[2], groups * depth});
+    weights = pad(weights, Dims(4), {0, 0, missing, 0}, scalar(0, weights->dtype));
+  }
   weights = depthwise ? reshape(transpose(weights, {3, 0, 1, 2}), {window[0].size, window[1].size, outputs})
-                      : reshape(transpose(weights, {0, 3, 2, 1}), {groups, taps * given[1], outputs / groups});
+                      : reshape(transpose(weights, {0, 3, 2, 1}), {groups, taps * depth, outputs / groups});
   Node node = window_node(Op::convolution, x, window, outputs);
+  if (widens) node.dtype = i32;
   node.operands.push_back(weights);
   node.numbers.push_back(groups);
   return from_channels_last(add(std::move(node)), rank);
@@ -158,6 +187,7 @@ Value Builder::convolution(Value x, Value weights, int64_t groups, std::vector<W
 
 Value Builder::pool(Reduction reduction, Value x, std::vector<WindowAxis> window) {
   const size_t rank = x->rank();
+  if (const Value of_bytes = reduction == Reduction::max ? quantised_pool(*this, x, window) : nullptr) return of_bytes;
   if (window.size() > 2 && rank == window.size() + 2) {
     // A pool is separable: the last two axes, then the others.
     const std::vector<WindowAxis> last(window.end() - 2, window.end());

@@ -36,6 +36,7 @@ class Builder {
   // Names the file's node that is being imported, as messages and `explain` should: "Conv 'stem'".
   void set_origin(std::string origin) { origin_ = std::move(origin); }
   void output(std::string name, Value value, bool any_order = false);
+  bool rewrites() const { return rewrites_; }
   Graph finish() && { return std::move(graph_); }
 
   // ---- Shapes
@@ -102,10 +103,13 @@ class Builder {
   // ---- Anchors
 
   // NumPy's `matmul`: batch axes broadcast, and either operand may have rank 1. The result has the operands' type.
-  Value matmul(Value a, Value b);
+  // But if it `widens`, they are bytes, each with or without signs, and it is i32.
+  Value matmul(Value a, Value b, bool widens = false);
+  // The product of `a`, [..., K], and weights of a few bits, as templates/unpacking.hpp has them.
+  Value unpacking_matmul(Value a, Value words, Value scales, Value zeros, int64_t bits, int64_t block);
   // `x` is [images, channels, spatial...] and `weights` [outputs, channels / groups, window...], with 1 or 2 spatial
   // axes. Add a bias to the result.
-  Value convolution(Value x, Value weights, int64_t groups, std::vector<WindowAxis> window);
+  Value convolution(Value x, Value weights, int64_t groups, std::vector<WindowAxis> window, bool widens = false);
   // The sum or the maximum of each window of `x`, [images, channels, spatial...], with any number of spatial axes. For
   // an average, divide by the same sum over ones of shape [1, 1, spatial...].
   Value pool(Reduction reduction, Value x, std::vector<WindowAxis> window);

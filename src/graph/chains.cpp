@@ -10,7 +10,7 @@ constexpr std::ptrdiff_t farthest_move = 32;
 constexpr size_t longest_chain = 256;
 
 bool can_be_a_stage(const Step& step) {
-  return !step.recipe.custom && step.recipe.anchor != Op::gather && step.recipe.anchor != Op::scan;
+  return !step.recipe.custom && step.recipe.anchor < Op::gather;
 }
 
 // How many of the reader's arguments lie in the storage.

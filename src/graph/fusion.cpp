@@ -124,6 +124,15 @@ class Fuser {
     });
   }
 
+  // Bytes that are stored anyway are cheaper to read again than what they stand for.
+  bool widens_stored_bytes(Value node) const {
+    if (!node->is(ir::Opcode::cast) || !is_byte(node->operands[0]->dtype) || is_byte(node->dtype)) return false;
+    const bool is_summed = usage_.count(node) == 1 && std::ranges::count(usage_.users(node), Op::reduce, &Node::op) == 1;
+    Value bytes = node->operands[0];
+    while (bytes->is_view() && usage_.count(bytes) == 1) bytes = bytes->operands[0];
+    return !is_summed && usage_.count(bytes) > 1;
+  }
+
   // Whether strides can express what the node broadcasts, in the anchor's space. If not, it would be written out whole.
   bool can_load_operands(const Forming& group, Value node) const {
     const auto made = std::ranges::find_if(node->operands, [&](Value operand) { return is_made_by(operand, &group); });
@@ -145,6 +154,7 @@ class Fuser {
     if (group.is_read && !runs_last) return "it also needs a value that is computed later";
     if (usage_.needed(node) != usage_.needed(group.members[0])) return "a branch lies between them";
     if (!lines_up(group, node)) return "it reads the result broadcast, sliced or in another order";
+    if (widens_stored_bytes(node)) return "its readers widen the bytes themselves";
     if (group.members.size() >= member_limit) return "the kernel is at its size limit";
     if (group.has_anchor()) {
       if (node->op == Op::reduce) return "a reduction needs whole rows, which no one task of this kernel has";

@@ -40,12 +40,13 @@ enum class Op : std::uint8_t {
   // operands... {which result, of how many}; Node::custom. The results of one call are consecutive nodes.
   custom,
 
-  // Anchors, whose operands are laid out as their templates want them.
+  // Anchors, whose operands are laid out as their templates want them. A product of bytes may give i32.
   matmul,       // a [batch..., M, K], b [batch..., K, N] or [K, N]
   convolution,  // x [N, H, W, C], weights {window, stride and dilation, each a pair, then groups} <pads before>
   pool,         // x [N, H, W, C] {window, stride and dilation} <pads before>; Node::reduction
   gather,       // data [outer, n, inner] or [outer, n], indices; the result is [outer, indices' extents..., inner]
   scan,         // x [outer, n, inner]: inclusive sums along n
+  unpacking,    // a [M, K], then the words, scales and zero points of templates/unpacking.hpp {bits, block}
 };
 
 struct Node;

@@ -37,18 +37,18 @@ Buffer converted(const Buffer& given, DType type, int threads) {
 
 class Narrower {
  public:
-  Narrower(DType type, const Device& device) : type_(type), device_(device) {}
+  Narrower(DType type, const Device& device) : type_(type), device_(device), is_cpu_(device.target().kind == DeviceKind::cpu) {}
 
   void run(std::vector<Step>& steps) {
-    const std::set<Storage*> chosen = choose(steps);
+    const std::set<Storage*> chosen = is_cpu_ ? choose_for_cpu(steps) : choose(steps);
     std::vector<bool> is_product;
-    for (const Step& step : steps) is_product.push_back(multiplies(step));
+    for (const Step& step : steps) is_product.push_back(is_cpu_ ? gains_on_cpu(step) : multiplies(step));
     for (Storage* storage : chosen)
       std::tie(storage->dtype, storage->bytes) = std::pair(type_, floor_div(storage->bytes, 2));
     std::vector<Step> narrowed;
     for (size_t index = 0; index < steps.size(); ++index) {
       Step& step = steps[index];
-      for (size_t side = 0; side < 2 && is_product[index]; ++side)
+      for (size_t side = is_cpu_ ? 1 : 0; side < 2 && is_product[index]; ++side)
         if (step.arguments[side].storage->dtype == f32) step.arguments[side] = operand(step, side, narrowed);
       narrowed.push_back(std::move(step));
     }
@@ -71,6 +71,28 @@ class Narrower {
     }
     for (Storage* storage : kept) chosen.erase(storage);
     return chosen;
+  }
+
+  // A processor widens weights as it multiplies. So rounding an activation pays only if it has an instruction for the
+  // type, and only products read it that way.
+  std::set<Storage*> choose_for_cpu(const std::vector<Step>& steps) const {
+    std::set<Storage*> chosen, kept;
+    for (const Step& step : steps)
+      for (size_t index = 0; index < step.arguments.size(); ++index) {
+        Storage* storage = step.arguments[index].storage.get();
+        if (storage->kind != Kind::arena || storage->dtype != f32) continue;
+        if (index == 0 && gains_on_cpu(step) && device_.target().has_matrix_unit(type_)) chosen.insert(storage);
+        else if (step.recipe.custom || (index < 2 && multiplies(step) && !step.writes(index))) kept.insert(storage);
+      }
+    for (Storage* storage : kept) chosen.erase(storage);
+    return chosen;
+  }
+
+  // Winograd's transforms save more than narrow weights would, and magnify their rounding.
+  bool gains_on_cpu(const Step& step) const {
+    const templates::Convolution& window = step.recipe.window;
+    return multiplies(step) && step.arguments[1].is_packed() && window.winograd == 0 &&
+           (step.recipe.anchor == Op::matmul || window.inputs / window.groups % rows_in_word(type_) == 0);
   }
 
   // A constant is converted now, and anything else by a step of its own.
@@ -108,6 +130,7 @@ class Narrower {
 
   DType type_;
   const Device& device_;
+  bool is_cpu_;
   std::map<std::shared_ptr<Storage>, Tensor> constants_;
 };
 

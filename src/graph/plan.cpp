@@ -207,9 +207,8 @@ class Planner {
 
   // ---- Kernels
 
-  // The second operand of a matmul or a convolution, packed once if it is constant.
-  Tensor weights_of(Value anchor, templates::Convolution& window) {
-    const Value value = anchor->operands[1];
+  // A later operand of a product, packed once if it is constant.
+  Tensor weights_of(Value anchor, Value value, templates::Convolution& window) {
     const Tensor tensor = tensor_of(value);
     const Layout& layout = tensor.layout;
     const bool repeats = std::ranges::count(layout.strides, 0) > std::ranges::count(layout.shape, 1);
@@ -223,7 +222,7 @@ class Planner {
                                                   : packed_weights(tensor, kernels_.device()));
       return packed_.at(key);
     }
-    return anchor->op == Op::matmul || layout.is_dense() ? tensor
+    return anchor->op != Op::convolution || layout.is_dense() ? tensor
                                                          : dense_copy(tensor, row_major(layout.rank()), anchor);
   }
 
@@ -240,8 +239,9 @@ class Planner {
       if (first.layout.shape[3] != 1 && first.layout.strides[3] != 1) first = dense_copy(first, row_major(4), anchor);
     }
     step.arguments.push_back(first);
-    if (anchor->op == Op::gather) step.arguments.push_back(tensor_of(anchor->operands[1]));
-    else if (anchor->operands.size() > 1) step.arguments.push_back(weights_of(anchor, step.recipe.window));
+    if (anchor->op == Op::unpacking) step.recipe.unpacking = {anchor->numbers[0], anchor->numbers[1]};
+    for (const Value operand : std::span(anchor->operands).subspan(1))
+      step.arguments.push_back(anchor->op == Op::gather ? tensor_of(operand) : weights_of(anchor, operand, step.recipe.window));
   }
 
   // A tensor of a member's shape, as the group's kernel sees it. Nothing if no strides express that.

@@ -63,8 +63,10 @@ Tile trace_elementwise(Opcode code, DType type, const std::vector<Tile>& x) {
   }
 }
 
-// Rounding between a kernel's ops would cost a GPU more than the ops do.
-DType carried(DType type) { return is_half(type) && target().kind == DeviceKind::gpu ? f32 : type; }
+// Rounding between a kernel's ops would cost more than the ops do.
+DType carried(DType type) {
+  return is_half(type) && (target().kind == DeviceKind::gpu || target().kind == DeviceKind::cpu) ? f32 : type;
+}
 
 Tile trace_custom(const Custom& op, DType type, const std::vector<Tile>& operands) {
   const Tile result = op.on_tiles(operands);
@@ -219,13 +221,14 @@ void trace(const Recipe& recipe, const Schedule& schedule, const Views& views, c
   if (recipe.anchor == Op::pool)
     templates::pool(views[1], views[0], pad, recipe.window, recipe.reduction, tile, loops, finish);
   else if (recipe.anchor == Op::gather) templates::take(views[1], views[2], views[0], tile, finish);
-  else templates::scan(views[1], tile, finish);
+  else if (recipe.anchor == Op::scan) templates::scan(views[1], tile, finish);
+  else templates::unpacking_matmul(views[1], views[2], views[3], views[4], recipe.unpacking, tile, finish);
 }
 
 }  // namespace
 
 std::string Recipe::name() const {
-  constexpr std::string_view anchors[] = {"matmul", "convolution", "pool", "gather", "scan"};
+  constexpr std::string_view anchors[] = {"matmul", "convolution", "pool", "gather", "scan", "unpacking"};
   constexpr std::string_view reductions[] = {"sum", "product", "rowmax", "rowmin", "argmax"};
   std::vector<std::string_view> words;
   if (custom) return custom->name;

@@ -13,6 +13,7 @@
 #include "templates/matmul.hpp"
 #include "templates/nest.hpp"
 #include "templates/rows.hpp"
+#include "templates/unpacking.hpp"
 
 namespace tegula::graph {
 
@@ -37,6 +38,7 @@ struct Recipe {
   std::optional<Op> anchor;
   templates::Convolution window = {};  // of a convolution or a pool
   Reduction reduction{};               // of a pool
+  templates::Unpacking unpacking = {};
   std::vector<Instruction> instructions = {};
   std::shared_ptr<const Custom> custom = {};  // a user's kernel; the instructions only say what it loads and stores
 

@@ -77,13 +77,14 @@ void propose(const Problem& problem, const Target& target, const std::function<v
                                              .rows_are_fixed = axes[rank - 2].fixed,
                                              .columns_are_fixed = axes.back().fixed,
                                              .depth_is_fixed = step.depth_is_fixed,
-                                             .packed = step.arguments[1].is_packed()};
+                                             .packed = step.arguments[1].is_packed(),
+.left = step.arguments[0].storage->dtype, .right = step.arguments[1].storage->dtype};
       for (const auto& schedule : matmul_schedules(product)) consider(schedule, work_of(product, schedule, target));
       return;
     }
     case Op::convolution: {
       const templates::ConvolutionProblem windows{step.recipe.window, space, axes[1].fixed && axes[2].fixed,
-                                                  problem.bordered};
+                                                  problem.bordered, step.arguments[0].storage->dtype};
       for (const auto& schedule : convolution_schedules(windows))
         consider(schedule, work_of(windows, schedule, target));
       return;
@@ -93,6 +94,7 @@ void propose(const Problem& problem, const Target& target, const std::function<v
                       element_count(step.recipe.window.window));
     case Op::gather: return in_tiles(templates::schedule_gather(space, axes.back().fixed), 1);
     case Op::scan: return in_tiles(templates::schedule_scan(space, axes.back().fixed), target.lanes);
+    case Op::unpacking: return in_tiles(templates::schedule_unpacking(space[0], target), depth_of(step).extent);
     default: break;
   }
   const templates::RowSchedule schedule = templates::schedule_rows(axes);
@@ -166,6 +168,7 @@ Schedule fitted(const Step& step, const Target& target, int64_t bytes) {
     case Op::pool: return templates::fit_pool(step.axes, step.recipe.window, room);
     case Op::gather: return templates::fit_gather(step.axes, room);
     case Op::scan: return templates::fit_scan(step.axes, room);
+    case Op::unpacking: return templates::schedule_unpacking(step.axes[0].extent, target, bytes);
     default: return templates::fit_rows(step.axes, room);
   }
 }

@@ -122,9 +122,9 @@ Tile dense_sum(Patch patch, const View& weights, const Tile& channel, const Conv
   Tile sum = zeros(tile, accumulator_for(weights.dtype()));
   for (const Tile& down : range(convolution.window[0]))
     for (const Tile& across : range(convolution.window[1]))
-      for_each_step(depth_steps(depth), depth, [&](const Tile& k, int64_t step) {
+      for_each_step(depth_steps(depth, weights.dtype()), depth, [&](const Tile& k, int64_t step) {
         const Tile row = (down * convolution.window[1] + across) * depth + k;
-        sum = mma(patch.tap(down, across, k, step), load(weights, {row, channel}, {step, tile[2]}), sum);
+        sum = multiply_add(patch.tap(down, across, k, step), load(weights, {row, channel}, {step, tile[2]}), sum);
       });
   return sum;
 }
@@ -177,7 +177,7 @@ std::string ConvolutionSchedule::text() const {
 }
 
 std::vector<ConvolutionSchedule> convolution_schedules(const ConvolutionProblem& problem) {
-  const auto& [convolution, result, size_is_fixed, bordered] = problem;
+  const auto& [convolution, result, size_is_fixed, bordered, input] = problem;
   if (convolution.winograd != 0) return winograd_schedules(problem);
   const bool depthwise = convolution.depthwise();
   const int64_t outputs = depthwise ? convolution.outputs : convolution.outputs / convolution.groups;
@@ -205,6 +205,7 @@ Work work_of(const ConvolutionProblem& problem, const ConvolutionSchedule& sched
   const int64_t sets = depthwise ? 1 : convolution.groups, taps = convolution.window[0] * convolution.window[1];
   const int64_t inputs = convolution.inputs / sets, outputs = convolution.outputs / sets;
   const int64_t tile = std::min(schedule.height, result[1]) * std::min(schedule.width, result[2]);
+  const int64_t words = ceil_div(inputs, products_at_once(problem.input, target));
   const auto pixels = double(result[0] * result[1] * result[2]);
   Work work{.row_tiles = double(result[0] * ceil_div(result[1], schedule.height) * ceil_div(result[2], schedule.width)),
             .column_tiles = double(sets * ceil_div(outputs, schedule.channels.size)),
@@ -213,12 +214,12 @@ Work work_of(const ConvolutionProblem& problem, const ConvolutionSchedule& sched
   work.fullness = pixels * double(convolution.outputs) /
                   (work.row_tiles * work.column_tiles * double(tile * schedule.channels.size));
   work.cycles = depthwise ? pixels * vectors_in(outputs, target) * double(taps) / target.vector_units
-                          : double(sets) * product_cycles(pixels, outputs, taps * inputs, tile, target);
+                          : double(sets) * product_cycles(pixels, outputs, taps * words, tile, target);
   if (taps > 1 && !problem.bordered) {
     const int64_t patch = ((schedule.height - 1) * convolution.stride[0] + convolution.reach(0)) *
                           ((schedule.width - 1) * convolution.stride[1] + convolution.reach(1));
     work.cycles += work.row_tiles * work.column_tiles * copy_cycles * double(patch) *
-                   vectors_in(depthwise ? schedule.channels.size : inputs, target);
+                   vectors_in(depthwise ? schedule.channels.size : words, target);
   }
   return work;
 }

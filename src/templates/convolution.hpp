@@ -47,6 +47,7 @@ struct ConvolutionProblem {
   Shape result;               // [images, height, width, outputs]
   bool size_is_fixed = true;  // otherwise heights and widths fall into a few classes
   bool bordered = false;
+  DType input = f32;
 };
 
 std::vector<ConvolutionSchedule> convolution_schedules(const ConvolutionProblem& problem);

@@ -27,7 +27,7 @@ std::vector<MatmulSchedule> matmul_schedules(const MatmulProblem& problem) {
       std::clamp<int64_t>(std::bit_ceil<uint64_t>(columns), usual_columns / 4, usual_columns);
   MatmulSchedule schedule{
       .columns = problem.columns_are_fixed ? Steps::exactly(columns, usual_columns) : Steps{varying_columns},
-      .depth = problem.depth_is_fixed ? depth_steps(problem.depth) : Steps{varying_depth},
+      .depth = problem.depth_is_fixed ? depth_steps(problem.depth, problem.right) : Steps{varying_depth},
       .packed = problem.packed};
   if (problem.rows == 1) return {schedule};
   std::vector<MatmulSchedule> schedules;
@@ -48,7 +48,8 @@ Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const
   const int64_t height = std::min(schedule.rows, problem.rows);
   const double repacking =
       problem.packed ? 0 : repacking_cycles * double(row_tiles * problem.depth) * vectors_in(problem.columns, target);
-  const double product = product_cycles(double(problem.rows), problem.columns, problem.depth, height, target);
+  const int64_t steps = ceil_div(problem.depth, products_at_once(problem.left, target));
+  const double product = product_cycles(double(problem.rows), problem.columns, steps, height, target);
   return {.cycles = double(problem.batch) * (product + repacking),
           .batches = double(problem.batch),
           .row_tiles = double(row_tiles),
@@ -82,7 +83,7 @@ void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const 
       if (height > 1) finish.expect(at, tile);
       Tile sum = zeros({height, padded}, accumulator_for(a.dtype()));
       for_each_step(schedule.depth, a.extent(-1), [&](const Tile& k, int64_t depth) {
-        sum = mma(load(left, {row, k}, {height, depth}), load(right, {k, column}, {depth, padded}), sum);
+        sum = multiply_add(load(left, {row, k}, {height, depth}), load(right, {k, column}, {depth, padded}), sum);
       });
       finish(at, trimmed(sum, width, a.rank()));
     });

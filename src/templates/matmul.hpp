@@ -18,6 +18,8 @@ struct MatmulProblem {
   bool columns_are_fixed = true;
   bool depth_is_fixed = true;
   bool packed = false;  // `b` comes from tg::pack
+  DType left = f32;
+  DType right = f32;
 };
 
 // All that a matmul's code depends on, beyond its arguments. Problems of many sizes share one, and it never changes the

@@ -18,9 +18,19 @@ Steps Steps::exactly(int64_t extent, int64_t limit) {
   return {limit, extent % limit};
 }
 
-Steps depth_steps(int64_t depth) {
-  const int64_t count = std::max<int64_t>(ceil_div(depth, deepest_step), 1);
-  return Steps::exactly(depth, ceil_div(depth, count));
+Steps depth_steps(int64_t depth, DType weights) {
+  // Each step then starts on a word of packed rows, and fills AMX's tiles.
+  const int64_t group = rows_in_word(weights), unit = group > 1 ? 16 * group : 1;
+  const int64_t count = std::max<int64_t>(ceil_div(depth, deepest_step * group), 1);
+  return Steps::exactly(depth, round_up(ceil_div(depth, count), unit));
+}
+
+int64_t products_at_once(DType type, const Target& target) {
+  return target.has_matrix_unit(type) ? rows_in_word(type) : is_byte(type) ? 2 : 1;
+}
+
+Tile multiply_add(const Tile& a, const Tile& weights, const Tile& sum) {
+  return mma(a, is_float(a.dtype()) ? cast(weights, a.dtype()) : weights, sum);
 }
 
 int64_t even_share(int64_t extent, int64_t limit) {
@@ -47,7 +57,7 @@ int64_t padded_width(int64_t width, DType type) {
 }
 
 void for_each_step(const Steps& steps, const Tile& depth, const std::function<void(const Tile&, int64_t)>& body) {
-  const Tile end = depth - steps.last;
+  const Tile end = steps.last > 0 ? depth / steps.size * steps.size : depth;
   for (const Tile& offset : range(0, end, steps.size)) body(offset, steps.size);
   if (steps.last > 0) body(end, steps.last);
 }
