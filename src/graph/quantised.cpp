@@ -29,6 +29,15 @@ std::optional<double> positive_number(Value scale) {
                                                                                 : std::nullopt;
 }
 
+// Whether each of these i32 elements is one that the type has.
+bool is_within(Value value, DType type) {
+  while (value->is_view()) value = value->operands[0];
+  if (value->op != Op::known) return is_cast(value, i32) && value->operands[0]->dtype == type;
+  return std::ranges::all_of(value->dims, [&](const Dim& element) {
+    return element.is_constant() && integer_word(*element.constant(), type) == element;
+  });
+}
+
 // The zero point, an i32, and the scale have the bytes' rank. An i32 has no scale.
 struct Affine {
   Value bytes, zero, scale;
@@ -39,10 +48,8 @@ class Quantiser {
   explicit Quantiser(Builder& graph) : graph_(graph) {}
 
   Value centred(Value integers, Value zero) const {
-    zero = graph_.cast(zero, i32);
-    if (const Value plain = integers->dtype == i8 ? unflipped(integers) : nullptr)
-      return centred(plain, op(Opcode::add, zero, graph_.scalar(128, i32)));
-    return minus(graph_.cast(integers, i32), zero);
+    if (const Value plain = integers->dtype == i8 ? unflipped(integers) : nullptr) return centred(plain, flipped(zero));
+    return minus(wide(integers), wide(zero));
   }
 
   Value quantise(Value x, Value scale, Value zero) const {
@@ -185,6 +192,7 @@ class Quantiser {
     }
     if (value->is(Opcode::sub)) zero = unbroadcast(std::exchange(value, value->operands[0])->operands[1]);
     if (!is_cast(value, i32) || !is_byte(value->operands[0]->dtype)) return std::nullopt;
+    if (zero != nullptr && !is_within(zero, value->operands[0]->dtype)) return std::nullopt;
     return Affine{value->operands[0], zero != nullptr ? zero : number(0, i32),
                   is_real && scale == nullptr ? number(1, f32) : scale};
   }

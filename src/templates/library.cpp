@@ -63,7 +63,6 @@ class Sliding {
   Shape step_;
 };
 
-bool is_byte(DType type) { return type == i8 || type == u8; }
 // An mma does not widen these by itself.
 bool is_short(DType type) { return type == i16 || type == u16; }
 

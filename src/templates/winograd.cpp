@@ -178,7 +178,7 @@ int64_t winograd_columns(const Convolution& convolution) {
 }
 
 std::vector<ConvolutionSchedule> winograd_schedules(const ConvolutionProblem& problem) {
-  const auto& [convolution, result, size_is_fixed, bordered] = problem;
+  const auto& [convolution, result, size_is_fixed, bordered, input] = problem;
   const int64_t side = convolution.winograd, columns = winograd_columns(convolution);
   const int64_t down = ceil_div(result[1], side), panels = ceil_div(convolution.outputs, columns);
   const int64_t across = size_is_fixed ? even_share(ceil_div(result[2], side), widest_block) : widest_block / 2;

@@ -48,8 +48,10 @@ def stored_form(array, parameter):
     """The elements as they lie in memory, and the strides that a launch gives for them."""
     if "panels 8" not in parameter:
         return array, [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
-    padded = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % 8)])
-    panels = padded.reshape(*array.shape[:-1], -1, 8).swapaxes(-2, -3)
+    group = {"int8": 4, "uint8": 4, "bfloat16": 2}.get(array.dtype.name, 1)
+    padded = np.pad(array, [(0, 0)] * (array.ndim - 2) + [(0, -array.shape[-2] % group), (0, -array.shape[-1] % 8)])
+    words = padded.reshape(*array.shape[:-2], padded.shape[-2] // group, group, -1, 8)
+    panels = np.moveaxis(words, (-2, -3), (-4, -1))
     return panels, [*stored_form(padded, "")[1][:-2], 0, 0]
 
 

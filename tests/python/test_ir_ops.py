@@ -666,7 +666,8 @@ def test_the_cases_cover_the_table():
         (ROOT / "src/ir/ops.def").read_text(),
         re.MULTILINE,
     )
-    rows = [row for row in rows if row[0] != "fetch"]  # only Hopper runs it, in tests/kernels/products.cpp
+    # Only passes make these, for the tests in tests/kernels/products.cpp and dot_products.cpp.
+    rows = [row for row in rows if row[0] not in ("fetch", "unpack")]
     assert len(rows) > 70
     assert {name for name, _, _ in rows} == {name for name, _ in used}
     untyped = {"control", "report", "select", "wait", "barrier", "counter", "task"}

@@ -117,12 +117,13 @@ void expect_packed(const Shape& shape) {
     const Buffer packed = pack(source, Device("interp"));
     ASSERT_EQ(state_of(packed).panel, 8);
     std::vector<T> expected;
-    const Shape stored = {shape[0], ceil_div(columns, 8), rows, 8};
-    Shape at(4);
+    const int64_t group = sizeof(T) == 1 ? 4 : 1;
+    const Shape stored = {shape[0], ceil_div(columns, 8), ceil_div(rows, group), 8, group};
+    Shape at(5);
     do {
-      const int64_t column = at[1] * 8 + at[3];
-      const auto offset = static_cast<size_t>(at[0] * strides[0] + at[2] * strides[1] + column * strides[2]);
-      expected.push_back(column < columns ? memory[offset] : T(0));
+      const int64_t row = at[2] * group + at[4], column = at[1] * 8 + at[3];
+      const auto offset = static_cast<size_t>(at[0] * strides[0] + row * strides[1] + column * strides[2]);
+      expected.push_back(row < rows && column < columns ? memory[offset] : T(0));
     } while (tegula::next_index(at, stored));
     EXPECT_EQ(Buffer::wrap(state_of(packed).data, packed.dtype(), stored).to_vector<T>(), expected);
     EXPECT_EQ(packed.shape(), shape);
@@ -154,6 +155,13 @@ TEST(Pack, KnowsARangeOnlyWhereThereIsOne) {
     values[at] = NAN;
     EXPECT_EQ(pack(Buffer(values, {3, 11}), device).value_range(), std::nullopt);
   }
+  const auto range_of = [&](float last) {
+    return pack(Buffer(std::vector{bfloat16(-3), bfloat16(-0.5F), bfloat16(last)}, {3, 1}), device).value_range();
+  };
+  EXPECT_EQ(range_of(-2), std::pair(-3.0, -0.5));
+  EXPECT_EQ(range_of(7), std::pair(-3.0, 7.0));
+  EXPECT_EQ(range_of(NAN), std::nullopt);
+  EXPECT_EQ(range_of(-NAN), std::nullopt);
 }
 
 TEST(Pack, NeedsAMatrixAndCannotBeSliced) {
