@@ -33,7 +33,14 @@ Order Layout::order() const {
   Order result = row_major(rank());
   Order moving = result;
   std::erase_if(moving, [&](int64_t axis) { return strides[axis] == 0; });
-  std::ranges::stable_sort(moving, std::greater(), [&](int64_t axis) { return std::abs(strides[axis].estimate()); });
+  // A dense layout's strides divide one another, which settles its order. An estimate could be wrong, as that of 6 / n is.
+  const auto is_outside = [](const Dim& a, const Dim& b) {
+    const bool is_multiple = exact_div(a, b).has_value();
+    return is_multiple != exact_div(b, a).has_value() ? is_multiple : std::abs(a.estimate()) > std::abs(b.estimate());
+  };
+  for (auto last = moving.begin(); last != moving.end(); ++last)
+    for (auto axis = last; axis != moving.begin() && is_outside(strides[*axis], strides[axis[-1]]); --axis)
+      std::iter_swap(axis, axis - 1);
   auto next = moving.begin();
   for (int64_t& axis : result)
     if (strides[axis] != 0) axis = *next++;

@@ -8,6 +8,8 @@
 #include <numeric>
 #include <utility>
 
+#include "graph/fusion.hpp"
+
 namespace tegula::graph {
 namespace {
 
@@ -31,7 +33,7 @@ std::optional<double> positive_number(Value scale) {
 
 // Whether each of these i32 elements is one that the type has.
 bool is_within(Value value, DType type) {
-  while (value->is_view()) value = value->operands[0];
+  value = root_of(value);
   if (value->op != Op::known) return is_cast(value, i32) && value->operands[0]->dtype == type;
   return std::ranges::all_of(value->dims, [&](const Dim& element) {
     return element.is_constant() && integer_word(*element.constant(), type) == element;
@@ -48,6 +50,7 @@ class Quantiser {
   explicit Quantiser(Builder& graph) : graph_(graph) {}
 
   Value centred(Value integers, Value zero) const {
+    zero = as_scalar_if_uniform(zero);
     if (const Value plain = integers->dtype == i8 ? unflipped(integers) : nullptr) return centred(plain, flipped(zero));
     return minus(wide(integers), wide(zero));
   }
@@ -125,6 +128,13 @@ class Quantiser {
   Value wide(Value bytes) const { return graph_.cast(bytes, i32); }
   Value sum(Value x, const std::vector<int64_t>& axes) const { return graph_.reduce(Reduction::sum, x, axes, true); }
   Value single(Value parameter, size_t rank) const { return graph_.reshape(parameter, Dims(rank, 1)); }
+
+  // Files list a zero point for each channel even where all are the same.
+  Value as_scalar_if_uniform(Value zero) const {
+    const std::vector<Word> words = Builder::words_of(root_of(zero)).value_or(std::vector<Word>());
+    const bool are_same = !words.empty() && std::ranges::count(words, words[0]) == std::ssize(words);
+    return are_same ? graph_.known({words[0]}, {}, zero->dtype) : zero;
+  }
 
   Value scaled(Value sums, Value a, Value b) const {
     return a == nullptr ? sums : op(Opcode::mul, graph_.cast(sums, f32), op(Opcode::mul, a, b));

@@ -72,3 +72,11 @@ def test_matmul_of_bytes(tegula, left, right):
     net.case("MatMulInteger", net.data(a[0]), b, rows)
     a, b = a.astype(np.int32), b.astype(np.int32)
     tegula.check(net, [a @ b, (a - 3) @ (b - columns), (a[0] - rows[:, None]) @ b])
+
+
+def test_a_batch_whose_extent_is_a_quotient(interp):
+    net = Net(17, "symbolic")
+    right = net.data((2, 1, 4, 5), fixed=[2, 3])
+    shape = net.op("Concat", net.op("Shape", right, end=1), [-1, 3, 4], axis=0)
+    net.case("Relu", net.op("MatMul", net.op("Reshape", net.input(net.random((6, 3, 4))), shape), right))
+    interp.check(net)

@@ -9,9 +9,8 @@
 namespace tegula::onnx::operators {
 namespace {
 
-// The second input, whose shape the kernels need to know.
-Tensor weights_of(Node& node) {
-  const Tensor weights = node.input(1);
+// The kernels need to know the weights' shape.
+Tensor fixed_weights(Node& node, Tensor weights) {
   Dims shape;
   for (const Dim& extent : weights.shape())
     shape.emplace_back(node.fixed(extent, fmt::format("extent {} of the weights", shape.size())));
@@ -126,14 +125,16 @@ std::vector<WindowAxis> transposed_windows(const Node& node, const Dims& image, 
 
 }  // namespace
 
-Results Conv(Node& node) {
-  const Tensor x = node.input(0), weights = weights_of(node);
+Tensor convolved(Node& node, Tensor x, Tensor weights) {
+  weights = fixed_weights(node, weights);
   const Windows windows = windows_over(node, spatial_extents(x), window_of(node, x, weights));
-  return with_bias(convolve(x, weights, node.integer("group", 1), windows.axes), node.optional_input(2));
+  return convolve(x, weights, node.integer("group", 1), windows.axes);
 }
 
+Results Conv(Node& node) { return with_bias(convolved(node, node.input(0), node.input(1)), node.optional_input(2)); }
+
 Results ConvTranspose(Node& node) {
-  const Tensor x = node.input(0), weights = weights_of(node);
+  const Tensor x = node.input(0), weights = fixed_weights(node, node.input(1));
   const std::vector<WindowAxis> window = transposed_windows(node, spatial_extents(x), window_of(node, x, weights));
   const int64_t groups = groups_of(node, "group");
   const Tensor grouped = weights.regrouped(0, 1, {groups, floor_div(weights.extent(0), groups)}).moved(2, 1);
@@ -142,7 +143,7 @@ Results ConvTranspose(Node& node) {
 
 // The taps are sampled, and become the channels of a pointwise convolution.
 Results DeformConv(Node& node) {
-  const Tensor input = node.input(0), x = input.widened(), weights = weights_of(node).widened();
+  const Tensor input = node.input(0), x = input.widened(), weights = fixed_weights(node, node.input(1)).widened();
   const Dims image = spatial_extents(x);
   const std::vector<WindowAxis> window = windows_over(node, image, window_of(node, x, weights)).axes;
   if (window.size() != 2) fail(ErrorKind::unsupported, "DeformConv over {} axes", window.size());
@@ -173,7 +174,7 @@ Results DeformConv(Node& node) {
 }
 
 Results CausalConvWithState(Node& node) {
-  const Tensor x = node.input(0), weights = weights_of(node);
+  const Tensor x = node.input(0), weights = fixed_weights(node, node.input(1));
   expect(x.rank() == 3, "the input must have rank 3, not {}", x.rank());
   const int64_t size = window_of(node, x, weights)[0];
   const Dims remembered = {x.extent(0), x.extent(1), size - 1};

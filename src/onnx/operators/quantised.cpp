@@ -53,14 +53,6 @@ Tensor centred_input(Node& node, size_t index, int64_t axis) {
   return x.with(graph::centred(node.graph, x.value(), zero_point_of(node, x, index + 2, axis).value()));
 }
 
-Tensor convolved(const Node& node, Tensor x, Tensor weights) {
-  const std::optional<Integers> sizes = graph::constants(spatial_extents(weights));
-  if (!sizes) fail(ErrorKind::unsupported, "Conv with a window whose size varies");
-  expect(weights.rank() == x.rank(), "the weights and the input must have one rank");
-  return x.with(node.graph.convolution(x.value(), weights.value(), node.integer("group", 1),
-                                       windows_over(node, spatial_extents(x), *sizes).axes));
-}
-
 // The type that an attribute names, where 0 names none.
 DType type_in(const Node& node, std::string_view name, DType otherwise) {
   const int64_t code = node.integer(name, 0);
