@@ -24,7 +24,7 @@ CompiledPartition compile_model(const ModelOptions& options, const Import& impor
     fail(ErrorKind::argument, "a model's dtype must be f32, f16 or bf16, got {}", options.dtype);
   return api::compile(import(), device,
                       {.fuse = options.fuse,
-                       .winograd = options.winograd && options.dtype == f32,
+                       .winograd = options.winograd,
                        .tune = options.tune,
                        .dtype = options.dtype});
 }

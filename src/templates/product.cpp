@@ -22,7 +22,8 @@ Steps depth_steps(int64_t depth, DType weights) {
   // Each step then starts on a word of packed rows, and fills AMX's tiles.
   const int64_t group = rows_in_word(weights), unit = group > 1 ? 16 * group : 1;
   const int64_t count = std::max<int64_t>(ceil_div(depth, deepest_step * group), 1);
-  return Steps::exactly(depth, round_up(ceil_div(depth, count), unit));
+  const int64_t size = round_up(ceil_div(depth, count), unit);
+  return depth % group != 0 ? Steps{size, depth % size} : Steps::exactly(depth, size);
 }
 
 int64_t products_at_once(DType type, const Target& target) {
