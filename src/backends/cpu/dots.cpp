@@ -60,7 +60,9 @@ Step::Step(const Machine& machine, DType a, DType b, DType c, bool is_screened)
 }
 
 // One product of bytes never saturates, so unscreened pairs are taken apart.
-int64_t Step::passes(int64_t rows) const { return !takes_words() ? rows : dots_ == Dots::avx2 && !is_screened_ ? 2 : 1; }
+int64_t Step::passes(int64_t rows) const {
+  return !takes_words() ? rows : dots_ == Dots::avx2 && (!is_screened_ || rows < depth_) ? 2 : 1;
+}
 
 int64_t Step::other_registers() const {
   return (dots_ == Dots::avx2 ? 2 : 0) + (passes(depth_) > 1 ? 1 : 0) + (moves_left_ ? 1 : 0);

@@ -9,7 +9,7 @@ namespace tegula::cpu {
 // A step takes one word of `b` for each column: one element, or as many rows as tg::pack puts in 32 bits.
 class Step {
  public:
-  // `is_screened` says that no pair of bytes in `b` can saturate.
+  // `is_screened` says that no pair of bytes in a whole word of `b` can saturate.
   Step(const Machine& machine, DType a, DType b, DType c, bool is_screened);
 
   int64_t depth() const { return depth_; }

@@ -17,7 +17,7 @@ constexpr int64_t near_bytes = 1024;
 constexpr int64_t rows_worth_screening = 10;
 
 bool screens(const Microkernel& kernel, const Machine& machine) {
-  return machine.dots == Dots::avx2 && step_depth(kernel.b, kernel.c) == 4 && kernel.depth % 4 == 0 &&
+  return machine.dots == Dots::avx2 && step_depth(kernel.b, kernel.c) == 4 && kernel.depth >= 4 &&
          kernel.most_rows >= rows_worth_screening;
 }
 
@@ -200,6 +200,7 @@ void Microkernel::emit(const Emitter& out, const Arguments& in, const Finish& fi
   const Pace pace(*this, out.machine());
   const bool uses_tiles = amx::suits(out.machine(), *this), is_screened = screens(*this, out.machine());
   const Screen screen(out, *this, in.spare);
+  if (is_screened) screen.measure(in, step_of(*this, out.machine()).moves_left());
   if (uses_tiles) amx::configure(out, *this);
   out.loop(least(in.panels, ceil_div(columns, width)), [&](Reg panel) {
     const Reg is_full = full == 0 || tail == 0 ? out.truth(full > 0) : panel < full;

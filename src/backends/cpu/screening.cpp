@@ -9,13 +9,14 @@ constexpr int64_t line = 64;
 
 // Where the parts of the memory start, in bytes.
 struct Parts {
-  int64_t vector, entry, steps, copy, lists, list, end;
+  int64_t vector, entry, steps, extremes, copy, lists, list, end;
 
   Parts(const Machine& machine, const Microkernel& kernel)
       : vector(4 * machine.lanes),
         entry(2 * vector),
-        steps(kernel.most_products * kernel.depth / 4),
-        copy(round_up(16 * kernel.most_products, line)),
+        steps(kernel.most_products * ceil_div(kernel.depth, 4)),
+        extremes(16 * kernel.most_products),
+        copy(round_up(extremes + 4 * steps, line)),
         lists(copy + 4 * steps * machine.panel_of(i32)),
         list(line + (steps + 1) * entry),
         end(lists + list * machine.panel_of(i32) / machine.lanes) {}
@@ -37,6 +38,31 @@ Reg Screen::entry(int64_t vector, Reg index) const {
   return out_.at(list(vector), index * Parts(out_.machine(), kernel_).entry + line, u8);
 }
 
+Reg Screen::extremes(Reg pair) const {
+  return out_.at(memory_, pair * round_up(kernel_.depth, 4) + Parts(out_.machine(), kernel_).extremes, u8);
+}
+
+// As the instruction sees them: the greatest byte without a sign, or minus the greatest magnitude with one.
+void Screen::measure(const Microkernel::Arguments& in, bool moves_left) const {
+  const int64_t chunk = 16 * out_.machine().lanes, tail = kernel_.depth % chunk, move = moves_left ? 0x80 : 0;
+  out_.loop(in.count, [&](Reg pair) {
+    const auto measure_part = [&](Reg first, int64_t count) {
+      const Reg a = out_.at(out_.load_pointer(in.pairs, pair * 2), first, u8);
+      const Variable extreme = out_.variable(out_.constant(move, u8, count));
+      out_.loop(in.rows, [&](Reg row) {
+        const Reg offset = out_.load(out_.at(in.row_offsets, row * 2, i64), i64);
+        const Reg bytes = binary(LLVMXor, out_.load(out_.at(a, offset, u8), u8, count), move);
+        const Reg negative = least(bytes, out_.constant(0, u8, count) - bytes);
+        extreme.set(kernel_.b == i8 ? out_.intrinsic("llvm.umax", {bytes.type()}, {extreme.get(), bytes})
+                                    : least(extreme.get(), negative));
+      });
+      out_.store(out_.at(extremes(pair), first, u8), extreme.get(), u8);
+    };
+    out_.loop(out_.number(0), out_.number(kernel_.depth - tail), chunk, [&](Reg first) { measure_part(first, chunk); });
+    if (tail > 0) measure_part(out_.number(kernel_.depth - tail), tail);
+  });
+}
+
 void Screen::fill(Reg pairs, Reg count, Reg b_offset, Reg b_row_stride, int64_t width) const {
   const std::string name = fmt::format("screen_{}_{}x{}x{}", kernel_.b, kernel_.most_products, kernel_.depth, width);
   if (out_.function_named(name) == nullptr) {
@@ -52,21 +78,21 @@ void Screen::screen(Reg pairs, Reg count, Reg b_offset, Reg b_row_stride, int64_
   const int64_t lanes = out_.machine().lanes, panel = out_.machine().panel_of(i32), steps = kernel_.depth / 4;
   std::vector<Variable> lengths;
   while (std::ssize(lengths) * lanes < width) lengths.push_back(out_.variable(out_.number(0)));
-  const Reg ones = out_.constant(0x01010101, u32, lanes), first = out_.load_pointer(pairs, out_.number(0));
+  const Reg first = out_.load_pointer(pairs, out_.number(0));
   out_.loop(count, [&](Reg pair) {
     const Reg a = out_.load_pointer(pairs, pair * 2);
     const Reg b = out_.at(out_.load_pointer(pairs, pair * 2 + 1), b_offset, u8);
-    const Reg copy = out_.at(memory_, pair * (4 * steps * panel) + Parts(out_.machine(), kernel_).copy, u8);
+    const Reg copy = out_.at(memory_, pair * (round_up(kernel_.depth, 4) * panel) + Parts(out_.machine(), kernel_).copy, u8);
     out_.store(out_.at(memory_, pair * 2, i64), a, i64);
     out_.store(out_.at(memory_, pair * 2 + 1, i64), copy, i64);
     out_.loop(out_.number(steps), [&](Reg step) {
+      const Reg extreme = out_.splat(out_.load(out_.at(extremes(pair), step, u32), u32), lanes);
       for (int64_t vector = 0; const Variable& length : lengths) {
         const int64_t column = vector * lanes, used = std::min(lanes, width - column);
         const Reg words = out_.resized(out_.load(out_.at(b, step * b_row_stride + 4 * column, u8), u32, used), lanes);
-        // 255 * 128 fits, and so does -128 * 256.
-        const Reg sums = kernel_.b == i8 ? pair_sums(out_, ones, words, lanes) : pair_sums(out_, words, ones, lanes);
-        const Reg is_large = out_.intrinsic("llvm.abs", {sums.type()}, {sums, out_.truth(false)}) >
-                             (kernel_.b == i8 ? 128 : 256);
+        const Reg sums = kernel_.b == i8 ? pair_sums(out_, extreme, words, lanes) : pair_sums(out_, words, extreme, lanes);
+        // Adding 1 wraps both limits to the two lowest numbers.
+        const Reg is_large = sums + 1 < -0x7ffe;
         const Reg seconds = binary(LLVMAnd, convert(LLVMBitCast, words, sums.type()), 0xff00);
         const Reg left_out = convert(LLVMBitCast, select(is_large, seconds, 0), words.type());
         out_.store(out_.at(copy, step * panel + column, u32), binary(LLVMXor, words, left_out), u32);
@@ -77,6 +103,10 @@ void Screen::screen(Reg pairs, Reg count, Reg b_offset, Reg b_row_stride, int64_
         length.set(length.get() + convert(LLVMZExt, any, out_.type_of(i64)));
       }
     });
+    // The microkernel takes the pairs of a last, partial word apart.
+    if (kernel_.depth % 4 != 0)
+      out_.store(out_.at(copy, out_.number(steps * panel), u32),
+                 out_.load(out_.at(b, b_row_stride * steps, u8), u32, width), u32);
   });
   for (int64_t vector = 0; const Variable& length : lengths) out_.store(list(vector++), length.get(), i64);
 }
