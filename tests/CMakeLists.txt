@@ -28,6 +28,7 @@ set_target_properties(tegula_archive PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJE
 file(GLOB readers CONFIGURE_DEPENDS libfuzzer/*.cpp)
 add_library(reader_fuzzers OBJECT EXCLUDE_FROM_ALL ${readers})
 target_link_libraries(reader_fuzzers PRIVATE tegula_objects)
+target_include_directories(reader_fuzzers SYSTEM PRIVATE ${generated})
 
 # The Python tests run these.
 tegula_program(run_ir run_ir/*.cpp tegula_objects)
