@@ -6,9 +6,9 @@ from pathlib import Path
 
 from onnx import defs
 
-SOURCES = Path(__file__).resolve().parents[1] / "src"
+TABLE = Path(__file__).resolve().parents[1] / "src/onnx/operators.def"
 OLDEST_OPSET = 7
-ENTRY = re.compile(r'^(?:#include "(?P<path>.*)"|TEGULA_(?P<microsoft>MICROSOFT_)?OPERATOR\((?P<row>[^)]*)\))', re.M)
+ENTRY = re.compile(r"^TEGULA_(?P<microsoft>MICROSOFT_)?OPERATOR\((?P<row>[^)]*)\)", re.M)
 
 PAGE = """# Operators
 
@@ -30,14 +30,11 @@ Each has the meaning that it has in the model's opset.
 {}"""
 
 
-def entries(path: str) -> Iterator[tuple[bool, str, str]]:
+def entries() -> Iterator[tuple[bool, str, str]]:
     """Whether each operator is in com.microsoft, its name, and its attributes."""
-    for entry in ENTRY.finditer((SOURCES / path).read_text()):
-        if entry["path"]:
-            yield from entries(entry["path"])
-        else:
-            name, *attributes = re.findall(r"\w+", entry["row"])
-            yield bool(entry["microsoft"]), name, ", ".join(f"`{attribute}`" for attribute in attributes)
+    for entry in ENTRY.finditer(TABLE.read_text()):
+        name, *attributes = re.findall(r"\w+", entry["row"])
+        yield bool(entry["microsoft"]), name, ", ".join(f"`{attribute}`" for attribute in attributes)
 
 
 def opsets(name: str) -> str:
@@ -50,7 +47,7 @@ def opsets(name: str) -> str:
 
 
 def main() -> None:
-    table = sorted(entries("onnx/operators.def"))
+    table = sorted(entries())
     standard = [f"| {name} | {opsets(name)} | {attributes} |" for microsoft, name, attributes in table if not microsoft]
     others = [f"| {name} | {attributes} |" for microsoft, name, attributes in table if microsoft]
     print(PAGE.format("\n".join(standard), "\n".join(others)))

@@ -109,7 +109,7 @@ TEST(Partitions, SayWhyAnOpIsUnsupported) {
     return graph.get_partitions().at(0).reasons().at(0);
   };
   EXPECT_EQ(reason({"Relu", {"x"}, {"y"}, {{"slope", 0.5}}}), "attribute 'slope' of Relu");
-  EXPECT_EQ(reason({"MaxPool", {"x"}, {"y", "at"}, {{"kernel_shape", {2}}}}), "output 1 of MaxPool");
+  EXPECT_EQ(reason({"Relu", {"x"}, {"y", "at"}}), "output 1 of Relu");
   EXPECT_EQ(reason({"Reshape", {"x", "sizes"}, {"y"}}), "Reshape with 'shape' computed from data");
   EXPECT_THAT(reason({"Mod", {"wide", "wide"}, {"y"}, {{"fmod", 1}}}), HasSubstr("Mod"));
   EXPECT_THAT(reason({"If", {"x"}, {"y"}}), HasSubstr("If"));

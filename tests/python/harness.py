@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import tempfile
 from functools import cache
@@ -36,11 +35,6 @@ def why_missing(device):
 def require_device(device):
     if why_missing(device):
         pytest.skip(why_missing(device))
-
-
-def operator_names():
-    """Those in the importer's table."""
-    return re.findall(r"^TEGULA_OPERATOR\((\w+)", (ROOT / "src/onnx/operators.def").read_text(), re.MULTILINE)
 
 
 def type_code(dtype):
