@@ -139,9 +139,10 @@ def test_a_bad_input_file_is_named(file):
 
 @pytest.mark.parametrize("subcommand", ["run", "bench", "explain"])
 def test_unsupported_operators_are_listed_together(subcommand):
-    model = save_model("odd (float[2, 2] x) => (float y, int64[2, n] z) { y = Det(x) z = NonZero(x) }")
+    nodes = "y = ImageDecoder(x) z = TfIdfVectorizer(ids)"
+    model = save_model(f"odd (uint8[n] x, int64[m] ids) => (uint8[h, w, 3] y, float[k] z) {{ {nodes} }}")
     message = refusal(subcommand, model, status=UNSUPPORTED)
-    assert "Det" in message and "NonZero" in message
+    assert "ImageDecoder" in message and "TfIdfVectorizer" in message
 
 
 def test_a_result_that_cannot_be_printed_is_a_failure():

@@ -116,12 +116,16 @@ def test_the_thread_count_changes_no_bit(cpu, network):
     assert len({cpu.run(net.model(), net.feeds, "--threads", threads)[0].tobytes() for threads in "123"}) == 1
 
 
-@pytest.fixture(scope="module")
-def minilm():
+def download_minilm(file):
     try:
-        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", file))
     except (LocalEntryNotFoundError, HfHubHTTPError) as error:
         pytest.skip(f"MiniLM cannot be downloaded: {error}")
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    return download_minilm("onnx/model.onnx")
 
 
 def sentences(batch, length):
@@ -136,6 +140,14 @@ def test_minilm(cpu, minilm, batch, length):
     feeds = sentences(batch, length)
     (ours,), (theirs,) = cpu.run(minilm, feeds), onnx_runtime(minilm, feeds)
     assert relative_error(ours, theirs) < 1e-4
+
+
+def test_quantised_minilm(cpu, minilm):
+    """A value that rounds the other way changes all that follow, so both runtimes are measured from the f32 model."""
+    quantised, feeds = download_minilm("onnx/model_quantized.onnx"), sentences(8, 64)
+    (ours,), (theirs,) = cpu.run(quantised, feeds), onnx_runtime(quantised, feeds)
+    (unquantised,) = onnx_runtime(minilm, feeds)
+    assert relative_error(ours, unquantised) < 1.25 * relative_error(theirs, unquantised)
 
 
 def test_minilm_on_each_simulated_device(sim, cpu, minilm):
