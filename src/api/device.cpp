@@ -58,7 +58,9 @@ constexpr BackendRow gpu_row(std::string_view prefix) {
 constexpr BackendRow backends[] = {
     {"cpu",
      [](const std::string&, const DeviceOptions& options) {
-       return cpu::make_backend({.vector_bits = options.vector_bits, .vector_registers = options.vector_registers, .dots = api::environment_text("TEGULA_DOT_PRODUCTS")});
+       return cpu::make_backend({.vector_bits = options.vector_bits,
+                                 .vector_registers = options.vector_registers,
+                                 .dots = api::environment_text("TEGULA_DOT_PRODUCTS")});
      },
      only_one, [](const std::string&) { return cpu::describe_host(); }, cpu::default_threads},
     {"interp", [](const std::string&, const DeviceOptions&) { return interp::make_backend(); }, only_one,

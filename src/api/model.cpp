@@ -22,11 +22,9 @@ CompiledPartition compile_model(const ModelOptions& options, const Import& impor
   const Device device(options.device, {.threads = options.threads});
   if (options.dtype != f32 && !is_half(options.dtype))
     fail(ErrorKind::argument, "a model's dtype must be f32, f16 or bf16, got {}", options.dtype);
-  return api::compile(import(), device,
-                      {.fuse = options.fuse,
-                       .winograd = options.winograd,
-                       .tune = options.tune,
-                       .dtype = options.dtype});
+  return api::compile(
+      import(), device,
+      {.fuse = options.fuse, .winograd = options.winograd, .tune = options.tune, .dtype = options.dtype});
 }
 
 // Roughly, in multiply-adds.

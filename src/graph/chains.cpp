@@ -9,9 +9,7 @@ namespace {
 constexpr std::ptrdiff_t farthest_move = 32;
 constexpr size_t longest_chain = 256;
 
-bool can_be_a_stage(const Step& step) {
-  return !step.recipe.custom && step.recipe.anchor < Op::gather;
-}
+bool can_be_a_stage(const Step& step) { return !step.recipe.custom && step.recipe.anchor < Op::gather; }
 
 // How many of the reader's arguments lie in the storage.
 size_t reads(const Step& reader, const Storage* storage) {

@@ -127,7 +127,8 @@ class Fuser {
   // Bytes that are stored anyway are cheaper to read again than what they stand for.
   bool widens_stored_bytes(Value node) const {
     if (!node->is(ir::Opcode::cast) || !is_byte(node->operands[0]->dtype) || is_byte(node->dtype)) return false;
-    const bool is_summed = usage_.count(node) == 1 && std::ranges::count(usage_.users(node), Op::reduce, &Node::op) == 1;
+    const bool is_summed =
+        usage_.count(node) == 1 && std::ranges::count(usage_.users(node), Op::reduce, &Node::op) == 1;
     Value bytes = node->operands[0];
     while (bytes->is_view() && usage_.count(bytes) == 1) bytes = bytes->operands[0];
     return !is_summed && usage_.count(bytes) > 1;

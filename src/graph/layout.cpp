@@ -33,7 +33,8 @@ Order Layout::order() const {
   Order result = row_major(rank());
   Order moving = result;
   std::erase_if(moving, [&](int64_t axis) { return strides[axis] == 0; });
-  // A dense layout's strides divide one another, which settles its order. An estimate could be wrong, as that of 6 / n is.
+  // A dense layout's strides divide one another, which settles its order. An estimate could be wrong, as that of 6 / n
+  // is.
   const auto is_outside = [](const Dim& a, const Dim& b) {
     const bool is_multiple = exact_div(a, b).has_value();
     return is_multiple != exact_div(b, a).has_value() ? is_multiple : std::abs(a.estimate()) > std::abs(b.estimate());

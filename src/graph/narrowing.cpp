@@ -37,7 +37,8 @@ Buffer converted(const Buffer& given, DType type, int threads) {
 
 class Narrower {
  public:
-  Narrower(DType type, const Device& device) : type_(type), device_(device), is_cpu_(device.target().kind == DeviceKind::cpu) {}
+  Narrower(DType type, const Device& device)
+      : type_(type), device_(device), is_cpu_(device.target().kind == DeviceKind::cpu) {}
 
   void run(std::vector<Step>& steps) {
     const std::set<Storage*> chosen = is_cpu_ ? choose_for_cpu(steps) : choose(steps);

@@ -223,7 +223,7 @@ class Planner {
       return packed_.at(key);
     }
     return anchor->op != Op::convolution || layout.is_dense() ? tensor
-                                                         : dense_copy(tensor, row_major(layout.rank()), anchor);
+                                                              : dense_copy(tensor, row_major(layout.rank()), anchor);
   }
 
   void begin_anchor(Step& step, Value anchor) {
@@ -241,7 +241,8 @@ class Planner {
     step.arguments.push_back(first);
     if (anchor->op == Op::unpacking) step.recipe.unpacking = {anchor->numbers[0], anchor->numbers[1]};
     for (const Value operand : std::span(anchor->operands).subspan(1))
-      step.arguments.push_back(anchor->op == Op::gather ? tensor_of(operand) : weights_of(anchor, operand, step.recipe.window));
+      step.arguments.push_back(anchor->op == Op::gather ? tensor_of(operand)
+                                                        : weights_of(anchor, operand, step.recipe.window));
   }
 
   // A tensor of a member's shape, as the group's kernel sees it. Nothing if no strides express that.

@@ -78,7 +78,8 @@ void propose(const Problem& problem, const Target& target, const std::function<v
                                              .columns_are_fixed = axes.back().fixed,
                                              .depth_is_fixed = step.depth_is_fixed,
                                              .packed = step.arguments[1].is_packed(),
-.left = step.arguments[0].storage->dtype, .right = step.arguments[1].storage->dtype};
+                                             .left = step.arguments[0].storage->dtype,
+                                             .right = step.arguments[1].storage->dtype};
       for (const auto& schedule : matmul_schedules(product)) consider(schedule, work_of(product, schedule, target));
       return;
     }

@@ -174,8 +174,8 @@ class Rules {
     Type type = declared(tile(0).dtype);
     const Shape& words = tile(0).shape;
     const int64_t group = rows_in_word(type.dtype);
-    if (words.size() != 3 || type.rank() != 2 || words[0] != ceil_div(type.shape[0], group) ||
-        words[2] % group != 0 || words[1] * words[2] != type.shape[1] * group)
+    if (words.size() != 3 || type.rank() != 2 || words[0] != ceil_div(type.shape[0], group) || words[2] % group != 0 ||
+        words[1] * words[2] != type.shape[1] * group)
       refuse("cannot make {} of the words {}", shape_text(type.shape), shape_text(words));
     return type;
   }

@@ -25,7 +25,8 @@ class HalfWidener : public ir::Rewriter {
   void rewrite(const ir::Op& op) override {
     if (!computes(op) || !(is_half(op.operands[0]->dtype()) || is_half(op.result()->dtype()))) return copy(op);
     ir::Values operands = mapped(op.operands);
-    for (ir::Value*& operand : std::span(operands).subspan(op.code == Opcode::mma && keeps(operands[0]->dtype()) ? 2 : 0))
+    for (ir::Value*& operand :
+         std::span(operands).subspan(op.code == Opcode::mma && keeps(operands[0]->dtype()) ? 2 : 0))
       if (is_half(operand->dtype()) || op.code == Opcode::cast) operand = builder().cast(operand, f32);
     ir::Value* wide = op.code == Opcode::cast ? operands[0] : builder().op(op.code, operands, op.attributes);
     map(op.result(), builder().cast(wide, op.result()->dtype()));

@@ -136,7 +136,8 @@ Buffer pack(const Buffer& weights, const Device& device) {
     fail(ErrorKind::argument, "pack needs a buffer shaped [..., K, N], got {}", shape_text(source.shape));
   runtime::wait_to_read(weights);
   const int64_t panel = detail::Internals::backend(device)->panel_width(source.dtype);
-  Shape padded = runtime::padded_shape({.owner = {}, .dtype = source.dtype, .shape = source.shape, .strides = {}, .panel = panel});
+  Shape padded =
+      runtime::padded_shape({.owner = {}, .dtype = source.dtype, .shape = source.shape, .strides = {}, .panel = panel});
   runtime::BufferState packed = runtime::state_of(runtime::allocate(std::move(padded), source.dtype));
   packed.shape = source.shape;
   packed.panel = panel;

@@ -31,7 +31,9 @@ void unpacking_matmul(const View& a, const View& words, const View& scales, cons
     for (const Tile& k : range(0, a.extent(1), depth)) {
       std::vector<Tile> parts;
       for (int64_t block = 0; block < blocks; ++block) {
-        const auto of_block = [&](const View& view) { return cast(load(view, {k / form.block + block, column}, {width}), f32); };
+        const auto of_block = [&](const View& view) {
+          return cast(load(view, {k / form.block + block, column}, {width}), f32);
+        };
         const Tile zero = of_block(zeros), scale = of_block(scales);
         const int64_t count = depth / blocks / in_word;
         const Tile packed = load(words, {k / in_word + block * count, column}, {count, width});

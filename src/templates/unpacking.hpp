@@ -20,7 +20,7 @@ Shape schedule_unpacking(std::int64_t rows, const Target& target, std::int64_t b
 
 // Traces the product of `a`, [M, K], and (integer - zero) * scale. `words` is u32 [K * bits / 32, N], with the first
 // integer in the lowest bits. `scales` and `zeros` are [K / block, N]. K is rounded up for those three.
-void unpacking_matmul(const View& a, const View& words, const View& scales, const View& zeros,
-                      const Unpacking& form, const Shape& tile, const Epilogue& finish);
+void unpacking_matmul(const View& a, const View& words, const View& scales, const View& zeros, const Unpacking& form,
+                      const Shape& tile, const Epilogue& finish);
 
 }  // namespace tegula::templates

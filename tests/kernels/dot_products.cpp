@@ -1,5 +1,5 @@
-// Products of bytes and 16-bit floats with each kind of dot-product instruction. A kind that the host has runs natively,
-// and any other through its emulation.
+// Products of bytes and 16-bit floats with each kind of dot-product instruction. A kind that the host has runs
+// natively, and any other through its emulation.
 
 #include <random>
 
@@ -55,8 +55,8 @@ class DotProducts : public ::testing::TestWithParam<Unit> {
     });
     const Buffer weights = buffer_of(right, b, {depth, columns}), y({rows, columns}, size_of(left) == 1 ? i32 : f32);
     queue.submit(kernel, buffer_of(left, a, {rows, depth}), is_packed ? pack(weights, queue.device()) : weights, y);
-    EXPECT_TRUE(numbers_of(y) == expected) << name_of(left) << " by " << name_of(right) << (is_packed ? " packed " : " ")
-                                           << ::testing::PrintToString(test.tile);
+    EXPECT_TRUE(numbers_of(y) == expected) << name_of(left) << " by " << name_of(right)
+                                           << (is_packed ? " packed " : " ") << ::testing::PrintToString(test.tile);
   }
 
   ScopedVariable dots{"TEGULA_DOT_PRODUCTS", GetParam().name.c_str()};
@@ -99,7 +99,8 @@ TEST_P(DotProducts, IgnoreWhatFollowsAnOddDepth) {
   const Kernel kernel("three_rows", [](In x, In w, Out sums) {
     store(sums, {0, 0}, mma(load(x, {0, 0}, {2, 3}), load(w, {0, 0}, {3, 16}), zeros({2, 16}, f32)));
   });
-  queue.submit(kernel, buffer_of(bf16, Numbers(8, 2), {2, 4}), pack(buffer_of(bf16, weights, {4, 16}), queue.device()), y);
+  queue.submit(kernel, buffer_of(bf16, Numbers(8, 2), {2, 4}), pack(buffer_of(bf16, weights, {4, 16}), queue.device()),
+               y);
   EXPECT_THAT(numbers_of(y), ::testing::Each(6));
 }
 

@@ -75,7 +75,9 @@ def test_integer_convolutions_are_exact(tegula):
         (10, 8, 2, 200, {"auto_pad": "SAME_UPPER"}),
     ]:
         x, weights = net.bytes((2, channels, 9, 8), np.uint8), net.bytes((outputs, channels // group, 3, 3), np.uint8)
-        net.case("ConvInteger", net.data(x), weights, np.uint8(zero), np.uint8(128 + zero % 7), group=group, **attributes)
+        net.case(
+            "ConvInteger", net.data(x), weights, np.uint8(zero), np.uint8(128 + zero % 7), group=group, **attributes
+        )
     tegula.check(net)
 
 

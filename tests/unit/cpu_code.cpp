@@ -94,17 +94,13 @@ TEST(CpuCode, NarrowProductsUseTheProcessorsInstructions) {
     std::string instruction;
     int count;
   };
-  const Product products[] = {{"haswell", "u8", "i8", 16, "vpmaddubsw", 10},
-                              {"skylake-avx512", "u8", "i8", 64, "vpmaddubsw", 24},
-                              {"alderlake", "u8", "i8", 16, "{vex}\tvpdpbusd", 12},
-                              {"cascadelake", "u8", "i8", 64, "vpdpbusd", 24},
-                              {"znver4", "i8", "i8", 64, "vpdpbusd", 24},
-                              {"znver4", "bf16", "bf16", 64, "vdpbf16ps", 24},
-                              {"haswell", "bf16", "bf16", 16, "vfmadd", 24},
-                              {"sapphirerapids", "u8", "i8", 64, "tdpbusd", 4},
-                              {"sapphirerapids", "i8", "u8", 64, "tdpbsud", 4},
-                              {"sapphirerapids", "bf16", "bf16", 64, "tdpbf16ps", 4},
-                              {"neoverse-n1", "u8", "i8", 16, "sdot", 24}};
+  const Product products[] = {
+      {"haswell", "u8", "i8", 16, "vpmaddubsw", 10},        {"skylake-avx512", "u8", "i8", 64, "vpmaddubsw", 24},
+      {"alderlake", "u8", "i8", 16, "{vex}\tvpdpbusd", 12}, {"cascadelake", "u8", "i8", 64, "vpdpbusd", 24},
+      {"znver4", "i8", "i8", 64, "vpdpbusd", 24},           {"znver4", "bf16", "bf16", 64, "vdpbf16ps", 24},
+      {"haswell", "bf16", "bf16", 16, "vfmadd", 24},        {"sapphirerapids", "u8", "i8", 64, "tdpbusd", 4},
+      {"sapphirerapids", "i8", "u8", 64, "tdpbsud", 4},     {"sapphirerapids", "bf16", "bf16", 64, "tdpbf16ps", 4},
+      {"neoverse-n1", "u8", "i8", 16, "sdot", 24}};
   for (const auto& [cpu, a, b, panel, instruction, count] : products) {
     SCOPED_TRACE(fmt::format("{} by {} on {}", a, b, cpu));
     const bool is_arm = instruction == "sdot";

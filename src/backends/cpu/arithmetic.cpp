@@ -99,7 +99,9 @@ Reg narrow_to_half(const Emitter& out, Reg single, DType to, int64_t lanes) {
 Reg saturate(const Emitter& out, Reg value, DType from, DType to, int64_t lanes) {
   if (size_of(to) <= 2) {
     // Every bound is exact, so the value is clamped first. A NaN fails each comparison.
-    const auto bound = [&](Word word) { return out.constant(float_word(static_cast<double>(word), from), from, lanes); };
+    const auto bound = [&](Word word) {
+      return out.constant(float_word(static_cast<double>(word), from), from, lanes);
+    };
     if (is_signed(to)) value = select(compare(LLVMRealORD, value, value), value, bound(0));
     value = select(compare(LLVMRealOGT, value, bound(lowest(to))), value, bound(lowest(to)));
     value = select(compare(LLVMRealOLT, value, bound(highest(to))), value, bound(highest(to)));

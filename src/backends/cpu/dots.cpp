@@ -92,7 +92,8 @@ Reg Step::left(const Emitter& out, Reg address, int64_t pass, int64_t rows, int6
 }
 
 Reg Step::add(const Emitter& out, Reg sum, Reg left, Reg right, int64_t lanes) const {
-  if (!takes_words()) return is_float(c_) ? arithmetic(out, ir::Opcode::fma, c_, {left, right, sum}) : sum + left * right;
+  if (!takes_words())
+    return is_float(c_) ? arithmetic(out, ir::Opcode::fma, c_, {left, right, sum}) : sum + left * right;
   const Reg without_signs = a_ == u8 ? left : right, with_signs = a_ == u8 ? right : left;
   if (dots_ == Dots::avx2) return add_pairs(out, sum, pair_sums(out, without_signs, with_signs, lanes), lanes);
   if (out.machine().emulates_dots) return emulated_dot(out, sum, left, a_, right, b_, lanes);

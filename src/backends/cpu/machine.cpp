@@ -77,9 +77,10 @@ Target Machine::target() const {
 std::string describe_host() {
   const Machine host({});
   const Target target = host.target();
-  return fmt::format("{} ({}), {} threads, {} vector registers of {} bits, dot products: {}, L1 {} KiB, L2 {} KiB", host.cpu,
-                     host.triple.substr(0, host.triple.find('-')), default_threads(), host.registers, host.lanes * 32, dots_names[static_cast<size_t>(host.dots)],
-                     target.capacity(Space::core) >> 10, target.capacity(Space::cluster) >> 10);
+  return fmt::format("{} ({}), {} threads, {} vector registers of {} bits, dot products: {}, L1 {} KiB, L2 {} KiB",
+                     host.cpu, host.triple.substr(0, host.triple.find('-')), default_threads(), host.registers,
+                     host.lanes * 32, dots_names[static_cast<size_t>(host.dots)], target.capacity(Space::core) >> 10,
+                     target.capacity(Space::cluster) >> 10);
 }
 
 int default_threads() {

@@ -167,8 +167,9 @@ class Generator {
 int64_t tallest_for(const Microkernel& kernel, const Machine& machine, int64_t width) {
   const Step step = step_of(kernel, machine);
   const int64_t rows = machine.rows_for(ceil_div(width, machine.vector_of(kernel.c)), step.other_registers());
-  return std::min(amx::suits(machine, kernel) ? amx::block_rows : std::max<int64_t>(rows - (step.moves_left() ? 1 : 0), 1),
-                  kernel.most_rows);
+  return std::min(
+      amx::suits(machine, kernel) ? amx::block_rows : std::max<int64_t>(rows - (step.moves_left() ? 1 : 0), 1),
+      kernel.most_rows);
 }
 
 LLVMValueRef block_function(const Emitter& caller, const Microkernel& kernel, int64_t width) {
@@ -211,7 +212,8 @@ void Microkernel::emit(const Emitter& out, const Arguments& in, const Finish& fi
       out.when(in.count + in.is_zero > 0, [&] { out.when(is_full, [&] { body(width); }, [&] { body(tail); }); });
     };
     out.when(blocks > 0, [&] {
-      if (is_screened) with_width([&](int64_t own) { screen.fill(in.pairs, in.count, b_offset, in.b_row_stride, own); });
+      if (is_screened)
+        with_width([&](int64_t own) { screen.fill(in.pairs, in.count, b_offset, in.b_row_stride, own); });
       const Reg shortest = in.rows / blocks, taller = in.rows % blocks;
       const Reg last_b = out.load_pointer(in.pairs, greatest(in.count, 1) * 2 - 1);
       const Reg stream = out.at(last_b, b_offset + in.b_row_stride * pace.steps, b);

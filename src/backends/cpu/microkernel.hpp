@@ -5,7 +5,8 @@
 namespace tegula::cpu {
 
 // Adds a batch of products to an accumulator: c += a[0] b[0] + a[1] b[1] + ..., summing in that order, and along the
-// depth in order. A block of the accumulator stays in registers for the whole batch. `b` lies in words, as dots.hpp says.
+// depth in order. A block of the accumulator stays in registers for the whole batch. `b` lies in words, as dots.hpp
+// says.
 struct Microkernel {
   DType a, b, c;
   int64_t most_rows;

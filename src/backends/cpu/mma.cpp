@@ -82,7 +82,8 @@ Batch::Batch(Tiles& tiles, const Module& module, const Op& mma, const Op& owner,
   const Value *a = mma.operands[0], *b = right_;
   const int64_t depth = b->shape()[0], columns = b->shape()[1], rows = element_count(result->shape()) / columns;
   const int64_t capacity = &owner == &mma ? 1 : batch_depth * step_depth(b->dtype(), result->dtype()) / depth;
-  kernel_ = {a->dtype(), b->dtype(), result->dtype(), rows, depth, columns, is_packed(module, b), std::max<int64_t>(capacity, 1)};
+  kernel_ = {a->dtype(), b->dtype(), result->dtype(),      rows,
+             depth,      columns,    is_packed(module, b), std::max<int64_t>(capacity, 1)};
   extents_ = tiles.needed(tiles.demand.of(result), result->shape());
 
   const bool is_zero = uniform_constant(initial) == 0;
@@ -134,14 +135,18 @@ void Batch::write_words(const Memory& words, const Value* b) const {
   const int64_t group = rows_in_word(kernel_.b), whole = kernel_.depth / group;
   const Reg columns = tiles_.extents_of(b)[1];
   const auto write_row = [&](Reg row, int64_t rows) {
-    tiles_.each_vector({kernel_.columns}, {columns}, [&](const Regs& column, int64_t lanes) {
-      Reg word = out_.constant(0, u32, lanes);
-      for (int64_t index = 0; index < rows; ++index) {
-        const Reg part = convert(LLVMZExt, tiles_.evaluate(b, {row * group + index, column[0]}, lanes), word.type());
-        word = binary(LLVMOr, word, binary(LLVMShl, part, 32 / group * index));
-      }
-      out_.store(tiles_.address(words, {row, column[0] * group}), word, u32);
-    }, false);
+    tiles_.each_vector(
+        {kernel_.columns}, {columns},
+        [&](const Regs& column, int64_t lanes) {
+          Reg word = out_.constant(0, u32, lanes);
+          for (int64_t index = 0; index < rows; ++index) {
+            const Reg part =
+                convert(LLVMZExt, tiles_.evaluate(b, {row * group + index, column[0]}, lanes), word.type());
+            word = binary(LLVMOr, word, binary(LLVMShl, part, 32 / group * index));
+          }
+          out_.store(tiles_.address(words, {row, column[0] * group}), word, u32);
+        },
+        false);
   };
   out_.loop(out_.number(whole), [&](Reg row) { write_row(row, group); });
   if (kernel_.depth % group != 0) write_row(out_.number(whole), kernel_.depth % group);
@@ -172,7 +177,8 @@ bool Batch::needs_repacking(const Value* b) const {
 
 void Batch::add() {
   const Value* right = right_;
-  const bool in_panels = (right->is(Opcode::reshape) || right->is(Opcode::unpack)) && only_joins_panels(tiles_, *right->op);
+  const bool in_panels =
+      (right->is(Opcode::reshape) || right->is(Opcode::unpack)) && only_joins_panels(tiles_, *right->op);
   const Operand a = operand(mma_.operands[0]);
   const bool repacks = !in_panels && needs_repacking(right);
   Operand b = repacks ? Operand{{}, out_.truth(true)} : operand(in_panels ? right->op->operands[0] : right);

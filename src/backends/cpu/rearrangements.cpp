@@ -44,7 +44,8 @@ Memory unpacked(Tiles& tiles, const Op& unpack) {
   const Emitter& out = tiles.out;
   tiles.each_element({out.number(shape[0]), tiles.extents_of(source)[1]}, [&](const Regs& outer) {
     tiles.each_element({out.number(panel)}, [&](const Regs& column) {
-      const Reg element = tiles.load(words, source->shape(), {outer[0] / group, outer[1], column[0] * group + outer[0] % group}, 1);
+      const Reg element =
+          tiles.load(words, source->shape(), {outer[0] / group, outer[1], column[0] * group + outer[0] % group}, 1);
       tiles.store(rows, {outer[0], outer[1] * panel + column[0]}, element);
     });
   });

@@ -82,7 +82,8 @@ void Screen::screen(Reg pairs, Reg count, Reg b_offset, Reg b_row_stride, int64_
   out_.loop(count, [&](Reg pair) {
     const Reg a = out_.load_pointer(pairs, pair * 2);
     const Reg b = out_.at(out_.load_pointer(pairs, pair * 2 + 1), b_offset, u8);
-    const Reg copy = out_.at(memory_, pair * (round_up(kernel_.depth, 4) * panel) + Parts(out_.machine(), kernel_).copy, u8);
+    const Reg copy =
+        out_.at(memory_, pair * (round_up(kernel_.depth, 4) * panel) + Parts(out_.machine(), kernel_).copy, u8);
     out_.store(out_.at(memory_, pair * 2, i64), a, i64);
     out_.store(out_.at(memory_, pair * 2 + 1, i64), copy, i64);
     out_.loop(out_.number(steps), [&](Reg step) {
@@ -90,7 +91,8 @@ void Screen::screen(Reg pairs, Reg count, Reg b_offset, Reg b_row_stride, int64_
       for (int64_t vector = 0; const Variable& length : lengths) {
         const int64_t column = vector * lanes, used = std::min(lanes, width - column);
         const Reg words = out_.resized(out_.load(out_.at(b, step * b_row_stride + 4 * column, u8), u32, used), lanes);
-        const Reg sums = kernel_.b == i8 ? pair_sums(out_, extreme, words, lanes) : pair_sums(out_, words, extreme, lanes);
+        const Reg sums =
+            kernel_.b == i8 ? pair_sums(out_, extreme, words, lanes) : pair_sums(out_, words, extreme, lanes);
         // Adding 1 wraps both limits to the two lowest numbers.
         const Reg is_large = sums + 1 < -0x7ffe;
         const Reg seconds = binary(LLVMAnd, convert(LLVMBitCast, words, sums.type()), 0xff00);

@@ -1,9 +1,10 @@
 #pragma once
 
 // Makes AVX2's fast product of bytes exact. It adds two products in 16 bits, which can saturate only where two
-// neighbouring rows of `b` are large and of one sign, and those columns of `a` are large too. Screening tries each pair of
-// a panel on the extremes of its columns. It copies the panel with the second of each saturating pair left out, and
-// lists the vectors that it left out, for the microkernel to multiply by themselves. All the rows of `a` share that work.
+// neighbouring rows of `b` are large and of one sign, and those columns of `a` are large too. Screening tries each pair
+// of a panel on the extremes of its columns. It copies the panel with the second of each saturating pair left out, and
+// lists the vectors that it left out, for the microkernel to multiply by themselves. All the rows of `a` share that
+// work.
 
 #include "backends/cpu/microkernel.hpp"
 

@@ -111,9 +111,10 @@ Results MatMulNBits(Node& node) {
   Tensor zeros = node.wrap(node.graph.scalar(1 << (bits - 1), f32)).with_rank(2);
   if (const std::optional<Tensor> given = node.optional_input(3)) {
     // An f16 holds each of these integers exactly.
-    zeros = given->dtype() == u8
-                ? unpacked(node, given->reshape({columns, ceil_div(blocks * bits, 8)}), bits).slice(1, 0, blocks).cast(f16)
-                : given->reshape({columns, blocks});
+    zeros =
+        given->dtype() == u8
+            ? unpacked(node, given->reshape({columns, ceil_div(blocks * bits, 8)}), bits).slice(1, 0, blocks).cast(f16)
+            : given->reshape({columns, blocks});
   }
   const auto by_columns = [](Tensor x) { return x.transpose({1, 0}).value(); };
   const graph::Value y =

@@ -13,7 +13,8 @@ Tensor spread(Node& node, Tensor parameter, Tensor x, int64_t axis) {
   expect(block >= 0, "'block_size' must not be negative, but is {}", block);
   if (graph::product(parameter.shape()) == 1) return parameter.reshape({});
   if (block > 0) {
-    expect(parameter.rank() == x.rank(), "the scales of blocks must have the rank {}, not {}", x.rank(), parameter.rank());
+    expect(parameter.rank() == x.rank(), "the scales of blocks must have the rank {}, not {}", x.rank(),
+           parameter.rank());
     const Dim& extent = x.extent(axis);
     node.graph.unify(parameter.extent(axis), ceil_div(extent, block), "numbers of scales and of blocks");
     parameter = parameter.gather(node.iota(extent) / node.index(block), axis);

@@ -1,6 +1,7 @@
 #pragma once
 
-// Reads and writes quantised tensors. Each operator is its float formula between these; the graph finds the bytes again.
+// Reads and writes quantised tensors. Each operator is its float formula between these; the graph finds the bytes
+// again.
 
 #include "onnx/node.hpp"
 
