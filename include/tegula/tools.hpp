@@ -33,6 +33,7 @@ struct FileNode {
   std::string label;
   std::vector<std::string> reads;  // its subgraphs' too
   std::vector<std::string> outputs;
+  std::string quantised = {};  // the output that it rounds to a scale's steps, if any
 };
 
 // The nodes of an ONNX file, each after those that it reads.
@@ -45,11 +46,12 @@ TEGULA_API Tensors compute(const std::string& path, const ModelOptions& options,
 struct Reference {
   Tensors values;
   std::string device;
+  DType coarsest = f32;  // of the floats that it computes
 };
 
 // The same, but with nothing fused or rewritten. With no device, on the interpreter, or on the cpu if that would be
-// slow.
+// slow. The readers of a value in `given` take it from there, though it is still computed.
 TEGULA_API Reference compute_reference(const std::string& path, const ModelOptions& options, const Tensors& inputs,
-                                       const std::vector<std::string>& values);
+                                       const std::vector<std::string>& values, const Tensors& given);
 
 }  // namespace tegula::detail

@@ -63,6 +63,7 @@ std::vector<detail::FileNode> detail::list_nodes(const std::string& path) {
       const auto reads = node->names_read();
       nodes.push_back({node->label(), std::vector<std::string>(reads.begin(), reads.end()), node->outputs});
       std::erase(nodes.back().outputs, "");
+      if (onnx::quantises(*node)) nodes.back().quantised = node->outputs[0];
     }
     return nodes;
   });
@@ -75,15 +76,24 @@ Tensors detail::compute(const std::string& path, const ModelOptions& options, co
 }
 
 detail::Reference detail::compute_reference(const std::string& path, const ModelOptions& options, const Tensors& inputs,
-                                            const std::vector<std::string>& values) {
-  onnx::Imported imported = onnx::import_file(path, {options.custom_ops, false, values});
+                                            const std::vector<std::string>& values, const Tensors& given) {
+  onnx::FileOptions file{options.custom_ops, false, values};
+  Tensors all = inputs;
+  for (const auto& [name, buffer] : given) {
+    const TensorInfo input{name + ", as given", buffer.dtype(), {buffer.shape().begin(), buffer.shape().end()}};
+    all.emplace(input.name, buffer);
+    file.replaced.emplace(name, input);
+  }
+  onnx::Imported imported = onnx::import_file(path, file);
+  DType coarsest = options.dtype;
+  for (const auto& node : imported.graph.nodes)
+    if (is_half(node->dtype) && coarsest != bf16) coarsest = node->dtype;
   // Work that depends on data has no bound.
-  const Device device =
-      options.device.empty() && !imported.source && work_of(imported.graph, inputs) <= interpreter_limit
-          ? api::interpreter()
-          : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
+  const Device device = options.device.empty() && !imported.source && work_of(imported.graph, all) <= interpreter_limit
+                            ? api::interpreter()
+                            : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
   const graph::Options plain{.fuse = false, .rewrite = false, .winograd = false};
-  return {api::compile(std::move(imported), device, plain).execute(inputs), device.name()};
+  return {api::compile(std::move(imported), device, plain).execute(all), device.name(), coarsest};
 }
 
 }  // namespace tegula

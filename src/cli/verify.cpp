@@ -18,36 +18,57 @@ using detail::FileNode;
 using Names = std::vector<std::string>;
 
 // Kernels may add in different orders and contract multiply-adds, so floats agree only closely.
-double tolerance(DType type) {
-  switch (type) {
-    case f16: return 1e-2;
-    case bf16: return 5e-2;
-    case f32:
-    case f64: return 1e-4;
-    default: return 0;
+double tolerance(DType type) { return type == bf16 ? 5e-2 : type == f16 ? 1e-2 : 1e-4; }
+
+// Runs the reference, and judges values by it. A quantised value may round either way, and later layers would magnify
+// that. So the reference computes each one, but goes on from the model's.
+class Judge {
+ public:
+  Judge(const Arguments& arguments, const Tensors& inputs) : arguments_(arguments), inputs_(inputs) {
+    for (const FileNode& node : detail::list_nodes(arguments.file))
+      if (!node.quantised.empty()) quantised_names_.push_back(node.quantised);
+    if (!quantised_names_.empty())
+      quantised_ = detail::compute(arguments.file, arguments.options, inputs, quantised_names_);
   }
-}
 
-// Empty if the value is close enough.
-std::string excess(const Buffer& actual, const Buffer& expected) {
-  const double error = difference(actual, expected);
-  const double allowed = tolerance(actual.dtype());
-  return error > allowed ? fmt::format("by {:.3g}, where {} is allowed", error, allowed) : "";
-}
+  const Tensors& quantised() const { return quantised_; }
+  const detail::Reference& reference() const { return reference_; }
 
-// TEGULA_VISIBLE_DEVICES limits where the user's work runs, not what checks it.
-detail::Reference run_reference(const Arguments& arguments, const std::string& device, const Tensors& inputs,
-                                const Names& values) {
-  constexpr const char* variable = "TEGULA_VISIBLE_DEVICES";
-  const char* const setting = std::getenv(variable);
-  const std::string visible = setting != nullptr ? setting : "";
-  unsetenv(variable);
-  ModelOptions options = arguments.options;
-  options.device = device;
-  detail::Reference reference = detail::compute_reference(arguments.file, options, inputs, values);
-  if (!visible.empty()) setenv(variable, visible.c_str(), 1);
-  return reference;
-}
+  // TEGULA_VISIBLE_DEVICES limits where the user's work runs, not what checks it.
+  void compute(Names values) {
+    constexpr const char* variable = "TEGULA_VISIBLE_DEVICES";
+    const char* const setting = std::getenv(variable);
+    const std::string visible = setting != nullptr ? setting : "";
+    unsetenv(variable);
+    ModelOptions options = arguments_.options;
+    options.device = arguments_.reference_device.empty() ? reference_.device : arguments_.reference_device;
+    values.insert(values.end(), quantised_names_.begin(), quantised_names_.end());
+    reference_ = detail::compute_reference(arguments_.file, options, inputs_, values, quantised_);
+    if (!visible.empty()) setenv(variable, visible.c_str(), 1);
+  }
+
+  // Empty if the value is close enough.
+  std::string excess(const std::string& name, const Buffer& actual) const {
+    const Buffer& expected = reference_.values.at(name);
+    const bool is_float = is_floating(actual.dtype());
+    if (!is_float && quantised_.contains(name) && actual.shape() == expected.shape()) {
+      const std::vector<Wide> ours = wide_values(actual), theirs = wide_values(expected);
+      Wide steps = 0;
+      for (std::size_t at = 0; at < ours.size(); ++at) steps = std::max(steps, std::abs(ours[at] - theirs[at]));
+      return steps > 1 ? fmt::format("by {} steps, where 1 is allowed", static_cast<double>(steps)) : "";
+    }
+    const double error = difference(actual, expected);
+    const double allowed = is_float ? std::max(tolerance(actual.dtype()), tolerance(reference_.coarsest)) : 0;
+    return error > allowed ? fmt::format("by {:.3g}, where {} is allowed", error, allowed) : "";
+  }
+
+ private:
+  const Arguments& arguments_;
+  const Tensors& inputs_;
+  Names quantised_names_;
+  Tensors quantised_;
+  detail::Reference reference_;
+};
 
 // The nodes that these values depend on, in order.
 std::vector<FileNode> ancestors(std::vector<FileNode> nodes, const Names& values) {
@@ -66,13 +87,14 @@ std::vector<FileNode> ancestors(std::vector<FileNode> nodes, const Names& values
 // Finds where the outputs that are wrong first went wrong.
 class Search {
  public:
-  Search(const Arguments& arguments, const std::string& reference, const Tensors& inputs, Names wrong)
+  Search(const Arguments& arguments, Judge& judge, const Tensors& inputs, Names wrong)
       : arguments_(arguments),
+        judge_(judge),
         inputs_(inputs),
         wrong_(std::move(wrong)),
         nodes_(ancestors(detail::list_nodes(arguments.file), wrong_)) {
     for (const FileNode& node : nodes_) all_.insert(all_.end(), node.outputs.begin(), node.outputs.end());
-    if (!all_.empty()) expected_ = run_reference(arguments, reference, inputs, all_).values;
+    if (!all_.empty()) judge.compute(all_);
   }
 
   std::string report() const {
@@ -110,41 +132,46 @@ class Search {
     const Tensors actual = detail::compute(arguments_.file, arguments_.options, inputs_, names);
     for (const FileNode& node : nodes_)
       for (const std::string& name : node.outputs) {
-        const std::string how = actual.contains(name) ? excess(actual.at(name), expected_.at(name)) : "";
+        const std::string how = actual.contains(name) ? judge_.excess(name, actual.at(name)) : "";
         if (!how.empty()) return fmt::format("'{}', made by {}: {}", name, node.label, how);
       }
     return std::nullopt;
   }
 
   const Arguments& arguments_;
+  const Judge& judge_;
   const Tensors& inputs_;
   Names wrong_;
   std::vector<FileNode> nodes_;
   Names all_;
-  Tensors expected_;
 };
 
 }  // namespace
 
 std::string verify(const Arguments& arguments, const Tensors& inputs, const Tensors& outputs) {
   note("Running the unfused graph");
-  const auto [expected, device] = run_reference(arguments, arguments.reference_device, inputs, {});
+  Judge judge(arguments, inputs);
+  Names names;
+  for (const auto& [name, output] : outputs) names.push_back(name);
+  judge.compute(names);
+  const std::string device = judge.reference().device;
 
   std::string faults;
   Names wrong;
   double greatest = 0;
-  for (const auto& [name, output] : outputs) {
-    greatest = std::max(greatest, difference(output, expected.at(name)));
-    const std::string how = excess(output, expected.at(name));
+  Tensors checked = outputs;
+  checked.insert(judge.quantised().begin(), judge.quantised().end());
+  for (const auto& [name, value] : checked) {
+    if (outputs.contains(name)) greatest = std::max(greatest, difference(value, judge.reference().values.at(name)));
+    const std::string how = judge.excess(name, value);
     if (how.empty()) continue;
     faults += fmt::format("\n  {}: {}", name, how);
     wrong.push_back(name);
   }
   if (wrong.empty()) return fmt::format("Verified: within {:.3g} of the unfused graph on {}", greatest, device);
-  const std::string& again = arguments.reference_device.empty() ? device : arguments.reference_device;
   note("Looking for the first value that differs");
   throw Error(ErrorKind::fault, fmt::format("outputs differ from those of the unfused graph on {}:{}\n{}", device,
-                                            faults, Search(arguments, again, inputs, wrong).report()));
+                                            faults, Search(arguments, judge, inputs, wrong).report()));
 }
 
 }  // namespace tegula::cli

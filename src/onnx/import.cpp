@@ -111,6 +111,10 @@ Imported read_and_import(const std::string& name, const Location& location, cons
       model->graph.outputs = options.outputs;
       model->graph.declared_outputs.assign(options.outputs.size(), {});
     }
+    for (const auto& [value, input] : options.replaced) model->graph.inputs.push_back(input);
+    for (NodeSource& node : model->graph.nodes)
+      for (std::string& read : node.inputs)
+        if (options.replaced.contains(read)) read = options.replaced.at(read).name;
     WholeModel whole(*model, std::move(gaps), options.rewrite, true);
     graph::Graph graph = whole.run();
     return {std::move(graph), whole.needs_segments() ? model : nullptr, name};
@@ -125,6 +129,11 @@ Imported import_file(const std::string& path, const FileOptions& options) {
 
 Imported import_bytes(std::span<const std::byte> bytes, const FileOptions& options) {
   return read_and_import("the model in memory", bytes, options);
+}
+
+bool quantises(const NodeSource& node) {
+  return !node.outputs.empty() && (node.op.ends_with("QuantizeLinear") || node.op.starts_with("QLinear") ||
+                                   node.op.starts_with("com.microsoft.QLinear") || node.op == "com.microsoft.QGemm");
 }
 
 graph::Graph import_source(const ModelSource& model) { return WholeModel(model, {}, true, false).run(); }

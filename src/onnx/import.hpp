@@ -16,7 +16,8 @@ namespace tegula::onnx {
 struct FileOptions {
   std::vector<CustomOp> custom_ops = {};
   bool rewrite = true;
-  std::vector<std::string> outputs = {};  // any values of the file, in place of its own outputs
+  std::vector<std::string> outputs = {};            // any values of the file, in place of its own outputs
+  std::map<std::string, TensorInfo> replaced = {};  // values whose readers take a new input instead
 };
 
 struct Imported {
@@ -33,6 +34,9 @@ Imported import_file(const std::string& path, const FileOptions& options = {});
 Imported import_bytes(std::span<const std::byte> bytes, const FileOptions& options = {});
 // What depends on data is unsupported here, and in `examine`.
 graph::Graph import_source(const ModelSource& model);
+
+// Whether its first output is rounded to the steps of a scale.
+bool quantises(const NodeSource& node);
 
 struct Verdict {
   const NodeSource* node;

@@ -126,6 +126,7 @@ def test_qlinear_operators(tegula):
     for name in ("QLinearAdd", "QLinearMul"):
         net.case(name, *x, *y, np.float32(0.0377), zero, **microsoft)
     net.case("QLinearSigmoid", *x, np.float32(1 / 256), np.uint8(0), **microsoft)
+    net.case("QLinearSoftmax", *x, np.float32(1 / 256), np.uint8(0), axis=2, opset=13, **microsoft)
     net.case("QLinearLeakyRelu", *x, scale, zero, alpha=0.13, **microsoft)
     net.case("QLinearGlobalAveragePool", *x, np.float32(0.003), zero, channels_last=0, **microsoft)
     net.case("QLinearConcat", scale, zero, *x, *y, axis=1, **microsoft)
@@ -147,7 +148,26 @@ def test_fused_dynamic_products(cpu):
     net.case("DynamicQuantizeMatMul", net.data((2, 9, 50)), weights, scales, zeros, bias, **microsoft)
     a = net.data(net.bytes((9, 50), np.uint8))
     net.case("MatMulIntegerToFloat", a, weights, np.float32(0.02), scales, np.uint8(99), zeros, bias, **microsoft)
+    weights, scales, zeros = net.weights((32, 96), 1, np.uint8)
+    x, lengths = net.data(net.bytes((2, 9, 32), np.uint8)), net.data(np.int32([9, 4]))
+    operands = x, weights, net.random((96,)), np.float32(0.02), scales, lengths, np.uint8(99), zeros
+    net.case("QAttention", *operands, num_heads=4, **microsoft)
     cpu.check(net)
+
+
+def test_verifying_allows_for_steps_and_narrow_floats(cpu):
+    net = QuantisedNet()
+    x = net.data((400, 64))
+    for _ in range(6):
+        x = net.op("MatMul", net.rounded(x, np.float32(0.0173), np.uint8(128)), net.real_weights((64, 64), 1))
+        x = net.op("Add", x, net.random((64,)))
+    net.expose(x)
+    cpu.run(net.model(), net.feeds, "--verify")
+    net = QuantisedNet()
+    net.case(
+        "MatMul", net.op("Tanh", net.op("MatMul", net.data((9, 64)), net.random((64, 64)) / 8)), net.random((64, 32))
+    )
+    cpu.run(net.model(), net.feeds, "--verify", "--dtype", "bf16")
 
 
 def test_every_spelling_gives_the_same_kernel(cpu):

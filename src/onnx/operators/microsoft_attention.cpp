@@ -3,6 +3,7 @@
 #include "onnx/operators.hpp"
 #include "onnx/operators/attention.hpp"
 #include "onnx/operators/formulas.hpp"
+#include "onnx/operators/quantised.hpp"
 
 namespace tegula::onnx::operators::microsoft {
 namespace {
@@ -36,8 +37,9 @@ Tensor with_bias(Tensor scores, std::optional<Tensor> bias) {
 }
 
 // What Attention and MultiHeadAttention share. `past` of the keys come before the first query.
-Tensor attend(Node& node, Tensor queries, Tensor keys, Tensor values, const Dim& past, std::optional<Tensor> mask) {
-  Tensor scores = with_bias(scaled_scores(node, queries, keys), node.optional_input(5));
+Tensor attend(Node& node, Tensor queries, Tensor keys, Tensor values, const Dim& past, std::optional<Tensor> mask,
+              std::optional<Tensor> bias) {
+  Tensor scores = with_bias(scaled_scores(node, queries, keys), bias);
   if (mask) {
     const Tensor filter = scores.number(node.real("mask_filter_value", -10000));
     scores = with_bias(scores, select(unpadded_keys(node, *mask, scores), 0, filter));
@@ -63,33 +65,55 @@ Tensor appended(const Node& node, std::optional<Tensor> past, Tensor fresh, Tens
   return scatter_points(node, cache, coordinates, fresh);
 }
 
-}  // namespace
+struct SelfAttention {
+  std::optional<Tensor> mask, past, score_bias;
+};
 
-Results Attention(Node& node) {
+// `project` multiplies the input by some columns of the weights, given their first and their count.
+Results self_attention(Node& node, const std::function<Tensor(const Dim&, const Dim&)>& project,
+                       const SelfAttention& inputs) {
   refuse_options(node, {"do_rotary", "past_present_share_buffer"});
-  refuse_inputs(node, 6, {"past_sequence_length"});
-  const Tensor weights = node.input(1);
+  const auto& [mask, past, score_bias] = inputs;
+  const Dim columns = node.input(1).extent(1);
   const Dims sizes = node.has("qkv_hidden_sizes") ? graph::to_dims(node.attribute<Integers>("qkv_hidden_sizes"))
-                                                  : Dims(3, floor_div(weights.extent(1), 3));
+                                                  : Dims(3, floor_div(columns, 3));
   expect(sizes.size() == 3, "'qkv_hidden_sizes' must be 3 integers, not {}", sizes.size());
-  const Dim width = node.graph.unify(weights.extent(1), sizes[0] + sizes[1] + sizes[2], "numbers of features");
-  const std::optional<Tensor> bias = node.optional_input(2), past = node.optional_input(4);
+  const Dim width = node.graph.unify(columns, sizes[0] + sizes[1] + sizes[2], "numbers of features");
+  const std::optional<Tensor> bias = node.optional_input(2);
   std::vector<Tensor> parts;
   Dim start = 0;
   for (const Dim& size : sizes) {
-    Tensor part = matmul(node.input(0), weights.slice(1, start, size));
+    Tensor part = project(start, size);
     if (bias) part = part + shaped(*bias, {width}, "the bias").slice(0, start, size);
     parts.push_back(split_heads(part, heads_of(node, "num_heads")));
     start = start + size;
   }
   const bool caches = past || (node.output_count() > 1 && sizes[1] == sizes[2]);
-  if (!caches) return attend(node, parts[0], parts[1], parts[2], 0, node.optional_input(3));
+  if (!caches) return attend(node, parts[0], parts[1], parts[2], 0, mask, score_bias);
 
   Tensor present = concatenate({parts[1].regrouped(0, 0, {1}), parts[2].regrouped(0, 0, {1})}, 0);
   if (past) present = concatenate({*past, present}, 3);
   const auto half = [&](int64_t which) { return present.slice(0, which, 1).regrouped(0, 1, {}); };
-  const Tensor y = attend(node, parts[0], half(0), half(1), past ? past->extent(3) : 0, node.optional_input(3));
+  const Tensor y = attend(node, parts[0], half(0), half(1), past ? past->extent(3) : 0, mask, score_bias);
   return graph::Values{y.value(), present.value()};
+}
+
+}  // namespace
+
+Results Attention(Node& node) {
+  refuse_inputs(node, 6, {"past_sequence_length"});
+  const auto project = [&](const Dim& first, const Dim& count) {
+    return matmul(node.input(0), node.input(1).slice(1, first, count));
+  };
+  return self_attention(node, project, {node.optional_input(3), node.optional_input(4), node.optional_input(5)});
+}
+
+Results QAttention(Node& node) {
+  const Tensor all = matmul(dequantised(node, node.input(0), {3, 6}), dequantised(node, node.input(1), {4, 7}));
+  const auto project = [&](const Dim& first, const Dim& count) {
+    return all.cast(node.input(3).dtype()).slice(-1, first, count);
+  };
+  return self_attention(node, project, {node.optional_input(5), node.optional_input(8), std::nullopt});
 }
 
 Results MultiHeadAttention(Node& node) {
@@ -110,7 +134,7 @@ Results MultiHeadAttention(Node& node) {
     parts.push_back(past ? concatenate({*past, part}, 2) : part);
   }
   const Dim past = node.optional_input(6) ? node.input(6).extent(2) : 0;
-  const Tensor y = attend(node, parts[0], parts[1], parts[2], past, node.optional_input(4));
+  const Tensor y = attend(node, parts[0], parts[1], parts[2], past, node.optional_input(4), node.optional_input(5));
   return graph::Values{y.value(), parts[1].value(), parts[2].value()};
 }
 

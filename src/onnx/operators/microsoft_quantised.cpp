@@ -5,6 +5,7 @@
 #include "base/shape.hpp"
 #include "graph/quantised.hpp"
 #include "onnx/operators.hpp"
+#include "onnx/operators/formulas.hpp"
 #include "onnx/operators/quantised.hpp"
 
 namespace tegula::onnx::operators::microsoft {
@@ -52,6 +53,13 @@ Results QLinearSigmoid(Node& node) { return like_input(node, sigmoid(real_input(
 Results QLinearLeakyRelu(Node& node) {
   const Tensor x = real_input(node, 0);
   return like_input(node, select(x < 0, x * node.real("alpha", 0.01F), x), 3);
+}
+
+Results QLinearSoftmax(Node& node) {
+  const Tensor x = real_input(node, 0);
+  const bool flattens = node.attribute<int64_t>("opset") < 13;
+  const int64_t axis = node.integer("axis", flattens ? 1 : -1);
+  return like_input(node, softmax(x, flattens ? x.axes_from(x.axis(axis)) : Integers{axis}), 3);
 }
 
 Results QLinearGlobalAveragePool(Node& node) {
