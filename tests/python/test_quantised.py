@@ -152,6 +152,10 @@ def test_fused_dynamic_products(cpu):
     x, lengths = net.data(net.bytes((2, 9, 32), np.uint8)), net.data(np.int32([9, 4]))
     operands = x, weights, net.random((96,)), np.float32(0.02), scales, lengths, np.uint8(99), zeros
     net.case("QAttention", *operands, num_heads=4, **microsoft)
+    words, segments, mask = (net.data(net.random((2, 9), np.int32, low, 1)) for low in (0, 0, 1))
+    tables = [net.bytes(shape, np.uint8) for shape in [(5, 8), (12, 8), (2, 8), (8,), (8,)]]
+    steps = *net.random((5,), low=0.01, high=0.02), *net.bytes((5,), np.uint8)
+    net.case("QEmbedLayerNormalization", words, segments, *tables, mask, *steps, results=2, **microsoft)
     cpu.check(net)
 
 

@@ -111,7 +111,8 @@ TEST(CpuCode, NarrowProductsUseTheProcessorsInstructions) {
     using namespace ::testing;
     EXPECT_THAT(block, Contains(HasSubstr(instruction)).Times(Ge(count)));
     EXPECT_THAT(block, Each(Not(AllOf(HasSubstr(is_arm ? "[sp" : "%rsp"), HasSubstr(is_arm ? "q" : "mm")))));
-    EXPECT_EQ(assembly.find("ldtilecfg") != std::string::npos, instruction.starts_with("tdp"));
+    for (const char* around : {"ldtilecfg", "tilezero", "tileloadd", "tilestored", "tilerelease"})
+      EXPECT_EQ(assembly.find(around) != std::string::npos, instruction.starts_with("tdp")) << around;
   }
 }
 

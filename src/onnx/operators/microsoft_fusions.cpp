@@ -2,6 +2,7 @@
 
 #include "onnx/operators.hpp"
 #include "onnx/operators/formulas.hpp"
+#include "onnx/operators/quantised.hpp"
 
 namespace tegula::onnx::operators::microsoft {
 namespace {
@@ -39,6 +40,22 @@ Tensor activated(const Node& node, Tensor x, const std::vector<float>& parameter
   fail(ErrorKind::unsupported, "the fused activation {}", name);
 }
 
+// `real` turns what comes from an input into floats.
+Results embedded(Node& node, std::optional<Tensor> positions, DType type,
+                 const std::function<Tensor(Tensor, size_t)>& real) {
+  const Tensor words = node.input(0);
+  expect(words.rank() == 2, "the words must have rank 2, not {}", words.rank());
+  const auto rows = [&](size_t table, Tensor indices) { return real(node.input(table).gather(indices, 0), table); };
+  Tensor sum = plus(rows(2, words).widened(), rows(3, positions.value_or(node.iota(words.extent(1)))));
+  if (const std::optional<Tensor> segments = node.optional_input(1)) sum = plus(sum, rows(4, *segments));
+  const Tensor y =
+      scale_and_shift(standardise_rows(node, sum, true).values, real(node.input(5), 5), real(node.input(6), 6));
+  const Tensor mask =
+      shaped(node.optional_input(7).value_or(words.number(0).broadcast(words.shape())), words.shape(), "the mask");
+  const Tensor lengths = equal(mask, 1).cast(i32).reduce(Reduction::sum, {1}, false);
+  return graph::Values{y.cast(type).value(), lengths.value(), sum.cast(type).value()};
+}
+
 }  // namespace
 
 Results Gelu(Node& node) { return elementwise(Opcode::gelu, {node.input(0)}); }
@@ -63,18 +80,14 @@ Results SkipSimplifiedLayerNormalization(Node& node) { return normalised_sum(nod
 
 // `mask_index_type` concerns only shape inference.
 Results EmbedLayerNormalization(Node& node) {
-  const Tensor words = node.input(0);
-  expect(words.rank() == 2, "the words must have rank 2, not {}", words.rank());
-  const DType type = node.input(2).dtype();
-  const Tensor positions = node.optional_input(8).value_or(node.iota(words.extent(1)));
-  Tensor sum = plus(node.input(2).gather(words, 0).widened(), node.input(3).gather(positions, 0));
-  if (const std::optional<Tensor> segments = node.optional_input(1))
-    sum = plus(sum, node.input(4).gather(*segments, 0));
-  const Tensor y = scale_and_shift(standardise_rows(node, sum, true).values, node.input(5), node.input(6));
-  const Tensor mask =
-      shaped(node.optional_input(7).value_or(words.number(0).broadcast(words.shape())), words.shape(), "the mask");
-  const Tensor lengths = equal(mask, 1).cast(i32).reduce(Reduction::sum, {1}, false);
-  return graph::Values{y.cast(type).value(), lengths.value(), sum.cast(type).value()};
+  return embedded(node, node.optional_input(8), node.input(2).dtype(),
+                  [](Tensor part, size_t /*input*/) { return part; });
+}
+
+// Inputs 2 to 6 have their scales from input 8 on, and their zero points from 13.
+Results QEmbedLayerNormalization(Node& node) {
+  return embedded(node, std::nullopt, f32,
+                  [&](Tensor part, size_t input) { return dequantised(node, part, {input + 6, input + 11}); });
 }
 
 Results FusedMatMul(Node& node) {
