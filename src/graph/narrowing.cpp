@@ -5,7 +5,6 @@
 #include <set>
 
 #include "graph/placement.hpp"
-#include "graph/row_space.hpp"
 #include "graph/weights.hpp"
 #include "runtime/buffer.hpp"
 
@@ -109,15 +108,9 @@ class Narrower {
       return {made.storage, tensor.layout};
     }
     Tensor copy = fresh_tensor(type_, tensor.layout.shape, tensor.layout.order(), false);
-    Step cast{.recipe = {},
-              .space = tensor.layout.shape,
-              .arguments = {tensor, copy},
-              .condition = step.condition,
-              .origins = {step.origins.begin(), step.origins.begin() + std::min<size_t>(step.origins.size(), 1)}};
-    cast.recipe.instructions = {{.kind = Instruction::Kind::load, .argument = 1},
-                                {.kind = Instruction::Kind::store, .operands = {0}, .argument = 2}};
-    arrange_row_space(cast, {});
-    for (Instruction& access : cast.recipe.instructions) access.repeats.assign(cast.space.size(), false);
+    Step cast = cast_step(tensor, copy);
+    cast.condition = step.condition;
+    if (!step.origins.empty()) cast.origins = {step.origins[0]};
     steps.push_back(std::move(cast));
     return copy;
   }

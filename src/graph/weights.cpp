@@ -1,6 +1,8 @@
 #include "graph/weights.hpp"
 
 #include "base/shape.hpp"
+#include "graph/placement.hpp"
+#include "graph/row_space.hpp"
 #include "runtime/buffer.hpp"
 #include "templates/winograd.hpp"
 
@@ -39,10 +41,21 @@ Tensor constant_tensor(Buffer data, Layout layout) {
           std::move(layout)};
 }
 
+Step cast_step(const Tensor& from, const Tensor& to) {
+  Step step{.recipe = {}, .space = from.layout.shape, .arguments = {from, to}};
+  step.recipe.instructions = {{.kind = Instruction::Kind::load, .argument = 1},
+                              {.kind = Instruction::Kind::store, .operands = {0}, .argument = 2}};
+  arrange_row_space(step, {});
+  for (Instruction& access : step.recipe.instructions) access.repeats.assign(step.space.size(), false);
+  return step;
+}
+
 Tensor packed_weights(const Tensor& weights, const Device& device) { return as_packed(pack(locate(weights), device)); }
 
 int64_t winograd_for(Value anchor, const templates::Convolution& convolution, const Target& target) {
-  if (anchor->dtype != f32 || target.kind != DeviceKind::cpu) return 0;
+  const bool multiplies_f32 =
+      anchor->dtype == f32 || (is_half(anchor->dtype) && !target.has_matrix_unit(anchor->dtype));
+  if (!multiplies_f32 || target.kind != DeviceKind::cpu) return 0;
   const Dims& shape = anchor->shape;
   const Shape result = {shape[0].constant().value_or(1), shape[1].constant().value_or(typical_side),
                         shape[2].constant().value_or(typical_side), convolution.outputs};
@@ -55,7 +68,12 @@ Tensor winograd_weights(const Tensor& weights, const templates::Convolution& con
   const int64_t columns = templates::winograd_columns(convolution), outputs = convolution.outputs;
   const int64_t blocks = tegula::ceil_div(outputs, columns), depth = taps * convolution.inputs;
   const int64_t points = (convolution.winograd + 2) * (convolution.winograd + 2);
-  Buffer given = locate(weights);
+  Tensor wide = weights;
+  if (weights.storage->dtype != f32) {
+    wide = fresh_tensor(f32, weights.layout.shape, weights.layout.order(), true);
+    kernels.run_now(cast_step(weights, wide));
+  }
+  Buffer given = locate(wide);
   given = Buffer::wrap(runtime::state_of(given).data, f32, {depth, outputs},
                        {runtime::state_of(given).strides.end() - 2, runtime::state_of(given).strides.end()});
   if (outputs % columns != 0) {

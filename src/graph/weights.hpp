@@ -7,6 +7,8 @@
 namespace tegula::graph {
 
 Tensor constant_tensor(Buffer data, Layout layout);
+// Copies between f32 and a 16-bit float.
+Step cast_step(const Tensor& from, const Tensor& to);
 Tensor packed_weights(const Tensor& weights, const Device& device);
 
 // What Convolution::winograd should be.

@@ -41,6 +41,7 @@ class Patch {
     const int64_t pixels = shape_[0] * shape_[1];
     return pixels < taps() * tile_[0] * tile_[1] && shape_[2] > 0 && pixels <= patch_limit / shape_[2];
   }
+  DType dtype() const { return source_.dtype(); }
   Tile whole() const { return load(source_, origin_, shape_); }
 
   Patch slab(const Tile& first_channel, int64_t channels) const {
@@ -51,9 +52,9 @@ class Patch {
   }
 
   // With its padding written out, every tap can be read in place.
-  void move_to_scratch(Space space) {
-    const Scratch scratch(shape_, source_.dtype(), space);
-    store(scratch, {0, 0, 0}, whole());
+  void move_to_scratch(Space space, DType type) {
+    const Scratch scratch(shape_, type, space);
+    store(scratch, {0, 0, 0}, cast(whole(), type));
     source_ = scratch;
     for (Tile& offset : origin_) offset = 0;
   }
@@ -118,7 +119,9 @@ Tile dense_sum(Patch patch, const View& weights, const Tile& channel, const Conv
                bool bordered) {
   const int64_t depth = convolution.inputs / convolution.groups;
   tile[2] = padded_width(tile[2], weights.dtype());
-  if (patch.is_dense() && !bordered) patch.move_to_scratch(Space::cluster);
+  // Otherwise each tap would widen its pixels anew.
+  const bool widens = is_half(patch.dtype()) && !target().has_matrix_unit(patch.dtype());
+  if (patch.is_dense() && (!bordered || widens)) patch.move_to_scratch(Space::cluster, widens ? f32 : patch.dtype());
   Tile sum = zeros(tile, accumulator_for(weights.dtype()));
   for (const Tile& down : range(convolution.window[0]))
     for (const Tile& across : range(convolution.window[1]))
@@ -136,7 +139,7 @@ Tile sum_in_slabs(const Patch& patch, const View& weights, const Tile& channel, 
   Tile sum = zeros(tile, accumulator_for(weights.dtype()));
   for_each_step(slab, depth, [&](const Tile& k, int64_t step) {
     Patch part = patch.slab(k, step);
-    if (part.is_dense()) part.move_to_scratch(Space::core);
+    if (part.is_dense()) part.move_to_scratch(Space::core, part.dtype());
     const auto add = [&](const Tile& tap) {
       const Tile filter = load(weights, {tap * depth + k, channel}, {step, tile[2]});
       sum = mma(part.tap(tap / width, tap % width, 0, step), filter, sum);

@@ -30,7 +30,7 @@ void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, con
   const auto [down, across] = window.dilation;
   const Shape step = {1, 1, window.stride[1], 1};
   const Shape halo = {1, (height - 1) * down + 1, (tile[2] - 1) * step[2] + (width - 1) * across + 1, tile[3]};
-  const DType partial = partial_type(reduction, x.dtype());
+  const DType partial = partial_type(x.dtype());
   At grid;
   for (int axis = 0; axis < result.rank(); ++axis) grid.push_back(tiles_over(result.extent(axis), tile[axis]));
   loops(grid, [&](At at) {

@@ -21,10 +21,6 @@ Tile combine(Reduction reduction, const Tile& a, const Tile& b) {
   }
 }
 
-DType partial_type(Reduction reduction, DType type) {
-  return is_half(type) && (reduction == Reduction::sum || reduction == Reduction::product) ? f32 : type;
-}
-
 Tile literal(std::int64_t word, DType type) {
   if (is_float(type)) return full({}, to_double(word), type);
   if (type == boolean) return word != 0;

@@ -13,8 +13,9 @@ enum class Reduction : std::uint8_t { sum, product, max, min, argmax };
 Tile identity_of(Reduction reduction, DType type);
 // Joins two partial results, element by element. Not for `argmax`.
 Tile combine(Reduction reduction, const Tile& a, const Tile& b);
-// What partial results are kept in: f32 for sums and products of 16-bit floats.
-DType partial_type(Reduction reduction, DType type);
+// What a reduction is kept in meanwhile. A sum needs the precision, and a maximum would round at every step for
+// nothing.
+inline DType partial_type(DType type) { return type == f16 || type == bf16 ? f32 : type; }
 // The scalar of this type that a Word holds.
 Tile literal(std::int64_t word, DType type);
 

@@ -134,7 +134,7 @@ Tile Rows::reduce_tile(Reduction reduction, const Tile& tile) const {
 }
 
 Tile Rows::reduce(Reduction reduction, DType type, const std::function<Tile(const At&)>& make) const {
-  const DType partial = partial_type(reduction, type);
+  const DType partial = partial_type(type);
   const Tile identity = identity_of(reduction, partial);
   const bool finds_index = reduction == Reduction::argmax;
   const auto axis = static_cast<int>(std::ranges::find(schedule_.reduced, true) - schedule_.reduced.begin());

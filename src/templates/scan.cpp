@@ -15,7 +15,7 @@ Shape schedule_scan(const Shape& result, bool inner_is_fixed) {
 }
 
 void scan(const View& x, const Shape& tile, const Epilogue& finish) {
-  const DType partial = partial_type(Reduction::sum, x.dtype());
+  const DType partial = partial_type(x.dtype());
   const Shape row = {1, 1, tile[2]};
   for (const auto& [outer, block] : tasks({x.extent(0), (x.extent(2) + (tile[2] - 1)) / tile[2]})) {
     Tile carry = zeros(row, partial);

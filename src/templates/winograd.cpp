@@ -80,8 +80,9 @@ class Block {
     for (const Tile& row : range(down_))
       for (const Tile& channel : range(0, depth_, line)) {
         for (const Tile& column : range(width)) {
-          const Line points = transformed_inputs(line_of(
-              span_, [&](int64_t i) { return load(image, {top + row * side_ + i, left + column, channel}, {line}); }));
+          const Line points = transformed_inputs(line_of(span_, [&](int64_t i) {
+            return cast(load(image, {top + row * side_ + i, left + column, channel}, {line}), f32);
+          }));
           for (int64_t i = 0; i < span_; ++i) store(halfway, {column, i, 0}, points[i]);
         }
         for (const Tile& patch : range(across_))

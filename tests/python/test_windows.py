@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Net, onnx_runtime, reference
+from harness import Net, onnx_runtime, reference, relative_error
 
 
 def random_convolution(net, channels, largest_image):
@@ -184,3 +184,17 @@ def test_weights_whose_shape_varies(interp):
     net.case("Conv", x, weights)
     net.case("ConvTranspose", x, weights, strides=[2, 2])
     interp.check(net)
+
+
+def test_a_half_precision_block_sums_in_f32(cpu):
+    """Its first convolution uses Winograd, and its second widens a patch."""
+    narrow, wide = Net(), Net()
+    for net, dtype in [(narrow, np.float16), (wide, np.float32)]:
+        x = net.data(net.random((1, 64, 28, 28), np.float16).astype(dtype))
+        for stride in (1, 2):
+            weights = (net.random((64, 64, 3, 3), np.float16) / 32).astype(dtype)
+            x = net.op("Conv", x, weights, pads=[1] * 4, strides=[stride] * 2)
+        net.case("MaxPool", x, kernel_shape=[2, 2])
+    assert any("winograd" in kernel["name"] for kernel in cpu.explain(narrow))
+    (ours,), (theirs,) = cpu.run(narrow.model(), narrow.feeds), onnx_runtime(wide.model(), wide.feeds)
+    assert relative_error(ours, theirs) < 5e-4

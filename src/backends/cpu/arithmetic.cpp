@@ -82,7 +82,10 @@ Reg on_integers(const Emitter& out, Opcode code, DType type, const Regs& operand
 
 Reg widen_half(const Emitter& out, Reg bits, DType from, int64_t lanes) {
   LLVMTypeRef single = out.type_of(f32, lanes);
-  if (from == f16) return convert(LLVMFPExt, convert(LLVMBitCast, bits, out.half_type(lanes)), single);
+  // Without the fence LLVM narrows what follows back to f16, which most processors do one element at a time.
+  if (from == f16)
+    return call(out, "llvm.arithmetic.fence",
+                {convert(LLVMFPExt, convert(LLVMBitCast, bits, out.half_type(lanes)), single)});
   return convert(LLVMBitCast, binary(LLVMShl, convert(LLVMZExt, bits, out.type_of(u32, lanes)), 16), single);
 }
 
