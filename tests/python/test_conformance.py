@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
 # How many pass, at least, of every fourth case.
-FLOORS = [370, 361, 365, 363]
+FLOORS = [377, 369, 371, 370]
 # The suite's own. No case sets another.
 RELATIVE, ABSOLUTE = 1e-3, 1e-7
 
