@@ -31,7 +31,8 @@ int64_t products_at_once(DType type, const Target& target) {
 }
 
 Tile multiply_add(const Tile& a, const Tile& weights, const Tile& sum) {
-  return mma(a, is_float(a.dtype()) ? cast(weights, a.dtype()) : weights, sum);
+  // Even a cast that changes nothing would keep a GPU from fetching the weights ahead.
+  return mma(a, a.dtype() == f32 && weights.dtype() != f32 ? cast(weights, f32) : weights, sum);
 }
 
 int64_t even_share(int64_t extent, int64_t limit) {

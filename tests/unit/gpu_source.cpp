@@ -8,6 +8,7 @@
 #include "runtime/program.hpp"
 #include "support/devices.hpp"
 #include "support/failures.hpp"
+#include "templates/matmul.hpp"
 
 namespace tegula::gpu {
 namespace {
@@ -24,17 +25,18 @@ const Kernel linear("linear", [](In x, In w, In bias, Out y) {
   }
 });
 
-std::string source_of(const Kernel& kernel, const std::vector<detail::Argument>& arguments, const Dialect& dialect) {
+Program program_of(const Kernel& kernel, const std::vector<detail::Argument>& arguments, const Dialect& dialect) {
   const Device interpreter("interp");
   const runtime::Launch launch =
       detail::Internals::program(kernel)->bind(*detail::Internals::backend(interpreter), arguments);
-  return generate(launch.executable->module, dialect).code;
+  return generate(launch.executable->module, dialect);
 }
 
 std::string source_of(DType type, const Dialect& dialect) {
-  return source_of(linear,
-                   {Buffer({128, 128}, type), Buffer({128, 128}, type), Buffer({128}, f32), Buffer({128, 128}, f32)},
-                   dialect);
+  return program_of(linear,
+                    {Buffer({128, 128}, type), Buffer({128, 128}, type), Buffer({128}, f32), Buffer({128, 128}, f32)},
+                    dialect)
+      .code;
 }
 
 TEST(GpuSource, APlainKernelTakesTheBestTierThatThereIs) {
@@ -43,6 +45,16 @@ TEST(GpuSource, APlainKernelTakesTheBestTierThatThereIs) {
   EXPECT_THAT(source_of(bf16, Dialect::cuda(80)),
               AllOf(HasSubstr("mma.sync"), HasSubstr("commit_copies();"), Not(HasSubstr("wgmma"))));
   EXPECT_THAT(source_of(bf16, Dialect::cuda(75)), AllOf(HasSubstr("fma("), Not(HasSubstr("mma."))));
+}
+
+TEST(GpuSource, TheMatmulTemplateFetchesBothOperandsInBulk) {
+  const Kernel product("product", [](In a, In b, Out c) {
+    const auto finish = [&](const templates::At& at, const Tile& sums) { store(c, at, sums); };
+    templates::matmul(a, b, {.rows = 128, .columns = {128}, .depth = {64}}, templates::as_tasks,
+                      {finish, [](const templates::At& /*at*/, const Shape& /*tile*/) {}});
+  });
+  const Buffer operand({256, 256}, bf16);
+  EXPECT_EQ(program_of(product, {operand, operand, Buffer({256, 256}, f32)}, Dialect::cuda(90)).boxes.size(), 2);
 }
 
 TEST(GpuSource, FloatsKeepTheirBitsUnlessTf32IsAskedFor) {
@@ -64,7 +76,7 @@ TEST(GpuSource, RefusesAGangThatCannotBeResident) {
   const Kernel gang("gang", [](Out y) {
     for (auto [task] : tasks({256}, Gang{.clusters = 4, .cores = 64})) store(y, {task}, full({1}, 1, f32));
   });
-  EXPECT_THAT([&] { return source_of(gang, {Buffer({256}, f32)}, {.most_threads = 128}); },
+  EXPECT_THAT([&] { return program_of(gang, {Buffer({256}, f32)}, {.most_threads = 128}); },
               testing::fails_with(ErrorKind::device, "a gang of 4 x 64 cores"));
 }
 
