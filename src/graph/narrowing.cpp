@@ -130,6 +130,19 @@ class Narrower {
 
 }  // namespace
 
+void widen_activations(const std::vector<Step>& steps, const Target& target) {
+  if (target.kind != DeviceKind::cpu) return;
+  std::set<Storage*> chosen, kept;
+  for (const Step& step : steps)
+    for (const Tensor& tensor : step.arguments) {
+      Storage* storage = tensor.storage.get();
+      if (storage->kind == Kind::arena && is_half(storage->dtype) && !target.has_matrix_unit(storage->dtype))
+        (step.recipe.custom ? kept : chosen).insert(storage);
+    }
+  for (Storage* storage : chosen)
+    if (!kept.contains(storage)) std::tie(storage->dtype, storage->bytes) = std::pair(f32, 2 * storage->bytes);
+}
+
 void narrow(std::vector<Step>& steps, DType type, const Device& device) { Narrower(type, device).run(steps); }
 
 }  // namespace tegula::graph

@@ -9,4 +9,8 @@ namespace tegula::graph {
 // touched. On a cpu only what makes it faster is narrowed.
 void narrow(std::vector<Step>& steps, DType type, const Device& device);
 
+// The reverse, for a graph of 16-bit floats on a cpu that cannot multiply them: its activations are kept in f32, since
+// every kernel would round them, and every tile of the next widen them again.
+void widen_activations(const std::vector<Step>& steps, const Target& target);
+
 }  // namespace tegula::graph

@@ -336,6 +336,7 @@ Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options) {
   for (const NamedValue& input : graph.inputs)
     plan.inputs.push_back({input.name, input.value->dtype, input.value->shape, row_major(input.value->rank())});
   Planner(graph, kernels, options).complete(plan);
+  if (options.rewrite) widen_activations(plan.steps, kernels.device().target());
   if (options.dtype != f32) narrow(plan.steps, options.dtype, kernels.device());
   for (const Step& step : plan.steps)
     for (const Tensor& tensor : step.arguments) ++tensor.storage->accesses;

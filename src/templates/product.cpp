@@ -32,7 +32,8 @@ int64_t products_at_once(DType type, const Target& target) {
 
 Tile multiply_add(const Tile& a, const Tile& weights, const Tile& sum) {
   // Even a cast that changes nothing would keep a GPU from fetching the weights ahead.
-  return mma(a, a.dtype() == f32 && weights.dtype() != f32 ? cast(weights, f32) : weights, sum);
+  const auto wide = [](const Tile& factor) { return factor.dtype() == f32 ? factor : cast(factor, f32); };
+  return is_float(a.dtype()) && a.dtype() != weights.dtype() ? mma(wide(a), wide(weights), sum) : mma(a, weights, sum);
 }
 
 int64_t even_share(int64_t extent, int64_t limit) {

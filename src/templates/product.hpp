@@ -24,7 +24,7 @@ inline constexpr std::int64_t usual_columns = 64;
 Steps depth_steps(std::int64_t depth, DType weights = f32);
 // In the time of one product of floats, how many of this type the device makes.
 std::int64_t products_at_once(DType type, const Target& target);
-// An mma whose weights may be narrower floats than its left operand.
+// An mma of which one factor may be a narrower float than the other.
 Tile multiply_add(const Tile& a, const Tile& weights, const Tile& sum);
 
 // The size of the fewest equal parts of at most `limit` that cover the extent.

@@ -80,3 +80,14 @@ def test_a_batch_whose_extent_is_a_quotient(interp):
     shape = net.op("Concat", net.op("Shape", right, end=1), [-1, 3, 4], axis=0)
     net.case("Relu", net.op("MatMul", net.op("Reshape", net.input(net.random((6, 3, 4))), shape), right))
     interp.check(net)
+
+
+def test_halves_that_are_inputs_meet_those_that_are_computed(cpu):
+    net = Net()
+    given, computed = (
+        net.data(net.random((40, 40), np.float16)),
+        net.op("Abs", net.data(net.random((40, 40), np.float16))),
+    )
+    net.case("MatMul", given, computed)
+    net.case("MatMul", computed, given)
+    cpu.check(net)
