@@ -1,0 +1,163 @@
+"""The C++ API, as the package needs it. Private: it may change in any release.
+
+An element type is named as in NumPy and PyTorch: "bool", "int64", "bfloat16", "float32". An array is anything with
+DLPack or the buffer protocol, with any strides, and is never copied on the way in. Whatever compiles or runs releases
+the GIL.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, final
+
+from tegula._error import Error as Error
+
+_Array: TypeAlias = Any
+_Attribute: TypeAlias = int | float | str | Sequence[int] | Sequence[float] | _Array
+_Extent: TypeAlias = int | str | None
+
+__version__: str
+
+def devices() -> list[tuple[str, bool, str]]: ...
+
+@final
+class Device:
+    def __init__(self, name: str = "", threads: int = 0, tf32: bool = False) -> None: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def threads(self) -> int: ...
+
+@final
+class TensorInfo:
+    """`layout` is 0 for row-major, 1 for any, and otherwise opaque."""
+
+    def __init__(self, name: str, dtype: str, shape: Sequence[_Extent], layout: int = 0) -> None: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> list[_Extent]: ...
+    @property
+    def layout(self) -> int: ...
+
+@final
+class KernelInfo:
+    @property
+    def name(self) -> str: ...
+    @property
+    def nodes(self) -> list[str]: ...
+    @property
+    def schedule(self) -> str: ...
+    @property
+    def declined(self) -> list[str]: ...
+    @property
+    def predicted_ms(self) -> float: ...
+
+@final
+class Operation:
+    @property
+    def kind(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def inputs(self) -> list[str]: ...
+    @property
+    def outputs(self) -> list[str]: ...
+
+@final
+class CompiledPartition:
+    @property
+    def inputs(self) -> list[TensorInfo]: ...
+    @property
+    def outputs(self) -> list[TensorInfo]: ...
+    def output_shapes(self, inputs: Sequence[Sequence[int]]) -> list[list[int]]: ...
+    def explain(self, shapes: Mapping[str, Sequence[int]] = ...) -> list[KernelInfo]: ...
+    def __call__(self, inputs: Sequence[_Array], outputs: Sequence[_Array], stream: int | None = None) -> None:
+        """Writes `outputs`; both lists are in the partition's order.
+
+        With arrays on the host it blocks, and on cpu runs on the calling thread. With CUDA arrays it launches on
+        `stream`, by default PyTorch's current one. It ignores `requires_grad` and PyTorch's lazy negation.
+        """
+
+@final
+class Partition:
+    @property
+    def supported(self) -> bool: ...
+    @property
+    def ops(self) -> list[Operation]: ...
+    @property
+    def reasons(self) -> list[str]: ...
+    @property
+    def inputs(self) -> list[TensorInfo]: ...
+    @property
+    def outputs(self) -> list[TensorInfo]: ...
+    def compile(
+        self, tensors: Sequence[TensorInfo] = ..., fuse: bool = True, winograd: bool = True, tune: bool = False
+    ) -> CompiledPartition: ...
+
+@final
+class Graph:
+    def __init__(self, opset: int, custom_ops: Sequence[CustomOp] = ...) -> None: ...
+    def add_tensor(self, name: str, dtype: str, shape: Sequence[_Extent], layout: int = 0) -> None: ...
+    def add_constant(self, name: str, array: _Array) -> None:
+        """The array is on the host. All that is made from the graph keeps it alive, and it must not change."""
+
+    def add_op(
+        self,
+        kind: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        attributes: Mapping[str, _Attribute] = ...,
+        name: str = "",
+    ) -> None: ...
+    def mark_output(self, name: str) -> None: ...
+    def get_partitions(self, device: Device, single_op: bool = False) -> list[Partition]: ...
+
+@final
+class CustomOp:
+    @property
+    def kind(self) -> str: ...
+    @property
+    def inputs(self) -> int: ...
+    @property
+    def attributes(self) -> dict[str, _Attribute]:
+        """Those that an op may set, with their defaults."""
+
+    def count_outputs(self, inputs: Sequence[TensorInfo], attributes: Mapping[str, _Attribute]) -> int:
+        """The inputs' extents are fixed."""
+
+@final
+class Kernel:
+    @property
+    def name(self) -> str: ...
+    def __call__(self, device: Device, arguments: Sequence[Any]) -> None:
+        """An argument is an array, a list of arrays for Args, or a tuple of one 0-d array for a Scalar."""
+
+def load_plugin(path: str | os.PathLike[str]) -> tuple[list[CustomOp], list[Kernel]]: ...
+
+@final
+class Model:
+    def __init__(
+        self,
+        source: bytes | str | os.PathLike[str],
+        device: str,
+        threads: int,
+        custom_ops: Sequence[CustomOp],
+        dtype: str,
+        fuse: bool,
+        winograd: bool,
+        tune: bool,
+    ) -> None: ...
+    @property
+    def inputs(self) -> list[TensorInfo]: ...
+    @property
+    def outputs(self) -> list[TensorInfo]: ...
+    @property
+    def device(self) -> Device: ...
+    def explain(self, shapes: Mapping[str, Sequence[int]]) -> list[KernelInfo]: ...
+    def run(self, inputs: Sequence[_Array], as_torch: bool) -> list[_Array]:
+        """For arrays on the host, in the model's order."""
+
+    def run_into(self, inputs: Sequence[_Array], empty: Callable[[str, list[int]], _Array]) -> list[_Array]:
+        """Calls `empty` with the type and shape of each output."""

@@ -1,0 +1,13 @@
+from typing import Literal
+
+Kind = Literal["trace", "argument", "fault", "file", "unsupported", "device", "internal"]
+
+
+class Error(RuntimeError):
+    """Whatever Tegula refuses, or fails at. `kind` says who is to blame, as `tg::ErrorKind` does."""
+
+    __module__ = "tegula"
+
+    def __init__(self, message: str, kind: Kind = "argument") -> None:
+        super().__init__(message)
+        self.kind = kind
