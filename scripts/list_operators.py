@@ -8,7 +8,7 @@ from onnx import defs
 
 TABLE = Path(__file__).resolve().parents[1] / "src/onnx/operators.def"
 OLDEST_OPSET = 7
-ENTRY = re.compile(r"^TEGULA_(?P<microsoft>MICROSOFT_)?OPERATOR\((?P<row>[^)]*)\)", re.M)
+ENTRY = re.compile(r"^TEGULA_(?P<domain>MICROSOFT_|OWN_|)OPERATOR\((?P<row>[^)]*)\)", re.M)
 
 PAGE = """# Operators
 
@@ -27,14 +27,22 @@ Each has the meaning that it has in the model's opset.
 
 | Operator | Attributes |
 |---|---|
+{}
+
+## tegula
+
+These, and a backward operator for each of the others, are for [training](training.md).
+
+| Operator | Attributes |
+|---|---|
 {}"""
 
 
-def entries() -> Iterator[tuple[bool, str, str]]:
-    """Whether each operator is in com.microsoft, its name, and its attributes."""
+def entries() -> Iterator[tuple[str, str, str]]:
+    """Each operator's domain as the table's macro spells it, its name, and its attributes."""
     for entry in ENTRY.finditer(TABLE.read_text()):
         name, *attributes = re.findall(r"\w+", entry["row"])
-        yield bool(entry["microsoft"]), name, ", ".join(f"`{attribute}`" for attribute in attributes)
+        yield entry["domain"], name, ", ".join(f"`{attribute}`" for attribute in attributes)
 
 
 def opsets(name: str) -> str:
@@ -48,9 +56,12 @@ def opsets(name: str) -> str:
 
 def main() -> None:
     table = sorted(entries())
-    standard = [f"| {name} | {opsets(name)} | {attributes} |" for microsoft, name, attributes in table if not microsoft]
-    others = [f"| {name} | {attributes} |" for microsoft, name, attributes in table if microsoft]
-    print(PAGE.format("\n".join(standard), "\n".join(others)))
+    standard = [f"| {name} | {opsets(name)} | {attributes} |" for domain, name, attributes in table if not domain]
+    others = [
+        "\n".join(f"| {name} | {attributes} |" for domain, name, attributes in table if domain == wanted)
+        for wanted in ("MICROSOFT_", "OWN_")
+    ]
+    print(PAGE.format("\n".join(standard), *others))
 
 
 if __name__ == "__main__":

@@ -192,6 +192,27 @@ Values Builder::custom(const std::shared_ptr<const Custom>& op, const Values& op
   return values;
 }
 
+Value Builder::stand_in(Value like) {
+  return add({.op = Op::input, .dtype = like->dtype, .shape = like->shape, .numbers = {-1 - std::ssize(graph_.nodes)}});
+}
+
+Value Builder::with_operands(Value node, Values operands) {
+  Node copy = *node;
+  copy.operands = std::move(operands);
+  return add(std::move(copy));
+}
+
+Values Builder::nodes_since(Value first, Value last) const {
+  std::set<Value> needed = {last};
+  Values nodes;
+  for (size_t id = last->id + 1; id-- > first->id;) {
+    if (!needed.contains(graph_.nodes[id].get())) continue;
+    nodes.push_back(graph_.nodes[id].get());
+    needed.insert(nodes.back()->operands.begin(), nodes.back()->operands.end());
+  }
+  return {nodes.rbegin(), nodes.rend()};
+}
+
 Values Builder::branch(const Dim& condition, const std::function<Values()>& if_true,
                        const std::function<Values()>& if_false) {
   if (condition.is_constant()) return condition != 0 ? if_true() : if_false();

@@ -121,6 +121,15 @@ class Builder {
   Values custom(const std::shared_ptr<const Custom>& op, const Values& operands,
                 const std::vector<std::pair<DType, Dims>>& results);
 
+  // ---- Differentiating
+
+  // A value like this one, of which nothing else is known. Nothing that is built on it may reach an output.
+  Value stand_in(Value like);
+  // The same op on other operands of the same types and shapes.
+  Value with_operands(Value node, Values operands);
+  // In order, `last` and what it is made from, but for nodes that are older than `first`.
+  Values nodes_since(Value first, Value last) const;
+
   // ---- Control
 
   // Builds only the chosen arm if the condition is constant. Otherwise builds both, whose results must agree in number,

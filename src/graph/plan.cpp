@@ -57,17 +57,6 @@ void note_origins(Step& step, Value node) {
     if (std::ranges::count(step.origins, origin) == 0) step.origins.push_back(origin);
 }
 
-templates::Convolution window_of(Value anchor) {
-  const std::vector<int64_t>& n = anchor->numbers;
-  templates::Convolution window{.window = {n[0], n[1]}, .stride = {n[2], n[3]}, .dilation = {n[4], n[5]}};
-  if (anchor->op == Op::convolution) {
-    window.groups = n[6];
-    window.inputs = anchor->operands[0]->shape[3].evaluate({});
-    window.outputs = anchor->shape[3].evaluate({});
-  }
-  return window;
-}
-
 class Planner {
  public:
   Planner(Graph& graph, KernelLibrary& kernels, const Options& options)

@@ -227,6 +227,17 @@ void trace(const Recipe& recipe, const Schedule& schedule, const Views& views, c
 
 }  // namespace
 
+templates::Convolution window_of(Value anchor) {
+  const std::vector<int64_t>& n = anchor->numbers;
+  templates::Convolution window{.window = {n[0], n[1]}, .stride = {n[2], n[3]}, .dilation = {n[4], n[5]}};
+  if (anchor->op == Op::convolution) {
+    window.groups = n[6];
+    window.inputs = anchor->operands[0]->shape[3].evaluate({});
+    window.outputs = anchor->shape[3].evaluate({});
+  }
+  return window;
+}
+
 std::string Recipe::name() const {
   constexpr std::string_view anchors[] = {"matmul", "convolution", "pool", "gather", "scan", "unpacking"};
   constexpr std::string_view reductions[] = {"sum", "product", "rowmax", "rowmin", "argmax"};

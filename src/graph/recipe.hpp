@@ -47,6 +47,9 @@ struct Recipe {
   bool stores_to(size_t argument) const;
 };
 
+// Of a convolution or a pool.
+templates::Convolution window_of(Value anchor);
+
 // The plain Shape is a tile, for the templates that need no more.
 using Schedule = std::variant<templates::MatmulSchedule, templates::ConvolutionSchedule, templates::RowSchedule,
                               templates::AttentionSchedule, Shape>;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "onnx/gradients/gradients.hpp"
 #include "onnx/operators.hpp"
 
 namespace tegula::onnx {
@@ -24,12 +25,21 @@ constexpr Operator operator_table[] = {
 #define TEGULA_OPERATOR(name, attributes) {#name, operators::name, " " attributes " "},
 #define TEGULA_MICROSOFT_OPERATOR(name, attributes) \
   {"com.microsoft." #name, operators::microsoft::name, " " attributes " "},
+#define TEGULA_OWN_OPERATOR(name, attributes) {"tegula." #name, operators::own::name, " " attributes " "},
 #include "onnx/operators.def"
 };
 
 const Operator* operator_named(std::string_view name) {
   const auto* entry = std::ranges::find(operator_table, name, &Operator::name);
   return entry == std::end(operator_table) ? nullptr : entry;
+}
+
+// For a backward operator, the forward one.
+const Operator* operator_behind(std::string_view name) {
+  const std::optional<std::string> forward = forward_kind(name);
+  if (!forward) return operator_named(name);
+  const Operator* standard = operator_named(*forward);
+  return standard != nullptr ? standard : operator_named("tegula." + *forward);
 }
 
 // Abandons a node whose subgraph has run into a gap.
@@ -53,7 +63,7 @@ void Importer::survey(const NodeSource& node) {
   for (const GraphSource* subgraph : node.subgraphs()) survey(*subgraph);
   if (node.has_gap) refused_.insert(&node);
   const CustomOp* custom = customs_.find(node.op);
-  const Operator* known = operator_named(node.op);
+  const Operator* known = operator_behind(node.op);
   if (custom) {
     for (const auto& [name, attribute] : node.attributes)
       if (!custom->attributes.contains(name)) add_gap(fmt::format("attribute '{}' of {}", name, node.op));
@@ -61,7 +71,7 @@ void Importer::survey(const NodeSource& node) {
   }
   if (!known) return add_gap("operator " + node.op);
   // Another domain's operators do not depend on it.
-  if (const int64_t opset = model_.opset_of(node); opset != 0 || node.op.find('.') == std::string::npos) {
+  if (const int64_t opset = model_.opset_of(node); opset != 0 || known->name.find('.') == std::string::npos) {
     expect(opset > 0, "{}: the model does not say which opset it uses", place);
     if (opset < oldest_opset || opset > newest_opset)
       add_gap(fmt::format("opset {}, which is not one of {} to {}", opset, oldest_opset, newest_opset));
@@ -132,11 +142,23 @@ graph::Values Importer::results_of(const NodeSource& source, const Scope& scope)
     if (std::ranges::count(results, nullptr) > 0) throw Blocked();
     return results;
   };
-  Node node(source, std::move(inputs), model_.opset_of(source), builder, import_subgraph, recall_);
-  try {
+  const bool is_custom = customs_.find(source.op) != nullptr;
+  const auto decompose = [&](const NodeSource& stated, graph::Values given) {
+    Node node(stated, std::move(given), model_.opset_of(source), builder, import_subgraph, recall_);
     graph::Values results =
-        customs_.find(source.op) ? customs_.build(source, node) : operator_named(source.op)->decompose(node).values;
+        is_custom ? customs_.build(source, node) : operator_behind(source.op)->decompose(node).values;
     node.check_inputs_read();
+    return results;
+  };
+  const auto forward = [&](graph::Values given) {
+    NodeSource with_one_output = source;
+    with_one_output.outputs.resize(1);
+    return decompose(with_one_output, std::move(given)).at(0);
+  };
+  try {
+    graph::Values results = !is_custom && forward_kind(source.op)
+                                ? backward(builder, source, std::move(inputs), forward)
+                                : decompose(source, std::move(inputs));
     for (size_t index = results.size(); index < source.outputs.size(); ++index)
       if (!source.outputs[index].empty()) gaps.add(fmt::format("output {} of {}", index, source.op), source.label());
     return results;

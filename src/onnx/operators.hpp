@@ -10,6 +10,10 @@ namespace tegula::onnx::operators {
   namespace microsoft {                             \
   Results name(Node& node);                         \
   }
+#define TEGULA_OWN_OPERATOR(name, attributes) \
+  namespace own {                             \
+  Results name(Node& node);                   \
+  }
 #include "onnx/operators.def"
 
 }  // namespace tegula::onnx::operators

@@ -17,8 +17,9 @@ Tensor activate(Node& node, Formula formula) {
 // exp(x) - 1, without the cancellation near 0.
 Tensor exp_minus_one(Tensor x) { return tanh(x * 0.5) * (exp(x) + 1); }
 
-Tensor softplus(Tensor x) { return maximum(x, 0) + log_of_one_plus(exp(-abs(x))); }
-Tensor exponential_linear(Tensor x, double alpha) { return select(x < 0, alpha * exp_minus_one(x), x); }
+// One select for both terms, so that their kinks cancel in the gradient.
+Tensor softplus(Tensor x) { return select(x > 0, x, 0) + log_of_one_plus(exp(select(x > 0, -x, x))); }
+Tensor exponential_linear(Tensor x, double alpha) { return select(x > 0, x, alpha * exp_minus_one(x)); }
 
 }  // namespace
 
@@ -66,7 +67,7 @@ Results HardSwish(Node& node) {
 }
 
 Results LeakyRelu(Node& node) {
-  return activate(node, [&](Tensor x) { return select(x < 0, x * node.real("alpha", 0.01F), x); });
+  return activate(node, [&](Tensor x) { return select(x > 0, x, x * node.real("alpha", 0.01F)); });
 }
 
 Results Mish(Node& node) {
@@ -75,7 +76,7 @@ Results Mish(Node& node) {
 
 Results PRelu(Node& node) {
   const Tensor x = node.input(0);
-  return select(x < 0, x * node.input(1).broadcast(x.shape()), x);
+  return select(x > 0, x, x * node.input(1).broadcast(x.shape()));
 }
 
 Results Shrink(Node& node) {

@@ -8,20 +8,6 @@ namespace tegula::onnx::operators {
 
 Results Identity(Node& node) { return node.input(0); }
 
-Results Dropout(Node& node) {
-  const Tensor x = node.input(0);
-  // Training with a ratio of 0 drops nothing either.
-  if (node.optional_input(2)) {
-    const Tensor ratio = node.optional_input(1) ? node.scalar_input(1) : node.index(1);
-    const Tensor is_training = node.scalar_input(2).cast(boolean);
-    if (graph::uniform_value(is_training.value()) != 0 &&
-        node.fixed(node.count(is_training & differs(ratio, 0), "training_mode"), "dropping") != 0)
-      fail(ErrorKind::unsupported, "Dropout in training mode");
-  }
-  const Tensor mask = node.wrap(node.graph.scalar(1, node.opset >= 10 ? boolean : x.dtype())).broadcast(x.shape());
-  return graph::Values{x.value(), mask.value()};
-}
-
 Results If(Node& node) {
   // As an op of a tg::Graph, which has no subgraphs.
   if (!node.has("then_branch") && !node.has("else_branch")) fail(ErrorKind::unsupported, "If without its branches");

@@ -55,16 +55,13 @@ Tensor convolve(Tensor x, Tensor weights, int64_t groups, const std::vector<Wind
   return sum->regrouped(0, 1, {images, depth.extent}).moved(1, 2).cast(x.dtype());
 }
 
-// A transposed convolution, in which a WindowAxis gives the result's extent and how much is cropped before it.
-//
-// The results along an axis fall into `stride` phases, each an ordinary convolution with its own taps. The phases that
-// have equally many taps become further channels of one convolution, so no zero is multiplied.
+// A transposed convolution's results along an axis fall into `stride` phases, each an ordinary convolution with its own
+// taps. The phases that have equally many taps become further channels of one convolution, so no zero is multiplied.
 struct Spreading {
   Tensor x;
   int64_t groups;
 
-  // `weights` is [groups, a group's outputs, a group's inputs, window...]. The first `left` axes of the window are
-  // still to be made ordinary. The result has its channels last.
+  // The first `left` axes of the window are still to be made ordinary.
   Tensor spread(Tensor weights, std::vector<WindowAxis> window, size_t left) const {
     const Dim outputs = weights.extent(1);
     if (left == 0) return convolve(x, weights.regrouped(0, 2, {groups * outputs}), groups, window).moved(1, -1);
@@ -125,6 +122,10 @@ std::vector<WindowAxis> transposed_windows(const Node& node, const Dims& image, 
 
 }  // namespace
 
+Tensor spread(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window) {
+  return Spreading{x, groups}.spread(weights, window, window.size());
+}
+
 Tensor convolved(Node& node, Tensor x, Tensor weights) {
   weights = fixed_weights(node, weights);
   const Windows windows = windows_over(node, spatial_extents(x), window_of(node, x, weights));
@@ -138,7 +139,7 @@ Results ConvTranspose(Node& node) {
   const std::vector<WindowAxis> window = transposed_windows(node, spatial_extents(x), window_of(node, x, weights));
   const int64_t groups = groups_of(node, "group");
   const Tensor grouped = weights.regrouped(0, 1, {groups, floor_div(weights.extent(0), groups)}).moved(2, 1);
-  return with_bias(Spreading{x, groups}.spread(grouped, window, window.size()).moved(-1, 1), node.optional_input(2));
+  return with_bias(spread(x, grouped, groups, window).moved(-1, 1), node.optional_input(2));
 }
 
 // The taps are sampled, and become the channels of a pointwise convolution.

@@ -1,0 +1,144 @@
+#include "templates/correlation.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/shape.hpp"
+
+namespace tegula::templates {
+namespace {
+
+constexpr int64_t patch_pixels = 128;
+constexpr int64_t varying_side = 8;
+constexpr int64_t enough_tasks = 32;
+constexpr int64_t depthwise_channels = 16;
+
+// What a task covers. Only a processor's caches have room for much.
+struct Block {
+  int64_t taps, inputs, outputs;
+  int64_t height, width;
+};
+
+Block block_for(const Correlation& correlation, bool is_roomy) {
+  const Convolution& convolution = correlation.convolution;
+  const int64_t taps = convolution.window[0] * convolution.window[1];
+  const int64_t height = is_roomy ? correlation.height : 4, width = is_roomy ? correlation.width : varying_side;
+  if (convolution.depthwise())
+    return {is_roomy ? even_share(taps, 9) : 1, 1, std::min(convolution.outputs, depthwise_channels), height, width};
+  const int64_t inputs = even_share(convolution.inputs / convolution.groups, is_roomy ? 64 : 32);
+  const int64_t outputs = std::min(convolution.outputs / convolution.groups, is_roomy ? 2 * usual_columns : 32);
+  return {is_roomy ? even_share(taps, std::min<int64_t>(576 / inputs, 64)) : 1, inputs, std::max<int64_t>(outputs, 1),
+          height, width};
+}
+
+// One patch of the gradient, and the inputs under it.
+struct Patch {
+  const Convolution& convolution;
+  const Block& block;
+  View image, gradients;
+  Tile row, column, top, left;
+
+  // As a view, so that what lies under no pixel of the gradient reads as 0.
+  View tap(const Tile& number) const {
+    const auto &stride = convolution.stride, &dilation = convolution.dilation;
+    return image.slice(
+        {top + number / convolution.window[1] * dilation[0], left + number % convolution.window[1] * dilation[1], 0},
+        {gradients.extent(0) - row, gradients.extent(1) - column, image.extent(2)}, {stride[0], stride[1], 1});
+  }
+  Tile gradient(const Tile& channel) const {
+    return load(gradients, {row, column, channel}, {block.height, block.width, block.outputs});
+  }
+};
+
+using EachPatch = std::function<void(const std::function<void(const Patch&)>&)>;
+
+void depthwise_sums(const Block& block, const EachPatch& each_patch, const Tile& first_tap, const Tile& channel,
+                    const View& sums) {
+  const Shape tile = {block.height, block.width, block.outputs};
+  std::vector<Tile> totals(block.taps, zeros({block.outputs}, sums.dtype()));
+  each_patch([&](const Patch& patch) {
+    const Tile gradient = cast(patch.gradient(channel), sums.dtype());
+    for (int64_t tap = 0; tap < block.taps; ++tap) {
+      const Tile pixels = cast(load(patch.tap(first_tap + tap), {0, 0, channel}, tile), sums.dtype());
+      totals[tap] += sum(sum(pixels * gradient, 0), 0);
+    }
+  });
+  for (int64_t tap = 0; tap < block.taps; ++tap)
+    store(sums, {(first_tap + tap) / sums.extent(1), (first_tap + tap) % sums.extent(1), channel}, totals[tap]);
+}
+
+// [taps, inputs, pixels]
+Tile listed_inputs(const Patch& patch, const Tile& first_tap, const Tile& channel) {
+  const Block& block = patch.block;
+  const auto turned = [&](const Tile& tap) {
+    return load(patch.tap(tap).permute({2, 0, 1}), {channel, 0, 0}, {block.inputs, block.height, block.width});
+  };
+  const Shape shape = {block.taps, block.inputs, block.height * block.width};
+  if (block.taps == 1) return reshape(turned(first_tap), shape);
+  const Scratch list(shape, patch.image.dtype(), Space::cluster);
+  for (const Tile& tap : range(block.taps))
+    store(list, {tap, 0, 0}, reshape(turned(first_tap + tap), {shape[1], shape[2]}));
+  return load(list, {0, 0, 0}, shape);
+}
+
+}  // namespace
+
+std::string Correlation::text() const {
+  return fmt::format("correlation {} {} {} {} {} {} {} {}", convolution.groups, convolution.inputs, convolution.outputs,
+                     convolution.window, convolution.stride, convolution.dilation, height, width);
+}
+
+Correlation plan_correlation(const Convolution& convolution, std::optional<int64_t> height,
+                             std::optional<int64_t> width) {
+  Correlation plan{.convolution = convolution, .pixels_in_part = 8 * patch_pixels};
+  plan.width = width ? even_share(*width, patch_pixels) : height == 1 ? varying_side * varying_side : varying_side;
+  plan.height = height ? even_share(*height, 2 * patch_pixels / plan.width) : varying_side;
+  const Block block = block_for(plan, true);
+  const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
+  const int64_t blocks = groups * ceil_div(convolution.window[0] * convolution.window[1], block.taps) *
+                         ceil_div(convolution.inputs / convolution.groups, block.inputs) *
+                         ceil_div(convolution.outputs / groups, block.outputs);
+  plan.most_parts = ceil_div(enough_tasks, std::max<int64_t>(blocks, 1));
+  return plan;
+}
+
+Kernel correlation_kernel(const Correlation& correlation) {
+  const auto body = [correlation](In x, In gradients, In pads, Out sums) {
+    const Convolution& convolution = correlation.convolution;
+    const Block block = block_for(correlation, target().kind == DeviceKind::cpu);
+    const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
+    const int64_t taps = convolution.window[0] * convolution.window[1];
+    const int64_t inputs = convolution.inputs / convolution.groups, outputs = convolution.outputs / groups;
+    const Tile down = tiles_over(gradients.extent(1), block.height),
+               across = tiles_over(gradients.extent(2), block.width);
+    const Tile patches = x.extent(0) * down * across, parts = sums.extent(0);
+    for (const auto& task : tasks({parts, groups, ceil_div(outputs, block.outputs), ceil_div(inputs, block.inputs),
+                                   ceil_div(taps, block.taps)})) {
+      const Tile &part = task[0], &group = task[1];
+      const Tile output = task[2] * block.outputs, input = task[3] * block.inputs, first_tap = task[4] * block.taps;
+      const EachPatch each_patch = [&](const auto& visit) {
+        for (const Tile& patch : range(patches * part / parts, patches * (part + 1) / parts)) {
+          const Tile image = patch / (down * across);
+          const Tile row = patch / across % down * block.height, column = patch % across * block.width;
+          visit({convolution, block, x[image], gradients[image], row, column, row * convolution.stride[0] - pads(0),
+                 column * convolution.stride[1] - pads(1)});
+        }
+      };
+      if (convolution.depthwise()) {
+        depthwise_sums(block, each_patch, first_tap, output, sums[part]);
+        continue;
+      }
+      Tile total = zeros({block.taps, block.inputs, block.outputs}, sums.dtype());
+      each_patch([&](const Patch& patch) {
+        total =
+            mma(listed_inputs(patch, first_tap, group * inputs + input),
+                reshape(patch.gradient(group * outputs + output), {block.height * block.width, block.outputs}), total);
+      });
+      if (inputs > 0) store(sums[part][group].split(0, inputs), {first_tap, input, output}, total);
+    }
+  };
+  return {"correlation", body, {.vectorise = false}};
+}
+
+}  // namespace tegula::templates

@@ -1,0 +1,32 @@
+#pragma once
+
+// The gradient of a convolution's weights: for each tap, the sum over all pixels of input times result's gradient.
+
+#include <optional>
+#include <string>
+
+#include "templates/convolution.hpp"
+
+namespace tegula::templates {
+
+struct Correlation {
+  Convolution convolution;
+  std::int64_t height = 1;  // of the patch of the gradient that is multiplied at once
+  std::int64_t width = 1;
+  // There are few weights, so tasks also divide the pixels, into parts whose sums the caller adds.
+  std::int64_t pixels_in_part = 1;
+  std::int64_t most_parts = 1;
+
+  // Tells apart all whose kernels differ.
+  std::string text() const;
+};
+
+// The extents are the gradient's, where they are fixed.
+Correlation plan_correlation(const Convolution& convolution, std::optional<std::int64_t> height,
+                             std::optional<std::int64_t> width);
+
+// A kernel of `x` [images, height, width, inputs], the gradient [images, height, width, outputs], the two pads, and the
+// sums: for each part, the shape of the weights in convolution.hpp.
+Kernel correlation_kernel(const Correlation& correlation);
+
+}  // namespace tegula::templates
