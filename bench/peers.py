@@ -52,7 +52,7 @@ def install_wheels() -> None:
 
 def versions() -> dict[str, str]:
     onednn = onednn_version()
-    found = {"onnxruntime": importlib.metadata.version("onnxruntime")} | wheel_versions()
+    found = {name: importlib.metadata.version(name) for name in ("onnxruntime", "torch")} | wheel_versions()
     return found | ({"onednn": onednn} if onednn else {})
 
 

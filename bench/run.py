@@ -16,6 +16,7 @@ from against_onednn import print_blocks, print_linear
 from low_precision import print_bf16_models, print_int8_blocks, print_int8_models
 from method import TEGULA, Method, Work, execute
 from models import print_models
+from pytorch import print_inference, print_training
 from quantise import original_of, quantised_file
 from regret import print_regret
 from scalars import print_scalars
@@ -50,6 +51,9 @@ MATMULS = " ".join(f"matmul:{shape}" for shape in PRODUCTS.split())
 MLPS = " ".join(f"mlp:{rows}x{each}" for each in WIDTHS.split() for rows in (32, 128, 512))
 ATTENTIONS = " ".join(f"attention:32x{shape}" for shape in HEADS.split())
 
+TORCH = f"torch_resnet18:{IMAGE} torch_bert_base:1x128 torch_vit_b16:{IMAGE} torch_gpt2:1x128"
+TRAINING = "train_mlp:512x479x1024x1024x512x256x1 train_bert:8x128 train_bottleneck:8x56x256x64"
+
 SUITES = {
     "models": Suite(print_models, MODELS),
     "others": Suite(print_models, OTHERS, by_default=False),
@@ -62,6 +66,10 @@ SUITES = {
     "mlp_int8": Suite(print_int8_blocks, MLPS.replace(":", "_int8:")),
     "attention_int8": Suite(print_int8_blocks, ATTENTIONS.replace(":", "_int8:")),
     "models_bf16": Suite(print_bf16_models, MODELS.replace(":", "_bf16:")),
+    "torch": Suite(print_inference, TORCH),
+    "training": Suite(print_training, TRAINING),
+    "training_bf16": Suite(print_training, TRAINING.replace(":", "_bf16:")),
+    "training_dropout": Suite(print_training, "train_bert_dropout:8x128", by_default=False),
     "linear": Suite(print_linear, "linear:1024x1024x1024"),
     "lengths": Suite(lambda _, method: print_lengths(method)),
     "serving": Suite(lambda _, method: print_serving(method)),
@@ -87,7 +95,7 @@ def parse_word(word: str) -> tuple[str, list[Work]]:
     if not usual:
         words = dict.fromkeys([*SUITES, *(each.kind for _, each in known)])
         raise argparse.ArgumentTypeError(f"expected one of {', '.join(words)}, got {kind!r}")
-    more_extents = "2," if kind.startswith("mlp") else len(usual[0].shape) - 1
+    more_extents = "2," if "mlp" in kind else len(usual[0].shape) - 1
     if shape and not re.fullmatch(rf"[1-9][0-9]*(x[1-9][0-9]*){{{more_extents}}}", shape):
         raise argparse.ArgumentTypeError(f"expected a shape as in {usual[0]}, got {shape!r}")
     return next(name for name, each in known if each.kind == kind), [Work.parse(word)] if shape else usual

@@ -1,0 +1,98 @@
+"""Rewrites PyTorch's fused attention ops as one of Tegula's, and spells out their gradients.
+
+The gradients use none of the forward op's results, so that the two need not agree on who runs them.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tegula.torch.decompositions import aten, decomposes, define
+
+
+def for_each_head(keys: Tensor, queries: Tensor) -> Tensor:
+    return keys.repeat_interleave(queries.shape[1] // keys.shape[1], 1) if keys.shape[1] != queries.shape[1] else keys
+
+
+def shares_of(queries: Tensor, keys: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
+    scores = (queries @ for_each_head(keys, queries).mT).to(torch.promote_types(keys.dtype, torch.float32)) * scale
+    if is_causal:
+        rows, columns = (torch.arange(extent, device=scores.device) for extent in scores.shape[-2:])
+        scores = scores.masked_fill(columns > rows[:, None], -math.inf)
+    return aten._softmax(scores, -1, False) if mask is None else aten._safe_softmax(scores + mask, -1)
+
+
+def scale_for(queries: Tensor, scale: float | None) -> float:
+    return 1 / torch.sym_sqrt(queries.shape[-1]) if scale is None else scale
+
+
+def new_result(queries: Tensor, keys: Tensor, values: Tensor, *options: Any) -> Tensor:
+    """Laid out as PyTorch's own is."""
+    if queries.shape[-1] == values.shape[-1]:
+        return torch.empty_like(queries)
+    batch, heads, length, _ = queries.shape
+    return queries.new_empty(batch, length, heads, values.shape[-1]).transpose(1, 2)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, is_causal: bool, scale: Any) -> Tensor:
+    shares = shares_of(queries, keys, mask, is_causal, scale_for(queries, scale)).to(values.dtype)
+    return new_result(queries, keys, values).copy_(shares @ for_each_head(values, queries))
+
+
+define(
+    "attention(Tensor queries, Tensor keys, Tensor values, Tensor? mask, bool is_causal, float? scale) -> Tensor",
+    attend,
+    new_result,
+)
+
+
+def named(op: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    formals = op._schema.arguments
+    given = dict(zip((formal.name for formal in formals), arguments, strict=False)) | keywords
+    return {formal.name: formal.default_value for formal in formals} | given
+
+
+def operands_of(given: dict[str, Any]) -> tuple[Any, ...] | None:
+    """Nothing if the op draws random numbers, or aligns its causal mask with the last key."""
+    queries, keys = given["query"], given["key"]
+    if given["dropout_p"] != 0 or (queries.is_cuda and given["is_causal"] and queries.shape[2] != keys.shape[2]):
+        return None
+    return queries, keys, given["value"], given.get("attn_mask", given.get("attn_bias")), given["is_causal"], given["scale"]
+
+
+def rewrite(forward: Any, backward: Any) -> None:
+    @decomposes(forward)
+    def result(*arguments: Any, **keywords: Any) -> Any:
+        if (operands := operands_of(named(forward, arguments, keywords))) is None:
+            return NotImplemented
+        # The others are for the gradient alone.
+        with torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing():
+            _, *others = forward(*arguments, **keywords)
+        unused = (torch.empty(each.shape, dtype=each.dtype, device=each.device) if torch.is_tensor(each) else each for each in others)
+        return torch.ops.tegula.attention(*operands), *unused
+
+    @decomposes(backward)
+    def gradients(gradient: Tensor, *arguments: Any, **keywords: Any) -> Any:
+        given = named(backward, (gradient, *arguments), keywords)
+        if (operands := operands_of(given)) is None:
+            return NotImplemented
+        queries, keys, values, mask, is_causal, scale = operands
+        scale = scale_for(queries, scale)
+        shares = shares_of(queries, keys, mask, is_causal, scale)
+        of_shares = gradient @ for_each_head(values, queries).mT
+        of_scores = shares * (of_shares - (shares * of_shares).sum(-1, keepdim=True))
+        of_products = (of_scores * scale).to(queries.dtype)
+        of_keys, of_values = of_products.mT @ queries, shares.to(values.dtype).mT @ gradient
+        if keys.shape[1] != queries.shape[1]:
+            of_keys, of_values = (each.unflatten(1, (keys.shape[1], -1)).sum(2) for each in (of_keys, of_values))
+        found = [of_products @ for_each_head(keys, queries), of_keys, of_values]
+        if "grad_input_mask" in given:
+            found.append(of_scores.sum_to_size(mask.shape).to(mask.dtype) if given["grad_input_mask"][3] else None)
+        return tuple(found)
+
+
+for kind in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"):
+    rewrite(*(getattr(aten, f"_scaled_dot_product_{kind}{ending}").default for ending in ("", "_backward")))

@@ -1,0 +1,96 @@
+"""Rewrites the ATen ops that have no lowering as ops that have one, while a graph is traced."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import get_decompositions
+
+from tegula.torch.lowering import LOWERINGS
+
+aten = torch.ops.aten
+
+# PyTorch's own decompositions serve for these. None draws random numbers, so a seed gives eager's results.
+BORROWED = """
+addcdiv addcmul addr affine_grid_generator alias_copy aminmax binary_cross_entropy_backward
+binary_cross_entropy_with_logits celu channel_shuffle count_nonzero deg2rad diag_embed dist elu elu_backward empty_like
+expand_copy eye fill frac _fused_rms_norm _fused_rms_norm_backward gelu_backward glu glu_backward hardshrink
+hardsigmoid_backward hardswish_backward hardtanh_backward heaviside huber_loss huber_loss_backward isneginf isposinf
+leaky_relu_backward lerp linalg_cross linspace _log_softmax_backward_data log_sigmoid_backward log_sigmoid_forward
+logaddexp logit logit_backward logsumexp mish_backward mse_loss mse_loss_backward nan_to_num nansum
+native_batch_norm_backward native_dropout_backward native_group_norm_backward native_layer_norm_backward new_empty
+new_empty_strided new_full new_ones new_zeros nll_loss_forward nll_loss2d_forward ones ones_like permute_copy pixel_shuffle
+pixel_unshuffle _prelu_kernel _prelu_kernel_backward rad2deg _reshape_alias roll rot90 select_backward silu_backward
+slice_backward smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward _softmax_backward_data
+softplus softplus_backward softshrink split_with_sizes_copy squeeze_copy stack std std_mean t_copy threshold
+transpose_copy unsqueeze_copy upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
+upsample_nearest2d_backward _weight_norm_interface xlogy zero zeros zeros_like
+"""
+
+OWN: dict[Any, Callable[..., Any]] = {}
+
+# These ops are run by PyTorch only if Tegula declines them, but for the dropout's mask.
+library = torch.library.Library("tegula", "FRAGMENT")
+
+
+def define(schema: str, run: Callable[..., Tensor], trace: Callable[..., Tensor], *tags: torch.Tag) -> None:
+    name = library.define(schema, tags=tags)
+    library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"tegula::{name}", trace, lib=library)
+
+
+def decomposes(*ops: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        OWN.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    borrowed = get_decompositions([getattr(aten, name) for name in BORROWED.split()])
+    return {op: function for op, function in borrowed.items() if str(op) not in LOWERINGS} | OWN
+
+
+def draw_mask(like: Tensor, probability: float) -> Tensor:
+    if like.is_cuda:
+        return torch.native_dropout(like, probability, True)[1]
+    return torch.empty_like(like, dtype=torch.bool).bernoulli_(1 - probability)
+
+
+define(
+    "dropout_mask(Tensor like, float probability) -> Tensor",
+    draw_mask,
+    lambda like, _: torch.empty_like(like, dtype=torch.bool),
+    torch.Tag.nondeterministic_seeded,
+)
+
+
+@decomposes(aten.native_dropout.default)
+def dropout(x: Tensor, probability: float, is_training: bool | None) -> Any:
+    """The mask does not wait for `x`, so that it cuts no graph in two."""
+    if is_training is False or not 0 < probability < 1:
+        return NotImplemented
+    mask = torch.ops.tegula.dropout_mask(torch.empty_like(x), probability)
+    return x * mask * (1 / (1 - probability)), mask
+
+
+def unpool(gradient: Tensor, x: Tensor, *window: Any) -> Tensor:
+    return aten.max_pool2d_with_indices_backward(gradient, x, *window, aten.max_pool2d_with_indices(x, *window)[1])
+
+
+define(
+    "max_pool2d_backward(Tensor gradient, Tensor x, int[] size, int[] stride, int[] pad, int[] dilation, bool ceil)"
+    " -> Tensor",
+    unpool,
+    unpool,
+)
+
+
+@decomposes(aten.max_pool2d_with_indices_backward.default)
+def max_pool_backward(*arguments: Any) -> Tensor:
+    """The indices then need not be computed and saved."""
+    return torch.ops.tegula.max_pool2d_backward(*arguments[:-1])

@@ -1,0 +1,100 @@
+"""Softmax and the norms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tegula.torch.builder import Value
+from tegula.torch.lowering.table import Call, lowers
+from tegula.torch.sizes import Size
+
+
+def along(kind: str, x: Value, axis: int) -> Value:
+    return x.widened().op(kind, axis=axis) if x.rank else along(kind, x.reshape([1]), 0).reshape([])
+
+
+@lowers("_softmax")
+def softmax(call: Call, x: Value, axis: int, half_to_float: bool) -> Value:
+    return along("Softmax", x, axis)
+
+
+@lowers("_log_softmax")
+def log_softmax(call: Call, x: Value, axis: int, half_to_float: bool) -> Value:
+    return along("LogSoftmax", x, axis)
+
+
+@lowers("_safe_softmax")
+def safe_softmax(call: Call, x: Value, axis: int, dtype: Any) -> Value:
+    x = x.to(call.dtype)
+    is_hidden = x.widened().reduce("Max", [axis] if x.rank else []).equals(-math.inf)
+    return is_hidden.where(0, along("Softmax", x, axis))
+
+
+def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    mean = x.reduce("Mean", axes)
+    return mean, ((x - mean) ** 2).reduce("Mean", axes)
+
+
+def inverse_deviation(variance: Value, epsilon: float) -> Value:
+    return 1 / (variance + epsilon).op("Sqrt")
+
+
+def affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
+    x = x * weight if weight else x
+    return x + bias if bias else x
+
+
+def per_channel(x: Value, *vectors: Value | None) -> list[Any]:
+    return [each and each.widened().reshape([x.shape[1]] + [1] * (x.rank - 2)) for each in vectors]
+
+
+@lowers("native_layer_norm")
+def layer_norm(
+    call: Call, x: Value, shape: Sequence[Size], weight: Value | None, bias: Value | None, epsilon: float
+) -> list[Value]:
+    wide = x.widened()
+    mean, variance = moments(wide, range(x.rank - len(shape), x.rank))
+    scale = inverse_deviation(variance, epsilon)
+    return [affine((wide - mean) * scale, weight, bias), mean, scale]
+
+
+@lowers("native_group_norm")
+def group_norm(
+    call: Call, x: Value, weight: Value | None, bias: Value | None, *sizes_and_epsilon: Any
+) -> list[Value]:
+    images, channels, _, groups, epsilon = sizes_and_epsilon
+    # The axes of the image stay apart, so that it may lie in memory in any order.
+    grouped = x.widened().reshape([images, groups, channels // groups, *x.shape[2:]])
+    mean, variance = moments(grouped, range(2, x.rank + 1))
+    scale = inverse_deviation(variance, epsilon)
+    y = affine(((grouped - mean) * scale).reshape(x.shape), *per_channel(x, weight, bias))
+    return [y, mean.reshape([images, groups]), scale.reshape([images, groups])]
+
+
+@lowers("_native_batch_norm_legit_no_training")
+def frozen_batch_norm(call: Call, x: Value, *vectors_and_numbers: Any) -> list[Value]:
+    *vectors, _, epsilon = vectors_and_numbers
+    weight, bias, mean, variance = per_channel(x, *vectors)
+    scale = affine(inverse_deviation(variance, epsilon), weight, None)
+    return [x.widened() * scale + affine(-(mean * scale), None, bias)]
+
+
+@lowers("_native_batch_norm_legit_functional")
+def batch_norm(call: Call, x: Value, *vectors_and_numbers: Any) -> list[Value]:
+    *vectors, is_training, momentum, epsilon = vectors_and_numbers
+    if not is_training:
+        return frozen_batch_norm(call, x, *vectors, momentum, epsilon)
+    weight, bias, *running = per_channel(x, *vectors)
+    wide, axes = x.widened(), [0, *range(2, x.rank)]
+    mean, variance = moments(wide, axes)
+    scale = inverse_deviation(variance, epsilon)
+    count = call.builder.operand(math.prod(x.shape[axis] for axis in axes), wide.dtype)
+    latest = (mean, variance * (count / (count - 1)))
+    updated = (new * momentum + old * (1 - momentum) for old, new in zip(running, latest, strict=True) if old)
+    y = affine((wide - mean) * affine(scale, weight, None), None, bias)
+    return [y, *(each.reshape([x.shape[1]]) for each in (mean, scale, *updated))]
+
+
+@lowers("_native_batch_norm_legit.no_stats")
+def batch_norm_without_statistics(call: Call, x: Value, weight: Any, bias: Any, *numbers: Any) -> list[Value]:
+    return batch_norm(call, x, weight, bias, None, None, *numbers)

@@ -1,0 +1,67 @@
+"""The table of lowerings.
+
+A lowering takes the call and then all the op's arguments, in its schema's order. It returns a value for each result, of
+any type, or raises `Declined`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch.fx import Node
+
+from tegula.torch.builder import Builder, Operand, Value, working_type
+from tegula.torch.sizes import Size, formulas
+
+Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+
+LOWERINGS: dict[str, Callable[..., Any]] = {}  # by the name of an overload: "aten.add.Tensor"
+VIEWS: set[str] = set()  # those that cost nothing, so that Tegula and PyTorch each run them for their own ops
+
+
+@dataclass(frozen=True)
+class Call:
+    builder: Builder
+    node: Node
+
+    @property
+    def result(self) -> torch.Tensor:
+        """The first, as it was traced."""
+        traced = self.node.meta["val"]
+        return traced if isinstance(traced, torch.Tensor) else traced[0]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.result.dtype
+
+    @property
+    def shape(self) -> list[Size]:
+        return formulas(self.result.shape)
+
+    def promoted(self, operand: Operand) -> Value:
+        """In the type that the result is computed in. As in eager mode, a scalar is not rounded to 16 bits first."""
+        if isinstance(operand, Value) and operand.rank > 0:
+            operand = operand.to(self.dtype)
+        return self.builder.operand(operand, working_type(self.dtype))
+
+
+def overloads(names: str) -> list[str]:
+    """Of "add.Tensor relu prims::iota"."""
+    full = (name if "::" in name else f"aten::{name}" for name in names.split())
+    return [(name if "." in name else f"{name}.default").replace("::", ".") for name in full]
+
+
+def lowers(names: str, view: bool = False) -> Callable[[Lowering], Lowering]:
+    def register(lowering: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(overloads(names), lowering))
+        VIEWS.update(overloads(names) if view else [])
+        return lowering
+
+    return register
+
+
+def axes_of(x: Value, dims: int | Sequence[int] | None) -> list[int]:
+    """None of them means all."""
+    chosen = [dims] if isinstance(dims, int) else dims or range(x.rank)
+    return sorted(axis % x.rank for axis in chosen) if x.rank else []

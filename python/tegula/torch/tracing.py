@@ -1,0 +1,68 @@
+"""The backend: AOTAutograd traces the forward and backward graphs, and a Runner compiles each when it is first called."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config
+from torch._functorch.partitioners import default_partition
+from torch.fx import GraphModule
+
+from tegula._error import Error
+from tegula.torch import attention  # noqa: F401
+from tegula.torch.builder import ONNX_TYPES
+from tegula.torch.decompositions import decompositions
+from tegula.torch.program import VISIBLE_OUTPUTS
+from tegula.torch.stages import mutates, traced
+from tegula.torch.weights import Runner
+
+
+def weights_of(module: GraphModule) -> list[int]:
+    """The places of the parameters and buffers that could be constants."""
+    placeholders = module.graph.find_nodes(op="placeholder")
+    written = {node.args[0] for node in module.graph.nodes if mutates(node)}
+
+    def is_plain(value: Any) -> bool:
+        return (
+            isinstance(value, torch.Tensor)
+            and value.dtype in ONNX_TYPES
+            and value.layout == torch.strided
+            and value.device.type in ("cpu", "cuda")
+            and all(isinstance(each, int) and each > 0 for each in value.shape)
+        )
+
+    static = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+    return [place for place in static if placeholders[place] not in written and is_plain(traced(placeholders[place]))]
+
+
+def separate(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
+    forward, backward = default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+    forward.meta[VISIBLE_OUTPUTS] = num_fwd_outputs
+    return forward, backward
+
+
+def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="tegula")` calls."""
+    trace = aot_autograd(
+        inference_compiler=lambda graph, _: Runner(graph, "inference", weights_of(graph)),
+        fw_compiler=lambda graph, _: Runner(graph, "forward"),
+        bw_compiler=lambda graph, _: Runner(graph, "backward"),
+        partition_fn=separate,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )
+    # No saved tensor is overwritten, so a backward graph may run twice.
+    with config.patch(donated_buffer=False):
+        compiled = trace(module, example_inputs)
+
+    def run(*arguments: Any) -> Any:
+        try:
+            return compiled(*arguments)
+        except Error as error:
+            # An index is out of range, and eager mode raises the exception that callers know.
+            if error.kind == "fault":
+                module(*arguments)
+            raise
+
+    return run
