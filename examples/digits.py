@@ -47,7 +47,9 @@ def main() -> None:
     digits = load_digits()
     images, labels = torch.tensor(digits.images / 16, dtype=torch.float32)[:, None], torch.tensor(digits.target)
     eager, ours = (accuracy_after_training(images, labels, backend) for backend in (None, "tegula"))
-    print(f"Accuracy on {len(labels) - TRAINING_IMAGES} unseen digits: {ours:.1%} with Tegula, {eager:.1%} in eager mode")
+    print(
+        f"Accuracy on {len(labels) - TRAINING_IMAGES} unseen digits: {ours:.1%} with Tegula, {eager:.1%} in eager mode"
+    )
     if ours < eager - 0.01:
         sys.exit("Tegula's is more than a point lower")
 

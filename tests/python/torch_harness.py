@@ -58,7 +58,9 @@ def outcome(function, module, arguments):
 
 def copied(tensor):
     twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
-    return twin.set_(tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride()).requires_grad_(tensor.requires_grad)
+    return twin.set_(
+        tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride()
+    ).requires_grad_(tensor.requires_grad)
 
 
 class Pair:
@@ -77,10 +79,15 @@ class Pair:
             actual = outcome(self.compiled, self.module, arguments)
         assert_same(actual[:2], expected[:2], self.tolerance)
         # A gradient that is 0 in theory, as that of a bias before a norm, is judged beside the others.
-        largest = max((float(each.abs().nan_to_num(0, 0).max()) for each in expected[2] if each is not None and each.numel()), default=0)
+        largest = max(
+            (float(each.abs().nan_to_num(0, 0).max()) for each in expected[2] if each is not None and each.numel()),
+            default=0,
+        )
         for ours, theirs in zip(actual[2], expected[2], strict=True):
             if theirs is not None and self.module and float(theirs.abs().max()) < 1e-2 * largest:
-                torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-2 * largest * (self.tolerance or TOLERANCES[theirs.dtype]) * 10)
+                torch.testing.assert_close(
+                    ours, theirs, rtol=0, atol=1e-2 * largest * (self.tolerance or TOLERANCES[theirs.dtype]) * 10
+                )
             else:
                 assert_same(ours, theirs, self.tolerance)
         assert reports

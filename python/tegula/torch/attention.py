@@ -60,7 +60,14 @@ def operands_of(given: dict[str, Any]) -> tuple[Any, ...] | None:
     queries, keys = given["query"], given["key"]
     if given["dropout_p"] != 0 or (queries.is_cuda and given["is_causal"] and queries.shape[2] != keys.shape[2]):
         return None
-    return queries, keys, given["value"], given.get("attn_mask", given.get("attn_bias")), given["is_causal"], given["scale"]
+    return (
+        queries,
+        keys,
+        given["value"],
+        given.get("attn_mask", given.get("attn_bias")),
+        given["is_causal"],
+        given["scale"],
+    )
 
 
 def rewrite(forward: Any, backward: Any) -> None:
@@ -71,7 +78,10 @@ def rewrite(forward: Any, backward: Any) -> None:
         # The others are for the gradient alone.
         with torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing():
             _, *others = forward(*arguments, **keywords)
-        unused = (torch.empty(each.shape, dtype=each.dtype, device=each.device) if torch.is_tensor(each) else each for each in others)
+        unused = (
+            torch.empty(each.shape, dtype=each.dtype, device=each.device) if torch.is_tensor(each) else each
+            for each in others
+        )
         return torch.ops.tegula.attention(*operands), *unused
 
     @decomposes(backward)

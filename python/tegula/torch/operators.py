@@ -24,7 +24,9 @@ def given(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def results_of(op: _core.CustomOp, inputs: Sequence[torch.Tensor], attributes: Mapping[str, Any], count: int) -> list[Any]:
+def results_of(
+    op: _core.CustomOp, inputs: Sequence[torch.Tensor], attributes: Mapping[str, Any], count: int
+) -> list[Any]:
     """Empty tensors, by the operator's shape rule. Where that computes with a size that varies, the size is fixed."""
     for describe in (lambda extent: extent if isinstance(extent, int) else str(extent), int):
         graph = _core.Graph(OPSET, [op])
@@ -36,7 +38,9 @@ def results_of(op: _core.CustomOp, inputs: Sequence[torch.Tensor], attributes: M
         if not partition.supported:
             raise Error(partition.reasons[0], "unsupported")
         sizes = {str(extent): extent for tensor in inputs for extent in tensor.shape}
-        shapes = [[sizes.get(each) if isinstance(each, str) else each for each in info.shape] for info in partition.outputs]
+        shapes = [
+            [sizes.get(each) if isinstance(each, str) else each for each in info.shape] for info in partition.outputs
+        ]
         if all(extent is not None for shape in shapes for extent in shape):
             break
     pairs = zip(partition.outputs, shapes, strict=True)

@@ -49,7 +49,9 @@ class Partition:
         self._module, self._split, self._given, self._constants = module, split, given, constants
         self._values: dict[Node, Any] = {}
 
-    def describe(self, ops: Sequence[Node], wanted: Collection[Node], free: Collection[Node], device: _core.Device) -> None:
+    def describe(
+        self, ops: Sequence[Node], wanted: Collection[Node], free: Collection[Node], device: _core.Device
+    ) -> None:
         """`wanted` has the tensors that leave their stages, and `free` those that may have any strides."""
         for node in ops:
             self._lower(node)
@@ -96,10 +98,16 @@ class Partition:
         if node in self._constants:
             return self.builder.constant(node.name, self._constants[node])
         example, shape = self._given.get(node), formulas(traced(node).shape)
-        order = self._split.symbols.order(traced(node)) if example is None else memory_order(example.shape, example.stride())
+        order = (
+            self._split.symbols.order(traced(node))
+            if example is None
+            else memory_order(example.shape, example.stride())
+        )
         self.inputs[node.name] = Port(node, order)
         self.builder.origin = node.name
-        return self.builder.input(node.name, traced(node).dtype, [shape[axis] for axis in order]).permute(inverse(order))
+        return self.builder.input(node.name, traced(node).dtype, [shape[axis] for axis in order]).permute(
+            inverse(order)
+        )
 
     def _lower(self, node: Node) -> None:
         arguments = map_arg(arguments_of(node), self._value)

@@ -61,7 +61,9 @@ def crossings(
 ) -> tuple[set[Node], set[Node]]:
     """The tensors that leave their stages, and those of them that only a backward graph sees."""
     stage_of = {node: index for index, stage in enumerate(stages) for node in stage}
-    fixed = {each for node, index in stage_of.items() for each in split.sources(node) if stage_of.get(maker(each)) != index}
+    fixed = {
+        each for node, index in stage_of.items() for each in split.sources(node) if stage_of.get(maker(each)) != index
+    }
     for place, result in enumerate(results):
         if isinstance(result, Node) and split.is_view(result):
             fixed.update(split.sources(result))

@@ -89,7 +89,7 @@ class Split:
 
     def _obstacle(self, node: Node) -> str:
         if str(node.target) not in LOWERINGS:
-            return "this operator"
+            return "updates in place" if mutates(node) else "this operator"
         results = list(node.users) if isinstance(traced(node), list | tuple) else [node]
         operands = [traced(each) for each in node.all_input_nodes]
         if node.target is torch.ops.aten.cat.default:

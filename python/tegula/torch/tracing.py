@@ -36,6 +36,16 @@ def weights_of(module: GraphModule) -> list[int]:
     return [place for place in static if placeholders[place] not in written and is_plain(traced(placeholders[place]))]
 
 
+def boxed(runner: Runner) -> Callable[[list[Any]], Any]:
+    """AOTAutograd then passes one list."""
+
+    def run(arguments: list[Any]) -> Any:
+        return runner(arguments)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
 def separate(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
     forward, backward = default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
     forward.meta[VISIBLE_OUTPUTS] = num_fwd_outputs
@@ -45,9 +55,9 @@ def separate(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options
 def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
     """What `torch.compile(model, backend="tegula")` calls."""
     trace = aot_autograd(
-        inference_compiler=lambda graph, _: Runner(graph, "inference", weights_of(graph)),
-        fw_compiler=lambda graph, _: Runner(graph, "forward"),
-        bw_compiler=lambda graph, _: Runner(graph, "backward"),
+        inference_compiler=lambda graph, _: boxed(Runner(graph, "inference", weights_of(graph))),
+        fw_compiler=lambda graph, _: boxed(Runner(graph, "forward")),
+        bw_compiler=lambda graph, _: boxed(Runner(graph, "backward")),
         partition_fn=separate,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,

@@ -81,4 +81,8 @@ def borrowed(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.detach().cpu()
     address, size = torch._C._data_address(tensor), tensor.untyped_storage().nbytes()
     whole = torch.frombuffer((ctypes.c_byte * size).from_address(address), dtype=torch.uint8)
-    return whole[: size - size % tensor.itemsize].view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    return (
+        whole[: size - size % tensor.itemsize]
+        .view(tensor.dtype)
+        .as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    )

@@ -45,8 +45,6 @@ class Runner:
     change asks for more patience.
     """
 
-    _boxed_call = True
-
     def __init__(self, module: GraphModule, kind: str, weights: Sequence[int] = ()) -> None:
         self._module, self._kind, self._weights = module, kind, list(weights)
         self._steady = self._weights
@@ -125,7 +123,9 @@ class Runner:
         threads = torch.get_num_threads()
         if not constants and threads in self._general:
             return self._general[threads]
-        program = Program(self._module, self._kind, arguments, {each: watching.borrowed(arguments[each]) for each in constants})
+        program = Program(
+            self._module, self._kind, arguments, {each: watching.borrowed(arguments[each]) for each in constants}
+        )
         if os.environ.get("TEGULA_TORCH_REPORT") == "1":
             print(program.report, file=sys.stderr)
         if not constants:

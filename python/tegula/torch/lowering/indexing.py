@@ -74,7 +74,9 @@ class Indexed:
         for index in given.values():
             for place, extent in enumerate(index.shape, len(self.points) - index.rank):
                 self.points[place] = self.points[place] if extent == 1 else extent
-        self.before, self.after = ([x.shape[axis] for axis in part] for part in (others[: self.axis], others[self.axis :]))
+        self.before, self.after = (
+            [x.shape[axis] for axis in part] for part in (others[: self.axis], others[self.axis :])
+        )
         count = math.prod(x.shape[axis] for axis in axes)
         self.rows = x.permute(self.order).reshape([*self.before, count, *self.after])
         self.offsets = given[axes[0]].to(torch.int64)

@@ -59,9 +59,7 @@ def layer_norm(
 
 
 @lowers("native_group_norm")
-def group_norm(
-    call: Call, x: Value, weight: Value | None, bias: Value | None, *sizes_and_epsilon: Any
-) -> list[Value]:
+def group_norm(call: Call, x: Value, weight: Value | None, bias: Value | None, *sizes_and_epsilon: Any) -> list[Value]:
     images, channels, _, groups, epsilon = sizes_and_epsilon
     # The axes of the image stay apart, so that it may lie in memory in any order.
     grouped = x.widened().reshape([images, groups, channels // groups, *x.shape[2:]])

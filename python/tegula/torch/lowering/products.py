@@ -6,14 +6,27 @@ from typing import Any
 import torch
 
 from tegula.torch.builder import Declined, Operand, Value
-from tegula.torch.lowering.table import Call, lowers
+from tegula.torch.lowering.table import Call, lowers, overloads
+from tegula.torch.sizes import Size, formulas
+
+
+def batch_axes(call: Call) -> list[Size]:
+    """Those that torch.matmul has merged for a bmm. Keeping them apart spares a copy of each operand."""
+    for operand in call.node.all_input_nodes if call.result.ndim == 3 else []:
+        if str(operand.target) in overloads("view _unsafe_view"):
+            merged, apart = (formulas(each.meta["val"].shape) for each in (operand, operand.args[0]))
+            if len(merged) == 3 and len(apart) > 3 and apart[-2:] == merged[1:]:
+                return apart[:-2]
+    return []
 
 
 @lowers("mm bmm mv dot")
 def product(call: Call, a: Value, b: Value) -> Value:
     if not call.dtype.is_floating_point:
         raise Declined("products of integers")
-    return a @ b
+    if len(batch := batch_axes(call)) < 2:
+        return a @ b
+    return (a.reshape(batch + a.shape[1:]) @ b.reshape(batch + b.shape[1:])).reshape(call.shape)
 
 
 @lowers("addmm baddbmm addmv")

@@ -27,7 +27,11 @@ def convolution_window(x: Value, *settings: Any) -> Window:
         "dilations": listed(dilations, axes),
         "group": listed([groups], 1)[0],
     }
-    return ("ConvTranspose", attributes | {"output_padding": listed(extra, axes)}) if is_transposed else ("Conv", attributes)
+    return (
+        ("ConvTranspose", attributes | {"output_padding": listed(extra, axes)})
+        if is_transposed
+        else ("Conv", attributes)
+    )
 
 
 @lowers("convolution")
