@@ -53,9 +53,22 @@ inline constexpr int plugin_version = 1;
 // The operators of a shared library that uses TEGULA_PLUGIN. It stays loaded until the process ends.
 TEGULA_API std::vector<CustomOp> load_plugin(const std::string& path);
 
+struct Plugin {
+  std::vector<CustomOp> ops;
+  std::vector<Kernel> kernels;
+};
+
+// The same for a library that uses TEGULA_PLUGIN, TEGULA_KERNELS or both.
+TEGULA_API Plugin open_plugin(const std::string& path);
+
 }  // namespace tegula
 
 // Starts a plugin's entry point:  TEGULA_PLUGIN(ops) { ops.push_back({.kind = "com.example.Power", ...}); }
 #define TEGULA_PLUGIN(ops)                                                             \
   extern "C" TEGULA_API int tegula_plugin_version() { return tegula::plugin_version; } \
   extern "C" TEGULA_API void tegula_plugin_ops(std::vector<tegula::CustomOp>& ops)
+
+// Starts the list of its kernels, for callers in other languages:  TEGULA_KERNELS(kernels) { kernels = {linear}; }
+#define TEGULA_KERNELS(kernels)                                                         \
+  extern "C" TEGULA_API int tegula_kernels_version() { return tegula::plugin_version; } \
+  extern "C" TEGULA_API void tegula_kernels(std::vector<tegula::Kernel>& kernels)

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tegula/custom.hpp"
+#include "tegula/interop.hpp"
 #include "tegula/queue.hpp"
 #include "tegula/tensor.hpp"
 
@@ -68,6 +69,9 @@ class TEGULA_API CompiledPartition {
   Event execute(Queue& queue, const Tensors& inputs, const Tensors& outputs) const;
   // Blocks, and runs on the calling thread unless the device has memory of its own.
   Tensors execute(const Tensors& inputs) const;
+  // The same, with the inputs in order, into the caller's buffers. With a stream, launches there.
+  void execute(std::span<const Buffer> inputs, const OutputSource& outputs,
+               std::optional<CudaStream> stream = {}) const;
 
   // The kernels that inputs of these shapes would run. An input left out needs a fixed shape or takes typical extents.
   std::vector<KernelInfo> explain(const std::map<std::string, Shape>& shapes = {}) const;

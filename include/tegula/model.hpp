@@ -34,6 +34,10 @@ class TEGULA_API Model {
 
   // Blocks, and runs on the calling thread unless the device has memory of its own. Safe from many threads at once.
   Tensors run(const Tensors& inputs) const { return whole_.execute(inputs); }
+  // The same, with the inputs in order, into the caller's buffers. With a stream, launches there.
+  void run(std::span<const Buffer> inputs, const OutputSource& outputs, std::optional<CudaStream> stream = {}) const {
+    whole_.execute(inputs, outputs, stream);
+  }
   // Writes the caller's buffers, without waiting.
   Event run(Queue& queue, const Tensors& inputs, const Tensors& outputs) const {
     return whole_.execute(queue, inputs, outputs);
@@ -47,6 +51,7 @@ class TEGULA_API Model {
   }
 
  private:
+  friend struct detail::Internals;
   CompiledPartition whole_;
 };
 

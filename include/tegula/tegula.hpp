@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tegula/aot.hpp"
 #include "tegula/async.hpp"
 #include "tegula/buffer.hpp"
 #include "tegula/control.hpp"

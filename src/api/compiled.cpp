@@ -1,4 +1,4 @@
-// tg::CompiledPartition: checks the caller's buffers, and hands them to the executor.
+// tg::CompiledPartition: hands the caller's buffers to the executor.
 
 #include "api/compiled.hpp"
 
@@ -7,6 +7,8 @@
 #include <mutex>
 
 #include "api/device.hpp"
+#include "api/ports.hpp"
+#include "backends/gpu/gpu.hpp"
 #include "graph/executor.hpp"
 #include "onnx/dynamic/model.hpp"
 #include "onnx/logical.hpp"
@@ -17,9 +19,9 @@
 namespace tegula {
 namespace {
 
+using namespace api;
 using graph::Port;
 
-constexpr int64_t unbound = -1;
 // What `explain` takes for an extent that it is not given.
 constexpr int64_t typical_batch = 1;
 constexpr int64_t typical_extent = 128;
@@ -36,93 +38,6 @@ std::vector<TensorInfo> describe(const std::vector<Port>& ports, const api::Layo
     for (const graph::Dim& extent : shape) infos.back().shape.push_back(onnx::extent_of(extent));
   }
   return infos;
-}
-
-std::string type_text(const Port& port) { return fmt::format("{}{}", port.dtype, graph::dims_text(port.shape)); }
-
-[[noreturn]] void refuse_name(std::string_view role, const std::string& name, std::string_view problem,
-                              const std::vector<Port>& ports) {
-  std::string expected;
-  for (const Port& port : ports)
-    expected += fmt::format("{}'{}' {}", expected.empty() ? "" : ", ", port.name, type_text(port));
-  fail(ErrorKind::argument, "the {} '{}' is {}; the {}s are: {}", role, name, problem, role,
-       ports.empty() ? "none" : expected);
-}
-
-void refuse_unknown_names(std::string_view role, const auto& given, const std::vector<Port>& ports) {
-  for (const auto& [name, value] : given)
-    if (std::ranges::find(ports, name, &Port::name) == ports.end()) refuse_name(role, name, "unknown", ports);
-}
-
-// The buffers in the ports' order.
-std::vector<Buffer> match(std::string_view role, const Tensors& given, const std::vector<Port>& ports,
-                          bool checks_types = true) {
-  std::vector<Buffer> buffers;
-  buffers.reserve(ports.size());
-  if (given.size() > ports.size()) refuse_unknown_names(role, given, ports);
-  for (const Port& port : ports) {
-    const auto found = given.find(port.name);
-    if (found == given.end()) {
-      refuse_unknown_names(role, given, ports);
-      refuse_name(role, port.name, "missing", ports);
-    }
-    const Buffer& buffer = found->second;
-    if (detail::Internals::state(buffer) == nullptr)
-      refuse_name(role, port.name, "a Buffer that was moved from", ports);
-    if (checks_types && buffer.dtype() != port.dtype)
-      fail(ErrorKind::argument, "the {} '{}' must be {}, got {}{}", role, port.name, type_text(port), buffer.dtype(),
-           shape_text(buffer.shape()));
-    buffers.push_back(buffer);
-  }
-  return buffers;
-}
-
-// Learns the symbols of one input from its shape.
-void bind_extents(const graph::Plan& plan, const Port& input, const Shape& shape, Shape& symbols) {
-  const auto refuse = [&](const std::string& reason) {
-    fail(ErrorKind::argument, "the input '{}' must be {}, got the shape {}{}", input.name, type_text(input),
-         shape_text(shape), reason);
-  };
-  if (shape.size() != input.shape.size()) refuse("");
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const graph::Dim& extent = input.shape[axis];
-    const std::optional<size_t> symbol = extent.symbol_index();
-    if (!symbol) {
-      if (extent != shape[axis]) refuse("");
-    } else if (shape[axis] < 0 || shape[axis] > graph::Dim::symbol_limit) {
-      refuse(", which is out of range");
-    } else if (symbols[*symbol] == unbound) {
-      symbols[*symbol] = shape[axis];
-    } else if (symbols[*symbol] != shape[axis]) {
-      const auto first =
-          std::ranges::find_if(plan.inputs, [&](const Port& port) { return std::ranges::count(port.shape, extent); });
-      refuse(fmt::format(", but {} is {} in the input '{}'", extent.text(), symbols[*symbol], first->name));
-    }
-  }
-}
-
-Shape symbols_of(const graph::Plan& plan, const std::vector<Buffer>& inputs) {
-  Shape symbols(plan.symbols.size(), unbound);
-  for (size_t index = 0; index < inputs.size(); ++index)
-    bind_extents(plan, plan.inputs[index], inputs[index].shape(), symbols);
-  return symbols;
-}
-
-// For a dynamic model, whose extents of one name may differ: a merged decoder's first step gets an empty cache.
-void check_shapes(const graph::Plan& plan, const std::vector<Buffer>& inputs) {
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    Shape symbols(plan.symbols.size(), unbound);
-    bind_extents(plan, plan.inputs[index], inputs[index].shape(), symbols);
-  }
-}
-
-// Those of the inputs that are left out stay unbound.
-Shape symbols_of(const graph::Plan& plan, const std::map<std::string, Shape>& shapes) {
-  refuse_unknown_names("input", shapes, plan.inputs);
-  Shape symbols(plan.symbols.size(), unbound);
-  for (const Port& input : plan.inputs)
-    if (shapes.contains(input.name)) bind_extents(plan, input, shapes.at(input.name), symbols);
-  return symbols;
 }
 
 std::unique_ptr<graph::Executor> make_executor(graph::Graph graph, const Device& device, const graph::Options& options,
@@ -146,17 +61,6 @@ Tensors named(const std::vector<TensorInfo>& infos, std::vector<Buffer> buffers)
   Tensors tensors;
   for (size_t index = 0; index < buffers.size(); ++index) tensors.emplace(infos[index].name, std::move(buffers[index]));
   return tensors;
-}
-
-void check_shape(const std::string& name, const Buffer& output, const Shape& shape) {
-  if (output.shape() != shape)
-    fail(ErrorKind::argument, "for these inputs the output '{}' must have the shape {}, got {}", name,
-         shape_text(shape), shape_text(output.shape()));
-}
-
-void check_writable(const std::string& name, const Buffer& output) {
-  if (!runtime::state_of(output).writable)
-    fail(ErrorKind::argument, "the output '{}' is read-only: it is packed, or wraps const memory", name);
 }
 
 // What a job keeps of its buffers.
@@ -219,7 +123,27 @@ struct api::Compiled {
     });
   }
 
-  std::once_flag has_noted;
+  // For runs outside any queue. They share the queues' copies, if those stay.
+  runtime::Addresses constants_on_device() {
+    std::call_once(has_sent, [&] {
+      std::vector<runtime::Use> uses;
+      for (const Buffer& constant : executor->sent_constants()) uses.push_back({constant, ir::Access::in});
+      Queue queue(device);
+      runtime::enqueue(queue, {"constants"}, uses, [&](const runtime::Turn& /*turn*/, runtime::Addresses at) {
+        note_constants(at);
+        return runtime::Outcome();
+      }).wait();
+      if (constants_stay) return;
+      graph::ConstantPool pool;
+      for (size_t index = 0; index < uses.size(); ++index)
+        constant_addresses[index] =
+            own_copies.emplace_back(pool.sent(uses[index].buffer, *detail::Internals::backend(device))).get();
+    });
+    return constant_addresses;
+  }
+
+  std::once_flag has_noted, has_sent;
+  std::vector<std::shared_ptr<std::byte>> own_copies;
   std::atomic<bool> constants_stay = false;
   std::vector<std::byte*> constant_addresses;
 };
@@ -264,7 +188,7 @@ Tensors CompiledPartition::execute(const Tensors& inputs) const {
   // Only a queue brings data to a device's own memory.
   if (backend.memory() == nullptr) {
     const std::vector<Buffer> given = match("input", inputs, state_->plan().inputs);
-    for (const Buffer& input : given) runtime::wait_to_read(input);
+    runtime::wait_to_use(given, {});
     if (state_->dynamic) {
       check_shapes(state_->plan(), given);
       state_->dynamic->run(given, results);
@@ -285,6 +209,60 @@ Tensors CompiledPartition::execute(const Tensors& inputs) const {
   return made;
 }
 
+void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSource& outputs,
+                                std::optional<CudaStream> stream) const {
+  const graph::Plan& plan = state_->plan();
+  const runtime::Backend& backend = *detail::Internals::backend(device());
+  if (inputs.size() != plan.inputs.size())
+    fail(ErrorKind::argument, "expected {} inputs, got {}", plan.inputs.size(), inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) check_buffer("input", inputs[index], plan.inputs, index);
+  std::vector<Buffer> results;
+  results.reserve(plan.outputs.size());
+  const auto ask = [&](DType type, const Shape& shape) {
+    const size_t index = results.size();
+    const Buffer& result = results.emplace_back(outputs(index, type, shape));
+    check_buffer("output", result, plan.outputs, index, false);
+    check_type(plan.outputs[index].name, result, type);
+    check_shape(plan.outputs[index].name, result, shape);
+    if (const std::string why = runtime::why_not_writable(runtime::state_of(result)); !why.empty())
+      fail(ErrorKind::argument, "the output '{}' {}", plan.outputs[index].name, why);
+  };
+  std::optional<gpu::OnStream> scope;
+  if (stream) scope.emplace(backend, stream->handle);
+
+  if (state_->dynamic) {
+    std::vector<Buffer> made;
+    if (stream) {
+      check_shapes(plan, inputs);
+      state_->dynamic->run(inputs, made);
+    } else {
+      const Tensors by_name = execute(named(state_->inputs, {inputs.begin(), inputs.end()}));
+      for (const Port& output : plan.outputs) made.push_back(by_name.at(output.name));
+    }
+    for (const Buffer& each : made) ask(each.dtype(), each.shape());
+    if (!stream) runtime::wait_to_use(made, results);
+    for (size_t index = 0; index < made.size(); ++index) {
+      const runtime::BufferState &to = runtime::state_of(results[index]), &from = runtime::state_of(made[index]);
+      if (stream) copy_on(backend, to, from);
+      else runtime::copy_elements(to, from, device().threads());
+    }
+    return;
+  }
+
+  const Shape symbols = symbols_of(plan, inputs);
+  state_->executor->check_guards(symbols);
+  for (const Port& output : plan.outputs) ask(output.dtype, graph::evaluate(output.shape, symbols));
+  if (stream) {
+    state_->executor->run(symbols, inputs, results, nullptr, state_->constants_on_device());
+  } else if (backend.memory() == nullptr) {
+    runtime::wait_to_use(inputs, results);
+    state_->executor->run(symbols, inputs, results);
+  } else {
+    Queue queue(device());
+    execute(queue, named(state_->inputs, {inputs.begin(), inputs.end()}), named(state_->outputs, results)).wait();
+  }
+}
+
 Event CompiledPartition::execute(Queue& queue, const Tensors& inputs, const Tensors& outputs) const {
   const graph::Plan& plan = state_->plan();
   if (queue.device().name() != device().name())
@@ -299,9 +277,7 @@ Event CompiledPartition::execute(Queue& queue, const Tensors& inputs, const Tens
       for (size_t index = 0; index < made.size(); ++index) {
         const std::string& name = state->outputs[index].name;
         check_shape(name, written[index], made[index].shape());
-        if (written[index].dtype() != made[index].dtype())
-          fail(ErrorKind::argument, "the output '{}' must be {}, got {}", name, made[index].dtype(),
-               written[index].dtype());
+        check_type(name, written[index], made[index].dtype());
       }
       for (size_t index = 0; index < made.size(); ++index)
         if (made[index].size() > 0)

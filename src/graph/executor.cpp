@@ -26,6 +26,24 @@ bool overlaps_another(const Buffer& buffer, std::span<const Buffer> others, cons
   });
 }
 
+// For each output, whether it overlaps an input or another output. A training step has hundreds of both.
+std::vector<bool> overlapping(std::span<const Buffer> outputs, std::span<const Buffer> inputs) {
+  std::vector<std::pair<ByteRange, size_t>> ranges;
+  for (const std::span<const Buffer> buffers : {outputs, inputs})
+    for (const Buffer& buffer : buffers)
+      ranges.emplace_back(runtime::addresses_of(runtime::state_of(buffer)), ranges.size());
+  std::vector<bool> overlaps(ranges.size());
+  std::erase_if(ranges, [](const auto& entry) { return entry.first.size() == 0; });
+  std::ranges::sort(ranges, {}, [](const auto& entry) { return entry.first.begin; });
+  std::uintptr_t reach = 0;
+  for (size_t at = 0; at < ranges.size(); ++at) {
+    const auto& [range, index] = ranges[at];
+    overlaps[index] = range.begin < reach || (at + 1 < ranges.size() && ranges[at + 1].first.begin < range.end);
+    reach = std::max(reach, range.end);
+  }
+  return overlaps;
+}
+
 Plan plan_of(Graph graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool) {
   check_folding(graph);
   Plan plan = make_plan(std::move(graph), kernels, options);
@@ -234,11 +252,9 @@ runtime::Outcome Executor::run(const Shape& given_symbols, std::span<const Buffe
     use(inputs[index], suits_kernels(inputs[index]) || is_in_its_output(index));
   for (const auto& [input, copy] : doubles) copy_on(backend(), runtime::state_of(copy), runtime::state_of(*input));
   const size_t input_doubles = doubles.size();
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    const Buffer& output = outputs[index];
-    use(output, !are_callers || has_room[index] ||
-                    (suits_kernels(output) && !overlaps_another(output, inputs) && !overlaps_another(output, outputs)));
-  }
+  const std::vector<bool> overlaps = are_callers ? overlapping(outputs, inputs) : std::vector<bool>();
+  for (size_t index = 0; index < outputs.size(); ++index)
+    use(outputs[index], !are_callers || has_room[index] || (suits_kernels(outputs[index]) && !overlaps[index]));
   for (std::byte* const constant : constants) addresses.push_back(std::bit_cast<Word>(constant));
 
   for (const auto& [word, region, offset] : bound.relocations) *word = addresses[region] + offset;

@@ -23,6 +23,9 @@ class Program {
   ~Program();
 
   const std::string& name() const { return name_; }
+  const std::vector<detail::Parameter>& formals() const { return formals_; }
+  // For code that runs elsewhere: nothing is checked, compiled or kept.
+  ir::Module trace(const ir::Signature& signature, const Target& target) const { return tracer_(signature, target); }
 
   // Checks the arguments, finds or makes the specialisation that fits them, checks its `require`s and counts its tasks.
   // It reads no buffer's contents. Safe from many threads, which compile different specialisations side by side.

@@ -113,6 +113,26 @@ void wait_to_read(const Buffer& buffer) {
   if (failed) report_failure(*failed);
 }
 
+void wait_to_use(std::span<const Buffer> read, std::span<const Buffer> written) {
+  Lock lock = schedule_lock();
+  const auto is_elsewhere = [](const Buffer& buffer) { return !residence_of(state_of(buffer)).holders.is_blank(); };
+  // The usual case, which a call with hundreds of buffers must find quickly.
+  if (jobs_so_far() == 0 && std::ranges::none_of(read, is_elsewhere) && std::ranges::none_of(written, is_elsewhere))
+    return;
+  lock.unlock();
+  for (const Buffer& buffer : read) wait_to_read(buffer);
+  for (const Buffer& buffer : written) {
+    wait_to_read(buffer);
+    const Access write = access_of(state_of(buffer), true);
+    const auto touches = [&](const Job& job) {
+      return std::ranges::any_of(job.accesses, [&](const Access& access) { return access.meets(write); });
+    };
+    const std::lock_guard relock(lock);
+    wait_in_each_lane(touches, wait_on_host, lock);
+    note_use({buffer, ir::Access::out}, nullptr, nullptr);
+  }
+}
+
 void start_on_device(const Buffer& buffer, const std::shared_ptr<const Backend>& backend, Location where) {
   const Use use{buffer, ir::Access::out};
   Lock lock = schedule_lock();

@@ -37,6 +37,8 @@ Event enqueue(Queue& queue, const Origin& origin, std::span<const Use> uses, Act
 
 // Waits until the host's memory has what the submitted work writes to the buffer. Throws if that work failed.
 void wait_to_read(const Buffer& buffer);
+// Waits until the calling thread may read the first buffers and write the others, in the host's memory.
+void wait_to_use(std::span<const Buffer> read, std::span<const Buffer> written);
 
 // Makes a new buffer one of zeros in the device's own memory.
 void start_on_device(const Buffer& buffer, const std::shared_ptr<const Backend>& backend, Location where);

@@ -1,9 +1,10 @@
+#include "runtime/submit.hpp"
+
 #include <algorithm>
 #include <bit>
 
 #include "base/internals.hpp"
 #include "runtime/program.hpp"
-#include "runtime/schedule.hpp"
 
 namespace tegula {
 namespace {
@@ -20,9 +21,10 @@ void relocate(runtime::Launch& launch, runtime::Addresses addresses) {
 
 }  // namespace
 
-Event Queue::enqueue(detail::KernelAt kernel, const std::vector<detail::Argument>& arguments) {
-  const std::shared_ptr<runtime::Backend>& backend = detail::Internals::backend(device_);
-  runtime::Launch launch = detail::Internals::program(kernel.kernel)->bind(*backend, arguments, kernel.where);
+std::pair<Event, std::shared_ptr<const runtime::Executable>> runtime::submit(
+    Queue& queue, const Kernel& kernel, std::span<const detail::Argument> arguments, Location where) {
+  const std::shared_ptr<runtime::Backend>& backend = detail::Internals::backend(queue.device());
+  runtime::Launch launch = detail::Internals::program(kernel)->bind(*backend, arguments, where);
 
   std::vector<runtime::Use> uses;
   uses.reserve(launch.executable->module.parameters.size());
@@ -39,8 +41,12 @@ Event Queue::enqueue(detail::KernelAt kernel, const std::vector<detail::Argument
     relocate(launch, addresses);
     return backend.run_job({&launch, 1}, turn);
   };
-  Event event = runtime::enqueue(*this, {kernel.kernel.name(), kernel.where}, uses, std::move(run));
-  event.backend_ = backend;
+  return {runtime::enqueue(queue, {kernel.name(), where}, uses, std::move(run)), std::move(executable)};
+}
+
+Event Queue::enqueue(detail::KernelAt kernel, const std::vector<detail::Argument>& arguments) {
+  auto [event, executable] = runtime::submit(*this, kernel.kernel, arguments, kernel.where);
+  event.backend_ = detail::Internals::backend(device_);
   event.kernel_ = std::move(executable);
   return event;
 }

@@ -125,11 +125,13 @@ class Backend final : public runtime::Backend {
       entry.has_run = true;
     }
     if (entry.replay) entry.replay();
-    if (!entry.reports) return lane->stream->finish();
+    if (!entry.reports) return lane->finish();
     std::vector<const runtime::Launch*> steps;
     each_phase(launches, [&](const runtime::Launch& launch, size_t /*phase*/) { steps.push_back(&launch); });
     read_report(take_report(*lane), steps);
   }
+
+  const Pool& pool() const { return *pool_; }
 
  private:
   const Driver& driver() const { return pool_->driver(); }
@@ -242,7 +244,19 @@ std::unique_ptr<Driver> open(Platform platform, const std::string& suffix) {
   return platform == Platform::cuda ? open_cuda(index) : open_opencl(index);
 }
 
+thread_local const OnStream* innermost = nullptr;
+
 }  // namespace
+
+OnStream::OnStream(const runtime::Backend& backend, void* stream) : handle(stream), outer_(innermost) {
+  if (!backend.name().starts_with(name_of(Platform::cuda)))
+    fail(ErrorKind::argument, "a CUDA stream needs a CUDA device, got {}", backend.name());
+  pool = &static_cast<const Backend&>(backend).pool();
+  innermost = this;
+}
+
+OnStream::~OnStream() { innermost = outer_; }
+const OnStream* OnStream::current() { return innermost; }
 
 std::shared_ptr<runtime::Backend> make_backend(Platform platform, const std::string& suffix, bool allows_tf32) {
   std::unique_ptr<Driver> driver = open(platform, suffix);

@@ -17,7 +17,7 @@ namespace {
 constexpr int out_of_memory = 2;
 constexpr int processor_count = 16, major_version = 75, minor_version = 76, most_shared_bytes = 97;
 constexpr int most_dynamic_shared_bytes = 8;
-constexpr unsigned non_blocking = 1, portable = 1;
+constexpr unsigned non_blocking = 1, portable = 1, without_timing = 2;
 constexpr int capture_in_this_thread = 1;
 constexpr int swizzle_128_bytes = 3, promote_to_128_bytes = 2;
 
@@ -66,6 +66,11 @@ struct Api {
   TEGULA_IMPORT(StreamCreate, "", void**, unsigned);
   TEGULA_IMPORT(StreamDestroy, "_v2", void*);
   TEGULA_IMPORT(StreamSynchronize, "", void*);
+  TEGULA_IMPORT(StreamIsCapturing, "", void*, int*);
+  TEGULA_IMPORT(StreamWaitEvent, "", void*, void*, unsigned);
+  TEGULA_IMPORT(EventCreate, "", void**, unsigned);
+  TEGULA_IMPORT(EventDestroy, "_v2", void*);
+  TEGULA_IMPORT(EventRecord, "", void*, void*);
   TEGULA_IMPORT(StreamBeginCapture, "_v2", void*, int);
   TEGULA_IMPORT(StreamEndCapture, "", void*, void**);
   TEGULA_IMPORT(GraphInstantiateWithFlags, "", void**, void*, unsigned long long);
@@ -138,38 +143,56 @@ struct CudaKernels final : Kernels {
   std::vector<void*> functions;
 };
 
-class CudaStream final : public Stream {
+class DriverStream final : public Stream {
  public:
-  CudaStream(void* context, bool starts_early) : context_(context), starts_early_(starts_early) {
-    void* stream = nullptr;
-    call("make a stream", api().StreamCreate, &stream, non_blocking);
-    stream_ = owned(stream, api().StreamDestroy, context);
+  DriverStream(void* context, bool starts_early) : context_(context), starts_early_(starts_early) {
+    call("make a stream", api().StreamCreate, &stream_, non_blocking);
+    own_ = owned(stream_, api().StreamDestroy, context);
+    void* event = nullptr;
+    call("make an event", api().EventCreate, &event, without_timing);
+    left_ = owned(event, api().EventDestroy, context);
   }
 
   void launch(std::span<const Call> calls) override {
     const Current current(context_);
-    launch_each(calls);
+    launch_each(calls, stream_);
   }
 
   std::function<void()> record(std::vector<Call> calls) override {
     if (calls.size() < least_in_a_graph) return Stream::record(std::move(calls));
     const Current current(context_);
-    return [this, graph = capture(calls)] { call("launch a graph", api().GraphLaunch, graph.get(), stream_.get()); };
+    return [this, graph = capture(calls)] { call("launch a graph", api().GraphLaunch, graph.get(), stream_); };
   }
 
   void upload(std::byte* device, const std::byte* host, int64_t bytes) override {
-    call("upload", api().MemcpyHtoDAsync, device, host, bytes, stream_.get());
+    call("upload", api().MemcpyHtoDAsync, device, host, bytes, stream_);
   }
   void download(std::byte* host, const std::byte* device, int64_t bytes) override {
-    call("download", api().MemcpyDtoHAsync, host, device, bytes, stream_.get());
+    call("download", api().MemcpyDtoHAsync, host, device, bytes, stream_);
   }
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
-    call("copy", api().MemcpyDtoDAsync, to, from, bytes, stream_.get());
+    call("copy", api().MemcpyDtoDAsync, to, from, bytes, stream_);
   }
   void clear(std::byte* device, int64_t bytes) override {
-    call("clear memory", api().MemsetD8Async, device, 0, bytes, stream_.get());
+    call("clear memory", api().MemsetD8Async, device, 0, bytes, stream_);
   }
-  void finish() override { call("finish its work", api().StreamSynchronize, stream_.get()); }
+  void finish() override { call("finish its work", api().StreamSynchronize, stream_); }
+
+  void visit(void* stream) override {
+    int is_capturing = 0;
+    call("use the stream", api().StreamIsCapturing, stream, &is_capturing);
+    // Its replays would use arenas that other runs have been given since.
+    if (is_capturing != 0) fail(ErrorKind::unsupported, "Tegula cannot run on a stream that is capturing a CUDA graph");
+    stream_ = stream;
+    follow(*this);
+  }
+  void leave() noexcept override {
+    const Current current(context_);
+    api().EventRecord(left_.get(), stream_);
+  }
+  void follow(const Stream& visitor) override {
+    call("order two streams", api().StreamWaitEvent, stream_, static_cast<const DriverStream&>(visitor).left_.get(), 0);
+  }
 
  private:
   template <class Function, class... Values>
@@ -178,7 +201,7 @@ class CudaStream final : public Stream {
     api().check(function(values...), action);
   }
 
-  void launch_each(std::span<const Call> calls) const {
+  void launch_each(std::span<const Call> calls, void* stream) const {
     for (const Call& each : calls) {
       std::vector<void*> arguments;
       for (const Call::Value& value : each.arguments) arguments.push_back(const_cast<Word*>(&value.word));
@@ -187,7 +210,7 @@ class CudaStream final : public Stream {
       const LaunchConfig config = {{unsigned(each.blocks), 1, 1},
                                    {unsigned(each.shape.threads), 1, 1},
                                    unsigned(each.shape.shared_bytes),
-                                   stream_.get(),
+                                   stream,
                                    &early_start,
                                    starts_early_ && &each != calls.data() ? 1U : 0U};
       void* const function = static_cast<const CudaKernels&>(*each.kernels).functions[each.phase];
@@ -198,9 +221,9 @@ class CudaStream final : public Stream {
   // The same launches have worked once, so nothing throws while the stream is capturing.
   std::shared_ptr<void> capture(std::span<const Call> calls) const {
     void *graph = nullptr, *executable = nullptr;
-    api().check(api().StreamBeginCapture(stream_.get(), capture_in_this_thread), "capture a graph");
-    launch_each(calls);
-    api().check(api().StreamEndCapture(stream_.get(), &graph), "capture a graph");
+    api().check(api().StreamBeginCapture(own_.get(), capture_in_this_thread), "capture a graph");
+    launch_each(calls, own_.get());
+    api().check(api().StreamEndCapture(own_.get(), &graph), "capture a graph");
     const std::shared_ptr<void> captured = owned(graph, api().GraphDestroy, context_);
     api().check(api().GraphInstantiateWithFlags(&executable, graph, 0), "prepare a graph");
     return owned(executable, api().GraphExecDestroy, context_);
@@ -208,7 +231,9 @@ class CudaStream final : public Stream {
 
   void* context_;
   bool starts_early_;
-  std::shared_ptr<void> stream_;
+  void* stream_ = nullptr;  // its own, or the one that it visits
+  std::shared_ptr<void> own_;
+  std::shared_ptr<void> left_;  // an event, after its last visit
 };
 
 class CudaDriver final : public Driver {
@@ -252,7 +277,7 @@ class CudaDriver final : public Driver {
   }
 
   std::unique_ptr<Stream> make_stream() const override {
-    return std::make_unique<CudaStream>(context(), dialect.starts_early());
+    return std::make_unique<DriverStream>(context(), dialect.starts_early());
   }
 
   std::byte* allocate(int64_t bytes) override {

@@ -52,6 +52,12 @@ class Stream {
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual void clear(std::byte* device, int64_t bytes) = 0;
   virtual void finish() = 0;
+
+  // Only CUDA has these. Between the first two, the work goes on a stream of the caller's instead.
+  virtual void visit(void* /*stream*/) {}
+  virtual void leave() noexcept {}
+  // Holds back later work, but not the host, until what the visitor has left behind is done.
+  virtual void follow(const Stream& /*visitor*/) {}
 };
 
 class Driver {

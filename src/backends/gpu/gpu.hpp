@@ -17,6 +17,27 @@ std::string describe(Platform platform, const std::string& suffix);
 // Those of its devices; of one, if it has none.
 std::vector<std::string> suffixes(Platform platform);
 
+class Pool;
+
+// While one lives, what its thread asks of the back end goes on the caller's CUDA stream, and is waited for only if the
+// host must read something. Throws unless the back end is CUDA's.
+class OnStream {
+ public:
+  OnStream(const runtime::Backend& backend, void* stream);
+  OnStream(const OnStream&) = delete;
+  OnStream& operator=(const OnStream&) = delete;
+  ~OnStream();
+
+  // The innermost of this thread, if any.
+  static const OnStream* current();
+
+  const Pool* pool = nullptr;
+  void* handle;
+
+ private:
+  const OnStream* outer_;
+};
+
 // Needs no driver. `architecture` is CUDA's, such as sm_80, or empty for the newest.
 std::string emit_source(const ir::Module& module, Platform platform, const std::string& architecture);
 

@@ -54,7 +54,7 @@ Memory::Memory(const runtime::Backend& backend, Pool& pool)
 void Memory::on_stream(const std::function<void(Stream&)>& work) const {
   const std::shared_ptr<Pool::Lane> lane = pool_.lease();
   work(*lane->stream);
-  lane->stream->finish();
+  lane->finish();
 }
 
 std::shared_ptr<std::byte> Memory::allocate(int64_t bytes, Space /*space*/) {
@@ -67,6 +67,7 @@ void Memory::upload(std::span<const Run> runs) {
   on_stream([&](Stream& stream) {
     for (const Run& run : runs)
       if (run.bytes > 0) stream.upload(run.device, run.host, run.bytes);
+    stream.finish();
   });
 }
 
@@ -74,6 +75,7 @@ void Memory::download(std::span<const Run> runs) {
   on_stream([&](Stream& stream) {
     for (const Run& run : runs)
       if (run.bytes > 0) stream.download(run.host, run.device, run.bytes);
+    stream.finish();
   });
 }
 

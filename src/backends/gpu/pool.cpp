@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/gpu/gpu.hpp"
 #include "base/shape.hpp"
 
 namespace tegula::gpu {
@@ -19,6 +20,11 @@ int64_t size_class(int64_t bytes) {
 Pool::~Pool() { release_spares(); }
 
 void Pool::release_spares() {
+  if (visitor_ && !spares_.empty()) {
+    const std::unique_ptr<Stream> stream = driver_->make_stream();
+    stream->follow(*visitor_->stream);
+    stream->finish();
+  }
   for (const auto& [bytes, memory] : spares_) driver_->release(memory);
   spares_.clear();
   spare_bytes_ = 0;
@@ -51,9 +57,25 @@ int64_t Pool::free_bytes() const {
   return driver_->memory_bytes - used_bytes_;
 }
 
+std::shared_ptr<Pool::Lane> Pool::visit(void* stream) {
+  std::unique_lock turn(visitor_mutex_);
+  if (!visitor_) {
+    const std::lock_guard lock(mutex_);
+    visitor_ = std::make_unique<Lane>(Lane{.stream = driver_->make_stream(), .is_visitor = true});
+  }
+  visitor_->stream->visit(stream);
+  turn.release();
+  return {visitor_.get(), [pool = shared_from_this()](Lane* lane) {
+            lane->stream->leave();
+            pool->visitor_mutex_.unlock();
+          }};
+}
+
 std::shared_ptr<Pool::Lane> Pool::lease() {
+  if (const OnStream* scope = OnStream::current(); scope != nullptr && scope->pool == this) return visit(scope->handle);
   const std::lock_guard lock(mutex_);
   if (lanes_.empty()) lanes_.push_back(std::make_unique<Lane>(Lane{driver_->make_stream()}));
+  if (visitor_) lanes_.back()->stream->follow(*visitor_->stream);
   Lane* const lane = lanes_.back().release();
   lanes_.pop_back();
   return {lane, [pool = shared_from_this()](Lane* freed) {

@@ -1,0 +1,48 @@
+#pragma once
+
+// For a framework or another language, which has its own memory, threads and streams.
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "tegula/queue.hpp"
+
+namespace tegula {
+
+// A cudaStream_t of the device's primary context. The Buffers that go with one wrap the device's memory, and serve no
+// other call.
+struct CudaStream {
+  void* handle = nullptr;
+};
+
+// Gives the caller's buffer for the output at this index, which must have this type and shape.
+using OutputSource = std::function<Buffer(std::size_t index, DType type, const Shape& shape)>;
+
+// As Queue::submit takes them.
+struct KernelArgument {
+  KernelArgument(Buffer buffer) : value(std::move(buffer)) {}
+  KernelArgument(std::vector<Buffer> list) : value(std::move(list)) {}
+  template <Element T>
+  KernelArgument(T number) : value(detail::number(number)) {}
+
+  detail::Argument value;
+};
+
+// Blocks, and runs on the calling thread unless the device has memory of its own. With a stream, launches there.
+TEGULA_API void run_now(const Device& device, const Kernel& kernel, std::span<const KernelArgument> arguments,
+                        std::optional<CudaStream> stream = {});
+
+struct HostMemory {
+  const void* data = nullptr;  // the element whose indices are all 0
+  Shape strides;               // in elements
+  bool writable = false;
+};
+
+// Waits for the kernels that write the buffer, which must not be packed. Write there only if no kernel will read it.
+TEGULA_API HostMemory host_memory(const Buffer& buffer);
+
+}  // namespace tegula
