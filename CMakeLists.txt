@@ -24,19 +24,8 @@ endif()
 add_link_options(-fuse-ld=mold LINKER:--build-id LINKER:--gc-sections LINKER:--as-needed)
 
 include(GNUInstallDirs)
-find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19/cmake)
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(ZLIB REQUIRED)
-find_library(CPUINFO cpuinfo REQUIRED)
-find_library(PROTOBUF_LITE protobuf-lite REQUIRED) # shared: the packaged archive is not position-independent
-find_library(STB libstb.a REQUIRED) # static, so that the command needs nothing more where it runs
-find_program(PROTOC protoc REQUIRED)
-find_file(ONNX_PROTO onnx/onnx.proto REQUIRED)
-find_path(OPENCL_HEADERS CL/cl.h REQUIRED) # the library is opened at run time
-find_path(TOML_HEADERS toml++/toml.h REQUIRED) # not its package, which would link a shared library
-llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen aarch64codegen)
+include(cmake/dependencies.cmake)
+llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen x86asmparser aarch64codegen)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 cmake_path(GET ONNX_PROTO PARENT_PATH onnx_proto_folder)
@@ -65,7 +54,7 @@ target_link_libraries(tegula_objects PUBLIC fmt::fmt ${llvm_libraries} ${CPUINFO
   OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json)
 
 add_library(tegula SHARED)
-add_library(tegula::tegula ALIAS tegula)
+add_library(Tegula::tegula ALIAS tegula)
 target_compile_features(tegula PUBLIC cxx_std_20)
 target_include_directories(tegula PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tegula PRIVATE tegula_objects)
@@ -76,9 +65,13 @@ file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(tegula_command ${command_sources})
 target_compile_definitions(tegula_command PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tegula_command PRIVATE tegula CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${STB} ZLIB::ZLIB)
-set_target_properties(tegula_command PROPERTIES OUTPUT_NAME tegula INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+set_target_properties(tegula_command PROPERTIES OUTPUT_NAME tegula)
 
 include(cmake/install.cmake)
+option(TEGULA_PYTHON "Build the Python package, for Python_EXECUTABLE, which needs nanobind" OFF)
+if(TEGULA_PYTHON)
+  add_subdirectory(python)
+endif()
 option(BUILD_TESTING "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 if(BUILD_TESTING)
   enable_testing()

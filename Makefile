@@ -10,21 +10,36 @@ export TEGULA_BUILD := $(abspath $(BUILD))
 BUILD_PACKAGES := g++ cmake ninja-build ccache mold llvm-19-dev libonnx-dev libprotobuf-dev protobuf-compiler \
   libcli11-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libcpuinfo-dev libzstd-dev zlib1g-dev \
   libgtest-dev libgmock-dev ocl-icd-opencl-dev opencl-clhpp-headers libstb-dev
-TEST_PACKAGES := binutils-aarch64-linux-gnu qemu-user pocl-opencl-icd
+TEST_PACKAGES := binutils-aarch64-linux-gnu gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user pocl-opencl-icd pkgconf
 LINT_PACKAGES := clang-format-19 clang-tidy-19
-CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.hpp')
+CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -o -name '*.hpp')
+# Python cannot load a library that was built with a sanitizer.
+ifneq ($(filter sanitizers threads,$(PRESET)),)
+PYTEST_FLAGS := $(foreach name,install package torch wheel,--ignore-glob='*/test_$(name)*')
+endif
 
-.PHONY: build test demo bench models fuzz fuzz-readers races gpu-bundle lint format configure lint-tools
+.PHONY: build python wheel test demo bench models fuzz fuzz-readers races gpu-bundle lint format configure configure-python \
+  lint-tools
 .NOTPARALLEL:
 
 build: configure
 	cmake --build $(BUILD) --target tegula_command
 
-test: configure $(VENV)/installed
+python: configure-python
+	cmake --build $(BUILD) --target tegula_python tegula_command
+
+# With the preset's flags, and the same nanobind, so that ccache has all that the ordinary build has compiled.
+wheel: $(VENV)/installed
+	@scripts/install-packages $(BUILD_PACKAGES) python3-dev
+	$(PYTHON) -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist \
+	  --config-settings=cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=$(CI) .
+
+test: configure-python $(VENV)/installed-test
 	@scripts/install-packages $(TEST_PACKAGES)
 	cmake --build $(BUILD)
+	$(if $(PYTEST_FLAGS),,$(MAKE) wheel)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(PYTHON) -m pytest -q --numprocesses $(JOBS)
+	$(PYTHON) -m pytest -q --numprocesses $(JOBS) $(PYTEST_FLAGS)
 
 demo: build $(VENV)/installed
 	cmake --build $(BUILD) --target 01_linear
@@ -62,7 +77,7 @@ gpu-bundle: configure
 	cmake --build $(BUILD)
 	scripts/gpu-bundle $(BUILD)
 
-lint: configure lint-tools
+lint: configure-python lint-tools
 	@echo clang-format-19 --dry-run --Werror
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
 	$(PYTHON) -m ruff format --check
@@ -77,7 +92,11 @@ format: lint-tools
 
 configure:
 	@scripts/install-packages $(BUILD_PACKAGES)
-	cmake --preset $(PRESET) --log-level=WARNING
+	cmake --preset $(PRESET) --log-level=WARNING -DTEGULA_PYTHON=OFF
+
+configure-python: $(VENV)/installed
+	@scripts/install-packages $(BUILD_PACKAGES) python3-dev
+	cmake --preset $(PRESET) --log-level=WARNING -DTEGULA_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(PYTHON))"
 
 lint-tools: $(VENV)/installed
 	@scripts/install-packages $(LINT_PACKAGES)
@@ -86,5 +105,10 @@ $(VENV)/installed: requirements.txt
 	@scripts/install-packages python3-venv ca-certificates
 	@echo "Installing Python packages into $(VENV):" $$(grep '^[a-z]' $<)
 	python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --requirement $<
+	@touch $@
+
+$(VENV)/installed-test: requirements-test.txt $(VENV)/installed
+	@echo "Installing Python packages into $(VENV), about 6 GB:" $$(grep '^[a-z]' $<)
 	$(PYTHON) -m pip install --quiet --requirement $<
 	@touch $@

@@ -3,6 +3,7 @@
 get_property(folders DIRECTORY PROPERTY SUBDIRECTORIES)
 foreach(folder IN LISTS PROJECT_SOURCE_DIR folders)
   get_property(folder_targets DIRECTORY ${folder} PROPERTY BUILDSYSTEM_TARGETS)
+  list(REMOVE_ITEM folder_targets nanobind-static)
   foreach(target IN LISTS folder_targets)
     get_property(target_sources TARGET ${target} PROPERTY SOURCES)
     list(APPEND tidy_sources ${target_sources})

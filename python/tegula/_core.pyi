@@ -18,6 +18,8 @@ _Extent: TypeAlias = int | str | None
 __version__: str
 
 def devices() -> list[tuple[str, bool, str]]: ...
+def describe(array: _Array) -> tuple[str, tuple[int, ...]]:
+    """Its element type and shape."""
 
 @final
 class Device:

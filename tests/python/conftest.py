@@ -1,13 +1,18 @@
 """Fixtures that run the `tegula` command. The binaries are in $TEGULA_BUILD/bin, by default build/bin."""
 
 import os
+import sys
 import zlib
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Tegula, require_device  # noqa: E402
+from harness import BINARIES, Tegula, require_device  # noqa: E402
+
+# The build's package, here and in the processes that tests start.
+sys.path.insert(0, str(BINARIES.parent / "python"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.environ.get("PYTHONPATH")]))
 
 
 def pytest_collection_modifyitems(items):

@@ -1,0 +1,77 @@
+#pragma once
+
+// Python's arrays as Buffers and back, through DLPack and with no copy. All of it needs the GIL.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tegula/error.hpp"
+#include "tegula/interop.hpp"
+
+namespace tegula::python {
+
+namespace nb = nanobind;
+
+// As NumPy and PyTorch name them.
+std::string_view python_name(DType type);
+DType dtype_named(std::string_view name);
+
+// Calls `use` with a zero of the C++ type.
+template <class Use>
+auto with_element(DType type, const Use& use) {
+  std::optional<decltype(use(0.0F))> result;
+  const auto each = [&](auto... zeros) {
+    return ((type == dtype_of<decltype(zeros)>() && (result = use(zeros))) || ...);
+  };
+  each(bool(), int8_t(), int16_t(), int32_t(), int64_t(), uint8_t(), uint16_t(), uint32_t(), uint64_t(), float16(),
+       bfloat16(), float(), double());
+  return std::move(*result);
+}
+
+// Borrows the arrays of one call, which must all be in one memory, and keeps them alive.
+class Arrays {
+ public:
+  // `label` gives what a message calls the array.
+  template <class Label>
+  Buffer borrow(nb::handle array, bool is_written, const Label& label) {
+    try {
+      return wrap(array, is_written);
+    } catch (const Error& error) {
+      throw Error(error.kind(), label() + ": " + error.what());
+    }
+  }
+
+  // Nothing if they are on the host. Otherwise the one given, or else their library's current one. Throws if the device
+  // cannot reach them.
+  std::optional<CudaStream> stream_for(const Device& device, std::optional<std::uintptr_t> given = {}) const;
+  bool are_on_host() const { return cuda_index_.value_or(host) == host; }
+
+ private:
+  struct Exchange;
+  static constexpr int host = -1;
+
+  Buffer wrap(nb::handle array, bool is_written);
+  Buffer wrap(const nb::dlpack::dltensor& tensor, bool is_writable);
+  const Exchange* exchange_of(nb::handle type);
+
+  std::vector<nb::object> held_;
+  std::vector<nb::ndarray<nb::ro>> imported_;
+  std::optional<int> cuda_index_;
+  nb::object last_type_;
+  const Exchange* last_exchange_ = nullptr;
+  const Exchange* stream_source_ = nullptr;
+};
+
+// A NumPy array or a PyTorch tensor that shares the buffer's memory, and keeps it alive.
+nb::object to_array(const Buffer& buffer, bool as_torch);
+
+// A read-only result, if this buffer borrows all of one that Python still holds; otherwise the buffer itself. That lets
+// a key-value cache that is fed back grow in place.
+Buffer original_of(const Buffer& borrowed);
+
+}  // namespace tegula::python

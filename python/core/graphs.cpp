@@ -1,0 +1,156 @@
+#include "module.hpp"
+
+namespace tegula::python {
+namespace {
+
+using PythonExtent = std::optional<std::variant<int64_t, std::string>>;
+using Shapes = std::map<std::string, Shape>;
+
+// With the arrays that its constants borrow.
+template <class T>
+struct Holding {
+  T value;
+  std::shared_ptr<Arrays> constants = std::make_shared<Arrays>();
+};
+
+TensorInfo make_info(const std::string& name, std::string_view dtype, const std::vector<PythonExtent>& shape,
+                     std::uint64_t layout) {
+  TensorInfo info{name, dtype_named(dtype), {}, TensorLayout{layout}};
+  for (const PythonExtent& extent : shape)
+    info.shape.push_back(extent ? std::visit([](const auto& value) { return Extent(value); }, *extent) : Extent());
+  return info;
+}
+
+std::vector<PythonExtent> shape_of(const TensorInfo& info) {
+  std::vector<PythonExtent> shape;
+  for (const Extent& extent : info.shape) {
+    if (extent.value >= 0) shape.emplace_back(extent.value);
+    else if (extent.name.empty()) shape.emplace_back();
+    else shape.emplace_back(extent.name);
+  }
+  return shape;
+}
+
+void bind_records(nb::module_& module) {
+  nb::class_<TensorInfo>(module, "TensorInfo", nb::is_final())
+      .def(
+          "__init__",
+          [](TensorInfo* self, const std::string& name, std::string_view dtype, const std::vector<PythonExtent>& shape,
+             std::uint64_t layout) { new (self) TensorInfo(make_info(name, dtype, shape, layout)); },
+          "name"_a, "dtype"_a, "shape"_a, "layout"_a = 0)
+      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("dtype", [](const TensorInfo& info) { return python_name(info.dtype); })
+      .def_prop_ro("shape", shape_of)
+      .def_prop_ro("layout", [](const TensorInfo& info) { return static_cast<std::uint64_t>(info.layout); });
+  nb::class_<KernelInfo>(module, "KernelInfo", nb::is_final())
+      .def_ro("name", &KernelInfo::name)
+      .def_ro("nodes", &KernelInfo::nodes)
+      .def_ro("schedule", &KernelInfo::schedule)
+      .def_ro("declined", &KernelInfo::declined)
+      .def_ro("predicted_ms", &KernelInfo::predicted_ms);
+  nb::class_<Operation>(module, "Operation", nb::is_final())
+      .def_ro("kind", &Operation::kind)
+      .def_ro("name", &Operation::name)
+      .def_ro("inputs", &Operation::inputs)
+      .def_ro("outputs", &Operation::outputs);
+}
+
+void call(const Holding<CompiledPartition>& self, nb::handle inputs, nb::handle outputs,
+          std::optional<std::uintptr_t> given_stream) {
+  const CompiledPartition& compiled = self.value;
+  Arrays arrays;
+  const std::vector<Buffer> read = borrow_all(arrays, inputs, compiled.inputs(), false);
+  const std::vector<Buffer> written = borrow_all(arrays, outputs, compiled.outputs(), true);
+  const std::optional<CudaStream> stream = arrays.stream_for(compiled.device(), given_stream);
+  const nb::gil_scoped_release release;
+  compiled.execute(read, [&](size_t index, DType /*type*/, const Shape& /*shape*/) { return written[index]; }, stream);
+}
+
+std::vector<Shape> output_shapes(const Holding<CompiledPartition>& self, const std::vector<Shape>& inputs) {
+  const std::vector<TensorInfo>& infos = self.value.inputs();
+  if (inputs.size() != infos.size())
+    throw Error(ErrorKind::argument,
+                "expected " + std::to_string(infos.size()) + " shapes, got " + std::to_string(inputs.size()));
+  Shapes named;
+  for (size_t index = 0; index < infos.size(); ++index) named.emplace(infos[index].name, inputs[index]);
+  const Shapes found = self.value.output_shapes(named);
+  std::vector<Shape> shapes;
+  for (const TensorInfo& output : self.value.outputs()) shapes.push_back(found.at(output.name));
+  return shapes;
+}
+
+void bind_partitions(nb::module_& module) {
+  using Compiled = Holding<CompiledPartition>;
+  nb::class_<Compiled>(module, "CompiledPartition", nb::is_final())
+      .def_prop_ro("inputs", [](const Compiled& self) { return self.value.inputs(); })
+      .def_prop_ro("outputs", [](const Compiled& self) { return self.value.outputs(); })
+      .def("output_shapes", output_shapes, "inputs"_a)
+      .def(
+          "explain",
+          [](const Compiled& self, const Shapes& shapes) {
+            return without_gil([&] { return self.value.explain(shapes); });
+          },
+          "shapes"_a = nb::dict())
+      .def("__call__", call, "inputs"_a, "outputs"_a, "stream"_a = nb::none());
+
+  using Part = Holding<Partition>;
+  nb::class_<Part>(module, "Partition", nb::is_final())
+      .def_prop_ro("supported", [](const Part& self) { return self.value.supported(); })
+      .def_prop_ro("ops", [](const Part& self) { return self.value.ops(); })
+      .def_prop_ro("reasons", [](const Part& self) { return self.value.reasons(); })
+      .def_prop_ro("inputs", [](const Part& self) { return self.value.inputs(); })
+      .def_prop_ro("outputs", [](const Part& self) { return self.value.outputs(); })
+      .def(
+          "compile",
+          [](const Part& self, const std::vector<TensorInfo>& tensors, bool fuse, bool winograd, bool tune) {
+            return Compiled{without_gil([&] { return self.value.compile(tensors, {fuse, winograd, tune}); }),
+                            self.constants};
+          },
+          "tensors"_a = nb::tuple(), "fuse"_a = true, "winograd"_a = true, "tune"_a = false);
+}
+
+void add_constant(Holding<Graph>& self, const std::string& name, nb::handle array) {
+  const auto label = [&] { return "the constant '" + name + "'"; };
+  Arrays probe;
+  probe.borrow(array, false, label);
+  if (!probe.are_on_host()) throw Error(ErrorKind::argument, label() + " must be on the host");
+  self.value.add_constant(name, self.constants->borrow(array, false, label));
+}
+
+std::vector<Holding<Partition>> get_partitions(const Holding<Graph>& self, const Device& device, bool single_op) {
+  const PartitionPolicy policy = single_op ? PartitionPolicy::single_op : PartitionPolicy::fuse;
+  std::vector<Holding<Partition>> partitions;
+  for (const Partition& partition : without_gil([&] { return self.value.get_partitions(device, policy); }))
+    partitions.push_back({partition, self.constants});
+  return partitions;
+}
+
+}  // namespace
+
+void bind_graphs(nb::module_& module) {
+  bind_records(module);
+  bind_partitions(module);
+  using Self = Holding<Graph>;
+  using Names = std::vector<std::string>;
+  nb::class_<Self>(module, "Graph", nb::is_final())
+      .def(
+          "__init__",
+          [](Self* self, int opset, std::vector<CustomOp> ops) { new (self) Self{Graph(opset, std::move(ops))}; },
+          "opset"_a, "custom_ops"_a = nb::tuple())
+      .def(
+          "add_tensor",
+          [](Self& self, const std::string& name, std::string_view dtype, const std::vector<PythonExtent>& shape,
+             std::uint64_t layout) { self.value.add_tensor(make_info(name, dtype, shape, layout)); },
+          "name"_a, "dtype"_a, "shape"_a, "layout"_a = 0)
+      .def("add_constant", add_constant, "name"_a, "array"_a)
+      .def(
+          "add_op",
+          [](Self& self, const std::string& kind, const Names& inputs, const Names& outputs, nb::handle attributes,
+             const std::string& name) { self.value.add_op({kind, inputs, outputs, attributes_of(attributes), name}); },
+          "kind"_a, "inputs"_a, "outputs"_a, "attributes"_a = nb::dict(), "name"_a = "")
+      .def(
+          "mark_output", [](Self& self, const std::string& name) { self.value.mark_output(name); }, "name"_a)
+      .def("get_partitions", get_partitions, "device"_a, "single_op"_a = false);
+}
+
+}  // namespace tegula::python

@@ -1,0 +1,60 @@
+#include "module.hpp"
+
+namespace tegula::python {
+namespace {
+
+void construct(Model* self, nb::handle source, const std::string& device, int threads, std::vector<CustomOp> ops,
+               std::string_view dtype, bool fuse, bool winograd, bool tune) {
+  const ModelOptions options{device, threads, fuse, winograd, tune, std::move(ops), dtype_named(dtype)};
+  if (nb::bytes bytes; nb::try_cast(source, bytes)) {
+    const std::span view(static_cast<const std::byte*>(bytes.data()), bytes.size());
+    without_gil([&] { return new (self) Model(view, options); });
+  } else {
+    const auto path = nb::cast<std::filesystem::path>(source);
+    without_gil([&] { return new (self) Model(path.string(), options); });
+  }
+}
+
+nb::list run(const Model& model, nb::handle inputs, bool as_torch) {
+  Arrays arrays;
+  const std::vector<Buffer> borrowed = borrow_all(arrays, inputs, model.inputs(), false);
+  if (!arrays.are_on_host()) throw Error(ErrorKind::argument, "CUDA arrays must be PyTorch's; see torch.from_dlpack");
+  Tensors named;
+  for (size_t index = 0; index < borrowed.size(); ++index)
+    named.emplace(model.inputs()[index].name, original_of(borrowed[index]));
+  const Tensors results = without_gil([&] { return model.run(named); });
+  nb::list outputs;
+  for (const TensorInfo& output : model.outputs()) outputs.append(to_array(results.at(output.name), as_torch));
+  return outputs;
+}
+
+nb::list run_into(const Model& model, nb::handle inputs, const nb::callable& empty) {
+  Arrays arrays;
+  const std::vector<Buffer> borrowed = borrow_all(arrays, inputs, model.inputs(), false);
+  const std::optional<CudaStream> stream = arrays.stream_for(model.device());
+  nb::list outputs;
+  const auto make = [&](size_t index, DType type, const Shape& shape) {
+    const nb::gil_scoped_acquire acquire;
+    const nb::object array = empty(python_name(type), shape);
+    outputs.append(array);
+    return arrays.borrow(array, true, [&] { return "the output '" + model.outputs()[index].name + "'"; });
+  };
+  without_gil([&] { model.run(borrowed, make, stream); });
+  return outputs;
+}
+
+}  // namespace
+
+void bind_models(nb::module_& module) {
+  nb::class_<Model>(module, "Model", nb::is_final())
+      .def("__init__", construct, "source"_a, "device"_a, "threads"_a, "custom_ops"_a, "dtype"_a, "fuse"_a,
+           "winograd"_a, "tune"_a)
+      .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
+      .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
+      .def_prop_ro("device", [](const Model& model) { return model.device(); })
+      .def("explain", &Model::explain, "shapes"_a, nb::call_guard<nb::gil_scoped_release>())
+      .def("run", run, "inputs"_a, "as_torch"_a)
+      .def("run_into", run_into, "inputs"_a, "empty"_a);
+}
+
+}  // namespace tegula::python

@@ -1,0 +1,37 @@
+#pragma once
+
+// The parts of tegula._core, which _core.pyi describes.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.hpp"
+#include "tegula/model.hpp"
+
+namespace tegula::python {
+
+using namespace nb::literals;
+
+void bind_graphs(nb::module_& module);
+void bind_models(nb::module_& module);
+void bind_plugins(nb::module_& module);
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release release;
+  return work();
+}
+
+Attributes attributes_of(nb::handle mapping);
+
+// In the order of `infos`.
+std::vector<Buffer> borrow_all(Arrays& arrays, nb::handle sequence, const std::vector<TensorInfo>& infos,
+                               bool are_outputs);
+
+}  // namespace tegula::python

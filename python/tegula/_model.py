@@ -1,0 +1,122 @@
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tegula import _core
+from tegula._arrays import Array, empty, first_tensor, readable
+from tegula._devices import device_name
+from tegula._error import Error
+from tegula._plugin import Path, Plugin, load_plugin
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """`dtype` is NumPy's and PyTorch's name. An extent that varies is a name, a formula or None."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...]
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """One launch: the nodes that it computes, its tile sizes, and why a neighbour did not join it."""
+
+    name: str
+    nodes: tuple[str, ...]
+    schedule: str
+    declined: tuple[str, ...]
+    predicted_ms: float
+
+
+def _described(infos: list[_core.TensorInfo]) -> tuple[TensorInfo, ...]:
+    return tuple(TensorInfo(info.name, info.dtype, tuple(info.shape)) for info in infos)
+
+
+class Model:
+    """A compiled ONNX model, from `load`. Any number of threads may use it at once."""
+
+    def __init__(self, _model: _core.Model) -> None:
+        self._model = _model
+        self._inputs, self._outputs = _described(_model.inputs), _described(_model.outputs)
+        self._labels = {info.name: f"the input '{info.name}'" for info in self._inputs}
+        self._output_names = [info.name for info in self._outputs]
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        """In the file's order."""
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        """In the file's order."""
+        return self._outputs
+
+    @property
+    def device(self) -> str:
+        return self._model.device.name
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Gives the outputs by name: PyTorch tensors if any input is one, and otherwise NumPy arrays.
+
+        With CUDA tensors it launches on PyTorch's current stream. Otherwise it blocks.
+        """
+        if not isinstance(inputs, Mapping) or inputs.keys() != self._labels.keys():
+            raise self._refusal(inputs)
+        arrays = [readable(inputs[name], label) for name, label in self._labels.items()]
+        tensor = first_tensor(arrays)
+        if tensor is not None and tensor.is_cuda:
+            results = self._model.run_into(arrays, lambda dtype, shape: empty(dtype, shape, tensor))
+        else:
+            results = self._model.run(arrays, tensor is not None)
+        return dict(zip(self._output_names, results, strict=True))
+
+    def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> list[KernelInfo]:
+        """The kernels that inputs of these shapes would run. An input left out takes typical extents."""
+        return [
+            KernelInfo(kernel.name, tuple(kernel.nodes), kernel.schedule, tuple(kernel.declined), kernel.predicted_ms)
+            for kernel in self._model.explain(dict(shapes or {}))
+        ]
+
+    def __repr__(self) -> str:
+        return f"<tegula.Model on {self.device}: {list(self._labels)} -> {self._output_names}>"
+
+    def _refusal(self, inputs: object) -> Error:
+        if not isinstance(inputs, Mapping):
+            problem = f"expected a dict of arrays by name, got {type(inputs).__name__}"
+        elif unknown := [name for name in inputs if name not in self._labels]:
+            problem = f"the input {unknown[0]!r} is unknown"
+        else:
+            problem = next(f"{label} is missing" for name, label in self._labels.items() if name not in inputs)
+        expected = ", ".join(f"{info.name!r} {info.dtype}{list(info.shape)}" for info in self._inputs)
+        return Error(f"{problem}; the inputs are: {expected or 'none'}")
+
+
+def load(
+    model: Path | bytes | bytearray | memoryview,
+    device: str | None = None,
+    *,
+    threads: int | None = None,
+    plugins: Iterable[Plugin | Path] = (),
+    dtype: Literal["float32", "float16", "bfloat16"] = "float32",
+    fuse: bool = True,
+    winograd: bool = True,
+    tune: bool = False,
+) -> Model:
+    """Compiles an ONNX model, from its path or its bytes.
+
+    `device` is a name from `devices()`; by default TEGULA_DEVICE, else "cpu". `plugins` supply custom operators. A
+    16-bit `dtype` keeps a float32 model's weights and activations in that type. `fuse` lets neighbouring operators
+    share a kernel, `winograd` lets 3x3 convolutions trade a little accuracy for speed, and `tune` times each kernel's
+    best few schedules.
+    """
+    if isinstance(model, bytearray | memoryview):
+        model = bytes(model)
+    if not isinstance(model, bytes | str | os.PathLike):
+        raise Error(f"expected a model's path or bytes, got {type(model).__name__}")
+    if isinstance(plugins, Plugin | str | os.PathLike):
+        plugins = [plugins]
+    loaded = [plugin if isinstance(plugin, Plugin) else load_plugin(plugin) for plugin in plugins]
+    ops = [operator._op for plugin in loaded for operator in plugin.ops.values()]
+    return Model(_core.Model(model, device_name(device), threads or 0, ops, dtype, fuse, winograd, tune))
