@@ -173,11 +173,7 @@ std::optional<CudaStream> Arrays::stream_for(const Device& device, std::optional
 }
 
 nb::object to_array(const Buffer& buffer, bool as_torch) {
-  HostMemory memory;
-  {
-    const nb::gil_scoped_release release;
-    memory = host_memory(buffer);
-  }
+  const HostMemory memory = host_memory(buffer);
   const nb::capsule owner(new Result(buffer, memory), [](void* held) noexcept { delete static_cast<Result*>(held); });
   const std::vector<size_t> shape(buffer.shape().begin(), buffer.shape().end());
   const auto make = [&]<class... Traits>(DType type) -> nb::object {

@@ -62,7 +62,7 @@ void call(const Holding<CompiledPartition>& self, nb::handle inputs, nb::handle 
   const std::vector<Buffer> read = borrow_all(arrays, inputs, compiled.inputs(), false);
   const std::vector<Buffer> written = borrow_all(arrays, outputs, compiled.outputs(), true);
   const std::optional<CudaStream> stream = arrays.stream_for(compiled.device(), given_stream);
-  const nb::gil_scoped_release release;
+  const WithoutGil released;
   compiled.execute(read, [&](size_t index, DType /*type*/, const Shape& /*shape*/) { return written[index]; }, stream);
 }
 

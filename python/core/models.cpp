@@ -22,7 +22,11 @@ nb::list run(const Model& model, nb::handle inputs, bool as_torch) {
   Tensors named;
   for (size_t index = 0; index < borrowed.size(); ++index)
     named.emplace(model.inputs()[index].name, original_of(borrowed[index]));
-  const Tensors results = without_gil([&] { return model.run(named); });
+  const Tensors results = without_gil([&] {
+    Tensors made = model.run(named);
+    for (const auto& [name, buffer] : made) host_memory(buffer);  // so that any download is done by now
+    return made;
+  });
   nb::list outputs;
   for (const TensorInfo& output : model.outputs()) outputs.append(to_array(results.at(output.name), as_torch));
   return outputs;
@@ -34,12 +38,15 @@ nb::list run_into(const Model& model, nb::handle inputs, const nb::callable& emp
   const std::optional<CudaStream> stream = arrays.stream_for(model.device());
   nb::list outputs;
   const auto make = [&](size_t index, DType type, const Shape& shape) {
-    const nb::gil_scoped_acquire acquire;
     const nb::object array = empty(python_name(type), shape);
     outputs.append(array);
     return arrays.borrow(array, true, [&] { return "the output '" + model.outputs()[index].name + "'"; });
   };
-  without_gil([&] { model.run(borrowed, make, stream); });
+  {
+    const WithoutGil released;
+    model.run(
+        borrowed, [&](const auto&... wanted) { return released.with_gil([&] { return make(wanted...); }); }, stream);
+  }
   return outputs;
 }
 
@@ -52,7 +59,7 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
       .def_prop_ro("device", [](const Model& model) { return model.device(); })
-      .def("explain", &Model::explain, "shapes"_a, nb::call_guard<nb::gil_scoped_release>())
+      .def("explain", &Model::explain, "shapes"_a, nb::call_guard<WithoutGil>())
       .def("run", run, "inputs"_a, "as_torch"_a)
       .def("run_into", run_into, "inputs"_a, "empty"_a);
 }

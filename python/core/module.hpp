@@ -12,6 +12,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.hpp"
+#include "gil.hpp"
 #include "tegula/model.hpp"
 
 namespace tegula::python {
@@ -21,12 +22,6 @@ using namespace nb::literals;
 void bind_graphs(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_plugins(nb::module_& module);
-
-template <class Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release release;
-  return work();
-}
 
 Attributes attributes_of(nb::handle mapping);
 

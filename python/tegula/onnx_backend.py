@@ -8,6 +8,7 @@ import onnx
 from onnx.backend import base
 
 import tegula
+from tegula import _core
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -40,7 +41,13 @@ def _device_name(device: str) -> str:
 
 
 def supports_device(device: str) -> bool:
-    return any(info.name == _device_name(device) and info.available for info in tegula.devices())
+    try:
+        _core.Device(_device_name(device))
+    except tegula.Error as error:
+        if error.kind != "device":
+            raise
+        return False
+    return True
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> base.BackendRep:

@@ -13,8 +13,8 @@ from tegula import onnx_backend
 
 SAMPLE = """add_bcast and_bcast3v1d argmax_keepdims_example basic_conv_with_padding cast_FLOAT_to_FLOAT16 clip constant
     gemm_all_attributes if layer_normalization_2d_axis0 loop11 maxpool_2d_pads nonzero_example reshape_zero_dim
-    range_int32_type_negative_delta softmax_axis_1 split_zero_size_splits_opset18 top_k Linear operator_params
-    sign_model"""
+    range_int32_type_negative_delta softmax_axis_1 split_zero_size_splits_opset18 top_k expand_shape_model1
+    sequence_model1 sign_model"""
 SUBTRACT = onnx.load_from_string(model_bytes("f (float[2] a, float[2] b) => (float[2] y) { y = Sub(a, b) }"))
 A, B = np.float32([5, 7]), np.float32([1, 2])
 

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <unistd.h>
+
+#include <memory>
+
+namespace tegula::python {
+
+// Releases the GIL while it lives.
+class WithoutGil {
+ public:
+  WithoutGil() : thread_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() { take_back(); }
+
+  // Holds it again for the length of the work.
+  template <class Work>
+  auto with_gil(const Work& work) const {
+    take_back();
+    const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> held(thread_, PyEval_ReleaseThread);
+    return work();
+  }
+
+ private:
+  // As Python exits, it ends a daemon thread here by unwinding its stack, which would abort the process. So the thread
+  // sleeps instead, as it does from Python 3.14 on.
+  void take_back() const {
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (...) {
+      while (true) pause();
+    }
+  }
+
+  PyThreadState* thread_;
+};
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const WithoutGil released;
+  return work();
+}
+
+}  // namespace tegula::python
