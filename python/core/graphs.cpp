@@ -109,7 +109,9 @@ void bind_partitions(nb::module_& module) {
           "tensors"_a = nb::tuple(), "fuse"_a = true, "winograd"_a = true, "tune"_a = false);
 }
 
-void add_constant(Holding<Graph>& self, const std::string& name, nb::handle array) {
+void add_constant(Holding<Graph>& self, const std::string& name, nb::object array) {
+  // Assigning to a tensor's `data` frees its memory, unless another tensor shares it.
+  if (nb::hasattr(array, "detach")) array = array.attr("detach")();
   const auto label = [&] { return "the constant '" + name + "'"; };
   Arrays probe;
   probe.borrow(array, false, label);

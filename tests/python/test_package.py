@@ -213,7 +213,9 @@ def test_a_cache_that_is_fed_back_grows_in_place(make):
 def test_a_partition_writes_the_callers_arrays(device):
     graph = _core.Graph(21)
     graph.add_tensor("x", "float32", ["n", 6])
-    graph.add_constant("w", torch.from_numpy(X.T).bfloat16())
+    w = torch.nn.Parameter(torch.from_numpy(X.T).bfloat16())
+    graph.add_constant("w", w)
+    w.data = torch.zeros_like(w)
     graph.add_constant("keep", np.array([True, False, True, True]))
     graph.add_op("Cast", ["w"], ["wide"], {"to": 1})
     graph.add_op("MatMul", ["x", "wide"], ["product"])
