@@ -46,7 +46,7 @@ demo: build $(VENV)/installed
 	$(BUILD)/bin/01_linear
 	$(PYTHON) examples/demo.py
 
-bench: build $(VENV)/installed
+bench: python $(VENV)/installed
 	@scripts/install-packages pocl-opencl-icd
 	$(PYTHON) bench/run.py $(ARGS)
 
