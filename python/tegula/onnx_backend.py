@@ -24,7 +24,7 @@ class _Prepared(base.BackendRep):
         if not isinstance(inputs, Mapping):
             inputs = _named([info.name for info in self._model.inputs], inputs)
         results = self._model.run(inputs)
-        return self._outputs(*(results[name] for name in self._names))  # type: ignore[arg-type]
+        return self._outputs(*(results[name] for name in self._names))
 
 
 def _named(names: list[str], inputs: Any) -> dict[str, Any]:
