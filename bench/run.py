@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import peers
 from against_onednn import print_blocks, print_linear
+from aot import print_libraries
 from low_precision import print_bf16_models, print_int8_blocks, print_int8_models
 from method import TEGULA, Method, Work, execute
 from models import print_models
@@ -76,6 +77,7 @@ SUITES = {
     "depth": Suite(print_depth, "depth:100"),
     "regret": Suite(print_regret, MODELS),
     "scalar": Suite(lambda _, method: print_scalars(method)),
+    "aot": Suite(lambda _, method: print_libraries(method)),
     "sim": Suite(lambda _, method: print_simulated(), by_default=False),
 }
 

@@ -2,6 +2,7 @@
 
 // What the `tegula` command needs beyond the public API. Internal, like the IR text: it may change in any release.
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,23 @@ TEGULA_API DeviceInfo describe_device(const std::string& name);
 
 // Reads one serialised ONNX tensor (.pb).
 TEGULA_API Buffer read_tensor_file(const std::string& path);
+
+// Files that appear whole and together, on commit(), or not at all.
+class TEGULA_API OutputFiles {
+ public:
+  explicit OutputFiles(std::filesystem::path folder);
+  OutputFiles(const OutputFiles&) = delete;
+  OutputFiles& operator=(const OutputFiles&) = delete;
+  ~OutputFiles();
+
+  void add(const std::string& name, std::string_view contents);
+  void commit();
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path staging_;
+  std::vector<std::string> names_;
+};
 
 struct FileNode {
   std::string label;

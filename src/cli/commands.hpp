@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tegula/aot.hpp"
 #include "tegula/model.hpp"
 #include "tegula/tools.hpp"
 
@@ -30,11 +31,13 @@ struct Arguments {
   std::string reference_device;
   bool json = false;
   detail::OptRequest opt;
+  LibraryOptions library;
 };
 
 void run(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void explain(const Arguments& arguments);
+void compile(const Arguments& arguments);
 void list_devices(const Arguments& arguments);
 
 }  // namespace tegula::cli

@@ -5,7 +5,6 @@
 #include <fmt/core.h>
 
 #include <cstdio>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,23 +52,6 @@ class InputFile {
   std::string path_;
   std::string peeked_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream_;
-};
-
-// Files that appear whole and together, on commit(), or not at all.
-class OutputFiles {
- public:
-  explicit OutputFiles(std::filesystem::path folder);
-  OutputFiles(const OutputFiles&) = delete;
-  OutputFiles& operator=(const OutputFiles&) = delete;
-  ~OutputFiles();
-
-  void add(const std::string& name, std::string_view contents);
-  void commit();
-
- private:
-  std::filesystem::path folder_;
-  std::filesystem::path staging_;
-  std::vector<std::string> names_;
 };
 
 }  // namespace tegula::cli

@@ -47,10 +47,11 @@ void declare(CLI::App& app, Arguments& arguments) {
   CLI::App* running = add("run", "Run a model and write its outputs", run);
   CLI::App* timing = add("bench", "Time a model", bench);
   CLI::App* explaining = add("explain", "Show a model's inputs, outputs and kernels", explain);
+  CLI::App* compiling = add("compile", "Write a static library and a C header that need no Tegula", compile);
   CLI::App* optimising = add("opt", "Run passes on tile IR", opt);
   CLI::App* listing = add("devices", "List the devices", list_devices);
 
-  for (CLI::App* command : {running, timing, explaining}) {
+  for (CLI::App* command : {running, timing, explaining, compiling}) {
     ModelOptions& options = arguments.options;
     command->add_option("model", arguments.file, "An ONNX file")->required();
     command->add_option("--plugin", arguments.plugins, "A shared library of custom operators")
@@ -64,15 +65,16 @@ void declare(CLI::App& app, Arguments& arguments) {
             "--dtype", [&options, types](const std::string& name) { options.dtype = types.at(name); },
             "Keep f32 weights and activations in this type")
         ->check(CLI::IsMember(types));
-    command->add_flag("--tune", options.tune, "Time each kernel's best few schedules, and keep the fastest");
   }
   for (CLI::App* command : {running, timing}) {
     command->add_option("--input", arguments.inputs, "An input's .npy, .pb, JPEG or PNG file")->type_name("NAME=FILE");
     command->add_option("--normalize", arguments.normalisation, "Standardise images; else they are from 0 to 1")
         ->check(CLI::IsMember({"imagenet"}));
   }
-  for (CLI::App* command : {running, timing, explaining})
+  for (CLI::App* command : {running, timing, explaining}) {
+    command->add_flag("--tune", arguments.options.tune, "Time each kernel's best few schedules, and keep the fastest");
     command->add_option("--shape", arguments.shapes, "An input's extents")->type_name("NAME=1x128");
+  }
   for (CLI::App* command : {timing, explaining, listing}) command->add_flag("--json", arguments.json, "Print JSON");
 
   running->add_option("--output-dir", arguments.output_folder, "Where output_0.npy... go; else the current folder");
@@ -84,6 +86,13 @@ void declare(CLI::App& app, Arguments& arguments) {
   CLI::Option* verifying = running->add_flag("--verify", arguments.verify, "Compare with the unfused graph");
   running->add_option("--verify-on", arguments.reference_device, "Its device; else interp, or cpu for a large model")
       ->needs(verifying);
+
+  compiling->add_option("--shape", arguments.shapes, "An input's extents, or their ranges")->type_name("NAME=1x1..256");
+  compiling->add_option("--name", arguments.library.name, "A C identifier: it writes libNAME.a and NAME.h")->required();
+  compiling->add_option("-o,--output-dir", arguments.library.folder, "Where they go; else the current folder");
+  compiling->add_option("--target", arguments.library.target, "A triple such as aarch64-linux-gnu; else the host's");
+  compiling->add_option("--cpu", arguments.library.cpu, "A processor such as haswell or cortex-a53");
+  compiling->get_option("--threads")->description("The most that a run can use; else the host's, or 4 for another");
 
   optimising->add_option("file", arguments.file, "A .tile file")->required();
   optimising->add_option("--pass", arguments.opt.passes, "Run in the order given")

@@ -18,7 +18,7 @@ void run(const Arguments& arguments) {
   const auto [outputs, modelled_ms] = run_once(model, inputs);
   const std::string verified = arguments.verify ? verify(arguments, inputs, outputs) : "";
 
-  OutputFiles files(arguments.output_folder);
+  detail::OutputFiles files(arguments.output_folder);
   std::vector<std::string> report;
   for (const TensorInfo& info : model.outputs()) {
     const Buffer& output = outputs.at(info.name);

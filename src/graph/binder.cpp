@@ -94,16 +94,25 @@ struct Binder::Chain {
   }
 };
 
-Binder::Binder(const Plan& plan, KernelLibrary& kernels, const Options& options)
-    : plan_(plan), kernels_(kernels), options_(options), chains_(split_chains(plan.steps)) {
-  std::map<Recipe, int64_t> numbers;
+double weight_bytes_of(const Plan& plan) {
+  double bytes = 0;
   std::set<const Storage*> weights;
-  for (const Step& step : plan.steps) {
-    recipe_numbers_.push_back(numbers.try_emplace(step.recipe, numbers.size()).first->second);
+  for (const Step& step : plan.steps)
     for (const auto& [storage, layout] : step.arguments)
       if (storage->data && step.recipe.anchor != Op::gather && weights.insert(storage.get()).second)
-        weight_bytes_ += double(storage->data->size() * bytes_of(storage->dtype));
-  }
+        bytes += double(storage->data->size() * bytes_of(storage->dtype));
+  return bytes;
+}
+
+Binder::Binder(const Plan& plan, KernelLibrary& kernels, const Options& options)
+    : plan_(plan),
+      kernels_(kernels),
+      options_(options),
+      chains_(split_chains(plan.steps)),
+      weight_bytes_(weight_bytes_of(plan)) {
+  std::map<Recipe, int64_t> numbers;
+  for (const Step& step : plan.steps)
+    recipe_numbers_.push_back(numbers.try_emplace(step.recipe, numbers.size()).first->second);
 }
 
 std::vector<Binder::Chain> Binder::active_chains(Symbols symbols) const {

@@ -35,6 +35,9 @@ struct Explained {
   std::vector<Trial> trials;
 };
 
+// Of the constants that a run goes through, as a Chooser wants them.
+double weight_bytes_of(const Plan& plan);
+
 class Binder {
  public:
   Binder(const Plan& plan, KernelLibrary& kernels, const Options& options);
@@ -55,8 +58,8 @@ class Binder {
   KernelLibrary& kernels_;
   Options options_;
   std::vector<std::span<const Step>> chains_;
+  double weight_bytes_;
   std::vector<int64_t> recipe_numbers_;  // by step; equal for equal recipes
-  double weight_bytes_ = 0;
   std::mutex mutex_;
   std::map<Key, std::shared_ptr<const Bound>> recent_, older_;
 };

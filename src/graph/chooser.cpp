@@ -210,7 +210,8 @@ std::vector<Choice> Chooser::as_one(std::span<const Step> steps, bool is_at_hand
 }
 
 // The best way to run the first n steps ends with some kernel, after the best way to run the steps before that.
-std::vector<Choice> Chooser::choose(std::span<const Step> chain) {
+std::vector<Choice> Chooser::choose(std::span<const Step> chain,
+                                    const std::function<Merged(std::span<const Step>)>& merge_part) {
   struct Way {
     int attentions = 0;  // that keep their scores to themselves, which matters more than time
     double cycles = 0;
@@ -223,7 +224,7 @@ std::vector<Choice> Chooser::choose(std::span<const Step> chain) {
     for (size_t count = 1; count <= std::min(end, merges_ ? most_stages : 1); ++count) {
       const Way& before = ways[end - count];
       const bool is_at_hand = !before.last || before.last->prediction.splits_rows;
-      Merged merged = count > 1 ? merge(chain.subspan(end - count, count)) : Merged{};
+      Merged merged = count > 1 ? merge_part(chain.subspan(end - count, count)) : Merged{};
       if (count == 2)
         ways[end - 1].with_next = merged.obstacle.empty() ? "apart they are predicted to be faster" : merged.obstacle;
       if (!merged.obstacle.empty()) continue;

@@ -20,7 +20,8 @@ class Chooser {
 
   double weight_bytes() const { return weight_bytes_; }
   // The stages of the choices are the chain's steps, in order.
-  std::vector<Choice> choose(std::span<const Step> chain);
+  std::vector<Choice> choose(std::span<const Step> chain,
+                             const std::function<Merged(std::span<const Step>)>& merge_part = merge);
   // The ways to run the steps as one kernel, the best first. `is_at_hand` says that the kernel before split the rows.
   std::vector<Choice> as_one(std::span<const Step> steps, bool is_at_hand = true) const;
 

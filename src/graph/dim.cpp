@@ -9,23 +9,9 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "graph/dim_terms.hpp"
 
 namespace tegula::graph {
-
-// Each slice of a symbolic extent mentions that extent several times, so written out as a tree a Dim can be
-// exponentially large. Equal atoms are therefore one object, and nothing visits one twice.
-struct Dim::Atom {
-  enum class Kind : std::uint8_t { symbol, quotient, min, max, broadcast };
-
-  Kind kind;
-  Dims operands;  // sorted, but for a quotient's
-  Bounds bounds;
-  double estimate;
-  size_t index = 0;  // of a symbol
-  std::string name = {};
-  int depth = 0;
-};
-
 namespace {
 
 using Atom = Dim::Atom;
@@ -281,6 +267,8 @@ bool is_capped(const Dim& dim, const Dim& whole) {
 }
 
 }  // namespace
+
+std::vector<Dim::Term> terms_of(const Dim& dim) { return Algebra::terms(dim); }
 
 Dim Dim::symbol(size_t index, std::string name) {
   return Algebra::of(

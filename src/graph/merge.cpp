@@ -1,7 +1,6 @@
 #include "graph/merge.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "base/shape.hpp"
 
@@ -15,6 +14,17 @@ using Obstacle = std::string_view;
 constexpr Obstacle other_rows = "they do not share their rows";
 
 Shape numbers(const Dims& dims) { return evaluate(dims, {}); }
+bool may_be_empty(const Dim& extent) { return extent.bounds().low < 1; }
+int64_t most(const Dim& extent) {
+  return static_cast<int64_t>(std::min<double>(extent.bounds().high, Dim::symbol_limit));
+}
+
+// For a divisor that is not 0.
+std::optional<Dim> divided(const Dim& a, const Dim& b) {
+  if (!a.is_constant() || !b.is_constant()) return exact_div(a, b);
+  return *a.constant() % *b.constant() == 0 ? std::optional(Dim(*a.constant() / *b.constant())) : std::nullopt;
+}
+
 bool has_window(const Step& step) { return step.recipe.anchor == Op::convolution || step.recipe.anchor == Op::pool; }
 bool reduces(const Step& step) { return std::ranges::any_of(step.axes, &templates::RowAxis::reduced); }
 
@@ -27,24 +37,26 @@ bool is_written_in(std::span<const Step> steps, const Tensor& tensor) {
 
 // The coarsest leading axes that those of every step can be split into. The last of them is the rows. Empty if there
 // are none.
-Shape common_axes(std::span<const Step> steps) {
+Dims common_axes(std::span<const Step> steps) {
   const auto anchor = std::ranges::find_if(steps, [](const Step& step) { return step.recipe.anchor.has_value(); });
-  const Shape space = numbers(anchor->space);
-  const int64_t all = element_count(space) / space.back(), batch = all / space[space.size() - 2];
-  std::set<int64_t> cuts = {1, batch};
+  const std::span<const Dim> space = anchor->space;
+  const Dim all = product(space.first(space.size() - 1)), batch = product(space.first(space.size() - 2));
+  Dims cuts = {1, batch};
   for (const Step& step : steps) {
-    int64_t cut = 1;
-    for (const int64_t extent : numbers(step.space))
-      if ((cut *= extent) < all) cuts.insert(cut);
+    Dim cut = 1;
+    for (const Dim& extent : step.space)
+      if ((cut = cut * extent).estimate() < all.estimate()) cuts.push_back(cut);
   }
-  Shape axes;
-  int64_t covered = 1;
-  for (const int64_t cut : cuts) {
-    if (cut % covered != 0 || all % cut != 0 || (anchor->is_batched() && cut > batch)) return {};
-    if (cut > 1) axes.push_back(cut / covered);
+  std::ranges::sort(cuts, {}, &Dim::estimate);
+  Dims axes;
+  Dim covered = 1;
+  for (const Dim& cut : cuts) {
+    const std::optional<Dim> extent = divided(cut, covered);
+    if (!extent || !divided(all, cut) || (anchor->is_batched() && !divided(batch, cut))) return {};
+    if (extent != 1) axes.push_back(*extent);
     covered = cut;
   }
-  axes.push_back(all / covered);
+  axes.push_back(divided(all, covered).value());
   return axes;
 }
 
@@ -71,21 +83,23 @@ class Merger {
       return "neither has an anchor";
     for (size_t index = 0; index < steps_.size(); ++index) {
       const Step& step = steps_[index];
-      if (std::ranges::count(step.space, 0) > 0) return "one of them is empty";
+      if (std::ranges::any_of(step.space, may_be_empty)) return "one of them is empty";
       if (!has_window(step)) continue;
-      if (!step.axes[1].fixed || !step.axes[2].fixed) return "the image's size varies";
+      if (!step.axes[1].fixed || !step.axes[2].fixed || !constants(step.pads) ||
+          !constants(std::span(step.arguments[0].layout.shape).subspan(1, 2)))
+        return "the image's size varies";
       if (is_written_in(steps_.first(index), step.arguments[0])) {
         if (nest().window) return "a nest moves only one window over its own results";
         if (step.recipe.window.reach(0) < step.recipe.window.stride[0] || numbers(step.pads)[1] < 0)
           return "the window skips part of its operand";
         nest().window = {.stage = index};
-        before_ = numbers(step.arguments[0].layout.shape);
+        before_ = step.arguments[0].layout.shape;
         before_.pop_back();
       } else if (nest().images) {
         continue;
       }
       nest().images = true;
-      after_ = numbers({step.space.begin(), step.space.end() - 1});
+      after_.assign(step.space.begin(), step.space.end() - 1);
     }
     if (!nest().images) after_ = common_axes(steps_);
     nest().outer = nest().images ? 1 : static_cast<int>(after_.size()) - 1;
@@ -94,26 +108,26 @@ class Merger {
 
   Obstacle add_stage(size_t index) {
     const Step& step = steps_[index];
-    const Dims leading = to_dims(nest().runs_ahead(index) ? before_ : after_);
+    const Dims& leading = nest().runs_ahead(index) ? before_ : after_;
     const auto with = [&](const Dim& last) {
       Dims shape = leading;
       shape.push_back(last);
       return shape;
     };
-    const int64_t all = product(step.space).evaluate({}), rows = product(leading).evaluate({});
+    const std::optional<Dim> columns = divided(product(step.space), product(leading));
     const bool keeps_last = step.recipe.anchor || reduces(step);
-    if (all % rows != 0 || (keeps_last && step.space.back() != all / rows)) return other_rows;
+    if (!columns || (keeps_last && step.space.back() != columns)) return other_rows;
     if (std::ranges::count(step.recipe.instructions, Instruction::Kind::iota, &Instruction::kind) > 0)
       return other_rows;
     if (std::any_of(step.axes.begin(), step.axes.end() - 1, std::mem_fn(&templates::RowAxis::reduced)))
       return "a reduction crosses the rows";
 
     Step& stage = merged_.stages.emplace_back(step);
-    stage.space = with(all / rows);
+    stage.space = with(*columns);
     stage.axes.assign(leading.size(), {});
     stage.axes.push_back(
         {.fixed = step.axes.back().fixed || (!keeps_last && rows_have_fixed_length()), .reduced = reduces(step)});
-    for (size_t axis = 0; axis < stage.axes.size(); ++axis) stage.axes[axis].extent = stage.space[axis].evaluate({});
+    for (size_t axis = 0; axis < stage.axes.size(); ++axis) stage.axes[axis].extent = most(stage.space[axis]);
     Nest::Stage& seen = nest().stages.emplace_back(Nest::Stage{std::vector<Nest::Argument>(1 + step.arguments.size())});
 
     for (const Instruction& access : step.recipe.instructions) {
@@ -134,14 +148,16 @@ class Merger {
 
     Layout &a = stage.arguments[0].layout, &b = stage.arguments[1].layout;
     const Dim depth = a.shape.back();
-    if (depth == 0 || !reshape(a, with(depth))) return other_rows;
+    if (may_be_empty(depth) || !reshape(a, with(depth))) return other_rows;
     seen.arguments[1].padded = true;
     seen.arguments[2].part = b.rank() == 2 ? Part::whole : Part::batch;
     if (nest().images) {
       // Between convolutions, a product is one with a single tap.
+      if (b.rank() != 2 || !stage.arguments[1].is_packed()) return "its weights are not constant";
+      if (!depth.is_constant() || !columns->is_constant()) return other_rows;
       stage.recipe.anchor = Op::convolution;
-      stage.recipe.window = {.inputs = depth.evaluate({}), .outputs = all / rows};
-      return b.rank() == 2 && stage.arguments[1].is_packed() ? "" : "its weights are not constant";
+      stage.recipe.window = {.inputs = most(depth), .outputs = most(*columns)};
+      return "";
     }
     if (b.rank() == 2) return "";
     Dims batched = stage.space;
@@ -196,9 +212,9 @@ class Merger {
     // The same rows, or a part of each.
     Layout read = aligned(merged_.stages[stage].arguments[index].layout);
     const Layout whole = aligned(made);
-    const int64_t skipped = (read.offset - whole.offset).evaluate({});
-    if (whole.strides.back() == 1 && skipped >= 0 &&
-        skipped + numbers(read.shape).back() <= numbers(whole.shape).back()) {
+    const Dim skipped = read.offset - whole.offset;
+    if (whole.strides.back() == 1 && less(skipped, 0) == 0 &&
+        less(whole.shape.back(), skipped + read.shape.back()) == 0) {
       read.offset = whole.offset;
       read.shape.back() = whole.shape.back();
     }
@@ -207,8 +223,8 @@ class Merger {
 
   void add_scratch(const std::vector<std::pair<size_t, size_t>>& accesses) {
     const Step& maker = merged_.stages[accesses[0].first];
-    Shape row = numbers({maker.space.begin() + nest().outer + 1, maker.space.end()});
-    row.back() = templates::size_class(maker.axes.back());
+    Shape row = numbers({maker.space.begin() + nest().outer + 1, maker.space.end() - 1});
+    row.push_back(templates::size_class(maker.axes.back()));
     for (const auto& [stage, index] : accesses) {
       Nest::Argument& argument = nest().stages[stage].arguments[index + 1];
       argument.part = Part::scratch;
@@ -225,7 +241,7 @@ class Merger {
     const int64_t left = nest().stages[window.stage].pad[1];
     window.scratch = nest().stages[window.stage].arguments[1].scratch;
     window.reach = moves.reach(0);
-    window.width = std::max(left + before_[2], (after_[2] - 1) * moves.stride[1] + moves.reach(1));
+    window.width = std::max(left + most(before_[2]), (most(after_[2]) - 1) * moves.stride[1] + moves.reach(1));
     window.border = stage.recipe.anchor == Op::pool ? stage.recipe.reduction : Reduction::sum;
     // Its patches would move with the bands, and round differently.
     for (const Step& ahead : steps_.first(window.stage))
@@ -253,7 +269,7 @@ class Merger {
 
   std::span<const Step> steps_;
   Merged merged_;
-  Shape before_, after_;  // the leading axes of the stages that run ahead of a window, and of the others
+  Dims before_, after_;  // the leading axes of the stages that run ahead of a window, and of the others
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
-// Whether evaluated steps can be the stages of one loop nest, and how.
+// Whether steps can be the stages of one loop nest, and how. If they are not evaluated, the answer holds for all values
+// within their Dims' bounds.
 
 #include <span>
 #include <string_view>

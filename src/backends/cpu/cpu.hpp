@@ -18,7 +18,7 @@ struct Options {
   std::string dots = {};  // a name from TEGULA_DOT_PRODUCTS
 };
 
-// For the host: `triple` and `cpu` must be empty.
+// Only the host's can run kernels. Another processor's serves to trace them, and to pack weights.
 std::shared_ptr<runtime::Backend> make_backend(const Options& options);
 std::string describe_host();
 // The processors that this process may run on.

@@ -12,8 +12,8 @@ namespace tegula::cpu {
 namespace {
 
 // Virtual machines may hide their caches, and another processor's are unknown.
-int64_t cache_bytes(const cpuinfo_cache* (*level)(uint32_t), int64_t usual) {
-  const cpuinfo_cache* cache = cpuinfo_initialize() ? level(0) : nullptr;
+int64_t cache_bytes(bool is_host, const cpuinfo_cache* (*level)(uint32_t), int64_t usual) {
+  const cpuinfo_cache* cache = is_host && cpuinfo_initialize() ? level(0) : nullptr;
   return cache != nullptr && cache->size > 0 ? cache->size : usual;
 }
 
@@ -28,7 +28,7 @@ Dots dots_named(const std::string& name) {
 
 }  // namespace
 
-Machine::Machine(const Options& options) {
+Machine::Machine(const Options& options) : is_host(options.triple.empty() && options.cpu.empty()) {
   const Processor processor = find_processor(options.triple, options.cpu);
   triple = processor.triple;
   cpu = processor.name;
@@ -66,9 +66,9 @@ Target Machine::target() const {
   if (dots >= Dots::vnni) target.matrix_types = bit(i8) | bit(u8);
   if (dots == Dots::bf16 || dots == Dots::amx) target.matrix_types |= bit(bf16);
   const auto set = [&](Space space, int64_t bytes) { target.capacities[static_cast<size_t>(space)] = bytes; };
-  set(Space::core, cache_bytes(cpuinfo_get_l1d_cache, 32 << 10));
+  set(Space::core, cache_bytes(is_host, cpuinfo_get_l1d_cache, 32 << 10));
   set(Space::weight, target.capacity(Space::core));
-  set(Space::cluster, cache_bytes(cpuinfo_get_l2_cache, 512 << 10));
+  set(Space::cluster, cache_bytes(is_host, cpuinfo_get_l2_cache, 512 << 10));
   set(Space::spill, std::numeric_limits<int64_t>::max());
   set(Space::global, std::numeric_limits<int64_t>::max());
   return target;

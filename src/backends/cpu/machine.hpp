@@ -16,8 +16,11 @@ struct Machine {
   int64_t registers = 0;
   Dots dots = Dots::none;
   bool emulates_dots = false;  // the processor lacks them, at least at this width
+  bool is_host = false;
 
   explicit Machine(const Options& options);
+
+  bool is_x86() const { return triple.starts_with("x86_64"); }
 
   // The microkernel's block of accumulators: elements in a vector, columns, and the most rows for so many vectors.
   int64_t vector_of(DType type) const { return size_of(type) == 8 ? lanes / 2 : lanes; }

@@ -39,9 +39,7 @@ class BodyEmitter {
 
   int64_t emit_phase() {
     const Op& phase = *body_.parent;
-    for (const auto& parameter : module_.kernel.body->arguments) receive(parameter.get());
-    for (const auto& op : module_.kernel.body->ops)
-      if (op->info().effect == Effect::none && op->code != Opcode::yield) emit(*op);
+    emit_top_level();
     out_.loop(out_.parameter(2), out_.parameter(3), 1, [&](Reg task) {
       task_ = task;
       for (size_t axis = phase.operands.size(); axis-- > 0;) {
@@ -62,7 +60,32 @@ class BodyEmitter {
     return callee.finish(tiles_);
   }
 
+  Counts emit_counts() {
+    emit_top_level();
+    Counts counts{out_.truth(true), {}};
+    const auto insist = [&](Reg holds) { counts.are_accepted = both(counts.are_accepted, holds); };
+    for (const auto& op : body_.ops) {
+      if (op->code == Opcode::require) insist(tiles_.single(op->operands[0]));
+      if (op->code != Opcode::phase) continue;
+      Reg tasks = out_.number(1);
+      for (const Value* count : op->operands) {
+        const Reg product =
+            out_.intrinsic("llvm.smul.with.overflow", {tasks.type()}, {tasks, greatest(tiles_.single(count), 0)});
+        tasks = out_.reg(LLVMBuildExtractValue(out_.builder(), product, 0, ""));
+        insist(!out_.reg(LLVMBuildExtractValue(out_.builder(), product, 1, "")));
+      }
+      counts.tasks.push_back(tasks);
+    }
+    return counts;
+  }
+
  private:
+  void emit_top_level() {
+    for (const auto& parameter : module_.kernel.body->arguments) receive(parameter.get());
+    for (const auto& op : module_.kernel.body->ops)
+      if (op->info().effect == Effect::none && op->code != Opcode::yield) emit(*op);
+  }
+
   Reg word_address(const Value* parameter, int64_t offset) const {
     return out_.at(out_.parameter(0), out_.number(offset) + runtime::first_word(module_, argument_index(parameter)),
                    i64);
@@ -326,6 +349,10 @@ int64_t emit_phase(LLVMModuleRef target, const Machine& machine, const Module& m
   for (const int64_t area : std::span(areas).first(areas.size() - 1))
     out.store(out.at(out.parameter(1), out.number(area), u8), out.number(0), i64);  // no call is in progress
   return BodyEmitter(out, module, phase.region(), out.parameter(1), areas.back()).emit_phase();
+}
+
+Counts emit_counts(const Emitter& out, const Module& module) {
+  return BodyEmitter(out, module, *module.kernel.body, out.parameter(1), 0).emit_counts();
 }
 
 }  // namespace tegula::cpu

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <llvm-c/Types.h>
-
-#include "backends/cpu/machine.hpp"
+#include "backends/cpu/emitter.hpp"
 
 namespace tegula::cpu {
 
@@ -11,5 +9,12 @@ int64_t emit_phase(LLVMModuleRef target, const Machine& machine, const ir::Modul
                    const std::string& name, const Shape& areas);
 // Gives where in the workspace each one's area starts, and then where the last ends.
 Shape emit_functions(LLVMModuleRef target, const Machine& machine, const ir::Module& module);
+
+struct Counts {
+  Reg are_accepted;  // every `require` holds, and no count overflows
+  Regs tasks;        // for each phase
+};
+// What runtime::HostCode works out, in a function that has a phase's parameters.
+Counts emit_counts(const Emitter& out, const ir::Module& module);
 
 }  // namespace tegula::cpu

@@ -27,13 +27,15 @@ constexpr std::string_view pipeline[] = {
 
 std::span<const std::string_view> pass_list() { return pipeline; }
 
-Generated generate(const ir::Module& module, const Machine& machine, Output output) {
+Context new_context() { return {LLVMContextCreate(), LLVMContextDispose}; }
+
+ir::Module lowered_for(const ir::Module& module, const Machine& machine) {
   ir::Module lowered = ir::clone(module);
   passes::run(lowered, pipeline, machine.target());
+  return lowered;
+}
 
-  const std::unique_ptr<LLVMOpaqueContext, decltype(&LLVMContextDispose)> context(LLVMContextCreate(),
-                                                                                  LLVMContextDispose);
-  LLVMModuleRef target = LLVMModuleCreateWithNameInContext("kernel", context.get());
+Generated emit_kernel(LLVMModuleRef target, const Machine& machine, const ir::Module& lowered) {
   Generated generated;
   const Shape areas = emit_functions(target, machine, lowered);
   for (const auto& op : lowered.kernel.body->ops) {
@@ -43,6 +45,13 @@ Generated generate(const ir::Module& module, const Machine& machine, Output outp
     generated.phases.push_back(gang);
     generated.workspace_bytes = std::max(generated.workspace_bytes, bytes * std::max<int64_t>(gang.tasks(), 1));
   }
+  return generated;
+}
+
+Generated generate(const ir::Module& module, const Machine& machine, Output output) {
+  const Context context = new_context();
+  LLVMModuleRef target = LLVMModuleCreateWithNameInContext("kernel", context.get());
+  Generated generated = emit_kernel(target, machine, lowered_for(module, machine));
   generated.bytes = translate(target, machine, output);
   return generated;
 }

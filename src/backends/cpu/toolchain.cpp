@@ -41,6 +41,7 @@ const llvm::Target& find_target(const std::string& triple) {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    LLVMInitializeX86AsmParser();
     LLVMInitializeAArch64TargetInfo();
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
@@ -94,6 +95,7 @@ Processor find_processor(const std::string& triple, const std::string& name) {
                       32};
   const llvm::Target& target = find_target(processor.triple);
   const bool x86 = llvm::Triple(processor.triple).isX86();
+  if (x86) processor.triple.replace(0, processor.triple.find('-'), "x86_64");  // it has other names
   if (triple.empty() && name.empty()) {
     processor.name = llvm::sys::getHostCPUName();
     processor.features = host_features();
@@ -114,6 +116,12 @@ Processor find_processor(const std::string& triple, const std::string& name) {
     processor.dots = Dots::arm;
   }
   return processor;
+}
+
+bool has_feature(const Machine& machine, std::string_view name) {
+  const std::unique_ptr<llvm::MCSubtargetInfo> subtarget(
+      find_target(machine.triple).createMCSubtargetInfo(machine.triple, machine.cpu, machine.features));
+  return subtarget->checkFeatures(fmt::format("+{}", name));
 }
 
 std::string translate(LLVMModuleRef reference, const Machine& machine, Output output) {

@@ -35,6 +35,9 @@ struct Processor {
 // Empty texts mean the host.
 Processor find_processor(const std::string& triple, const std::string& name);
 
+// By LLVM's name for it.
+bool has_feature(const Machine& machine, std::string_view name);
+
 enum class Output : std::uint8_t { llvm, assembly, object };
 
 // Optimises the module in place, and emits it.
