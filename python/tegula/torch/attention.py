@@ -1,16 +1,18 @@
 """Rewrites PyTorch's fused attention ops as one of Tegula's, and spells out their gradients.
 
-The gradients use none of the forward op's results, so that the two need not agree on who runs them.
+The gradients use none of the forward op's results, so its log-sum-exp is not computed.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
-from tegula.torch.decompositions import aten, decomposes, define
+from tegula.torch.decompositions import aten, define
 
 
 def for_each_head(keys: Tensor, queries: Tensor) -> Tensor:
@@ -70,13 +72,11 @@ def operands_of(given: dict[str, Any]) -> tuple[Any, ...] | None:
     )
 
 
-def rewrite(forward: Any, backward: Any) -> None:
-    @decomposes(forward)
+def rewrites(forward: Any, backward: Any) -> dict[Any, Callable[..., Any]]:
     def result(*arguments: Any, **keywords: Any) -> Any:
         if (operands := operands_of(named(forward, arguments, keywords))) is None:
             return NotImplemented
-        # The others are for the gradient alone.
-        with torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing():
+        with disable_proxy_modes_tracing():
             _, *others = forward(*arguments, **keywords)
         unused = (
             torch.empty(each.shape, dtype=each.dtype, device=each.device) if torch.is_tensor(each) else each
@@ -84,7 +84,6 @@ def rewrite(forward: Any, backward: Any) -> None:
         )
         return torch.ops.tegula.attention(*operands), *unused
 
-    @decomposes(backward)
     def gradients(gradient: Tensor, *arguments: Any, **keywords: Any) -> Any:
         given = named(backward, (gradient, *arguments), keywords)
         if (operands := operands_of(given)) is None:
@@ -103,6 +102,15 @@ def rewrite(forward: Any, backward: Any) -> None:
             found.append(of_scores.sum_to_size(mask.shape).to(mask.dtype) if given["grad_input_mask"][3] else None)
         return tuple(found)
 
+    return {forward: result, backward: gradients}
 
-for kind in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"):
-    rewrite(*(getattr(aten, f"_scaled_dot_product_{kind}{ending}").default for ending in ("", "_backward")))
+
+def attention_decompositions(module: GraphModule) -> dict[Any, Callable[..., Any]]:
+    """None if the graph calls the fused ops itself, as it may then use the log-sum-exp."""
+    nodes = (node for each in module.modules() if isinstance(each, GraphModule) for node in each.graph.nodes)
+    if any("_scaled_dot_product" in str(node.target) for node in nodes):
+        return {}
+    table = {}
+    for kind in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"):
+        table |= rewrites(*(getattr(aten, f"_scaled_dot_product_{kind}{end}").default for end in ("", "_backward")))
+    return table

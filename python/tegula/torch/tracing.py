@@ -10,7 +10,7 @@ from torch._functorch.partitioners import default_partition
 from torch.fx import GraphModule
 
 from tegula._error import Error
-from tegula.torch import attention  # noqa: F401
+from tegula.torch.attention import attention_decompositions
 from tegula.torch.builder import ONNX_TYPES
 from tegula.torch.decompositions import decompositions
 from tegula.torch.program import VISIBLE_OUTPUTS
@@ -59,7 +59,7 @@ def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[...,
         fw_compiler=lambda graph, _: boxed(Runner(graph, "forward")),
         bw_compiler=lambda graph, _: boxed(Runner(graph, "backward")),
         partition_fn=separate,
-        decompositions=decompositions(),
+        decompositions=decompositions() | attention_decompositions(module),
         keep_inference_input_mutations=True,
     )
     # No saved tensor is overwritten, so a backward graph may run twice.

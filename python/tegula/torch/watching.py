@@ -6,7 +6,7 @@ only read, so a digest of the elements then decides.
 
 import ctypes
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -52,6 +52,23 @@ def _digest(storage: torch.UntypedStorage) -> int:
 def _is_sole_owner(tensor: torch.Tensor) -> bool:
     storage = tensor.untyped_storage()  # which counts too
     return bool(torch._C._storage_Use_Count(storage._cdata) == 2)
+
+
+def adopt(tensors: Sequence[torch.Tensor]) -> bool:
+    """Copies those that lie in a private mapping of a file, as a checkpoint's do, into memory that can be marked.
+
+    Returns whether there were any.
+    """
+    foreign = [each for each in tensors if each.is_cpu and not each.untyped_storage().resizable()]
+    lines = [line.split() for line in Path("/proc/self/maps").read_bytes().splitlines()] if foreign else []
+    spans = [span for span, access, _, _, inode, *_ in lines if access.endswith(b"p") and inode != b"0"]
+    mappings = [range(*(int(end, 16) for end in span.split(b"-"))) for span in spans]
+    mapped = [each for each in foreign if any(torch._C._data_address(each) in mapping for mapping in mappings)]
+    moved = [each for each in mapped if _is_sole_owner(each) and each.nbytes == each.untyped_storage().nbytes()]
+    for tensor in moved:
+        with torch.inference_mode(tensor.is_inference()):
+            tensor.data = tensor.detach().clone()
+    return bool(moved)
 
 
 def fingerprint(tensor: torch.Tensor) -> Hashable | None:

@@ -73,6 +73,8 @@ class Runner:
         weights = [arguments[place] for place in self._steady]
         key = torch.get_num_threads(), *map(torch._C._storage_id, weights), *map(torch.Tensor.storage_offset, weights)
         frozen = self._frozen.get(key)
+        if frozen is None and watching.adopt(weights):
+            return self._choose(arguments)
         if frozen is None and len(self._frozen) >= MOST_MODULES:
             self._setbacks += 1
             self._set_steady([])
