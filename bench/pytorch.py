@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 
 from checking import TOLERANCE
-from method import ROOT, Contestant, Method, Work
+from method import BUILD, ROOT, Contestant, Method, Work
 from table import ERROR, RATIO, TIME, Row, Table
 
 BF16_TOLERANCE = 0.2
@@ -29,7 +29,7 @@ def measure(work: Work, method: Method) -> Row:
         def start(contestant: str, *options: str) -> Contestant:
             command = sys.executable, ROOT / "bench" / "time_torch.py", work, contestant, *options
             # Inductor keeps all its caches in the temporary folder.
-            return method.start(*command, TEGULA_CACHE_DIR=caches, TMPDIR=caches)
+            return method.start(*command, PYTHONPATH=str(BUILD / "python"), TEGULA_CACHE_DIR=caches, TMPDIR=caches)
 
         cold, inductor_cold = (start(each, "--seconds=0").finish() for each in ("tegula", "inductor"))
         if not cold["error"] < (BF16_TOLERANCE if work.kind.endswith("bf16") else TOLERANCE):

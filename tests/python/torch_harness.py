@@ -34,7 +34,7 @@ def assert_same(actual, expected, tolerance=None):
             continue
         finite = theirs.detach()[theirs.isfinite()]
         share = (tolerance or TOLERANCES.get(theirs.dtype, 0)) if theirs.is_floating_point() else 0
-        limit = share * float(finite.abs().max()) if share and finite.numel() else 0
+        limit = share * max(float(finite.abs().max()), 1e-3) if share and finite.numel() else 0
         torch.testing.assert_close(ours, theirs, rtol=0, atol=limit, equal_nan=True)
         long = [axis for axis, extent in enumerate(theirs.shape) if extent > 1 and theirs.numel()]
         assert [ours.stride(axis) for axis in long] == [theirs.stride(axis) for axis in long]

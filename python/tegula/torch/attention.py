@@ -11,8 +11,11 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.nn import functional
 
-from tegula.torch.decompositions import aten, define
+from tegula.torch.decompositions import aten, decomposes, define
+
+PADDING = 1  # the type of a mask of the shape [batch, keys]
 
 
 def for_each_head(keys: Tensor, queries: Tensor) -> Tensor:
@@ -103,6 +106,44 @@ def rewrites(forward: Any, backward: Any) -> dict[Any, Callable[..., Any]]:
         return tuple(found)
 
     return {forward: result, backward: gradients}
+
+
+@decomposes(aten._native_multi_head_attention.default)
+def multi_head_attention(*arguments: Any, **keywords: Any) -> tuple[Tensor, Tensor | None]:
+    """The fast path of nn.MultiheadAttention. Whatever its mask's type, all but zeros hide a key."""
+    given = named(aten._native_multi_head_attention.default, arguments, keywords)
+    operands = zip(arguments[:3], given["qkv_weight"].chunk(3), given["qkv_bias"].chunk(3), strict=True)
+    queries, keys, values = (
+        functional.linear(*each).unflatten(2, (given["num_head"], -1)).transpose(1, 2) for each in operands
+    )
+    scores = queries * scale_for(queries, None) @ keys.mT
+    if (mask := given["mask"]) is not None:
+        scores = scores.masked_fill((mask[:, None, None] if given["mask_type"] == PADDING else mask) != 0, -math.inf)
+    shares = scores.softmax(-1)
+    result = functional.linear((shares @ values).transpose(1, 2).flatten(2), given["proj_weight"], given["proj_bias"])
+    return result, (shares.mean(1) if given["average_attn_weights"] else shares) if given["need_weights"] else None
+
+
+@decomposes(aten._transformer_encoder_layer_fwd.default)
+def encoder_layer(x: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+    """The fast path of nn.TransformerEncoderLayer."""
+    given = named(aten._transformer_encoder_layer_fwd.default, (x, *arguments), keywords)
+
+    def attend_to_itself(y: Tensor) -> Tensor:
+        return multi_head_attention(y, y, y, *arguments[:6], given["mask"], False, False, given["mask_type"])[0]
+
+    def feed_forward(y: Tensor) -> Tensor:
+        inner = functional.linear(y, given["ffn_weight_1"], given["ffn_bias_1"])
+        activated = functional.gelu(inner) if given["use_gelu"] else inner.relu()
+        return functional.linear(activated, given["ffn_weight_2"], given["ffn_bias_2"])
+
+    for place, block in enumerate((attend_to_itself, feed_forward), 1):
+        norm = x.shape[-1:], given[f"norm_weight_{place}"], given[f"norm_bias_{place}"], given["eps"]
+        if given["norm_first"]:
+            x = block(functional.layer_norm(x, *norm)) + x
+        else:
+            x = functional.layer_norm(block(x) + x, *norm)
+    return x
 
 
 def attention_decompositions(module: GraphModule) -> dict[Any, Callable[..., Any]]:

@@ -12,8 +12,8 @@ from torch.fx.node import map_arg
 from tegula import _core
 from tegula.torch.builder import ANY_LAYOUT, Builder, Declined, Value
 from tegula.torch.lowering import LOWERINGS, Call
-from tegula.torch.sizes import Order, formula, formulas, inverse, memory_order
-from tegula.torch.stages import Split, maker, traced
+from tegula.torch.sizes import Order, formula, formulas, inverse, memory_order, traced
+from tegula.torch.stages import Split, maker
 
 # The start of the reason for an op that only follows an unsupported one.
 CONSEQUENCE = "a declared type and shape"
@@ -113,7 +113,7 @@ class Partition:
         arguments = map_arg(arguments_of(node), self._value)
         self.builder.origin = node.name
         try:
-            made = LOWERINGS[str(node.target)](Call(self.builder, node), *arguments)
+            made = LOWERINGS[str(node.target)](Call(self.builder, node, self._split.symbols), *arguments)
             is_single = isinstance(made, Value)
             if not is_single and any(user.args[1] >= len(made) for user in node.users):
                 raise Declined("one of its results")

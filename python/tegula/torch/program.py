@@ -10,8 +10,8 @@ from torch.fx.node import map_arg
 from tegula import _core
 from tegula.torch.partition import Partition, Port, order_of
 from tegula.torch.report import Report, report_of
-from tegula.torch.sizes import Size, Symbols, dense_strides, evaluator, formula, formulas, is_formula
-from tegula.torch.stages import Split, maker, traced
+from tegula.torch.sizes import Size, Symbols, dense_strides, evaluator, formula, formulas, is_formula, traced
+from tegula.torch.stages import Split, maker
 
 # In a module's `meta`: how many outputs of a forward graph are not merely saved for the backward one.
 VISIBLE_OUTPUTS = "tegula_visible_outputs"

@@ -11,7 +11,8 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from tegula import _core
-from tegula.torch.stages import Split, traced
+from tegula.torch.sizes import traced
+from tegula.torch.stages import Split
 
 PRODUCTS = {"mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv", "addbmm", "_int_mm", "_scaled_mm"}
 

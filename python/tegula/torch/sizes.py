@@ -1,6 +1,7 @@
 """The sizes in a traced graph, as numbers or as formulas of its inputs. Reading them adds no guard."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -14,6 +15,13 @@ Size: TypeAlias = Any  # an int, or a SymPy expression
 Order: TypeAlias = tuple[int, ...]  # axes, from the outermost in memory
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def traced(node: Node) -> Any:
+    """What stood for the node's result while it was traced, if that is known."""
+    if "val" not in node.meta and node.target is operator.getitem and (results := traced(node.args[0])):
+        return results[node.args[1]]
+    return node.meta.get("val")
 
 
 def formula(number: Any) -> Size:
@@ -54,12 +62,12 @@ class Symbols:
         self.sources: dict[sympy.Symbol, tuple[Node, str, int]] = {}
         self.values: dict[sympy.Symbol, sympy.Integer] = {}
         for node, argument in zip(graph.find_nodes(op="placeholder"), arguments, strict=True):
-            traced = node.meta.get("val")
-            if isinstance(traced, torch.SymInt):
-                self._note(traced, argument, (node, "", 0))
-            elif isinstance(traced, torch.Tensor) and traced.layout == torch.strided:
+            value = traced(node)
+            if isinstance(value, torch.SymInt):
+                self._note(value, argument, (node, "", 0))
+            elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
                 for method in ("size", "stride"):
-                    for axis, number in enumerate(getattr(traced, method)()):
+                    for axis, number in enumerate(getattr(value, method)()):
                         self._note(number, getattr(argument, method)(axis), (node, method, axis))
 
     def _note(self, number: Any, value: int, source: tuple[Node, str, int]) -> None:
@@ -75,17 +83,17 @@ class Symbols:
         found = (each.xreplace(self.values) if is_formula(each) else each for each in formulas(numbers))
         return [1 if is_formula(each) else int(each) for each in found]
 
-    def order(self, traced: torch.Tensor) -> Order:
-        return memory_order(self.example(traced.shape), self.example(traced.stride()))
+    def order(self, tensor: torch.Tensor) -> Order:
+        return memory_order(self.example(tensor.shape), self.example(tensor.stride()))
 
-    def is_dense(self, traced: torch.Tensor) -> bool:
-        shape, strides = self.example(traced.shape), self.example(traced.stride())
+    def is_dense(self, tensor: torch.Tensor) -> bool:
+        shape, strides = self.example(tensor.shape), self.example(tensor.stride())
         dense = dense_strides(shape, memory_order(shape, strides))
         return all(extent == 1 or a == b for extent, a, b in zip(shape, strides, dense, strict=True))
 
 
 def evaluator(expression: sympy.Basic, symbols: Sequence[sympy.Symbol]) -> Callable[..., Any]:
     source = f"lambda {', '.join(map(str, symbols))}: {PythonPrinter().doprint(expression)}"
-    function: Callable[..., Any] = eval(source, {"math": math, "torch": torch})
+    function: Callable[..., Any] = eval(source, {"__name__": __name__, "math": math, "torch": torch})
     function.__name__ = "evaluate"
     return function

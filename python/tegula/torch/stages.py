@@ -10,11 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from tegula.torch.builder import ONNX_TYPES, type_name
 from tegula.torch.lowering import LOWERINGS, VIEWS
-from tegula.torch.sizes import SYMBOLIC, Symbols
-
-
-def traced(node: Node) -> Any:
-    return node.meta.get("val")
+from tegula.torch.sizes import SYMBOLIC, Symbols, traced
 
 
 def maker(node: Node) -> Node:
@@ -92,6 +88,8 @@ class Split:
             return "updates in place" if mutates(node) else "this operator"
         results = list(node.users) if isinstance(traced(node), list | tuple) else [node]
         operands = [traced(each) for each in node.all_input_nodes]
+        if any(each is None for each in [traced(node), *operands]):
+            return "tensors whose shapes were not traced"
         if node.target is torch.ops.aten.cat.default:
             operands = [each for each in operands if 0 not in self.symbols.example(each.shape)]
         for value in tree_leaves([*operands, *map(traced, results)]):

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch import config
 from torch._functorch.partitioners import default_partition
 from torch.fx import GraphModule
 
@@ -14,7 +13,8 @@ from tegula.torch.attention import attention_decompositions
 from tegula.torch.builder import ONNX_TYPES
 from tegula.torch.decompositions import decompositions
 from tegula.torch.program import VISIBLE_OUTPUTS
-from tegula.torch.stages import mutates, traced
+from tegula.torch.sizes import traced
+from tegula.torch.stages import mutates
 from tegula.torch.weights import Runner
 
 
@@ -52,19 +52,23 @@ def separate(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options
     return forward, backward
 
 
+def compile_forward(module: GraphModule, inputs: Any) -> Callable[[list[Any]], Any]:
+    # The backward graph overwrites no saved tensor, so it may run twice.
+    torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []
+    return boxed(Runner(module, "forward"))
+
+
 def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
     """What `torch.compile(model, backend="tegula")` calls."""
     trace = aot_autograd(
         inference_compiler=lambda graph, _: boxed(Runner(graph, "inference", weights_of(graph))),
-        fw_compiler=lambda graph, _: boxed(Runner(graph, "forward")),
+        fw_compiler=compile_forward,
         bw_compiler=lambda graph, _: boxed(Runner(graph, "backward")),
         partition_fn=separate,
         decompositions=decompositions() | attention_decompositions(module),
         keep_inference_input_mutations=True,
     )
-    # No saved tensor is overwritten, so a backward graph may run twice.
-    with config.patch(donated_buffer=False):
-        compiled = trace(module, example_inputs)
+    compiled = trace(module, example_inputs)
 
     def run(*arguments: Any) -> Any:
         try:

@@ -15,6 +15,7 @@ from tegula.torch import watching
 from tegula.torch.program import Program
 from tegula.torch.report import listeners
 
+FAKE = torch._C._TorchDispatchModeKey.FAKE
 MOST_MODULES = 128  # that share a graph, as the layers of a model may
 PATIENCES = (0, 8, 32, 128, 512)  # in calls
 
@@ -56,6 +57,8 @@ class Runner:
         self._lock = threading.RLock()
 
     def __call__(self, arguments: list[Any]) -> Any:
+        if torch._C._get_dispatch_mode(FAKE) is not None:  # as when Dynamo cuts a graph for DistributedDataParallel
+            return self._module(*arguments)
         with self._lock:
             program = self._choose(arguments) if self._weights else self._compile(arguments, [])
         for reports in listeners:

@@ -46,8 +46,7 @@ def clamp(x: Value, low: Value | None, high: Value | None) -> Value:
 FORMULAS: dict[str, Callable[..., Value]] = {
     **{
         kind.lower(): operator.methodcaller("op", kind)
-        for kind in "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Mish Neg Reciprocal Relu Sigmoid Sin"
-        " Sinh Sqrt Tan Tanh".split()
+        for kind in ["Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Exp", "Log", "Mish", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"]
     },
     **{kind.lower(): partial(rounded, kind) for kind in ("Ceil", "Floor", "Round")},
     "trunc": truncated,

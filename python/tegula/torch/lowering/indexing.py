@@ -110,6 +110,14 @@ def index_put(call: Call, x: Value, indices: Sequence[Any], values: Value, accum
     return rows.permute(inverse(order)).reshape(x.permute(indexed.order).shape).permute(inverse(indexed.order))
 
 
+@lowers("index_add index_copy")
+def index_add_or_copy(call: Call, x: Value, axis: int, indices: Value, source: Value, alpha: Operand = None) -> Value:
+    x, indices, source = at_least_one_axis(x, indices, source)
+    places = strict(indices, x.shape[axis]).reshape(indices.shape)
+    updates = source if alpha is None else (source.widened() * alpha).reshape(source.shape)
+    return index_put(call, x, [*[None] * (axis % x.rank), places], updates, alpha is not None).reshape(call.shape)
+
+
 @lowers("nll_loss_backward nll_loss2d_backward")
 def likelihood_loss_backward(call: Call, gradient: Value, x: Value, labels: Value, *settings: Any) -> Value:
     """With no scatter, so that it joins the softmax's gradient."""

@@ -8,7 +8,7 @@ import torch
 
 from tegula.torch.builder import Declined, Operand, Value
 from tegula.torch.lowering.table import Call, axes_of, lowers
-from tegula.torch.sizes import Size, formulas
+from tegula.torch.sizes import Size, formulas, inverse, is_formula, traced
 
 END = 2**63 - 1
 
@@ -40,6 +40,27 @@ def transpose(call: Call, x: Value, first: int = 0, second: int = -1) -> Value:
     if order:
         order[first], order[second] = order[second], order[first]
     return x.permute(order)
+
+
+def in_memory(call: Call, x: Value, source: torch.Tensor, target: torch.Tensor) -> Value:
+    """`x`, which lies as `source` does, read as `target`. Both must cover the same memory exactly once."""
+    counts, offsets = zip(*(formulas([each.numel(), each.storage_offset()]) for each in (source, target)), strict=True)
+    if counts[0] != counts[1] or offsets[0] != offsets[1] or not all(map(call.symbols.is_dense, (source, target))):
+        raise Declined("strides that skip or repeat elements")
+    shape, order = formulas(target.shape), call.symbols.order(target)
+    return x.permute(call.symbols.order(source)).reshape([shape[axis] for axis in order]).permute(inverse(order))
+
+
+@lowers("as_strided", view=True)
+def as_strided(call: Call, x: Value, *layout: Any) -> Value:
+    return in_memory(call, x, traced(call.node.args[0]), call.result)
+
+
+@lowers("as_strided_scatter")
+def as_strided_scatter(call: Call, x: Value, part: Value, shape: Any, strides: Any, offset: Size) -> Value:
+    if offset or any(map(is_formula, [*shape, *strides])):
+        raise Declined("strides that vary, or an offset")
+    return in_memory(call, part, torch.empty_strided(shape, strides, device="meta"), traced(call.node.args[0]))
 
 
 @lowers("slice.Tensor", view=True)

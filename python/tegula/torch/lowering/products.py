@@ -7,14 +7,14 @@ import torch
 
 from tegula.torch.builder import Declined, Operand, Value
 from tegula.torch.lowering.table import Call, lowers, overloads
-from tegula.torch.sizes import Size, formulas
+from tegula.torch.sizes import Size, formulas, traced
 
 
 def batch_axes(call: Call) -> list[Size]:
     """Those that torch.matmul has merged for a bmm. Keeping them apart spares a copy of each operand."""
     for operand in call.node.all_input_nodes if call.result.ndim == 3 else []:
         if str(operand.target) in overloads("view _unsafe_view"):
-            merged, apart = (formulas(each.meta["val"].shape) for each in (operand, operand.args[0]))
+            merged, apart = (formulas(traced(each).shape) for each in (operand, operand.args[0]))
             if len(merged) == 3 and len(apart) > 3 and apart[-2:] == merged[1:]:
                 return apart[:-2]
     return []

@@ -12,7 +12,7 @@ import torch
 from torch.fx import Node
 
 from tegula.torch.builder import Builder, Operand, Value, working_type
-from tegula.torch.sizes import Size, formulas
+from tegula.torch.sizes import Size, Symbols, formulas
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
@@ -24,6 +24,7 @@ VIEWS: set[str] = set()  # those that cost nothing, so that Tegula and PyTorch e
 class Call:
     builder: Builder
     node: Node
+    symbols: Symbols
 
     @property
     def result(self) -> torch.Tensor:
