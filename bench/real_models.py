@@ -145,7 +145,7 @@ def decode(runtimes: Runtimes, given: Tensors, prompt: list[int], count: int) ->
 
 
 def continue_text(runtimes: Runtimes) -> Row:
-    tokenizer = Tokenizer.from_file(hf_hub_download("openai-community/gpt2", "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
     return decode(runtimes, {}, list(tokenizer.encode(PROMPT).ids), 32)
 
 

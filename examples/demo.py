@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Padding, Tokenizer
+from tokenizers import Tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 TEGULA = Path(os.environ.get("TEGULA_BUILD", Path(__file__).parents[1] / "build")) / "bin" / "tegula"
@@ -49,8 +49,9 @@ def run_and_time(model: str | Path, inputs: Mapping[str, NDArray[Any]], folder: 
 
 
 def embed_sentences(model: str, tokenizer_file: str, folder: Path) -> None:
-    tokenizer = Tokenizer.from_file(tokenizer_file).compile()
-    encodings = tokenizer.encode_batch(SENTENCES, padding=Padding())  # to the longest sentence
+    tokenizer = Tokenizer.from_file(tokenizer_file)
+    tokenizer.enable_padding()  # to the longest sentence
+    encodings = tokenizer.encode_batch(SENTENCES)
     ids = np.array([encoding.ids for encoding in encodings], np.int64)
     mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
     print(f"Embedding {len(ids)} sentences of up to {ids.shape[1]} tokens.", flush=True)

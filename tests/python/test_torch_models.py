@@ -10,7 +10,7 @@ import transformers
 from harness import ROOT
 from torch import nn
 from torch_harness import Pair, assert_same, fresh_compiler  # noqa: F401
-from torch_rank import train
+from torch_rank import Model, train
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
 
@@ -82,9 +82,9 @@ def test_the_example_reaches_eagers_accuracy():
 
 def test_two_ranks_learn_what_one_does_from_both_their_data(tmp_path):
     command = [sys.executable, ROOT / "tests" / "python" / "torch_rank.py", tmp_path]
-    model = nn.Sequential(nn.Linear(8, 600), nn.GELU(), nn.Linear(600, 600), nn.LayerNorm(600), nn.Linear(600, 2)).cpu()
+    model = Model().cpu()
     batches = torch.randn(3, 2, 5, 8, device="cpu")
-    torch.save((model, batches), tmp_path / "work.pt")
+    torch.save((model.state_dict(), batches), tmp_path / "work.pt")
     ranks = [subprocess.Popen([*command, str(rank)]) for rank in range(2)]
     try:
         assert [rank.wait(240) for rank in ranks] == [0, 0]

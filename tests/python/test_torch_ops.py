@@ -14,9 +14,9 @@ def randn(*shape, dtype=None):
 
 
 def test_maths_at_its_edges():
-    names = ["expm1", "log1p", "log2", "rsqrt", "sign", "trunc", "round", "tanh", "sigmoid", "relu", "isnan", "isinf", "nan_to_num"]
+    names = "expm1 log1p log2 rsqrt sign trunc round tanh sigmoid relu isnan isinf nan_to_num"
     x = torch.tensor([0, -1, 1e-9, -0.5, 2.5, 1.5, math.inf, -math.inf, math.nan])
-    check(lambda x: [*(getattr(torch, name)(x) for name in names), x**0.5, x**-2, x.clamp(0, 1), x.argmax()], x)
+    check(lambda x: [*(getattr(torch, name)(x) for name in names.split()), x**0.5, x**-2, x.clamp(0, 1), x.argmax()], x)
 
 
 def test_activations():

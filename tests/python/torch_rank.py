@@ -5,9 +5,20 @@ import sys
 from pathlib import Path
 
 import torch
-from torch import distributed
+from torch import distributed, nn
 
 import tegula.torch
+
+
+class Model(nn.Module):
+    """Its middle layer fills a bucket of gradients, so that Dynamo cuts the graph there."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.middle, self.last = nn.Linear(8, 600), nn.Linear(600, 600), nn.Linear(600, 2)
+
+    def forward(self, x):
+        return self.last(self.middle(self.first(x).tanh()).tanh())
 
 
 def train(model, batches):
@@ -25,9 +36,9 @@ def main(folder, rank):
     distributed.init_process_group(
         "gloo", store=distributed.FileStore(str(folder / "store"), 2), rank=rank, world_size=2
     )
-    model, batches = torch.load(folder / "work.pt", weights_only=False)
-    # Small buckets, so that Dynamo cuts the graph between them.
-    parallel = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
+    model, (weights, batches) = Model(), torch.load(folder / "work.pt")
+    model.load_state_dict(weights)
+    parallel = nn.parallel.DistributedDataParallel(model)
     with tegula.torch.reports() as reports:
         torch.save(train(torch.compile(parallel, backend="tegula"), batches[:, rank]), folder / f"{rank}.pt")
     assert len(reports) > 2

@@ -151,7 +151,7 @@ def attention_decompositions(module: GraphModule) -> dict[Any, Callable[..., Any
     nodes = (node for each in module.modules() if isinstance(each, GraphModule) for node in each.graph.nodes)
     if any("_scaled_dot_product" in str(node.target) for node in nodes):
         return {}
-    table = {}
+    table: dict[Any, Callable[..., Any]] = {}
     for kind in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"):
         table |= rewrites(*(getattr(aten, f"_scaled_dot_product_{kind}{end}").default for end in ("", "_backward")))
     return table

@@ -52,8 +52,8 @@ def register_op(
 ) -> Callable[..., Any]:
     """Defines the PyTorch operator `name`, as in "mine::power", and returns it. Attributes are keywords.
 
-    `backward` takes the gradient of each output, then the inputs, and the same attributes. It gives the gradient of each
-    input. It is another of a plugin's operators, or a function that PyTorch can trace.
+    `backward` takes the gradient of each output, then the inputs, and the same attributes. It gives the gradient of
+    each input. It is another of a plugin's operators, or a function that PyTorch can trace.
     """
     if not isinstance(operator, Operator):
         raise TypeError(f"expected one of a plugin's ops, got {type(operator).__name__}")

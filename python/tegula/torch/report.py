@@ -31,7 +31,7 @@ class Op:
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """Of one graph, whose `kind` is "inference", "forward" or "backward". The figures are for its first call's shapes."""
+    """Of one graph, whose `kind` is "inference", "forward" or "backward". The figures are for its first call."""
 
     kind: str
     ops: tuple[Op, ...]

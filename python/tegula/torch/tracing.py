@@ -1,4 +1,4 @@
-"""The backend: AOTAutograd traces the forward and backward graphs, and a Runner compiles each when it is first called."""
+"""The backend: AOTAutograd traces the forward and backward graphs, and a Runner compiles each at its first call."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

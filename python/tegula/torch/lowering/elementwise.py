@@ -14,6 +14,9 @@ from tegula.torch.builder import Declined, Operand, Value, working_type
 from tegula.torch.lowering.table import Call, lowers
 from tegula.torch.sizes import is_formula
 
+AS_IN_ONNX = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Mish Neg Reciprocal Relu Sigmoid Sin Sinh Sqrt"
+AS_IN_ONNX += " Tan Tanh"
+
 
 def truncated(x: Value) -> Value:
     return (x < 0).where(x.op("Ceil"), x.op("Floor")) if x.dtype.is_floating_point else x
@@ -44,10 +47,7 @@ def clamp(x: Value, low: Value | None, high: Value | None) -> Value:
 
 # Every argument is promoted to the result's working type.
 FORMULAS: dict[str, Callable[..., Value]] = {
-    **{
-        kind.lower(): operator.methodcaller("op", kind)
-        for kind in ["Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Exp", "Log", "Mish", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"]
-    },
+    **{kind.lower(): operator.methodcaller("op", kind) for kind in AS_IN_ONNX.split()},
     **{kind.lower(): partial(rounded, kind) for kind in ("Ceil", "Floor", "Round")},
     "trunc": truncated,
     "rsqrt": lambda x: 1 / x.op("Sqrt"),

@@ -83,9 +83,9 @@ class Indexed:
         if len(axes) > 1:
             offsets, inside = x.builder.operand(0, torch.int64), x.builder.operand(True, torch.bool)
             for axis, index in given.items():
-                wide = index.to(torch.int64)
-                place = (wide < 0).where(wide + x.shape[axis], wide)
-                offsets, inside = offsets * x.shape[axis] + place, inside & (place >= 0) & (place < x.shape[axis])
+                wide, extent = index.to(torch.int64), x.shape[axis]
+                at = (wide < 0).where(wide + extent, wide)
+                offsets, inside = offsets * extent + at, inside & (at >= 0) & (at < extent)
             self.offsets = inside.where(offsets, count)
 
 
@@ -99,7 +99,8 @@ def index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
 def index_put(call: Call, x: Value, indices: Sequence[Any], values: Value, accumulates: bool) -> Value:
     x, values, mask = x.widened(), values.to(x.dtype).widened(), indices[0]
     if len(indices) == 1 and mask.dtype == torch.bool and values.rank == 0:
-        return mask.reshape(mask.shape + [1] * (x.rank - mask.rank)).where(x + values if accumulates else values, x)
+        chosen: Value = mask.reshape(mask.shape + [1] * (x.rank - mask.rank))
+        return chosen.where(x + values if accumulates else values, x)
     indexed = Indexed(x, indices)
     count, shape = math.prod(indexed.points), [*indexed.before, *indexed.points, *indexed.after]
     updates = values.reshape(values.shape[max(values.rank - len(shape), 0) :]).expand(shape)

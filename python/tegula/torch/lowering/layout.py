@@ -165,8 +165,9 @@ def empty(call: Call, *options: Any) -> Value:
 
 @lowers("arange.start_step")
 def arange(call: Call, start: Operand, end: Operand, step: Operand, *options: Any) -> Value:
-    positions = call.builder.iota(call.shape[0])
-    return positions.to(torch.float64 if call.dtype.is_floating_point else torch.int64) * step + start
+    positions = call.builder.iota(call.shape[0]).to(torch.float64 if call.dtype.is_floating_point else torch.int64)
+    numbers: Value = positions * step + start
+    return numbers
 
 
 @lowers("arange.start")

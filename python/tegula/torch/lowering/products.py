@@ -31,8 +31,10 @@ def product(call: Call, a: Value, b: Value) -> Value:
 
 @lowers("addmm baddbmm addmv")
 def product_and_sum(call: Call, addend: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
-    scaled = product(call, a, b).widened() * alpha
-    return scaled if beta == 0 else scaled + addend.widened() * beta
+    scaled: Value = product(call, a, b).widened() * alpha
+    if beta != 0:
+        scaled += addend.widened() * beta
+    return scaled
 
 
 @lowers("tegula::attention")
