@@ -1,6 +1,6 @@
 # Runs as a wheel is installed. It copies in the shared libraries that not every Linux has, under names of our own, so
-# that they never stand in for another package's copy. OpenMP's keeps its name: whichever of PyTorch and Tegula loads
-# first then serves both, and they have one pool of threads.
+# that they never stand in for another package's copy. OpenMP's keeps its name: whichever copy is loaded first then
+# serves both PyTorch and Tegula, and they have one pool of threads.
 
 file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${built_library} EXECUTABLES ${built_command} RESOLVED_DEPENDENCIES_VAR needed
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z|tegula)\\.so")

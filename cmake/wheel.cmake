@@ -1,11 +1,12 @@
 # What a wheel holds beyond an ordinary install: the libraries that a clean machine lacks, and the licences.
 
 cmake_path(GET Python_EXECUTABLE PARENT_PATH python_programs)
-find_program(PATCHELF patchelf HINTS ${python_programs})
+find_program(PATCHELF patchelf HINTS ${python_programs} NO_CACHE)
 require_found(PATCHELF patchelf)
 report_missing()
 
 set_target_properties(tegula PROPERTIES INSTALL_RPATH $ORIGIN)
+target_link_options(tegula PRIVATE LINKER:--disable-new-dtags) # as for the module
 install(CODE "
   set(PATCHELF [[${PATCHELF}]])
   set(built_library [[$<TARGET_FILE:tegula>]])

@@ -14,6 +14,9 @@ target_compile_options(nanobind-static PRIVATE -w)
 target_compile_definitions(tegula_python PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tegula_python PRIVATE tegula)
 target_link_options(tegula_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)
+# A RUNPATH would hide the interpreter's RPATH. Under conda we would then load the system's older libstdc++, and PyTorch
+# could not be imported after us.
+target_link_options(tegula_python PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(tegula_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
   INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
 

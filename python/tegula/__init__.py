@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from tegula import _openmp  # noqa: F401  (before the library)
 from tegula._core import __version__ as __version__
 from tegula._devices import DeviceInfo, devices
 from tegula._error import Error

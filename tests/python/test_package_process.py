@@ -8,6 +8,7 @@ import sys
 import threading
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,7 +127,7 @@ def declarations(text):
 def test_the_stub_matches_the_module():
     generator = StubGen(_core)
     generator.put(_core)
-    stub = (ROOT / "python/tegula/_core.pyi").read_text()
+    stub = Path(_core.__file__).with_name("_core.pyi").read_text()
     assert declarations(stub) == declarations(generator.get())
 
 

@@ -76,6 +76,15 @@ def test_it_needs_only_what_every_linux_has(package):
         assert [line for line in needed if str(package) not in line and not re.match(SYSTEM, line)] == []
 
 
+def test_the_environments_own_libraries_come_first(venv, package):
+    """Otherwise conda's PyTorch, imported after us, would get a libstdc++ and an OpenMP that it cannot use."""
+    for binary in [package / "lib/libtegula.so", *package.glob("_core.*.so")]:
+        assert "(RUNPATH)" not in output_of("readelf", "--dynamic", binary)
+    script = "import tegula; print(*(line for line in open('/proc/self/maps') if 'libgomp' in line))"
+    mapped = in_venv(venv, "python", "-c", script)
+    assert "libgomp" in mapped and str(package) not in mapped
+
+
 def test_the_package_and_the_command_run_a_model(venv, tmp_path):
     (tmp_path / "model.onnx").write_bytes(model_bytes("square (float[n] x) => (float[n] y) { y = Mul(x, x) }"))
     np.save(tmp_path / "x.npy", np.float32([1, 2, 3]))
