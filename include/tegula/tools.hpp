@@ -30,6 +30,9 @@ TEGULA_API DeviceInfo describe_device(const std::string& name);
 // Reads one serialised ONNX tensor (.pb).
 TEGULA_API Buffer read_tensor_file(const std::string& path);
 
+// As compile_library does, so that the command can call it wrong usage.
+TEGULA_API void check_library_name(const std::string& name);
+
 // Files that appear whole and together, on commit(), or not at all.
 class TEGULA_API OutputFiles {
  public:

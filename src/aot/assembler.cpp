@@ -51,6 +51,7 @@ class Assembler {
       kernels.push_back(std::get<size_t>(found));
     }
     const Number inside = formulas_.of(box.contains());
+    program_.suits = formulas_.combined(Formula::Kind::sum, program_.suits, inside);
     const Starts starts = place(calls, box, inside);
     for (size_t index = 0; index < calls.size(); ++index) {
       const Number condition = formulas_.combined(Formula::Kind::product, inside, formulas_.of(calls[index].condition));
@@ -61,7 +62,6 @@ class Assembler {
   }
 
   Standalone finish(const std::vector<graph::Guard>& guards) && {
-    program_.suits = {.plus = 1};
     for (const graph::Guard& guard : guards)
       program_.suits = formulas_.combined(Formula::Kind::product, program_.suits, formulas_.of(guard.holds));
     program_.formulas = formulas_.list();

@@ -28,6 +28,26 @@ bool are_alike(const ir::Actual& a, const ir::Actual& b) {
          a.parameter == b.parameter;
 }
 
+// A custom operator brings a kernel of its own, which may not fit.
+void check_parameters(const Call& call, const std::vector<detail::Parameter>& formals) {
+  bool fits = !formals.empty() && formals.back() == detail::Parameter::list ? call.operands.size() + 1 >= formals.size()
+                                                                            : call.operands.size() == formals.size();
+  for (size_t index = 0; fits && index < std::min(call.operands.size(), formals.size()); ++index)
+    fits = (formals[index] == detail::Parameter::scalar) != std::holds_alternative<Tensor>(call.operands[index]);
+  if (!fits)
+    fail(ErrorKind::argument, "kernel \"{}\" must take an In for each operand and an Out for each output, {} in all",
+         call.kernel->name(), call.operands.size());
+}
+
+void check_writes(const ir::Module& module, const Call& call) {
+  for (size_t index = 0; index < call.operands.size(); ++index) {
+    if (module.parameters[index].access == ir::Access::in) continue;
+    const graph::Storage* storage = std::get<Tensor>(call.operands[index]).storage.get();
+    if (storage != nullptr && (storage->data || storage->kind == graph::Storage::Kind::input))
+      fail(ErrorKind::argument, "argument {} of kernel \"{}\" is read-only", index + 1, module.kernel.name);
+  }
+}
+
 // An extent of the call's that the module has pinned, unless it is sure to have that value.
 std::optional<Dim> broken_pin(const ir::Module& module, const Call& call) {
   for (size_t index = 0; index < call.operands.size(); ++index) {
@@ -44,11 +64,12 @@ std::optional<Dim> broken_pin(const ir::Module& module, const Call& call) {
 
 // Tensors of one storage are taken to overlap.
 ir::Signature Specialiser::signature_of(const Call& call, const Box& box) const {
-  const size_t formals = detail::Internals::program(*call.kernel)->formals().size();
+  const std::vector<detail::Parameter>& formals = detail::Internals::program(*call.kernel)->formals();
+  check_parameters(call, formals);
   ir::Signature signature;
   std::map<const graph::Storage*, int> groups;
   for (const Operand& operand : call.operands) {
-    const size_t formal = std::min(signature.size(), formals - 1);
+    const size_t formal = std::min(signature.size(), formals.size() - 1);
     ir::Parameter parameter{.overlap_group = static_cast<int>(signature.size())};
     const auto* tensor = std::get_if<Tensor>(&operand);
     if (tensor == nullptr) {
@@ -78,6 +99,7 @@ std::variant<size_t, Dim> Specialiser::specialise(const Call& call, const Box& b
       return known.second;
   ir::Module module = detail::Internals::program(*call.kernel)->trace(signature, target_);
   if (const std::optional<Dim> extent = broken_pin(module, call)) return *extent;
+  check_writes(module, call);
   modules.push_back(std::move(module));
   traced_.emplace(call.kernel, std::pair(signature, modules.size() - 1));
   return modules.size() - 1;

@@ -148,6 +148,8 @@ std::vector<detail::Parameter> formals_for(const Kernel& kernel,
 
 }  // namespace
 
+void detail::check_library_name(const std::string& name) { aot::check_library_name(name); }
+
 void compile_library(const std::string& model_path, const LibraryOptions& options, const ModelOptions& model) {
   if (!model.device.empty() && model.device != "cpu")
     fail(ErrorKind::argument, "a library runs on a cpu, so the device cannot be \"{}\"", model.device);

@@ -7,6 +7,7 @@
 
 #include "commands.hpp"
 #include "io.hpp"
+#include "tegula/error.hpp"
 #include "tensor.hpp"
 
 namespace tegula::cli {
@@ -47,6 +48,11 @@ void add_shape(LibraryOptions& options, const std::string& assignment) {
 
 void compile(const Arguments& arguments) {
   LibraryOptions options = arguments.library;
+  try {
+    detail::check_library_name(options.name);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
   for (const std::string& assignment : arguments.shapes) add_shape(options, assignment);
   compile_library(arguments.file, options, arguments.options);
   const std::filesystem::path folder = options.folder;

@@ -185,7 +185,7 @@ def test_refusals_write_nothing(flags, status, message):
 
 @pytest.mark.parametrize("name", ["", "9lives", "my-model", "a b", "../up", "é", "int", "class", "__x", "_X"])
 def test_the_name_must_be_an_identifier(name):
-    assert "C identifier" in refusal("compile", save_model(SCALE), *ROWS, "--name", name)
+    assert "C identifier" in refusal("compile", save_model(SCALE), *ROWS, "--name", name, status=USAGE)
 
 
 def test_extents_of_one_name_must_agree():
