@@ -49,10 +49,14 @@ double work_of(const graph::Graph& graph, const Tensors& inputs) {
 }  // namespace
 
 Model::Model(const std::string& path, const ModelOptions& options)
-    : whole_(compile_model(options, [&] { return onnx::import_file(path, {options.custom_ops}); })) {}
+    : whole_(compile_model(options, [&] {
+        return onnx::import_file(path, {.custom_ops = options.custom_ops, .winograd = options.winograd});
+      })) {}
 
 Model::Model(std::span<const std::byte> bytes, const ModelOptions& options)
-    : whole_(compile_model(options, [&] { return onnx::import_bytes(bytes, {options.custom_ops}); })) {}
+    : whole_(compile_model(options, [&] {
+        return onnx::import_bytes(bytes, {.custom_ops = options.custom_ops, .winograd = options.winograd});
+      })) {}
 
 std::vector<detail::FileNode> detail::list_nodes(const std::string& path) {
   return onnx::naming_file(path, [&] {
@@ -71,7 +75,8 @@ std::vector<detail::FileNode> detail::list_nodes(const std::string& path) {
 
 Tensors detail::compute(const std::string& path, const ModelOptions& options, const Tensors& inputs,
                         const std::vector<std::string>& values) {
-  return compile_model(options, [&] { return onnx::import_file(path, {options.custom_ops, true, values}); })
+  return compile_model(
+             options, [&] { return onnx::import_file(path, {options.custom_ops, true, values, {}, options.winograd}); })
       .execute(inputs);
 }
 

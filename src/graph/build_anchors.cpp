@@ -6,6 +6,7 @@
 
 #include "base/shape.hpp"
 #include "graph/builder.hpp"
+#include "graph/long_sums.hpp"
 #include "graph/quantised.hpp"
 #include "templates/convolution.hpp"
 
@@ -44,6 +45,22 @@ std::vector<int64_t> last_two_swapped(size_t rank) {
   return order;
 }
 
+// A deep product with a small result, as a weight's gradient is, has too few tiles to go round. Its depth is then cut
+// into shares of this length.
+std::optional<Dim> share_of_depth(Value a, Value b) {
+  constexpr double small_result = 1 << 17, deep = 4096, fewest_images = 8;
+  constexpr int64_t shortest = 512;
+  const Dim size = a->shape[0] * b->shape[1];
+  const bool is_needed = !a->is_constant && !b->is_constant && size.is_constant() && size.estimate() <= small_result &&
+                         b->shape[0].estimate() >= deep;
+  if (!is_needed) return std::nullopt;
+  // An image at a time can be read in place, whether its channels come first or last.
+  if (const Dims& whole = b->op == Op::reshape ? b->operands[0]->shape : b->shape; whole[0].estimate() >= fewest_images)
+    if (const std::optional<Dim> each = exact_div(b->shape[0], whole[0]); each && each->estimate() >= shortest)
+      return each;
+  return even_part(b->shape[0], shortest, 4 * shortest);
+}
+
 }  // namespace
 
 Value Builder::with_repeats_apart(Value matrices) {
@@ -79,16 +96,28 @@ Value Builder::matmul(Value a, Value b, bool widens) {
   const auto batch_of = [](Value x) { return Dims(x->shape.begin(), x->shape.end() - 2); };
   const Dims batch = broadcast_shapes(batch_of(a), batch_of(b));
   const auto batched = [&](const Dims& matrix) {
-    Dims shape = batch;
-    shape.insert(shape.end(), matrix.begin(), matrix.end());
-    return shape;
+    Dims extents = batch;
+    extents.insert(extents.end(), matrix.begin(), matrix.end());
+    return extents;
   };
   const Dim rows = a->shape[a->rank() - 2];
   const Dim columns = b->shape.back();
+  Dims shape = batch;
+  if (has_rows) shape.push_back(rows);
+  if (has_columns) shape.push_back(columns);
   Node node{.op = Op::matmul, .dtype = widens ? i32 : a->dtype, .shape = batched({rows, columns})};
   if (b->is_constant && product(batch_of(b)) == 1) {
     node.shape = {product(batch) * rows, columns};
     node.operands = {reshape(a, {node.shape[0], depth}), reshape(b, {depth, columns})};
+  } else if (const std::optional<Dim> share =
+                 rewrites_ && !widens && batch.empty() ? share_of_depth(a, b) : std::nullopt) {
+    const Dim parts = exact_div(depth, *share).value();
+    node.shape = {parts, rows, columns};
+    node.dtype = is_half(a->dtype) ? f32 : a->dtype;
+    node.operands = {transpose(reshape(transpose(a, {1, 0}), {parts, *share, rows}), {0, 2, 1}),
+                     reshape(b, {parts, *share, columns})};
+    const Value sum = cast(reduce(Reduction::sum, add(std::move(node)), {0}, false), a->dtype);
+    return reshape(sum, shape);
   } else if (const Value apart = batch == batch_of(b) ? with_repeats_apart(b) : nullptr;
              apart != nullptr && apart->rank() > b->rank()) {
     // Grouped heads read their shared keys and values in place.
@@ -100,9 +129,6 @@ Value Builder::matmul(Value a, Value b, bool widens) {
     node.operands = {broadcast(a, batched({rows, depth})),
                      b->rank() == 2 ? b : broadcast(b, batched({depth, columns}))};
   }
-  Dims shape = batch;
-  if (has_rows) shape.push_back(rows);
-  if (has_columns) shape.push_back(columns);
   return reshape(add(std::move(node)), shape);
 }
 

@@ -31,12 +31,13 @@ struct WindowAxis {
 class Builder {
  public:
   // With no rewrites, every formula stays as it is given.
-  explicit Builder(bool rewrites = true) : rewrites_(rewrites) {}
+  explicit Builder(bool rewrites = true, bool winograd = true) : rewrites_(rewrites), winograd_(winograd) {}
 
   // Names the file's node that is being imported, as messages and `explain` should: "Conv 'stem'".
   void set_origin(std::string origin) { origin_ = std::move(origin); }
   void output(std::string name, Value value, bool any_order = false);
   bool rewrites() const { return rewrites_; }
+  bool allows_winograd() const { return rewrites_ && winograd_; }
   Graph finish() && { return std::move(graph_); }
 
   // ---- Shapes
@@ -156,7 +157,7 @@ class Builder {
   Value to_channels_last(Value x, std::vector<WindowAxis>& window);
   Value from_channels_last(Value y, size_t rank);
 
-  bool rewrites_;
+  bool rewrites_, winograd_;
   Graph graph_;
   std::unordered_multimap<size_t, Node*> by_hash_;
   struct Precedes {

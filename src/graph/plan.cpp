@@ -9,11 +9,13 @@
 #include "graph/chains.hpp"
 #include "graph/fusion.hpp"
 #include "graph/launch.hpp"
+#include "graph/long_sums.hpp"
 #include "graph/narrowing.hpp"
 #include "graph/placement.hpp"
 #include "graph/row_space.hpp"
 #include "graph/weights.hpp"
 #include "runtime/buffer.hpp"
+#include "templates/winograd.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -24,32 +26,6 @@ bool is_fixed_constant(const Tensor& tensor) {
   const auto& [shape, strides, offset] = tensor.layout;
   return tensor.storage->kind == Storage::Kind::constant && constants(shape) && constants(strides) &&
          offset.is_constant();
-}
-
-size_t append(Step& step, Instruction instruction) {
-  step.recipe.instructions.push_back(std::move(instruction));
-  return step.recipe.instructions.size() - 1;
-}
-
-// A load, or with an operand a store.
-size_t append_access(Step& step, const Tensor& tensor, std::vector<size_t> stored = {}) {
-  step.arguments.push_back(tensor);
-  const Kind kind = stored.empty() ? Kind::load : Kind::store;
-  return append(step, {kind, tensor.storage->dtype, std::move(stored), {}, {}, 0, step.arguments.size()});
-}
-
-// Loads shrink to one element along the axes where they repeat. Stores repeat only along the axes that are reduced.
-void note_repeats(Step& step) {
-  for (Instruction& access : step.recipe.instructions) {
-    if (access.kind != Kind::load && access.kind != Kind::store) continue;
-    Layout& layout = step.arguments[access.argument - 1].layout;
-    for (size_t axis = 0; axis < layout.rank(); ++axis) {
-      // With nothing to repeat there may be nothing to read either.
-      if (access.kind == Kind::load && layout.strides[axis] == 0) layout.shape[axis] = minimum(layout.shape[axis], 1);
-      access.repeats.push_back(access.kind == Kind::load ? layout.strides[axis] == 0
-                                                         : layout.shape[axis] != step.space[axis]);
-    }
-  }
 }
 
 void note_origins(Step& step, Value node) {
@@ -196,15 +172,38 @@ class Planner {
 
   // ---- Kernels
 
+  // Filters that change from run to run are transformed in each.
+  Tensor transformed(Value anchor, const templates::Convolution& window) {
+    const Value filters = anchor->operands[1];
+    Tensor given = tensor_of(filters->op == Op::reshape ? filters->operands[0] : filters);
+    Dims apart = given.layout.shape;
+    if (apart.back() != window.outputs) apart = (given = tensor_of(filters)).layout.shape;
+    const int64_t columns = templates::winograd_columns(window), panels = window.outputs / columns;
+    apart.back() = panels;
+    apart.emplace_back(columns);
+    Order order = row_major(apart.size());
+    std::rotate(order.begin(), order.end() - 2, order.end() - 1);
+    const Tensor dense = dense_copy({given.storage, given.layout.reshaped(apart).value()}, order, anchor);
+    auto [step, result] = winograd_step({dense.storage, Layout::dense({panels, filters->shape[1], columns})}, window);
+    step.condition = usage_.needed(anchor);
+    note_origins(step, anchor);
+    steps_.push_back(std::move(step));
+    return result;
+  }
+
   // A later operand of a product, packed once if it is constant.
   Tensor weights_of(Value anchor, Value value, templates::Convolution& window) {
+    const bool may_transform = anchor->op == Op::convolution && options_.winograd && options_.rewrite;
+    if (may_transform && !value->is_constant) {
+      window.winograd = winograd_for(anchor, window, kernels_.device().target());
+      if (window.winograd != 0) return transformed(anchor, window);
+    }
     const Tensor tensor = tensor_of(value);
     const Layout& layout = tensor.layout;
     const bool repeats = std::ranges::count(layout.strides, 0) > std::ranges::count(layout.shape, 1);
     const bool is_depthwise = anchor->op == Op::convolution && window.depthwise();
     if (value->is_constant && !anchor->is_constant && !repeats && !is_depthwise) {
-      if (anchor->op == Op::convolution && options_.winograd && options_.rewrite)
-        window.winograd = winograd_for(anchor, window, kernels_.device().target());
+      if (may_transform) window.winograd = winograd_for(anchor, window, kernels_.device().target());
       const std::pair key(value, window.winograd);
       if (!packed_.contains(key))
         packed_.emplace(key, window.winograd != 0 ? winograd_weights(tensor, window, kernels_)
@@ -303,7 +302,7 @@ class Planner {
     if (group.leader == nullptr) arrange_row_space(step, group.reduced);
     note_repeats(step);
     if (group.members[0]->is_constant) kernels_.run_now(step);
-    else steps_.push_back(std::move(step));
+    else std::ranges::move(with_long_sums_split(std::move(step)), std::back_inserter(steps_));
   }
 
   Graph& graph_;

@@ -56,6 +56,12 @@ struct Step {
   bool is_batched() const { return recipe.anchor == Op::matmul && space.size() > 2; }
 };
 
+// Both give the instruction's index. An access is a load, or with an operand a store.
+size_t append(Step& step, Instruction instruction);
+size_t append_access(Step& step, const Tensor& tensor, std::vector<size_t> stored = {});
+// Loads shrink to one element along the axes where they repeat. Stores repeat only along the axes that are reduced.
+void note_repeats(Step& step);
+
 using Symbols = std::span<const int64_t>;
 
 // Whether the step's branch is taken, and it has something to write.

@@ -148,9 +148,10 @@ class Evaluator {
 };
 
 void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, const Views& arguments,
-                const Loops& loops) {
+                const Loops& loops, const std::vector<bool>& is_at_hand) {
   templates::for_rows(arguments[0], schedule, loops, [&](const templates::Rows& rows) {
     Evaluator known(recipe, arguments, schedule.tile);
+    if (schedule.fetches_ahead) known.prefetch_all(rows.next_start(), is_at_hand);
     // Rows that fit in a tile keep every value. Longer ones keep only the reductions, and each pass computes the rest.
     const auto in_pass = [&](const auto& work) {
       Evaluator scratch = known;
@@ -211,7 +212,7 @@ void trace_attention(const Blueprint& blueprint, const templates::AttentionSched
 
 void trace(const Recipe& recipe, const Schedule& schedule, const Views& views, const std::array<Tile, 2>& pad,
            const Loops& loops, const std::vector<bool>& is_at_hand) {
-  if (!recipe.anchor) return trace_rows(recipe, std::get<templates::RowSchedule>(schedule), views, loops);
+  if (!recipe.anchor) return trace_rows(recipe, std::get<templates::RowSchedule>(schedule), views, loops, is_at_hand);
   const templates::Epilogue finish = epilogue_of(recipe, views, is_at_hand);
   if (const auto* tiling = std::get_if<templates::MatmulSchedule>(&schedule))
     return templates::matmul(views[1], views[2], *tiling, loops, finish);

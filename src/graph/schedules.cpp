@@ -70,16 +70,18 @@ void propose(const Problem& problem, const Target& target, const std::function<v
   };
   switch (step.recipe.anchor.value_or(Op::elementwise)) {
     case Op::matmul: {
-      const templates::MatmulProblem product{.batch = element_count(std::span(space).first(rank - 2)),
-                                             .rows = space[rank - 2],
-                                             .columns = space[rank - 1],
-                                             .depth = depth_of(step).extent,
-                                             .rows_are_fixed = axes[rank - 2].fixed,
-                                             .columns_are_fixed = axes.back().fixed,
-                                             .depth_is_fixed = step.depth_is_fixed,
-                                             .packed = step.arguments[1].is_packed(),
-                                             .left = step.arguments[0].storage->dtype,
-                                             .right = step.arguments[1].storage->dtype};
+      const templates::MatmulProblem product{
+          .batch = element_count(std::span(space).first(rank - 2)),
+          .rows = space[rank - 2],
+          .columns = space[rank - 1],
+          .depth = depth_of(step).extent,
+          .rows_are_fixed = axes[rank - 2].fixed,
+          .columns_are_fixed = axes.back().fixed,
+          .depth_is_fixed = step.depth_is_fixed,
+          .packed = step.arguments[1].is_packed(),
+          .left = step.arguments[0].storage->dtype,
+          .right = step.arguments[1].storage->dtype,
+          .left_is_turned = step.arguments[0].layout.strides.back().evaluate({}) > 1};
       for (const auto& schedule : matmul_schedules(product)) consider(schedule, work_of(product, schedule, target));
       return;
     }

@@ -4,6 +4,32 @@
 
 namespace tegula::graph {
 
+using Kind = Instruction::Kind;
+
+size_t append(Step& step, Instruction instruction) {
+  step.recipe.instructions.push_back(std::move(instruction));
+  return step.recipe.instructions.size() - 1;
+}
+
+size_t append_access(Step& step, const Tensor& tensor, std::vector<size_t> stored) {
+  step.arguments.push_back(tensor);
+  const Kind kind = stored.empty() ? Kind::load : Kind::store;
+  return append(step, {kind, tensor.storage->dtype, std::move(stored), {}, {}, 0, step.arguments.size()});
+}
+
+void note_repeats(Step& step) {
+  for (Instruction& access : step.recipe.instructions) {
+    if (access.kind != Kind::load && access.kind != Kind::store) continue;
+    Layout& layout = step.arguments[access.argument - 1].layout;
+    for (size_t axis = 0; axis < layout.rank(); ++axis) {
+      // With nothing to repeat there may be nothing to read either.
+      if (access.kind == Kind::load && layout.strides[axis] == 0) layout.shape[axis] = minimum(layout.shape[axis], 1);
+      access.repeats.push_back(access.kind == Kind::load ? layout.strides[axis] == 0
+                                                         : layout.shape[axis] != step.space[axis]);
+    }
+  }
+}
+
 bool is_active(const Step& step, Symbols symbols) {
   const auto writes = [&](const Instruction& instruction) {
     if (instruction.kind != Instruction::Kind::store) return false;

@@ -11,6 +11,9 @@ namespace {
 
 // What is assumed of an image whose size varies, since the weights serve every size.
 constexpr int64_t typical_side = 32;
+// Weights vary in training.
+constexpr int64_t typical_batch = 8;
+constexpr int64_t taps = 9;
 
 Tensor dense_tensor(const Buffer& data) { return constant_tensor(data, Layout::dense(to_dims(data.shape()))); }
 
@@ -20,15 +23,16 @@ Tensor as_packed(const Buffer& weights) {
   return tensor;
 }
 
-// c = a b, for each matrix of `b`.
-Step product_step(const Buffer& a, const Buffer& b, const Buffer& c) {
-  Step step{.recipe = {.anchor = Op::matmul}, .space = to_dims(c.shape())};
+// Takes `b`, [panels, taps, elements], to `c`, [panels, points, elements].
+Step transform_step(int64_t side, const Tensor& b, const Tensor& c) {
+  const Buffer a(templates::winograd_filter_matrix(side), {(side + 2) * (side + 2), taps});
+  Step step{.recipe = {.anchor = Op::matmul}, .space = c.layout.shape};
   step.recipe.instructions = {
       {.kind = Instruction::Kind::anchor},
       {.kind = Instruction::Kind::store, .operands = {0}, .argument = 3, .repeats = {false, false, false}}};
   const Dims& shape = step.space;
   const Layout repeated{{shape[0], shape[1], a.shape()[1]}, {0, a.shape()[1], 1}};
-  step.arguments = {constant_tensor(a, repeated), dense_tensor(b), dense_tensor(c)};
+  step.arguments = {constant_tensor(a, repeated), b, c};
   step.axes = {{}, {}, {.fixed = false}};
   return step;
 }
@@ -55,16 +59,17 @@ Tensor packed_weights(const Tensor& weights, const Device& device) { return as_p
 int64_t winograd_for(Value anchor, const templates::Convolution& convolution, const Target& target) {
   const bool multiplies_f32 =
       anchor->dtype == f32 || (is_half(anchor->dtype) && !target.has_matrix_unit(anchor->dtype));
-  if (!multiplies_f32 || target.kind != DeviceKind::cpu) return 0;
+  const bool weights_vary = !anchor->operands[1]->is_constant;
+  if (!multiplies_f32 || (weights_vary && anchor->dtype != f32) || target.kind != DeviceKind::cpu) return 0;
   const Dims& shape = anchor->shape;
-  const Shape result = {shape[0].constant().value_or(1), shape[1].constant().value_or(typical_side),
-                        shape[2].constant().value_or(typical_side), convolution.outputs};
-  return templates::choose_winograd(convolution, result, target);
+  const Shape result = {shape[0].constant().value_or(weights_vary ? typical_batch : 1),
+                        shape[1].constant().value_or(typical_side), shape[2].constant().value_or(typical_side),
+                        convolution.outputs};
+  return templates::choose_winograd(convolution, result, target, weights_vary);
 }
 
 // Packed filters hold one tap after another for each panel, so a product turns them into packed points.
 Tensor winograd_weights(const Tensor& weights, const templates::Convolution& convolution, KernelLibrary& kernels) {
-  constexpr int64_t taps = 9;
   const int64_t columns = templates::winograd_columns(convolution), outputs = convolution.outputs;
   const int64_t blocks = tegula::ceil_div(outputs, columns), depth = taps * convolution.inputs;
   const int64_t points = (convolution.winograd + 2) * (convolution.winograd + 2);
@@ -88,15 +93,24 @@ Tensor winograd_weights(const Tensor& weights, const templates::Convolution& con
 
   const int64_t panel = runtime::state_of(filters).panel, panels = blocks * tegula::ceil_div(columns, panel);
   const Buffer transformed = runtime::allocate({panels, points, convolution.inputs * panel}, f32);
-  kernels.run_now(product_step(
-      Buffer(templates::winograd_filter_matrix(convolution.winograd), {points, taps}),
-      Buffer::wrap(runtime::state_of(filters).data, f32, {panels, taps, convolution.inputs * panel}), transformed));
+  kernels.run_now(transform_step(
+      convolution.winograd,
+      dense_tensor(Buffer::wrap(runtime::state_of(filters).data, f32, {panels, taps, convolution.inputs * panel})),
+      dense_tensor(transformed)));
   runtime::BufferState result = runtime::state_of(transformed);
   result.shape = {blocks, points * convolution.inputs, columns};
   result.strides = row_major_strides(Shape{blocks, points * convolution.inputs, round_up(columns, panel)});
   result.panel = panel;
   result.writable = false;
   return as_packed(runtime::make_buffer(std::move(result)));
+}
+
+std::pair<Step, Tensor> winograd_step(const Tensor& panels, const templates::Convolution& convolution) {
+  const Dims& shape = panels.layout.shape;
+  const Dim points = (convolution.winograd + 2) * (convolution.winograd + 2), size = shape[2] * convolution.inputs;
+  const Tensor made = fresh_tensor(f32, {shape[0], points, size}, row_major(3), false);
+  return {transform_step(convolution.winograd, {panels.storage, Layout::dense({shape[0], taps, size})}, made),
+          {made.storage, Layout::dense({shape[0], points * convolution.inputs, shape[2]})}};
 }
 
 }  // namespace tegula::graph

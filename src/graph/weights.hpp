@@ -14,5 +14,7 @@ Tensor packed_weights(const Tensor& weights, const Device& device);
 // What Convolution::winograd should be.
 int64_t winograd_for(Value anchor, const templates::Convolution& convolution, const Target& target);
 Tensor winograd_weights(const Tensor& weights, const templates::Convolution& convolution, KernelLibrary& kernels);
+// The same in each run, from dense filters of [panels, 9 * inputs, columns]: a step, and its result.
+std::pair<Step, Tensor> winograd_step(const Tensor& panels, const templates::Convolution& convolution);
 
 }  // namespace tegula::graph

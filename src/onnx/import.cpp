@@ -107,6 +107,7 @@ Imported read_and_import(const std::string& name, const Location& location, cons
   return naming_file(name, [&]() -> Imported {
     Gaps gaps;
     const auto model = std::make_shared<ModelSource>(read_model(location, gaps, options.custom_ops));
+    model->winograd = options.winograd;
     if (!options.outputs.empty()) {
       model->graph.outputs = options.outputs;
       model->graph.declared_outputs.assign(options.outputs.size(), {});

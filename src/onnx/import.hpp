@@ -18,6 +18,7 @@ struct FileOptions {
   bool rewrite = true;
   std::vector<std::string> outputs = {};            // any values of the file, in place of its own outputs
   std::map<std::string, TensorInfo> replaced = {};  // values whose readers take a new input instead
+  bool winograd = true;
 };
 
 struct Imported {

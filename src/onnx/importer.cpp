@@ -48,7 +48,11 @@ struct Blocked {};
 }  // namespace
 
 Importer::Importer(const ModelSource& model, Gaps found, bool rewrite, Node::Recall recall)
-    : builder(rewrite), gaps(std::move(found)), model_(model), customs_(model.custom_ops), recall_(std::move(recall)) {}
+    : builder(rewrite, model.winograd),
+      gaps(std::move(found)),
+      model_(model),
+      customs_(model.custom_ops),
+      recall_(std::move(recall)) {}
 
 void Importer::survey(const GraphSource& source) {
   for (const NodeSource& node : source.nodes) survey(node);

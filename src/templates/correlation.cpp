@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/shape.hpp"
+#include "templates/winograd_points.hpp"
 
 namespace tegula::templates {
 namespace {
@@ -139,6 +140,30 @@ Kernel correlation_kernel(const Correlation& correlation) {
     }
   };
   return {"correlation", body, {.vectorise = false}};
+}
+
+Kernel patch_transform_kernel(bool of_gradients) {
+  const auto body = [of_gradients](In images, In pads, Out points) {
+    constexpr int64_t span = patch_side + 2;
+    const int64_t side = of_gradients ? patch_side : span;
+    const auto transformed = of_gradients ? transformed_gradients : transformed_inputs;
+    // A processor then keeps a patch in registers.
+    const int64_t channels = (target().kind == DeviceKind::gpu ? 8 : 1) * transformed_channels;
+    const auto transform = [&](const Tile& image, const Tile& row, const Tile& column, const Tile& channel) {
+      const Tile top = row * patch_side - pads(0), left = column * patch_side - pads(1);
+      std::vector<Line> halfway;
+      for (int64_t j = 0; j < side; ++j)
+        halfway.push_back(transformed(
+            line_of(side, [&](int64_t i) { return load(images, {image, top + i, left + j, channel}, {channels}); })));
+      for (int64_t i = 0; i < span; ++i) {
+        const Line made = transformed(line_of(side, [&](int64_t j) { return halfway[j][i]; }));
+        for (int64_t j = 0; j < span; ++j) store(points, {i * span + j, image, row, column, channel}, made[j]);
+      }
+    };
+    for (const auto& [image, row, column] : tasks({points.extent(1), points.extent(2), points.extent(3)}))
+      for (const Tile& channel : range(0, images.pin(-1), channels)) transform(image, row, column, channel);
+  };
+  return {of_gradients ? "transform_gradients" : "transform_inputs", body, {.vectorise = false}};
 }
 
 }  // namespace tegula::templates

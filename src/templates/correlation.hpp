@@ -29,4 +29,9 @@ Correlation plan_correlation(const Convolution& convolution, std::optional<std::
 // sums: for each part, the shape of the weights in convolution.hpp.
 Kernel correlation_kernel(const Correlation& correlation);
 
+// Winograd's method, for 3 x 3 windows with unit strides: the sums are products of the patches' transforms.
+inline constexpr std::int64_t patch_side = 4, patch_points = 36;
+// A kernel of an image, its two pads, and [points, images, patches down, patches across, channels].
+Kernel patch_transform_kernel(bool of_gradients);
+
 }  // namespace tegula::templates

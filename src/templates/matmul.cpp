@@ -12,6 +12,22 @@ namespace {
 constexpr int64_t varying_depth = 32;
 // For each vector of a `b` that is not packed, and so is copied, or even transposed, for each tile.
 constexpr double repacking_cycles = 3;
+constexpr double turning_cycles = 6;
+// A `b` of this many elements is unlikely to be in a core's cache. Wide, shallow tiles then make each copy serve more
+// products, and leave room in the cache for the next operands.
+constexpr int64_t large_operand = 1 << 17;
+constexpr int64_t shallow_step = 128, tallest_tile = 516;
+
+MatmulSchedule cut(const MatmulProblem& problem, int64_t width, bool fetches_ahead) {
+  const int64_t varying_columns =
+      std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.columns), usual_columns / 4, width);
+  const int64_t deepest = fetches_ahead ? shallow_step : deepest_step;
+  const Steps varying_steps{fetches_ahead && problem.depth >= 4 * shallow_step ? shallow_step : varying_depth};
+  return {.columns = problem.columns_are_fixed ? Steps::exactly(problem.columns, width) : Steps{varying_columns},
+          .depth = problem.depth_is_fixed ? depth_steps(problem.depth, problem.right, deepest) : varying_steps,
+          .packed = problem.packed,
+          .fetches_ahead = fetches_ahead};
+}
 
 }  // namespace
 
@@ -22,21 +38,22 @@ std::string MatmulSchedule::text() const {
 
 // Rows that hang over cost nothing, so a few heights serve every problem.
 std::vector<MatmulSchedule> matmul_schedules(const MatmulProblem& problem) {
-  const int64_t columns = problem.columns;
-  const int64_t varying_columns =
-      std::clamp<int64_t>(std::bit_ceil<uint64_t>(columns), usual_columns / 4, usual_columns);
-  MatmulSchedule schedule{
-      .columns = problem.columns_are_fixed ? Steps::exactly(columns, usual_columns) : Steps{varying_columns},
-      .depth = problem.depth_is_fixed ? depth_steps(problem.depth, problem.right) : Steps{varying_depth},
-      .packed = problem.packed};
-  if (problem.rows == 1) return {schedule};
+  if (problem.rows == 1) return {cut(problem, usual_columns, false)};
+  const bool is_large = !problem.packed && problem.depth * std::max(problem.columns, problem.rows) >= large_operand;
+  Shape heights = problem.rows_are_fixed ? Shape{204, 102, 48, 24, 12} : Shape{204, 48, 12};
+  if (is_large && problem.rows > heights[0]) heights.insert(heights.begin(), tallest_tile);
   std::vector<MatmulSchedule> schedules;
-  for (const int64_t height : problem.rows_are_fixed ? Shape{204, 102, 48, 24, 12} : Shape{204, 48, 12}) {
-    if (height >= problem.rows && !schedules.empty()) continue;
-    schedule.rows = height;
-    for (const bool rows_fastest : {false, true}) {
-      schedule.rows_fastest = rows_fastest;
-      if (!rows_fastest || (problem.rows > height && columns > schedule.columns.size)) schedules.push_back(schedule);
+  for (int64_t width = is_large ? 4 * usual_columns : usual_columns; width >= usual_columns; width /= 2) {
+    if (width > usual_columns && width / 2 >= problem.columns) continue;
+    MatmulSchedule schedule = cut(problem, width, is_large);
+    for (const int64_t height : heights) {
+      if (height >= problem.rows && height != heights[0]) continue;
+      schedule.rows = is_large && problem.rows_are_fixed ? round_up(even_share(problem.rows, height), 6) : height;
+      for (const bool rows_fastest : {false, true}) {
+        schedule.rows_fastest = rows_fastest;
+        if (!rows_fastest || (problem.rows > height && problem.columns > schedule.columns.size))
+          schedules.push_back(schedule);
+      }
     }
   }
   return schedules;
@@ -48,9 +65,12 @@ Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const
   const int64_t height = std::min(schedule.rows, problem.rows);
   const double repacking =
       problem.packed ? 0 : repacking_cycles * double(row_tiles * problem.depth) * vectors_in(problem.columns, target);
+  const double turning = problem.left_is_turned
+                             ? turning_cycles * double(column_tiles * problem.depth) * vectors_in(problem.rows, target)
+                             : 0;
   const int64_t steps = ceil_div(problem.depth, products_at_once(problem.left, target));
   const double product = product_cycles(double(problem.rows), problem.columns, steps, height, target);
-  return {.cycles = double(problem.batch) * (product + repacking),
+  return {.cycles = double(problem.batch) * (product + repacking + turning),
           .batches = double(problem.batch),
           .row_tiles = double(row_tiles),
           .column_tiles = double(column_tiles),
@@ -83,6 +103,14 @@ void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const 
       if (height > 1) finish.expect(at, tile);
       Tile sum = zeros({height, padded}, accumulator_for(a.dtype()));
       for_each_step(schedule.depth, a.extent(-1), [&](const Tile& k, int64_t depth) {
+        if (schedule.fetches_ahead) {
+          // After the last step comes the next task.
+          const Tile is_last = k + depth >= a.extent(-1), next = select(is_last, 0, k + depth);
+          const Tile down = select(is_last, Tile(schedule.rows_fastest ? height : 0), 0);
+          const Tile across = select(is_last, Tile(schedule.rows_fastest ? 0 : width), 0);
+          prefetch(right, {next, column + across}, {schedule.depth.size, width});
+          prefetch(left, {row + down, next}, {height, schedule.depth.size});
+        }
         sum = multiply_add(load(left, {row, k}, {height, depth}), load(right, {k, column}, {depth, padded}), sum);
       });
       finish(at, trimmed(sum, width, a.rank()));

@@ -20,6 +20,7 @@ struct MatmulProblem {
   bool packed = false;  // `b` comes from tg::pack
   DType left = f32;
   DType right = f32;
+  bool left_is_turned = false;  // its columns are contiguous, and not its rows
 };
 
 // All that a matmul's code depends on, beyond its arguments. Problems of many sizes share one, and it never changes the
@@ -29,8 +30,9 @@ struct MatmulSchedule {
   Steps columns;
   Steps depth;
   bool packed = false;
-  bool rows_fastest = false;  // neighbouring tasks share columns of `b`, and not rows of `a`
-  std::int64_t together = 1;  // tiles of rows, of which neighbouring tasks take one each
+  bool rows_fastest = false;   // neighbouring tasks share columns of `b`, and not rows of `a`
+  std::int64_t together = 1;   // tiles of rows, of which neighbouring tasks take one each
+  bool fetches_ahead = false;  // each step prefetches the operands of the next
 
   auto operator<=>(const MatmulSchedule&) const = default;
   std::string text() const;

@@ -6,22 +6,16 @@
 #include "base/shape.hpp"
 
 namespace tegula::templates {
-namespace {
-
-// A panel of weights this deep stays in the second-level cache beside the next one, which is being fetched.
-constexpr int64_t deepest_step = 512;
-
-}  // namespace
 
 Steps Steps::exactly(int64_t extent, int64_t limit) {
   if (extent <= limit) return {std::max<int64_t>(extent, 1)};
   return {limit, extent % limit};
 }
 
-Steps depth_steps(int64_t depth, DType weights) {
+Steps depth_steps(int64_t depth, DType weights, int64_t deepest) {
   // Each step then starts on a word of packed rows, and fills AMX's tiles.
   const int64_t group = rows_in_word(weights), unit = group > 1 ? 16 * group : 1;
-  const int64_t count = std::max<int64_t>(ceil_div(depth, deepest_step * group), 1);
+  const int64_t count = std::max<int64_t>(ceil_div(depth, deepest * group), 1);
   const int64_t size = round_up(ceil_div(depth, count), unit);
   return depth % group != 0 ? Steps{size, depth % size} : Steps::exactly(depth, size);
 }

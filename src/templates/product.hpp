@@ -21,7 +21,9 @@ struct Steps {
 
 // The columns of a task's tile, and the depth of an mma, where the extent allows.
 inline constexpr std::int64_t usual_columns = 64;
-Steps depth_steps(std::int64_t depth, DType weights = f32);
+// A panel of weights this deep stays in the second-level cache beside the next one, which is being fetched.
+inline constexpr std::int64_t deepest_step = 512;
+Steps depth_steps(std::int64_t depth, DType weights = f32, std::int64_t deepest = deepest_step);
 // In the time of one product of floats, how many of this type the device makes.
 std::int64_t products_at_once(DType type, const Target& target);
 // An mma of which one factor may be a narrower float than the other.

@@ -17,6 +17,7 @@ constexpr int64_t row_budget = 8192;
 // Several cache lines, and several vectors on any machine.
 constexpr int64_t run_length = 64;
 constexpr int64_t vector_length = 16;
+constexpr double large_space = 1 << 19;
 
 int64_t power_of_two_below(int64_t value) { return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value))); }
 
@@ -82,7 +83,11 @@ RowSchedule schedule_rows(const std::vector<RowAxis>& axes) {
   share(row_budget, [](const RowAxis& axis) { return axis.reduced; });
   share(tile_budget, [](const RowAxis& axis) { return axis.crossed; });
   share(tile_budget, [](const RowAxis& /*axis*/) { return true; });
-  return rows_in_tiles(axes, std::move(tile));
+  RowSchedule schedule = rows_in_tiles(axes, std::move(tile));
+  double elements = 1;
+  for (const RowAxis& axis : axes) elements *= static_cast<double>(axis.extent);
+  schedule.fetches_ahead = schedule.whole && elements >= large_space && std::ranges::any_of(axes, &RowAxis::crossed);
+  return schedule;
 }
 
 RowSchedule rows_in_tiles(const std::vector<RowAxis>& axes, Shape tile) {
@@ -98,6 +103,18 @@ RowSchedule rows_in_tiles(const std::vector<RowAxis>& axes, Shape tile) {
 
 Rows::Rows(const View& space, const RowSchedule& schedule, At start)
     : space_(space), schedule_(schedule), start_(std::move(start)) {}
+
+At Rows::next_start() const {
+  At next = start_;
+  Tile moves = true;
+  for (int axis = space_.rank(); axis-- > 0;) {
+    if (schedule_.reduced[axis]) continue;
+    const Tile moved = start_[axis] + select(moves, Tile(schedule_.tile[axis]), 0);
+    moves = moved >= space_.extent(axis);
+    next[axis] = select(moves, 0, moved);
+  }
+  return next;
+}
 
 void Rows::sweep(const std::function<void(const At&)>& visit) const { sweep_from(0, {}, visit); }
 

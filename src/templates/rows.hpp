@@ -27,6 +27,8 @@ struct RowSchedule {
   std::vector<bool> reduced;
   bool whole = true;    // a tile holds whole rows
   bool ragged = false;  // a tile may hang over the end of a row
+  // Tiles of a large operand that lies crosswise are many short runs, which a processor does not fetch ahead by itself.
+  bool fetches_ahead = false;
 
   auto operator<=>(const RowSchedule&) const = default;
   std::string text() const;
@@ -46,6 +48,8 @@ class Rows {
 
   // Where the task's first tile lies.
   const At& start() const { return start_; }
+  // And the next task's.
+  At next_start() const;
   // Visits each tile of the rows. Unless they fit in one, it does so inside traced loops.
   void sweep(const std::function<void(const At&)>& visit) const;
   // Reduces the tiles that `make` gives, whatever they hold past the rows' ends. The reduced axes keep an extent of 1.

@@ -8,53 +8,10 @@
 namespace tegula::templates {
 namespace {
 
-// For m = 4 the polynomials are evaluated at 0, infinity, and plus and minus these. They round less than 1 and 2 do.
-constexpr double near = 0.625, far = 1.5;
-// The channels that are transformed at once: a cache line.
-constexpr int64_t line = 16;
+constexpr int64_t line = transformed_channels;
 constexpr int64_t widest_block = 16;
 // The transformed weights take more memory, and longer to make, so a small gain is not worth it.
 constexpr double least_gain = 1.15;
-
-using Line = std::vector<Tile>;
-
-Line transformed_inputs(const Line& d) {
-  if (d.size() == 4) return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
-  const auto end = [&](size_t first) {
-    return near * near * far * far * d[first] + (d[first + 4] - (near * near + far * far) * d[first + 2]);
-  };
-  const Tile near_even = d[4] - far * far * d[2], near_odd = d[3] - far * far * d[1];
-  const Tile far_even = d[4] - near * near * d[2], far_odd = d[3] - near * near * d[1];
-  return {end(0),
-          near_even + near * near_odd,
-          near_even - near * near_odd,
-          far_even + far * far_odd,
-          far_even - far * far_odd,
-          end(1)};
-}
-
-Line transformed_sums(const Line& m) {
-  if (m.size() == 4) return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
-  const Tile near_even = m[1] + m[2], near_odd = m[1] - m[2], far_even = m[3] + m[4], far_odd = m[3] - m[4];
-  return {m[0] + near_even + far_even, near * near_odd + far * far_odd, near * near * near_even + far * far * far_even,
-          near * near * near * near_odd + (far * far * far * far_odd + m[5])};
-}
-
-std::vector<std::array<double, 3>> filter_rows(int64_t side) {
-  if (side == 2) return {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}};
-  const auto at = [](double point, double other) {
-    const double scale = 1 / (2 * point * point * (point * point - other * other));
-    return std::array{scale, scale * point, scale * point * point};
-  };
-  return {
-      {1 / (near * near * far * far), 0, 0}, at(near, far), at(-near, far), at(far, near), at(-far, near), {0, 0, 1}};
-}
-
-Line line_of(int64_t count, const std::function<Tile(int64_t)>& element) {
-  Line tiles;
-  for (int64_t index = 0; index < count; ++index) tiles.push_back(element(index));
-  return tiles;
-}
 
 // An odd number of cache lines, so that the points of one patch do not all meet in one set of the cache.
 int64_t odd_lines(int64_t channels) { return (ceil_div(channels, line) | 1) * line; }
@@ -150,28 +107,21 @@ double best_cycles(const Convolution& convolution, const Shape& result, const Ta
 
 }  // namespace
 
-int64_t choose_winograd(const Convolution& convolution, const Shape& result, const Target& target) {
+int64_t choose_winograd(const Convolution& convolution, const Shape& result, const Target& target, bool weights_vary) {
   const Convolution eligible{.inputs = convolution.inputs, .outputs = convolution.outputs, .window = {3, 3}};
   if (convolution != eligible || std::min(convolution.inputs, convolution.outputs) < line || element_count(result) == 0)
     return 0;
+  if (weights_vary && convolution.outputs % winograd_columns(convolution) != 0) return 0;
   int64_t chosen = 0;
   double best = best_cycles(convolution, result, target) / least_gain;
   for (const int64_t side : {2, 4}) {
     Convolution tried = convolution;
     tried.winograd = side;
-    const double cycles = best_cycles(tried, result, target);
+    const auto transformed_bytes = double(4 * (side + 2) * (side + 2) * convolution.inputs * convolution.outputs);
+    const double cycles = best_cycles(tried, result, target) + (weights_vary ? 2 * from_memory * transformed_bytes : 0);
     if (cycles < best) std::tie(chosen, best) = std::pair(side, cycles);
   }
   return chosen;
-}
-
-std::vector<float> winograd_filter_matrix(int64_t side) {
-  std::vector<float> matrix;
-  for (const auto& down : filter_rows(side))
-    for (const auto& across : filter_rows(side))
-      for (const double a : down)
-        for (const double b : across) matrix.push_back(static_cast<float>(a * b));
-  return matrix;
 }
 
 int64_t winograd_columns(const Convolution& convolution) {
@@ -223,6 +173,7 @@ void winograd(const View& x, const View& weights, const View& result, const std:
               const Epilogue& finish) {
   const int64_t columns = winograd_columns(convolution), together = schedule.channels.size / columns;
   const int64_t panels = ceil_div(convolution.outputs, columns);
+  weights.pin(-1);  // so that a panel that is not packed is read in place all the same
   const At grid = {ceil_div(panels, together), result.extent(0), tiles_over(result.extent(1), schedule.height),
                    tiles_over(result.extent(2), schedule.width)};
   loops(grid, [&](const At& task) {

@@ -6,15 +6,16 @@
 #include <vector>
 
 #include "templates/convolution.hpp"
+#include "templates/winograd_points.hpp"
 
 namespace tegula::templates {
 
 // The m that the cost model expects to beat the direct method on a result of this shape, or 0.
-std::int64_t choose_winograd(const Convolution& convolution, const Shape& result, const Target& target);
+std::int64_t choose_winograd(const Convolution& convolution, const Shape& result, const Target& target,
+                             bool weights_vary);
 
-// The transformed weights are [panels, (m + 2)^2 * inputs, columns]: for each panel of `columns` outputs, this matrix,
-// [(m + 2)^2, 9], times the taps, [9, inputs * columns]. Zeros fill the last panel.
-std::vector<float> winograd_filter_matrix(std::int64_t side);
+// The transformed weights are [panels, (m + 2)^2 * inputs, columns]: for each panel of `columns` outputs, the filter
+// matrix times the taps, [9, inputs * columns]. Zeros fill the last panel.
 std::int64_t winograd_columns(const Convolution& convolution);
 
 // As their namesakes in convolution.hpp.

@@ -262,3 +262,12 @@ def test_what_has_no_gradient_is_refused(interp):
     assert "the gradient" in refusal("Relu", (3,), (4,))
     assert "floating type" in refusal("Gather", (2,), (5,), np.int64([2, 1]), results=2)
     assert "result's type" in refusal("Relu", np.float64([1]), (1,))
+
+
+@pytest.mark.parametrize("pad", [0, 1])
+def test_the_weights_gradient_by_winograd(tegula, pad):
+    cases = Gradients()
+    cases.case("Conv", lambda *x: functional.conv2d(*x, padding=pad), (2, 33, 15, 18), (32, 33, 3, 3), pads=[pad] * 4)
+    for ours, theirs in zip(tegula.run(cases.net.model(), cases.net.feeds), cases.expected, strict=True):
+        assert relative_error(ours, theirs) < 5e-6
+    assert "transform_gradients" in [kernel["name"] for kernel in tegula.explain(cases.net)]

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backends/cpu/copies.hpp"
+#include "backends/cpu/mma.hpp"
 #include "backends/cpu/ops.hpp"
 #include "backends/cpu/wishes.hpp"
 
@@ -59,6 +60,19 @@ bool is_only_repeated(const Placement& placement, const Value* value) {
   });
 }
 
+void copy_with_padding(const Tiles& tiles, const Op& read, const Memory& buffer) {
+  const Emitter& out = tiles.out;
+  Box box(tiles, read.operands[0]);
+  const Regs extents = tiles.extents_of(read.result());
+  out.when(!box.covers(extents), [&] {
+    tiles.each_vector(box.shape, extents, [&](const Regs& index, int64_t lanes) {
+      tiles.store(buffer, index, out.splat(tiles.single(read.operands[1]), lanes));
+    });
+  });
+  for (size_t axis = 0; axis < extents.size(); ++axis) box.ends[axis] = least(box.ends[axis], extents[axis]);
+  out.when(box.inside, [&] { copy_box(tiles, buffer, box.memory, box.shape, box.begins, box.ends); });
+}
+
 void emit_read(Tiles& tiles, const Op& op) {
   const Emitter& out = tiles.out;
   const Value* result = op.result();
@@ -73,7 +87,9 @@ void emit_read(Tiles& tiles, const Op& op) {
     tiles.set(result, memory);
     if (is_held) tiles.set(result, tiles.copy_of(result));
   };
-  const Reg in_place = both(covered, out.truth(is_held || tiles.placement.can_read_in_place(op)));
+  const bool stays = is_held || tiles.placement.can_read_in_place(op);
+  if (stays && !is_held && is_only_repacked(tiles, result, box.memory.strides[0].known())) return;
+  const Reg in_place = both(covered, out.truth(stays));
   const std::optional<int64_t> stride = box.memory.strides[vector_axis(box.shape)].known();
   if (in_place.known() == 1 && stride && (*stride == 0 || *stride == 1 || is_only_repeated(tiles.placement, result))) {
     box.memory.in_place = in_place;
@@ -81,14 +97,7 @@ void emit_read(Tiles& tiles, const Op& op) {
   }
   const Reg direct = both(in_place, box.is_contiguous());
   const Memory buffer = tiles.allocate(result->dtype(), box.shape);
-  out.when(!direct, [&] {
-    out.when(!covered, [&] {
-      tiles.each_vector(box.shape, extents,
-                        [&](const Regs& index, int64_t lanes) { tiles.store(buffer, index, out.splat(pad, lanes)); });
-    });
-    for (size_t axis = 0; axis < extents.size(); ++axis) box.ends[axis] = least(box.ends[axis], extents[axis]);
-    out.when(box.inside, [&] { copy_box(tiles, buffer, box.memory, box.shape, box.begins, box.ends); });
-  });
+  out.when(!direct, [&] { copy_with_padding(tiles, op, buffer); });
   set(box.or_else(direct, buffer));
 }
 
@@ -106,12 +115,16 @@ void emit_touch(const Tiles& tiles, const Op& op) {
   const Box box(tiles, op.operands[0]);
   if (box.shape.empty()) return out.prefetch(box.memory.address);
   const bool is_deferred = tiles.wishes.value != nullptr && !tiles.fits_registers(box.shape);
-  const size_t axis = vector_axis(box.shape);
+  size_t axis = box.shape.size() - 1;
+  while (axis > 0 && box.memory.strides[axis].known() != 1) --axis;
+  if (box.memory.strides[axis].known() != 1) axis = vector_axis(box.shape);
   const int64_t together = (is_deferred ? Wishes::entry_bytes : 64) / bytes_of(box.memory.dtype);
   Regs parts = box.ends;
   parts[axis] = divide_up(parts[axis], together);
+  std::swap(parts[axis], parts.back());
   const auto each_part = [&](const std::function<void(Reg)>& visit) {
     tiles.each_element(parts, [&](Regs index) {
+      std::swap(index[axis], index.back());
       index[axis] = index[axis] * together;
       visit(tiles.address(box.memory, index));
     });
@@ -123,6 +136,18 @@ void emit_touch(const Tiles& tiles, const Op& op) {
 }
 
 }  // namespace
+
+void read_into(const Tiles& tiles, const Op& read, const Memory& buffer) {
+  Box box(tiles, read.operands[0]);
+  const Regs extents = tiles.extents_of(read.result());
+  const Reg is_plain = both(box.covers(extents), box.is_contiguous());
+  box.memory.strides.back() = tiles.out.number(1);
+  const auto copy = [&](const Regs& index, int64_t lanes) {
+    tiles.store(buffer, index, tiles.load(box.memory, box.shape, index, lanes));
+  };
+  tiles.out.when(
+      is_plain, [&] { tiles.each_vector(box.shape, extents, copy); }, [&] { copy_with_padding(tiles, read, buffer); });
+}
 
 Memory destination(const Tiles& tiles, const Op& write, const Memory& buffer, const Shape& shape, const Regs& extents) {
   const Box box(tiles, write.operands[0]);

@@ -5,6 +5,8 @@
 namespace tegula::cpu {
 namespace {
 
+constexpr int64_t small_side = 8;
+
 // One side of a copy of rows and columns.
 struct Plane {
   Reg address, row_stride, column_stride;
@@ -50,13 +52,14 @@ class PlaneCopier {
           const int64_t side = out_.machine().vector_of(dtype_);
           turn_if(both(columns_ < side, columns_ < rows_));  // no square fits, so make the inner loop the long one
           const Reg crosswise = both(equal(to_.column_stride, 1), equal(from_.row_stride, 1));
-          const Reg done_rows = select(crosswise, rows_ / side * side, 0), done_columns = columns_ / side * side;
-          copy_squares(side, done_rows, done_columns);
-          out_.loop(rows_, [&](Reg row) {
-            out_.loop(select(row < done_rows, done_columns, 0), columns_, 1, [&](Reg column) {
-              out_.store(at(to_, row, column), out_.load(at(from_, row, column), dtype_), dtype_);
-            });
-          });
+          const Reg shortest = select(crosswise, least(rows_, columns_), 0);
+          out_.when(
+              shortest >= side, [&] { copy_squares(side); },
+              [&] {
+                // The nine taps of a filter.
+                if (side <= small_side) copy_elements();
+                else out_.when(shortest >= small_side, [&] { copy_squares(small_side); }, [&] { copy_elements(); });
+              });
         });
   }
 
@@ -72,9 +75,19 @@ class PlaneCopier {
     swap(from_.row_stride, from_.column_stride);
   }
 
-  void copy_squares(int64_t side, Reg rows, Reg columns) const {
-    out_.loop(out_.number(0), columns, side, [&](Reg column) {
-      out_.loop(out_.number(0), rows, side, [&](Reg row) {
+  void copy_elements() const {
+    out_.loop(rows_, [&](Reg row) {
+      out_.loop(columns_, [&](Reg column) {
+        out_.store(at(to_, row, column), out_.load(at(from_, row, column), dtype_), dtype_);
+      });
+    });
+  }
+
+  // The last squares overlap their neighbours.
+  void copy_squares(int64_t side) const {
+    out_.loop(out_.number(0), columns_, side, [&](Reg left) {
+      out_.loop(out_.number(0), rows_, side, [&](Reg top) {
+        const Reg row = least(top, rows_ - side), column = least(left, columns_ - side);
         Regs lines;
         for (int64_t line = 0; line < side; ++line)
           lines.push_back(out_.load(at(from_, row, column + line), dtype_, side));

@@ -13,6 +13,8 @@ namespace {
 // How far ahead packed weights are fetched into the first-level cache.
 constexpr int64_t near_bytes = 1024;
 
+constexpr int64_t fewest_fetching_steps = 16;
+
 // With fewer, screening would cost more than it saves.
 constexpr int64_t rows_worth_screening = 10;
 
@@ -31,6 +33,7 @@ struct Pace {
   int64_t row_bytes;
   int64_t unroll;
   int64_t prefetches;  // in a trip; all the blocks of a panel together must cover as much as one of them reads
+  bool fetches_wishes;
 
   Pace(const Microkernel& kernel, const Machine& machine) {
     const Step step = step_of(kernel, machine);
@@ -39,6 +42,8 @@ struct Pace {
     row_bytes = machine.panel_of(kernel.c) * bytes_of(step.word());
     unroll = steps <= 3 ? std::max<int64_t>(steps, 1) : steps % 2 == 0 && step.passes(step.depth()) == 1 ? 2 : 1;
     prefetches = kernel.streams && steps > 3 ? ceil_div(unroll * row_bytes, 64 * fewest_blocks) : 0;
+    fetches_wishes =
+        kernel.has_wishes && !kernel.streams && steps >= fewest_fetching_steps && !amx::suits(machine, kernel);
   }
 };
 
@@ -93,7 +98,7 @@ class Generator {
     const Reg first = out_.load_pointer(call_.pairs, out_.number(0));
     Regs a(sums.size());
     for (int64_t row = 0; row < rows; ++row) a[row] = out_.at(first, offset(row, 0), kernel_.a);
-    const Variable stream = out_.variable(call_.stream);
+    const Variable stream = out_.variable(pace_.fetches_wishes ? out_.number(0) : call_.stream);
     out_.loop(call_.count, [&](Reg pair) {
       emit_product(a, out_.bytes_between(first, out_.load_pointer(call_.pairs, pair * 2)),
                    out_.at(out_.load_pointer(call_.pairs, pair * 2 + 1), call_.b_offset, kernel_.b), stream, sums);
@@ -115,6 +120,10 @@ class Generator {
       for (int64_t step = 0; step < pace_.unroll; ++step) {
         emit_step(a, index + step * bytes, b.get(), step_.depth(), sums);
         b.set(out_.at(b.get(), call_.b_row_stride, kernel_.b));
+      }
+      if (pace_.fetches_wishes) {
+        Wishes::fetch_half(out_, {call_.stream, call_.stream_step}, stream.get());
+        stream.set(stream.get() + 1);
       }
       for (int64_t line = 0; line < pace_.prefetches; ++line) {
         out_.prefetch(stream.get());
@@ -176,8 +185,9 @@ LLVMValueRef block_function(const Emitter& caller, const Microkernel& kernel, in
   const Machine& machine = caller.machine();
   const int64_t tallest = tallest_for(kernel, machine, width);
   const std::string name =
-      fmt::format("mma_{}_{}_{}_{}x{}x{}_{}{}_{}", kernel.a, kernel.b, kernel.c, tallest, width, kernel.depth,
-                  Pace(kernel, machine).prefetches, kernel.streams, kernel.spare_bytes(machine));
+      fmt::format("mma_{}_{}_{}_{}x{}x{}_{}{}{}_{}", kernel.a, kernel.b, kernel.c, tallest, width, kernel.depth,
+                  Pace(kernel, machine).prefetches, Pace(kernel, machine).fetches_wishes, kernel.streams,
+                  kernel.spare_bytes(machine));
   if (caller.function_named(name) == nullptr) {
     const Emitter out(caller, name, BlockCall::kinds);
     const auto at = [&](unsigned index) { return out.parameter(index); };
@@ -227,14 +237,16 @@ void Microkernel::emit(const Emitter& out, const Arguments& in, const Finish& fi
         const Reg shift = !finish
                               ? out.number(0)
                               : (out.number(0) - out.load(out.at(row_offsets, out.number(1), i64), i64)) * in.is_zero;
+        Wishes::Share ahead{out.at(stream, block * share, u8), step};
+        if (pace.fetches_wishes) ahead = Wishes(out, in.wishes).take(in.count * (pace.steps / pace.unroll));
+        else if (has_wishes) Wishes(out, in.wishes).fetch(2 * tallest_for(*this, out.machine(), width) + 2);
         const auto call = [&](int64_t block_width) {
-          out.call(block_function(out, *this, block_width),
-                   {is_screened ? screen.pairs() : in.pairs, in.count, row_offsets, height,
-                    out.at(stream, block * share, u8), step, is_screened ? out.number(0) : b_offset,
-                    out.at(in.accumulator, shift + panel * width, c), in.is_zero,
-                    is_screened ? out.number(pace.row_bytes) : in.b_row_stride, in.spare});
+          out.call(
+              block_function(out, *this, block_width),
+              {is_screened ? screen.pairs() : in.pairs, in.count, row_offsets, height, ahead.entries, ahead.last_half,
+               is_screened ? out.number(0) : b_offset, out.at(in.accumulator, shift + panel * width, c), in.is_zero,
+               is_screened ? out.number(pace.row_bytes) : in.b_row_stride, in.spare});
         };
-        if (in.wishes.value != nullptr) Wishes(out, in.wishes).fetch(2 * tallest_for(*this, out.machine(), width) + 2);
         with_width(call);
         if (finish) finish({row_offsets, height, panel * width, shift});
       });

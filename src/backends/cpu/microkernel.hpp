@@ -15,6 +15,7 @@ struct Microkernel {
   // Whether to prefetch what follows the last `b` in memory, which for packed weights is what is needed next.
   bool streams;
   int64_t most_products;
+  bool has_wishes;
 
   // Strides and offsets count elements. Rows and panels may be fewer than the accumulator has.
   struct Arguments {
@@ -42,7 +43,7 @@ struct BlockCall {
   static constexpr std::string_view kinds = "PiPipiiPiip";
 
   Reg pairs, count, row_offsets, height;
-  Reg stream, stream_step;  // what to prefetch, and in steps of how many bytes
+  Reg stream, stream_step;  // what to prefetch, and in steps of how many bytes; or a Wishes::Share
   Reg b_offset, accumulator, is_zero, b_row_stride, spare;
 };
 

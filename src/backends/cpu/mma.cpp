@@ -29,6 +29,10 @@ bool is_packed(const Module& module, const Value* b) {
   return parameter != nullptr && parameter->layout == Layout::panels;
 }
 
+bool is_compact(std::optional<int64_t> row_stride, DType type) {
+  return row_stride && std::abs(*row_stride) * bytes_of(type) <= widest_row_bytes;
+}
+
 // Packed 16-bit weights are widened in the microkernel's registers, and not in memory.
 bool widens_weights(const Placement& placement, const Value* b) {
   return b->is(Opcode::cast) && b->dtype() == f32 && is_half(b->op->operands[0]->dtype()) && placement.is_fused(b) &&
@@ -75,15 +79,35 @@ bool only_joins_panels(const Tiles& tiles, const Op& join) {
   return (join.code == Opcode::unpack || keeps_rows) && is_only_multiplied(joined);
 }
 
+bool is_only_repacked(const Tiles& tiles, const Value* b, std::optional<int64_t> row_stride) {
+  const auto& users = tiles.placement.users_of(b);
+  if (users.size() != 1 || users[0]->code != Opcode::mma || users[0]->block != b->block) return false;
+  const Op& mma = *users[0];
+  return mma.operands[0] != b && mma.operands[2] != b && step_depth(b->dtype(), mma.result()->dtype()) == 1 &&
+         b->shape()[1] > 1 && !is_packed(tiles.placement.module(), b) && !is_compact(row_stride, b->dtype()) &&
+         element_count(mma.result()->shape()) / b->shape()[1] >= rows_worth_a_copy;
+}
+
 Batch::Batch(Tiles& tiles, const Module& module, const Op& mma, const Op& owner, const Value* initial,
              const Value* result)
     : tiles_(tiles), out_(tiles.out), mma_(mma), owner_(owner), right_(mma.operands[1]) {
   if (widens_weights(tiles.placement, right_)) right_ = right_->op->operands[0];
   const Value *a = mma.operands[0], *b = right_;
   const int64_t depth = b->shape()[0], columns = b->shape()[1], rows = element_count(result->shape()) / columns;
-  const int64_t capacity = &owner == &mma ? 1 : batch_depth * step_depth(b->dtype(), result->dtype()) / depth;
-  kernel_ = {a->dtype(), b->dtype(), result->dtype(),      rows,
-             depth,      columns,    is_packed(module, b), std::max<int64_t>(capacity, 1)};
+  // What a trip prefetches must arrive before the next one copies it.
+  bool prefetches = false;
+  if (&owner != &mma) walk(owner.region(), [&](const Op& op) { prefetches |= op.code == Opcode::touch; });
+  const int64_t capacity =
+      &owner == &mma || prefetches ? 1 : batch_depth * step_depth(b->dtype(), result->dtype()) / depth;
+  kernel_ = {a->dtype(),
+             b->dtype(),
+             result->dtype(),
+             rows,
+             depth,
+             columns,
+             is_packed(module, b),
+             std::max<int64_t>(capacity, 1),
+             tiles.wishes.value != nullptr};
   extents_ = tiles.needed(tiles.demand.of(result), result->shape());
 
   const bool is_zero = uniform_constant(initial) == 0;
@@ -161,6 +185,7 @@ Batch::Operand Batch::repacked(const Value* b) {
   slot.address = out_.at(slot.address, count_.get() * slot.strides[0], kernel_.b);
   slot.strides.erase(slot.strides.begin());
   if (group > 1) write_words(slot, b);
+  else if (b->is(Opcode::read) && tiles_.find(b) == nullptr) read_into(tiles_, *b->op, slot);
   else tiles_.write(slot, b, tiles_.extents_of(b));
   return {slot, out_.truth(true)};
 }
@@ -170,8 +195,7 @@ bool Batch::needs_repacking(const Value* b) const {
   if (kernel_.columns == 1) return false;
   const Memory* memory = tiles_.find(b);
   if (memory == nullptr || memory->strides[1].known() != 1) return true;
-  const std::optional<int64_t> stride = memory->strides[0].known();
-  const bool compact = kernel_.streams || (stride && std::abs(*stride) * bytes_of(kernel_.b) <= widest_row_bytes);
+  const bool compact = kernel_.streams || is_compact(memory->strides[0].known(), kernel_.b);
   return !compact && kernel_.most_rows >= rows_worth_a_copy;
 }
 

@@ -51,6 +51,8 @@ class Batch {
 
 // The mma that is all that ever touches the loop's carried value of this index, or null.
 const ir::Op* accumulating_mma(const Placement& placement, const ir::Op& loop, size_t index);
+// Whether a tile that could be read in place, with this stride, would only be copied by an mma's Batch.
+bool is_only_repacked(const Tiles& tiles, const ir::Value* b, std::optional<int64_t> row_stride);
 // Whether a reshape or an unpack only makes [K, N] of panels for mma ops, which read the panels themselves.
 bool only_joins_panels(const Tiles& tiles, const ir::Op& join);
 

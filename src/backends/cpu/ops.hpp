@@ -8,6 +8,8 @@ namespace tegula::cpu {
 
 // The lowered family. It hands read_at, write_at and atomic_at to the next.
 void emit_access(Tiles& tiles, const ir::Op& op);
+// For a `read` that was left to its only user.
+void read_into(const Tiles& tiles, const ir::Op& read, const Memory& buffer);
 // `fill` computes the first extents of the value into a memory.
 void emit_write(Tiles& tiles, const ir::Op& op, const std::function<void(const Memory&, const Regs&)>& fill);
 void emit_scattered(Tiles& tiles, const ir::Op& op);

@@ -1,7 +1,7 @@
 #pragma once
 
 // A large prefetch would stall the core until most of it had come. So in a body that multiplies it only lists its
-// addresses, and the microkernel fetches a few of them before each block.
+// addresses. A microkernel fetches them as it goes or, if it is busy fetching packed weights, a few before each block.
 
 #include "backends/cpu/emitter.hpp"
 
@@ -9,7 +9,7 @@ namespace tegula::cpu {
 
 class Wishes {
  public:
-  static constexpr int64_t capacity = 1024;
+  static constexpr int64_t capacity = 4096;
   static constexpr int64_t words = 2 + capacity;  // the next entry, the end, then the entries
   static constexpr int64_t entry_bytes = 256;
 
@@ -19,6 +19,13 @@ class Wishes {
   // Calls `fill` with a function that adds an address. Entries that the microkernel has passed by are dropped first.
   void add(const std::function<void(const std::function<void(Reg)>&)>& fill) const;
   void fetch(int64_t most_entries) const;
+
+  // For a loop that fetches half an entry in each trip.
+  struct Share {
+    Reg entries, last_half;
+  };
+  Share take(Reg most_halves) const;
+  static void fetch_half(const Emitter& out, const Share& share, Reg half);
 
  private:
   Reg word(Reg index) const { return out_.at(list_, index, i64); }

@@ -5,6 +5,7 @@
 #include "graph/recipe.hpp"
 #include "onnx/gradients/gradients.hpp"
 #include "templates/correlation.hpp"
+#include "templates/winograd_points.hpp"
 
 namespace tegula::onnx {
 namespace {
@@ -32,6 +33,38 @@ Tensor of_image(const Link& link, const templates::Convolution& convolution) {
   std::vector<WindowAxis> window = axes_of(link.node);
   for (const int64_t axis : {0, 1}) window[axis].extent = link.operands[0].extent(1 + axis);
   return operators::spread(link.gradient.moved(-1, 1), apart.transpose({0, 3, 4, 1, 2}), groups, window);
+}
+
+bool suits_winograd(const Link& link, const templates::Convolution& convolution) {
+  // Fewer would not repay the transforms of the patches, or that of the sums.
+  constexpr double fewest_channels = 32, shortest_side = 6, fewest_pixels = 384;
+  const Dims& shape = link.gradient.shape();
+  const templates::Convolution eligible{.inputs = convolution.inputs, .outputs = convolution.outputs, .window = {3, 3}};
+  return link.gradient.builder().allows_winograd() && link.gradient.dtype() == f32 && convolution == eligible &&
+         double(std::min(convolution.inputs, convolution.outputs)) >= fewest_channels &&
+         std::min(shape[1].estimate(), shape[2].estimate()) >= shortest_side &&
+         graph::product(std::span(shape).first(3)).estimate() >= fewest_pixels;
+}
+
+Tensor of_weights_by_winograd(const Link& link) {
+  using templates::patch_points, templates::patch_side;
+  const Tensor &x = link.operands[0], &gradient = link.gradient;
+  graph::Builder& builder = x.builder();
+  const Dims patches = {x.extent(0), ceil_div(gradient.extent(1), patch_side),
+                        ceil_div(gradient.extent(2), patch_side)};
+  const auto points = [&](Tensor images, const Dims& pads, bool of_gradients) {
+    const Dims shape = {patch_points, patches[0], patches[1], patches[2], images.extent(3)};
+    return launch(fmt::format("patch transform {}", of_gradients),
+                  [&] { return templates::patch_transform_kernel(of_gradients); },
+                  {images, x.with(builder.known(pads, {2}))}, {{f32, shape}})[0]
+        .regrouped(1, 3, {graph::product(patches)});
+  };
+  const Tensor inputs = points(x, link.node.dims, false),
+               sums = matmul(inputs.moved(1, 2), points(gradient, {0, 0}, true));
+  const Tensor filter =
+      x.with(builder.constant(Buffer(templates::winograd_filter_matrix(patch_side), {patch_points, 9})));
+  return matmul(filter.moved(0, 1), sums.regrouped(1, 2, {x.extent(3) * gradient.extent(3)}))
+      .reshape(link.operands[1].shape());
 }
 
 Tensor of_weights(const Link& link, const templates::Convolution& convolution) {
@@ -102,7 +135,8 @@ struct Blocks {
 
 Tensor through_convolution(const Link& link, size_t operand) {
   const templates::Convolution convolution = graph::window_of(&link.node);
-  return operand == 0 ? of_image(link, convolution) : of_weights(link, convolution);
+  if (operand == 0) return of_image(link, convolution);
+  return suits_winograd(link, convolution) ? of_weights_by_winograd(link) : of_weights(link, convolution);
 }
 
 Tensor through_pool(const Link& link) {

@@ -77,8 +77,9 @@ struct Spreading {
     }
     const Dim first = floor_div(given.pad, stride), count = ceil_div(given.pad + given.extent, stride) - first;
     const int64_t fewer = given.size / stride, longer_phases = given.size % stride;
+    const int64_t most = tegula::ceil_div(given.size, stride);
     const Tensor by_phase =
-        weights.pad(taps_axis, 0, stride - longer_phases).regrouped(taps_axis, 1, {fewer + 1, stride});
+        weights.pad(taps_axis, 0, most * stride - given.size).regrouped(taps_axis, 1, {most, stride});
 
     std::vector<Tensor> parts;  // [images, spatial..., groups, phases, a group's outputs]
     const auto add_phases = [&](int64_t start, int64_t phases, int64_t taps) {
