@@ -64,7 +64,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "sub.Tensor sub.Scalar": lambda x, y, alpha: x - y * alpha,
     "rsub.Tensor rsub.Scalar": lambda x, y, alpha: y - x * alpha,
     "mul.Tensor mul.Scalar": operator.mul,
-    "div.Tensor div.Scalar": operator.truediv,
+    "div.Tensor div.Scalar true_divide.Tensor": operator.truediv,
     "maximum": Value.maximum,
     "minimum": Value.minimum,
     "clamp clamp.Tensor hardtanh": clamp,
