@@ -54,7 +54,7 @@ def test_rearranging():
     def moved(x):
         y = x.clone()
         y[:, 1:3] = x[:, -2:] * 2
-        y[-1] = 5
+        y[-1].fill_(5)
         first, _, last = x.split([1, 2, 4], -1)
         return (
             y,

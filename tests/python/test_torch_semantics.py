@@ -38,7 +38,8 @@ def test_a_new_batch_or_length_compiles_nothing():
         def forward(self, x):
             batch, length, _ = x.shape
             y = self.linear(x + self.positions[:length])[:, 1:] / length**0.5
-            return y.reshape(batch * (length - 1), 8) * torch.arange(batch * (length - 1))[:, None], y[:, length // 2]
+            places = torch.arange(batch * (length - 1), device=x.device)
+            return y.reshape(batch * (length - 1), 8) * places[:, None], y[:, length // 2]
 
     pair = Pair(Model(), dynamic=True)
     for mode in (torch.no_grad, torch.enable_grad):
@@ -124,7 +125,17 @@ def test_a_seed_gives_eagers_dropout_and_the_graph_stays_whole():
 
 
 def test_random_numbers_are_drawn_in_eagers_order():
-    check(lambda x: torch.bernoulli(x.sigmoid()) + torch.rand(9) + F.dropout(x), torch.randn(9), kept=None)
+    check(lambda x: torch.bernoulli(x.sigmoid()) + torch.rand(9, device=x.device) + F.dropout(x), torch.randn(9), kept=None)
+
+
+def test_evaluation_sees_an_optimisers_step():
+    model, x = nn.Linear(5, 9), torch.randn(4, 5)
+    function, optimiser = compiled(model), torch.optim.AdamW(model.parameters(), 0.1, fused=True)
+    for _ in range(2):
+        with torch.no_grad():
+            assert_same(function(x), model(x))
+        model(x).sum().backward()
+        optimiser.step()
 
 
 def test_backward_may_run_twice_and_gradients_add_up():

@@ -9,15 +9,17 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch_harness import assert_same, compiled, fresh_compiler  # noqa: F401
+from torch_harness import DEVICE, assert_same, compiled, fresh_compiler  # noqa: F401
 
 import tegula.torch
+
+pytestmark = pytest.mark.skipif(DEVICE != "cpu", reason="on CUDA, weights are inputs")
 
 
 class Served:
     def __init__(self, model=None):
         self.model = (model or nn.Sequential(nn.Linear(6, 20), nn.BatchNorm1d(20))).eval()
-        self.function, self.x = compiled(self.model), torch.randn(3, 6, device=self.model[0].weight.device)
+        self.function, self.x = compiled(self.model), torch.randn(3, 6)
 
     @torch.no_grad()
     def __call__(self):
@@ -91,7 +93,7 @@ def test_weights_that_keep_changing_become_inputs_until_they_hold_still():
 
 @pytest.mark.parametrize("way", ["before", "after", "from_numpy"])
 def test_a_write_through_numpy_shows(way):
-    served = Served(Served().model.cpu())
+    served = Served()
     weight = served.model[0].weight
     if way == "after":
         served()

@@ -60,10 +60,11 @@ def named(op: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict
     return {formal.name: formal.default_value for formal in formals} | given
 
 
-def operands_of(given: dict[str, Any]) -> tuple[Any, ...] | None:
+def operands_of(op: Any, given: dict[str, Any]) -> tuple[Any, ...] | None:
     """Nothing if the op draws random numbers, or aligns its causal mask with the last key."""
     queries, keys = given["query"], given["key"]
-    if given["dropout_p"] != 0 or (queries.is_cuda and given["is_causal"] and queries.shape[2] != keys.shape[2]):
+    is_flash = op._opname.removesuffix("_backward").endswith("flash_attention")
+    if given["dropout_p"] != 0 or (is_flash and given["is_causal"] and queries.shape[2] != keys.shape[2]):
         return None
     return (
         queries,
@@ -77,7 +78,7 @@ def operands_of(given: dict[str, Any]) -> tuple[Any, ...] | None:
 
 def rewrites(forward: Any, backward: Any) -> dict[Any, Callable[..., Any]]:
     def result(*arguments: Any, **keywords: Any) -> Any:
-        if (operands := operands_of(named(forward, arguments, keywords))) is None:
+        if (operands := operands_of(forward, named(forward, arguments, keywords))) is None:
             return NotImplemented
         with disable_proxy_modes_tracing():
             _, *others = forward(*arguments, **keywords)
@@ -89,7 +90,7 @@ def rewrites(forward: Any, backward: Any) -> dict[Any, Callable[..., Any]]:
 
     def gradients(gradient: Tensor, *arguments: Any, **keywords: Any) -> Any:
         given = named(backward, (gradient, *arguments), keywords)
-        if (operands := operands_of(given)) is None:
+        if (operands := operands_of(backward, given)) is None:
             return NotImplemented
         queries, keys, values, mask, is_causal, scale = operands
         scale = scale_for(queries, scale)

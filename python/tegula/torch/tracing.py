@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config
 from torch._functorch.partitioners import default_partition
 from torch.fx import GraphModule
 
@@ -19,7 +20,10 @@ from tegula.torch.weights import Runner
 
 
 def weights_of(module: GraphModule) -> list[int]:
-    """The places of the parameters and buffers that could be constants."""
+    """The places of the parameters and buffers that could be constants.
+
+    None on CUDA can, since some of its kernels, such as the optimisers', write in a way that cannot be watched.
+    """
     placeholders = module.graph.find_nodes(op="placeholder")
     written = {node.args[0] for node in module.graph.nodes if mutates(node)}
 
@@ -28,12 +32,16 @@ def weights_of(module: GraphModule) -> list[int]:
             isinstance(value, torch.Tensor)
             and value.dtype in ONNX_TYPES
             and value.layout == torch.strided
-            and value.device.type in ("cpu", "cuda")
+            and value.is_cpu
             and all(isinstance(each, int) and each > 0 for each in value.shape)
         )
 
-    static = torch._guards.TracingContext.get().fw_metadata.static_input_indices
-    return [place for place in static if placeholders[place] not in written and is_plain(traced(placeholders[place]))]
+    static = set(torch._guards.TracingContext.get().fw_metadata.static_input_indices)
+    return [
+        place
+        for place, node in enumerate(placeholders)
+        if place in static and node not in written and is_plain(traced(node))
+    ]
 
 
 def boxed(runner: Runner) -> Callable[[list[Any]], Any]:
@@ -68,7 +76,9 @@ def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[...,
         decompositions=decompositions() | attention_decompositions(module),
         keep_inference_input_mutations=True,
     )
-    compiled = trace(module, example_inputs)
+    # Or else a checkpoint on CUDA would draw other random numbers than in eager mode.
+    with config.patch(graphsafe_rng_functionalization=False):
+        compiled = trace(module, example_inputs)
 
     def run(*arguments: Any) -> Any:
         try:

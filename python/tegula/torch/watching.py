@@ -1,4 +1,4 @@
-"""Tells whether a tensor's elements have changed, even through `.data`, which leaves no trace in its version.
+"""Tells whether a cpu tensor's elements have changed, even through `.data`, which leaves no trace in its version.
 
 A storage that is marked as copy-on-write loses the mark when anything asks for an address to write to. Many who ask
 only read, so a digest of the elements then decides.
@@ -15,7 +15,6 @@ import torch
 
 from tegula import _core
 from tegula.torch.builder import Builder
-from tegula.torch.program import device_for
 
 is_marked = torch._C._is_cow_tensor
 
@@ -25,7 +24,7 @@ changes = 0  # how often one of them was found to differ
 
 
 @cache
-def _digester(dtype: torch.dtype, device: torch.device) -> _core.CompiledPartition:
+def _digester(dtype: torch.dtype, threads: int) -> _core.CompiledPartition:
     """Adds up the words, each scrambled with its place as SplitMix64 does."""
     builder = Builder()
     words = builder.input("words", dtype, [sympy.Symbol("count", integer=True, positive=True)])
@@ -34,7 +33,7 @@ def _digester(dtype: torch.dtype, device: torch.device) -> _core.CompiledPartiti
     mixed = words.to(torch.uint64) + places * 0x9E3779B97F4A7C15
     for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]:
         mixed = (mixed ^ mixed.op("BitShift", builder.operand(shift, torch.uint64), direction="RIGHT")) * factor
-    (partition,) = builder.finish([mixed.reduce("Sum", [0])]).get_partitions(device_for(device))
+    (partition,) = builder.finish([mixed.reduce("Sum", [0])]).get_partitions(_core.Device("cpu", threads))
     return partition.compile()
 
 
@@ -45,7 +44,7 @@ def _whole(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tensor:
 def _digest(storage: torch.UntypedStorage) -> int:
     dtype = torch.uint8 if storage.nbytes() % 8 else torch.int64
     result = torch.empty(1, dtype=torch.uint64, device=storage.device)
-    _digester(dtype, storage.device)([_whole(storage, dtype)], [result])
+    _digester(dtype, torch.get_num_threads())([_whole(storage, dtype)], [result])
     return int(result.item())
 
 
@@ -59,7 +58,7 @@ def adopt(tensors: Sequence[torch.Tensor]) -> bool:
 
     Returns whether there were any.
     """
-    foreign = [each for each in tensors if each.is_cpu and not each.untyped_storage().resizable()]
+    foreign = [each for each in tensors if not each.untyped_storage().resizable()]
     lines = [line.split() for line in Path("/proc/self/maps").read_bytes().splitlines()] if foreign else []
     spans = [span for span, access, _, _, inode, *_ in lines if access.endswith(b"p") and inode != b"0"]
     mappings = [range(*(int(end, 16) for end in span.split(b"-"))) for span in spans]
@@ -93,9 +92,7 @@ def fingerprint(tensor: torch.Tensor) -> Hashable | None:
 
 
 def borrowed(tensor: torch.Tensor) -> torch.Tensor:
-    """The elements on the host, neither keeping the tensor alive nor taking its mark."""
-    if not tensor.is_cpu:
-        return tensor.detach().cpu()
+    """A view of the elements, neither keeping the tensor alive nor taking its mark."""
     address, size = torch._C._data_address(tensor), tensor.untyped_storage().nbytes()
     whole = torch.frombuffer((ctypes.c_byte * size).from_address(address), dtype=torch.uint8)
     return (
