@@ -130,8 +130,7 @@ class Header {
   }
 
   std::string text_of(Number number) const {
-    const std::string plus =
-        number.plus == std::numeric_limits<int64_t>::min() ? "INT64_MIN" : std::to_string(number.plus);
+    std::string plus = number.plus == std::numeric_limits<int64_t>::min() ? "INT64_MIN" : std::to_string(number.plus);
     if (number.value == 0) return plus;
     const std::string value =
         number.value <= extents_.size() ? extents_[number.value - 1] : fmt::format("t{}", number.value);
