@@ -71,6 +71,7 @@ def test_maths_functions(interp):
         cases.case(kind, getattr(torch, kind.lower()), np.append(inside, [] if kind[0] == "A" else positive))
     for kind in ["Log", "Reciprocal", "Sqrt"]:
         cases.case(kind, getattr(torch, kind.lower()), positive)
+    cases.case("Atan", torch.atan, positive)
     cases.case("Acosh", torch.acosh, positive + 1)
     cases.case("Pow", torch.pow, np.append(positive, [0, 0]), np.float64([2.5, -1, 3, 0, 2, 0]))
     cases.check(interp, 1e-9)

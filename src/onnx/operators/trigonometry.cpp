@@ -1,4 +1,5 @@
 // The inverse and hyperbolic functions. Each formula avoids cancellation near 0, and overflow before its result's.
+// Its pieces meet in selects, and not in `abs` or `maximum`, whose kinks would show in the gradient.
 
 #include <numbers>
 
@@ -32,7 +33,7 @@ Tensor odd(Node& node, Formula formula) {
 
 // The angle of a point in the first quadrant. Its tangent is brought below tan(pi / 8), where the series is short.
 Tensor angle(Tensor rise, Tensor run) {
-  const Tensor low = minimum(rise, run), high = maximum(rise, run);
+  const Tensor is_steep = rise > run, low = select(is_steep, run, rise), high = select(is_steep, rise, run);
   const Tensor is_turned = low > high * (std::numbers::sqrt2 - 1);
   const Tensor tangent = select(is_turned, low - high, low) / select(is_turned, low + high, high);
   const Tensor square = tangent * tangent;
@@ -40,7 +41,7 @@ Tensor angle(Tensor rise, Tensor run) {
   Tensor series = square.number(1.0 / (2 * terms - 1));
   for (int term = terms - 2; term >= 0; --term) series = 1.0 / (2 * term + 1) - square * series;
   const Tensor near = tangent * series, octant = select(is_turned, near + pi / 4, near);
-  return select(rise > run, pi / 2 - octant, octant);
+  return select(is_steep, pi / 2 - octant, octant);
 }
 
 Tensor other_side(Tensor side) { return sqrt((1 - side) * (1 + side)); }
@@ -62,7 +63,7 @@ Results Asin(Node& node) {
 
 Results Acos(Node& node) {
   return rounded_once(node, [](Tensor x) {
-    const Tensor acute = angle(other_side(x), abs(x));
+    const Tensor acute = angle(other_side(x), select(x < 0, -x, x));
     return select(x < 0, pi - acute, acute);
   });
 }
