@@ -1,7 +1,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from tegula import _core
 from tegula._arrays import Array, empty, first_tensor, readable
@@ -98,8 +97,8 @@ def load(
     device: str | None = None,
     *,
     threads: int | None = None,
-    plugins: Iterable[Plugin | Path] = (),
-    dtype: Literal["float32", "float16", "bfloat16"] = "float32",
+    plugins: Iterable[Plugin | Path] | None = None,
+    dtype: object = "float32",
     fuse: bool = True,
     winograd: bool = True,
     tune: bool = False,
@@ -107,9 +106,9 @@ def load(
     """Compiles an ONNX model, from its path or its bytes.
 
     `device` is a name from `devices()`; by default TEGULA_DEVICE, else "cpu". `plugins` supply custom operators. A
-    16-bit `dtype` keeps a float32 model's weights and activations in that type. `fuse` lets neighbouring operators
-    share a kernel, `winograd` lets 3x3 convolutions trade a little accuracy for speed, and `tune` times each kernel's
-    best few schedules.
+    16-bit `dtype`, NumPy's or PyTorch's or its name, keeps a float32 model's weights and activations in that type.
+    `fuse` lets neighbouring operators share a kernel, `winograd` lets 3x3 convolutions trade a little accuracy for
+    speed, and `tune` times each kernel's best few schedules.
     """
     if isinstance(model, bytearray | memoryview):
         model = bytes(model)
@@ -117,6 +116,7 @@ def load(
         raise Error(f"expected a model's path or bytes, got {type(model).__name__}")
     if isinstance(plugins, Plugin | str | os.PathLike):
         plugins = [plugins]
-    loaded = [plugin if isinstance(plugin, Plugin) else load_plugin(plugin) for plugin in plugins]
+    loaded = [plugin if isinstance(plugin, Plugin) else load_plugin(plugin) for plugin in plugins or ()]
     ops = [operator._op for plugin in loaded for operator in plugin.ops.values()]
-    return Model(_core.Model(model, device_name(device), threads or 0, ops, dtype, fuse, winograd, tune))
+    type_name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    return Model(_core.Model(model, device_name(device), threads or 0, ops, type_name, fuse, winograd, tune))

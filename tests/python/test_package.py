@@ -69,7 +69,8 @@ def test_options_reach_the_compiler():
     chain = model_bytes("chain (float[8, 8] x) => (float[8, 8] y) { p = MatMul(x, x) y = Neg(p) }")
     assert [len(tegula.load(bytearray(chain), fuse=fuse).explain()) for fuse in (True, False)] == [1, 2]
     assert "float32" in refusal("argument", tegula.load, chain, dtype="f32")
-    assert "must be f32, f16 or bf16" in refusal("argument", tegula.load, chain, dtype="int8")
+    for dtype in ("int8", np.int8, np.dtype("int8"), torch.int8):
+        assert "must be f32, f16 or bf16, got i8" in refusal("argument", tegula.load, chain, dtype=dtype)
     assert "threads must be" in refusal("argument", tegula.load, chain, threads=-1)
     assert tegula.load(chain, torch.device("cpu")).device == "cpu"
 
