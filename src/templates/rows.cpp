@@ -17,7 +17,7 @@ constexpr int64_t row_budget = 8192;
 // Several cache lines, and several vectors on any machine.
 constexpr int64_t run_length = 64;
 constexpr int64_t vector_length = 16;
-constexpr double large_space = 1 << 19;
+constexpr double large_space = 1 << 18;
 
 int64_t power_of_two_below(int64_t value) { return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value))); }
 
@@ -82,7 +82,10 @@ RowSchedule schedule_rows(const std::vector<RowAxis>& axes) {
   if (is_contested) share(run_length, [&](const RowAxis& axis) { return &axis == &axes.back() && !axis.reduced; });
   share(row_budget, [](const RowAxis& axis) { return axis.reduced; });
   share(tile_budget, [](const RowAxis& axis) { return axis.crossed; });
-  share(tile_budget, [](const RowAxis& /*axis*/) { return true; });
+  // A short crossed axis, as a filter's taps are, makes runs worth fetching only together with the next one.
+  const bool has_short_runs =
+      std::ranges::any_of(axes, [](auto& axis) { return axis.crossed && axis.extent < vector_length; });
+  share(has_short_runs ? 2 * row_budget : tile_budget, [](const RowAxis& /*axis*/) { return true; });
   RowSchedule schedule = rows_in_tiles(axes, std::move(tile));
   double elements = 1;
   for (const RowAxis& axis : axes) elements *= static_cast<double>(axis.extent);

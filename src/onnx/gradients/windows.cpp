@@ -48,6 +48,7 @@ bool suits_winograd(const Link& link, const templates::Convolution& convolution)
 
 Tensor of_weights_by_winograd(const Link& link) {
   using templates::patch_points, templates::patch_side;
+  constexpr int64_t taps = 9;
   const Tensor &x = link.operands[0], &gradient = link.gradient;
   graph::Builder& builder = x.builder();
   const Dims patches = {x.extent(0), ceil_div(gradient.extent(1), patch_side),
@@ -60,11 +61,12 @@ Tensor of_weights_by_winograd(const Link& link) {
         .regrouped(1, 3, {graph::product(patches)});
   };
   const Tensor inputs = points(x, link.node.dims, false),
-               sums = matmul(inputs.moved(1, 2), points(gradient, {0, 0}, true));
-  const Tensor filter =
-      x.with(builder.constant(Buffer(templates::winograd_filter_matrix(patch_side), {patch_points, 9})));
-  return matmul(filter.moved(0, 1), sums.regrouped(1, 2, {x.extent(3) * gradient.extent(3)}))
-      .reshape(link.operands[1].shape());
+               sums = matmul(points(gradient, {0, 0}, true).moved(1, 2), inputs);
+  const Buffer filter(templates::winograd_filter_matrix(patch_side), {patch_points, taps});
+  // They are made in the order in which frameworks keep them: outputs, inputs, taps.
+  const Dim &depth = x.extent(3), &outputs = gradient.extent(3);
+  const Tensor weights = matmul(sums.regrouped(1, 2, {outputs * depth}).moved(0, 1), x.with(builder.constant(filter)));
+  return weights.reshape({outputs, depth, taps}).transpose({2, 1, 0}).reshape(link.operands[1].shape());
 }
 
 Tensor of_weights(const Link& link, const templates::Convolution& convolution) {
