@@ -39,7 +39,7 @@ def test_a_new_batch_or_length_compiles_nothing():
             batch, length, _ = x.shape
             y = self.linear(x + self.positions[:length])[:, 1:] / length**0.5
             places = torch.arange(batch * (length - 1), device=x.device)
-            return y.reshape(batch * (length - 1), 8) * places[:, None], y[:, length // 2]
+            return y.reshape(batch * (length - 1), 8) * places[:, None], y[:, length // 2 :].sum(1)
 
     pair = Pair(Model(), dynamic=True)
     for mode in (torch.no_grad, torch.enable_grad):
