@@ -1,5 +1,7 @@
 """What a compiled function does besides computing: shapes, aliasing, updates, errors, randomness and autograd."""
 
+import weakref
+
 import pytest
 import torch
 from torch import nn
@@ -125,7 +127,11 @@ def test_a_seed_gives_eagers_dropout_and_the_graph_stays_whole():
 
 
 def test_random_numbers_are_drawn_in_eagers_order():
-    check(lambda x: torch.bernoulli(x.sigmoid()) + torch.rand(9, device=x.device) + F.dropout(x), torch.randn(9), kept=None)
+    check(
+        lambda x: torch.bernoulli(x.sigmoid()) + torch.rand(9, device=x.device) + F.dropout(x),
+        torch.randn(9),
+        kept=None,
+    )
 
 
 def test_evaluation_sees_an_optimisers_step():
@@ -149,6 +155,22 @@ def test_backward_may_run_twice_and_gradients_add_up():
         loss.backward()
         found.append([each.grad for each in model.parameters()])
     assert_same(*found)
+
+
+@pytest.mark.parametrize("hold", [torch.Tensor.detach, torch.Tensor.numpy, torch.Tensor.untyped_storage])
+def test_a_gradients_memory_is_used_again_only_once_it_is_free(hold):
+    function, x = compiled(lambda x, y: (x * y).sum()), torch.ones(20000, device="cpu", requires_grad=True)
+
+    def gradient(number):
+        x.grad = None
+        function(x, torch.full_like(x, number)).backward()
+        return x.grad
+
+    storage = weakref.ref(gradient(1).untyped_storage())
+    assert gradient(2).untyped_storage() is storage()
+    held = hold(x.grad)
+    assert (gradient(3) == 3).all()
+    assert ((torch.empty(0, device="cpu").set_(held) if torch.is_storage(held) else held) == 2).all()
 
 
 def test_checkpoints_recompute_with_the_same_dropout():

@@ -1,5 +1,6 @@
 """Turns a traced graph into a Python function that calls compiled partitions, and PyTorch for the rest."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.fx.node import map_arg
 
 from tegula import _core
 from tegula.torch.partition import Partition, Port, order_of
+from tegula.torch.recycling import LEAST_BYTES, recycler
 from tegula.torch.report import Report, report_of
 from tegula.torch.sizes import Size, Symbols, dense_strides, evaluator, formula, formulas, is_formula, traced
 from tegula.torch.stages import Split, maker
@@ -44,7 +46,7 @@ class Program:
             for index, partition in partitions.items():
                 partition.describe(stages[index], wanted, free, device)
 
-        writer = Writer(split, restrides=kind == "backward")
+        writer = Writer(split, kind)
         for index, stage in enumerate(stages):
             if index in partitions:
                 writer.call(partitions[index], free)
@@ -76,10 +78,10 @@ def crossings(
 class Writer:
     """Writes the function as another FX graph."""
 
-    def __init__(self, split: Split, restrides: bool) -> None:
+    def __init__(self, split: Split, kind: str) -> None:
         self.graph = Graph()
         self.compiled: list[tuple[_core.CompiledPartition, dict[str, list[int]]]] = []
-        self._split, self._restrides = split, restrides
+        self._split, self._kind = split, kind
         self._made = {node: self.graph.placeholder(node.name) for node in split.graph.find_nodes(op="placeholder")}
         self._as_traced: dict[Node, Node] = {}
         self._numbers: dict[Size, Node] = {}
@@ -119,8 +121,7 @@ class Writer:
             if port.node in free:
                 port = Port(port.node, order_of(info.layout, result.ndim))
                 strides = dense_strides(formulas(result.shape), port.order)
-            layout = self._list(result.shape), self._list(strides)
-            self._made[port.node] = self._emit(torch.empty_strided, *layout, dtype=result.dtype, device=device)
+            self._made[port.node] = self._new(result, strides)
             outputs.append(self._in_order(self._made[port.node], port))
 
         def run_partition(read: list[torch.Tensor], written: list[torch.Tensor]) -> None:
@@ -129,11 +130,18 @@ class Writer:
         self._emit(run_partition, inputs, outputs)
         self.compiled.append((compiled, shapes))
 
+    def _new(self, result: torch.Tensor, strides: Sequence[Any]) -> Node:
+        layout, symbols = (self._list(result.shape), self._list(strides)), self._split.symbols
+        is_large = math.prod(symbols.example(result.shape)) * result.dtype.itemsize >= LEAST_BYTES
+        if self._kind != "inference" and result.device.type == "cpu" and is_large and symbols.is_dense(result):
+            return self._emit(recycler(result.dtype), *layout)
+        return self._emit(torch.empty_strided, *layout, dtype=result.dtype, device=result.device)
+
     def _may_have_moved(self, value: Any) -> bool:
         """A forward graph saves tensors in the layouts that suit it."""
         symbols = self._split.symbols
         return (
-            self._restrides
+            self._kind == "backward"
             and isinstance(value, torch.Tensor)
             and value.layout == torch.strided
             and value.ndim > 1
