@@ -259,7 +259,14 @@ void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSour
     state_->executor->run(symbols, inputs, results);
   } else {
     Queue queue(device());
-    execute(queue, named(state_->inputs, {inputs.begin(), inputs.end()}), named(state_->outputs, results)).wait();
+    const Tensors by_name = named(state_->outputs, results);
+    execute(queue, named(state_->inputs, {inputs.begin(), inputs.end()}), by_name);
+    // A file may list an output twice.
+    for (size_t index = 0; index < results.size(); ++index)
+      if (const Buffer& first = by_name.at(plan.outputs[index].name);
+          &runtime::state_of(first) != &runtime::state_of(results[index]))
+        queue.copy(results[index], first);
+    queue.wait();
   }
 }
 

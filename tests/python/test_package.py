@@ -239,3 +239,12 @@ def test_a_partition_writes_the_callers_arrays(device):
     assert "must have the shape [4, 4]" in refusal("argument", compiled, [x], [y, y[1:]])
     assert "'y' is written, but the buffer is read-only" in refusal("argument", compiled, [x], [y, read_only(y)])
     assert "must not overlap" in refusal("argument", compiled, [x], [y, torch.zeros(4).expand(4, 4)])
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim:cube"])
+@pytest.mark.parametrize(("operator", "expected"), [("Neg", -X), ("NonZero", np.array(X.nonzero()))])
+def test_a_model_writes_all_the_callers_arrays(device, operator, expected):
+    kind = "float" if operator == "Neg" else "int64"
+    model = loaded(f"twice (float[m, n] x) => ({kind}[?, ?] y, {kind}[?, ?] y) {{ y = {operator}(x) }}", device)
+    first, second = model._model.run_into([X], lambda dtype, shape: np.zeros(shape, dtype))
+    assert np.array_equal(first, expected) and np.array_equal(second, expected)
