@@ -10,16 +10,6 @@ namespace {
 constexpr size_t longest_stem = 48;
 constexpr size_t longest_comment = 200;
 
-constexpr std::string_view keywords =
-    " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class"
-    " co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype "
-    "default"
-    " delete do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long"
-    " mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register"
-    " reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct switch"
-    " template this thread_local throw true try typedef typeid typename typeof union unsigned using virtual void"
-    " volatile wchar_t while xor xor_eq ";
-
 // Whatever the locale.
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_capital(char c) { return c >= 'A' && c <= 'Z'; }
@@ -34,8 +24,7 @@ void check_library_name(const std::string& name) {
         ErrorKind::argument,
         "a library's name must be a C identifier: ASCII letters, digits and underscores, with no digit first; got '{}'",
         name);
-  if (keywords.find(' ' + name + ' ') != std::string_view::npos ||
-      (name[0] == '_' && (name.size() == 1 || name[1] == '_' || is_capital(name[1]))))
+  if (name[0] == '_' && (name.size() == 1 || name[1] == '_' || is_capital(name[1])))
     fail(ErrorKind::argument, "a library's name must be a C identifier, and C or C++ reserves '{}'", name);
 }
 

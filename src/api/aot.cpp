@@ -64,6 +64,7 @@ graph::Graph import_with_shapes(const std::string& path, const LibraryOptions& o
   onnx::Gaps gaps;
   onnx::ModelSource source = onnx::naming_file(path, [&] { return onnx::read_model(path, gaps, model.custom_ops); });
   if (!gaps.features().empty()) onnx::import_file(path, {model.custom_ops});  // which lists them with all the others
+  source.winograd = model.winograd;
   given = aot::apply_shapes(source.graph.inputs, options);
   return onnx::naming_file(path, [&] { return onnx::import_source(source); });
 }

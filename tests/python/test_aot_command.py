@@ -183,7 +183,7 @@ def test_refusals_write_nothing(flags, status, message):
     assert not Path("out").exists()
 
 
-@pytest.mark.parametrize("name", ["", "9lives", "my-model", "a b", "../up", "é", "int", "class", "__x", "_X"])
+@pytest.mark.parametrize("name", ["", "9lives", "my-model", "a b", "../up", "é", "__x", "_X"])
 def test_the_name_must_be_an_identifier(name):
     assert "C identifier" in refusal("compile", save_model(SCALE), *ROWS, "--name", name, status=USAGE)
 
