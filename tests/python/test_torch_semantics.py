@@ -208,3 +208,9 @@ def test_the_number_of_threads_is_pytorchs():
     finally:
         torch.set_num_threads(before)
     assert seen[0] is seen[2] is not seen[1]
+
+
+def test_a_mode_for_inductor_is_only_a_warning():
+    x = torch.randn(5)
+    with pytest.warns(UserWarning, match="no effect"):
+        assert torch.equal(torch.compile(lambda x: x + x, backend="tegula", mode="reduce-overhead")(x), x + x)

@@ -1,5 +1,6 @@
 """The backend: AOTAutograd traces the forward and backward graphs, and a Runner compiles each at its first call."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -66,8 +67,12 @@ def compile_forward(module: GraphModule, inputs: Any) -> Callable[[list[Any]], A
     return boxed(Runner(module, "forward"))
 
 
-def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+def backend(
+    module: GraphModule, example_inputs: Sequence[Any], *, mode: str | None = None, options: Any = None
+) -> Callable[..., Any]:
     """What `torch.compile(model, backend="tegula")` calls."""
+    if mode or options:
+        warnings.warn("`mode` and `options` are Inductor's, and have no effect on Tegula", stacklevel=1)
     trace = aot_autograd(
         inference_compiler=lambda graph, _: boxed(Runner(graph, "inference", weights_of(graph))),
         fw_compiler=compile_forward,
