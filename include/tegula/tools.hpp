@@ -3,6 +3,8 @@
 // What the `tegula` command needs beyond the public API. Internal, like the IR text: it may change in any release.
 
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +28,21 @@ TEGULA_API std::vector<std::string> pass_names();
 
 // As `devices` would list it. The name may be a device file's.
 TEGULA_API DeviceInfo describe_device(const std::string& name);
+
+// What a device reports of itself. Shares are from 0 to 1.
+struct Readings {
+  using Figure = std::optional<double>;
+
+  std::optional<std::string> model = {}, driver = {};
+  Figure memory_bytes = {}, used_bytes = {};
+  Figure load = {}, memory_load = {};  // the share of the time in which its cores, or its memory, worked
+  Figure memory_bytes_per_second = {}, link_bytes_per_second = {};
+  Figure watts = {}, celsius = {}, fan_rpm = {}, fan_share = {};
+};
+
+// Rates are those since the call before, or since the function was made.
+using Sensors = std::function<Readings()>;
+TEGULA_API Sensors sensors_of(const std::string& device);
 
 // Reads one serialised ONNX tensor (.pb).
 TEGULA_API Buffer read_tensor_file(const std::string& path);

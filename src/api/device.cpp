@@ -3,11 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 #include <mutex>
 
 #include "api/settings.hpp"
 #include "backends/cpu/cpu.hpp"
+#include "backends/cpu/sensors.hpp"
 #include "backends/gpu/gpu.hpp"
 #include "backends/interp/interp.hpp"
 #include "backends/sim/sim.hpp"
@@ -26,6 +28,7 @@ struct BackendRow {
   std::vector<std::string> (*list)();  // what follows the prefix
   std::string (*describe)(const std::string& rest);
   int (*default_threads)();
+  detail::Sensors (*sensors)(const std::string& rest) = nullptr;
   bool is_numbered = false;
 
   bool has(std::string_view name) const {
@@ -42,6 +45,13 @@ std::string describe_chip(const std::string& name) {
                      chip.description.empty() ? "" : ": ", chip.description);
 }
 
+detail::Sensors host_sensors(const std::string& /*rest*/) {
+  const auto now = [] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  };
+  return [now, sensors = cpu::Sensors("/", now())]() mutable { return sensors.read(now()); };
+}
+
 template <gpu::Platform Platform>
 constexpr BackendRow gpu_row(std::string_view prefix) {
   return {prefix,
@@ -51,6 +61,7 @@ constexpr BackendRow gpu_row(std::string_view prefix) {
           [] { return gpu::suffixes(Platform); },
           [](const std::string& rest) { return gpu::describe(Platform, rest); },
           cpu::default_threads,
+          [](const std::string& rest) { return gpu::sensors_of(Platform, rest); },
           true};
 }
 
@@ -62,7 +73,7 @@ constexpr BackendRow backends[] = {
                                  .vector_registers = options.vector_registers,
                                  .dots = api::environment_text("TEGULA_DOT_PRODUCTS")});
      },
-     only_one, [](const std::string&) { return cpu::describe_host(); }, cpu::default_threads},
+     only_one, [](const std::string&) { return cpu::describe_host(); }, cpu::default_threads, host_sensors},
     {"interp", [](const std::string&, const DeviceOptions&) { return interp::make_backend(); }, only_one,
      [](const std::string&) -> std::string {
        return "the reference interpreter: slow, and the definition of every op";
@@ -155,6 +166,16 @@ DeviceInfo detail::describe_device(const std::string& name) {
   } catch (const Error& error) {
     return {name, false, error.what()};
   }
+}
+
+detail::Sensors detail::sensors_of(const std::string& device) {
+  const BackendRow& row = backend_of(device);
+  const std::string rest = device.substr(row.prefix.size());
+  return [description = row.describe(rest), read = row.sensors != nullptr ? row.sensors(rest) : nullptr] {
+    Readings readings = read ? read() : Readings();
+    if (!readings.model) readings.model = description;
+    return readings;
+  };
 }
 
 std::vector<DeviceInfo> devices() {

@@ -30,6 +30,7 @@ struct Arguments {
   bool verify = false;
   std::string reference_device;
   bool json = false;
+  double live_seconds = 0;
   detail::OptRequest opt;
   LibraryOptions library;
 };
@@ -39,5 +40,6 @@ void bench(const Arguments& arguments);
 void explain(const Arguments& arguments);
 void compile(const Arguments& arguments);
 void list_devices(const Arguments& arguments);
+void monitor(const Arguments& arguments);
 
 }  // namespace tegula::cli

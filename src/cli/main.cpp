@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <cstdlib>
 #include <limits>
 #include <new>
 
@@ -32,24 +33,30 @@ void declare(CLI::App& app, Arguments& arguments) {
     command->add_option("--threads", arguments.options.threads, "Else TEGULA_THREADS, else one for each processor")
         ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
   };
-  const auto add = [&](const char* name, const char* description, void (*action)(const Arguments&)) {
+  const auto add = [&](const char* name, const char* description, void (*action)(const Arguments&),
+                       const char* example) {
     CLI::App* command = app.add_subcommand(name, description)->callback([&arguments, action] {
       load_plugins(arguments);
       action(arguments);
     });
     add_device_options(command);
-    return command;
+    return command->footer(fmt::format("Example:\n  tegula {} {}", name, example));
   };
   add_device_options(&app);
   app.set_version_flag("--version", "tegula " TEGULA_VERSION);
   app.require_subcommand(0, 1);
+  app.footer("Example:\n  tegula bench model.onnx");
 
-  CLI::App* running = add("run", "Run a model and write its outputs", run);
-  CLI::App* timing = add("bench", "Time a model", bench);
-  CLI::App* explaining = add("explain", "Show a model's inputs, outputs and kernels", explain);
-  CLI::App* compiling = add("compile", "Write a static library and a C header that need no Tegula", compile);
-  CLI::App* optimising = add("opt", "Run passes on tile IR", opt);
-  CLI::App* listing = add("devices", "List the devices", list_devices);
+  CLI::App* running = add("run", "Run a model and write its outputs", run,
+                          "model.onnx --input image=cat.jpg --normalize imagenet --top 5");
+  CLI::App* timing = add("bench", "Time a model", bench, "model.onnx --shape input_ids=1x128 --threads 2");
+  CLI::App* explaining =
+      add("explain", "Show a model's inputs, outputs and kernels", explain, "model.onnx --shape input_ids=1x128");
+  CLI::App* compiling = add("compile", "Write a static library and a C header that need no Tegula", compile,
+                            "model.onnx --shape input_ids=1x1..256 --name encoder -o out");
+  CLI::App* optimising = add("opt", "Run passes on tile IR", opt, "kernel.tile --pass simplify --emit asm");
+  CLI::App* listing = add("devices", "List the devices", list_devices, "--json");
+  CLI::App* watching = add("monitor", "Show how busy the devices are", monitor, "--device cuda --live 0.5");
 
   for (CLI::App* command : {running, timing, explaining, compiling}) {
     ModelOptions& options = arguments.options;
@@ -75,7 +82,8 @@ void declare(CLI::App& app, Arguments& arguments) {
     command->add_flag("--tune", arguments.options.tune, "Time each kernel's best few schedules, and keep the fastest");
     command->add_option("--shape", arguments.shapes, "An input's extents")->type_name("NAME=1x128");
   }
-  for (CLI::App* command : {timing, explaining, listing}) command->add_flag("--json", arguments.json, "Print JSON");
+  for (CLI::App* command : {timing, explaining, listing, watching})
+    command->add_flag("--json", arguments.json, "Print JSON");
 
   running->add_option("--output-dir", arguments.output_folder, "Where output_0.npy... go; else the current folder");
   CLI::Option* ranking = running->add_option("--top", arguments.top, "List the first output's best classes")
@@ -93,6 +101,16 @@ void declare(CLI::App& app, Arguments& arguments) {
   compiling->add_option("--target", arguments.library.target, "A triple such as aarch64-linux-gnu; else the host's");
   compiling->add_option("--cpu", arguments.library.cpu, "A processor such as haswell or cortex-a53");
   compiling->get_option("--threads")->description("The most that a run can use; else the host's, or 4 for another");
+
+  const auto is_a_pause = [](const std::string& text) -> std::string {
+    const double seconds = std::strtod(text.c_str(), nullptr);
+    return seconds >= 0.1 && seconds <= 3600 ? "" : "it must be from 0.1 to 3600 seconds";
+  };
+  watching->add_option("--live", arguments.live_seconds, "Look again at this interval, else every second")
+      ->type_name("SECONDS")
+      ->expected(0, 1)
+      ->default_str("1")
+      ->check(is_a_pause);
 
   optimising->add_option("file", arguments.file, "A .tile file")->required();
   optimising->add_option("--pass", arguments.opt.passes, "Run in the order given")

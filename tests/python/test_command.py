@@ -22,6 +22,14 @@ TOKENS = """
     }"""
 
 
+@pytest.mark.parametrize("name", ["run", "bench", "explain", "compile", "opt", "devices", "monitor"])
+def test_each_help_has_an_example_that_is_good_usage(own_folder, name):
+    command, *example = call(name, "--help").stdout.partition("Example:")[2].split()
+    assert (command, example[0]) == ("tegula", name)
+    if "--live" not in example:
+        assert subprocess.run([BINARIES / "tegula", *example], capture_output=True, check=False).returncode in (0, 1)
+
+
 def test_version_and_help():
     assert re.fullmatch(r"tegula \d+\.\d+\.\d+\n", call("--version").stdout)
     assert all(name in call("--help").stdout for name in ["run", "bench", "explain", "opt", "devices"])

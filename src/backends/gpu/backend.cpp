@@ -8,6 +8,7 @@
 
 #include "backends/gpu/gpu.hpp"
 #include "backends/gpu/memory.hpp"
+#include "backends/gpu/nvml.hpp"
 #include "backends/gpu/pipeline.hpp"
 #include "backends/gpu/reports.hpp"
 #include "ir/rewriter.hpp"
@@ -266,6 +267,18 @@ std::shared_ptr<runtime::Backend> make_backend(Platform platform, const std::str
 }
 
 std::string describe(Platform platform, const std::string& suffix) { return open(platform, suffix)->description; }
+
+detail::Sensors sensors_of(Platform platform, const std::string& suffix) {
+  const std::unique_ptr<Driver> driver = open(platform, suffix);
+  const detail::Readings fixed{.model = driver->model,
+                               .driver = driver->installed_release,
+                               .memory_bytes = static_cast<double>(driver->memory_bytes)};
+  return [fixed, bus = driver->bus] {
+    detail::Readings readings = fixed;
+    if (!bus.empty()) read_nvml(bus, readings);
+    return readings;
+  };
+}
 
 std::vector<std::string> suffixes(Platform platform) {
   std::vector<std::string> all = {""};

@@ -46,6 +46,7 @@ struct Api {
   TEGULA_IMPORT(DeviceGetCount, "", int*);
   TEGULA_IMPORT(DeviceGet, "", int*, int);
   TEGULA_IMPORT(DeviceGetName, "", char*, int, int);
+  TEGULA_IMPORT(DeviceGetPCIBusId, "", char*, int, int);
   TEGULA_IMPORT(DeviceGetAttribute, "", int*, int, int);
   TEGULA_IMPORT(DeviceTotalMem, "_v2", size_t*, int);
   TEGULA_IMPORT(DevicePrimaryCtxRetain, "", void**, int);
@@ -253,6 +254,8 @@ class CudaDriver final : public Driver {
     api().check(api().DeviceTotalMem(&bytes, device_), "describe the device");
     api().check(api().DeviceGetName(name, sizeof name, device_), "describe the device");
     memory_bytes = static_cast<int64_t>(bytes);
+    model = name;
+    if (char address[32]; api().DeviceGetPCIBusId(address, sizeof address, device_) == 0) bus = address;
     version = "NVRTC " + nvrtc_version();
     description = fmt::format("{} (sm_{}), {} multiprocessors, {} GiB, {}", name, dialect.architecture,
                               dialect.processors, memory_bytes >> 30, version);

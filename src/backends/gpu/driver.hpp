@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "backends/gpu/dialect.hpp"
@@ -68,6 +69,9 @@ class Driver {
   std::string description;
   std::string version;  // of all that decides what `compile` makes
   int64_t memory_bytes = 0;
+  std::string model;
+  std::optional<std::string> installed_release;  // of the driver itself
+  std::string bus;                               // the PCI address, if NVML knows the device
 
   virtual std::string compile(const std::string& source) const = 0;
   virtual std::shared_ptr<const Kernels> load(const Program& program) const = 0;

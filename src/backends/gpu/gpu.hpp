@@ -5,15 +5,17 @@
 #include <vector>
 
 #include "runtime/backend.hpp"
+#include "tegula/tools.hpp"
 
 namespace tegula::gpu {
 
 enum class Platform : std::uint8_t { cuda, opencl };
 
-// `suffix` is what follows the platform in a device's name: nothing, or ":N". These two throw if there is no such
+// `suffix` is what follows the platform in a device's name: nothing, or ":N". These three throw if there is no such
 // device.
 std::shared_ptr<runtime::Backend> make_backend(Platform platform, const std::string& suffix, bool allows_tf32);
 std::string describe(Platform platform, const std::string& suffix);
+detail::Sensors sensors_of(Platform platform, const std::string& suffix);
 // Those of its devices; of one, if it has none.
 std::vector<std::string> suffixes(Platform platform);
 

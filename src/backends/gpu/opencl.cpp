@@ -193,6 +193,8 @@ class OpenclDriver final : public Driver {
     if (dialect.is_emulated) options_ += " -cl-opt-disable";
     memory_bytes = static_cast<int64_t>(number<cl_ulong>(CL_DEVICE_GLOBAL_MEM_SIZE));
     version = text(CL_DRIVER_VERSION);
+    model = text(CL_DEVICE_NAME);
+    installed_release = text(CL_DRIVER_VERSION);
     description = fmt::format("{} ({}), {} compute units, {} GiB", text(CL_DEVICE_NAME), text(CL_DEVICE_VERSION),
                               dialect.processors, memory_bytes >> 30);
     if ((number<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0)
