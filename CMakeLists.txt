@@ -25,7 +25,7 @@ add_link_options(-fuse-ld=mold LINKER:--build-id LINKER:--gc-sections LINKER:--a
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
-llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen x86asmparser aarch64codegen)
+llvm_map_components_to_libnames(llvm_libraries orcjit perfjitevents passes x86codegen x86asmparser aarch64codegen)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 cmake_path(GET ONNX_PROTO PARENT_PATH onnx_proto_folder)
@@ -61,10 +61,11 @@ target_link_libraries(tegula PRIVATE tegula_objects)
 target_link_options(tegula PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(tegula PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
-file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(tegula_command ${command_sources})
 target_compile_definitions(tegula_command PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tegula_command PRIVATE tegula CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${STB} ZLIB::ZLIB)
+target_link_libraries(tegula_command PRIVATE tegula CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${STB} ${EDIT}
+  ZLIB::ZLIB)
 set_target_properties(tegula_command PROPERTIES OUTPUT_NAME tegula)
 
 include(cmake/install.cmake)

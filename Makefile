@@ -9,8 +9,9 @@ export TEGULA_BUILD := $(abspath $(BUILD))
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache mold llvm-19-dev libonnx-dev libprotobuf-dev protobuf-compiler \
   libcli11-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libcpuinfo-dev libzstd-dev zlib1g-dev \
-  libgtest-dev libgmock-dev ocl-icd-opencl-dev opencl-clhpp-headers libstb-dev
-TEST_PACKAGES := binutils-aarch64-linux-gnu gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user pocl-opencl-icd pkgconf
+  libgtest-dev libgmock-dev ocl-icd-opencl-dev opencl-clhpp-headers libstb-dev libedit-dev
+TEST_PACKAGES := binutils-aarch64-linux-gnu gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user pocl-opencl-icd pkgconf \
+  chromium gdb
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -o -name '*.hpp')
 # Python cannot load a library that was built with a sanitizer.

@@ -39,6 +39,8 @@ find_file(ONNX_PROTO onnx/onnx.proto)
 require_found(ONNX_PROTO libonnx-dev)
 find_library(STB libstb.a) # static, so that the command needs nothing more where it runs
 require_found(STB libstb-dev)
+find_library(EDIT edit)
+require_found(EDIT libedit-dev)
 find_path(OPENCL_HEADERS CL/cl.h) # the library is opened at run time
 require_found(OPENCL_HEADERS ocl-icd-opencl-dev)
 find_path(TOML_HEADERS toml++/toml.h) # not its package, which would link a shared library

@@ -1,13 +1,12 @@
 #pragma once
 
-// Traced loops and branches, and ways to look inside a kernel.
+// Traced loops and branches.
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -182,29 +181,5 @@ TEGULA_API void loop_while(const std::function<Tile()>& condition, const std::fu
 TEGULA_API void break_if(Operand condition);
 
 TEGULA_API const Target& target();
-
-// Checked at submit, so the condition may depend only on extents and Scalar arguments.
-TEGULA_API void require(Operand condition, std::string_view why);
-// Checked as the kernel runs. If any element is false, whoever waits for the kernel gets an Error.
-TEGULA_API void check(Operand condition, std::string_view why);
-
-namespace detail {
-TEGULA_API void print(std::string_view format, const Operands& values, Where where);
-
-struct Format {
-  template <std::convertible_to<std::string_view> Text>
-  Format(const Text& format, Where line = Where::current()) : text(format), where(line) {}
-  std::string_view text;
-  Where where;
-};
-}  // namespace detail
-
-// Writes a line to standard output. Each {} stands for the next value; values left over follow the text.
-template <class... Values>
-void print(detail::Format format, const Values&... values) {
-  detail::print(format.text, {Operand(values, format.where)...}, format.where);
-}
-
-inline void print(Operand value, detail::Where where = detail::Where::current()) { detail::print("", {value}, where); }
 
 }  // namespace tegula

@@ -141,21 +141,31 @@ std::shared_ptr<const Routine> routine_of(std::string name, const std::function<
 // A function that kernels call. It takes tiles and views, returns a Tile or nothing, and is traced once for each list
 // of argument types. It sees none of its caller's values.
 class TEGULA_API Function {
+  // An argument that brings the line of the call.
+  struct First {
+    template <class Value>
+      requires std::convertible_to<Value, Tile> || std::derived_from<Value, View>
+    First(const Value& value, detail::Where line = detail::Where::current()) : traced(pack(value)), where(line) {}
+    detail::Traced traced;
+    detail::Where where;
+  };
+
  public:
   template <class Lambda>
   Function(std::string name, const Lambda& body, FunctionOptions options = {},
            detail::Where where = detail::Where::current())
       : routine_(detail::routine_of(std::move(name), std::function(body), options, where)) {}
 
+  Tile operator()(detail::Where where = detail::Where::current()) const { return call({}, where); }
   template <class... Values>
-  Tile operator()(const Values&... values) const {
-    return call({pack(values)...});
+  Tile operator()(const First& first, const Values&... values) const {
+    return call({first.traced, pack(values)...}, first.where);
   }
 
  private:
   static detail::Traced pack(const View& view) { return {{view}, {}}; }
   static detail::Traced pack(const Tile& tile) { return {{}, tile}; }
-  Tile call(const std::vector<detail::Traced>& arguments) const;
+  Tile call(const std::vector<detail::Traced>& arguments, detail::Where where) const;
 
   std::shared_ptr<const detail::Routine> routine_;
 };

@@ -14,6 +14,7 @@
 #include "tegula/library.hpp"
 #include "tegula/model.hpp"
 #include "tegula/queue.hpp"
+#include "tegula/reports.hpp"
 #include "tegula/target.hpp"
 #include "tegula/task_graph.hpp"
 #include "tegula/tensor.hpp"

@@ -51,7 +51,7 @@ class TEGULA_API Tile {
   DType dtype() const;
   Shape shape() const;
   int rank() const { return static_cast<int>(shape().size()); }
-  // Labels the value in printed IR.
+  // Labels the value for the debugger, and in printed IR.
   Tile named(std::string_view name) const;
 
   template <std::same_as<bool> T>
@@ -65,7 +65,7 @@ class TEGULA_API Tile {
  private:
   friend struct detail::Internals;
   Tile(detail::Number value, bool adopts_type, detail::Where where);
-  explicit Tile(detail::Handle variable) : variable_(variable) {}
+  explicit Tile(detail::Handle variable);
   void assign(detail::Number value, bool adopts_type);
 
   detail::Handle variable_;

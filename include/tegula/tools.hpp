@@ -67,6 +67,31 @@ class TEGULA_API OutputFiles {
   std::vector<std::string> names_;
 };
 
+// How a program ended.
+struct Ending {
+  int status = 0;    // as a shell gives it
+  std::string text;  // "exited with status 1"
+};
+
+// What the debugger needs of the terminal and of the program.
+struct Debugging {
+  std::function<std::optional<std::string>()> read_line;
+  std::function<void(std::string_view output, std::string_view errors)> write;
+  std::function<void(const std::string& socket)> start;  // with that in TEGULA_DEBUGGER
+  std::function<std::optional<Ending>()> ending;         // nothing while it runs
+  std::function<void()> kill;
+};
+
+// Until the user quits or the lines run out. Returns whether every command succeeded, and the program too if it ended.
+TEGULA_API bool debug(const Debugging& host);
+
+// The version of a trace's format, which docs/profiler.md describes.
+inline constexpr int trace_version = 1;
+
+// Runs a program, with `location` in TEGULA_PROFILE, and gives the trace of what it did.
+TEGULA_API std::string profile(const std::string& command,
+                               const std::function<Ending(const std::string& location)>& run);
+
 struct FileNode {
   std::string label;
   std::vector<std::string> reads;  // its subgraphs' too

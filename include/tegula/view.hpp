@@ -16,7 +16,7 @@ class TEGULA_API View {
  public:
   View(const View& other);
   View& operator=(const View& other);
-  ~View() = default;
+  ~View();
 
   DType dtype() const;
   int rank() const;
@@ -45,7 +45,7 @@ class TEGULA_API View {
 
  private:
   friend struct detail::Internals;
-  View(detail::Handle value, std::uint32_t region) : value_(value), region_(region) {}
+  View(detail::Handle value, std::uint32_t region);
 
   detail::Handle value_;
   std::uint32_t region_;  // where this object was made

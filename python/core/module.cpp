@@ -13,7 +13,8 @@ void raise_error(const std::exception_ptr& thrown, void* type) {
   } catch (const Error& error) {
     const nb::handle error_type = static_cast<PyObject*>(type);
     const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
-    PyErr_SetObject(error_type.ptr(), error_type(message, kinds[static_cast<size_t>(error.kind())]).ptr());
+    const nb::object status = error.status() ? nb::cast(*error.status()) : nb::none();
+    PyErr_SetObject(error_type.ptr(), error_type(message, kinds[static_cast<size_t>(error.kind())], status).ptr());
   }
 }
 

@@ -7,6 +7,7 @@
 #include "graph/arena.hpp"
 #include "runtime/buffer.hpp"
 #include "runtime/host_code.hpp"
+#include "runtime/progress.hpp"
 
 namespace tegula::aot {
 namespace {
@@ -173,7 +174,7 @@ Standalone assemble(const Interface& interface, std::vector<Box> boxes, const st
   Assembler assembler(interface, target);
   std::string obstacle;
   size_t classes = 0;
-  while (!boxes.empty()) {
+  for (runtime::Progress progress("tracing ranges of shapes"); !boxes.empty(); progress.step()) {
     const Box box = std::move(boxes.back());
     boxes.pop_back();
     const auto broken =

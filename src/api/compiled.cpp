@@ -14,6 +14,7 @@
 #include "onnx/logical.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/host_memory.hpp"
+#include "runtime/profile.hpp"
 #include "runtime/schedule.hpp"
 
 namespace tegula {
@@ -183,6 +184,7 @@ const std::vector<TensorInfo>& CompiledPartition::outputs() const { return state
 const Device& CompiledPartition::device() const { return state_->device; }
 
 Tensors CompiledPartition::execute(const Tensors& inputs) const {
+  const runtime::profile::Call call("Model::run");
   const runtime::Backend& backend = *detail::Internals::backend(device());
   std::vector<Buffer> results;
   // Only a queue brings data to a device's own memory.
@@ -211,6 +213,7 @@ Tensors CompiledPartition::execute(const Tensors& inputs) const {
 
 void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSource& outputs,
                                 std::optional<CudaStream> stream) const {
+  const runtime::profile::Call call("Model::run");
   const graph::Plan& plan = state_->plan();
   const runtime::Backend& backend = *detail::Internals::backend(device());
   if (inputs.size() != plan.inputs.size())
@@ -271,6 +274,7 @@ void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSour
 }
 
 Event CompiledPartition::execute(Queue& queue, const Tensors& inputs, const Tensors& outputs) const {
+  const runtime::profile::Call call("Model::run on a queue");
   const graph::Plan& plan = state_->plan();
   if (queue.device().name() != device().name())
     fail(ErrorKind::argument, "the kernels were compiled for {}, but the queue runs on {}", device().name(),

@@ -13,8 +13,10 @@
 #include "backends/gpu/gpu.hpp"
 #include "backends/interp/interp.hpp"
 #include "backends/sim/sim.hpp"
+#include "debugger/debugger.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/kernel_cache.hpp"
+#include "runtime/profile.hpp"
 #include "tegula/tools.hpp"
 
 namespace tegula {
@@ -71,7 +73,8 @@ constexpr BackendRow backends[] = {
      [](const std::string&, const DeviceOptions& options) {
        return cpu::make_backend({.vector_bits = options.vector_bits,
                                  .vector_registers = options.vector_registers,
-                                 .dots = api::environment_text("TEGULA_DOT_PRODUCTS")});
+                                 .dots = environment_text("TEGULA_DOT_PRODUCTS"),
+                                 .debug_level = api::debug_level()});
      },
      only_one, [](const std::string&) { return cpu::describe_host(); }, cpu::default_threads, host_sensors},
     {"interp", [](const std::string&, const DeviceOptions&) { return interp::make_backend(); }, only_one,
@@ -128,15 +131,21 @@ BackendPointer shared_backend(const BackendPointer& fresh) {
 
 Device::Device(const std::string& name, DeviceOptions options) {
   const std::vector<std::string> visible = visible_names();
-  std::string chosen = name.empty() ? api::environment_text("TEGULA_DEVICE") : name;
+  std::string chosen = name.empty() ? environment_text("TEGULA_DEVICE") : name;
   if (chosen.empty()) chosen = visible.empty() ? "cpu" : visible.front();
   const BackendRow& row = backend_of(chosen, name.empty() ? "TEGULA_DEVICE" : "");
   if (!visible.empty() && std::ranges::count(visible, chosen) == 0)
     fail(ErrorKind::device, "the device \"{}\"{} is hidden: {} allows only {}", chosen,
          name.empty() ? " in TEGULA_DEVICE" : "", visible_variable, fmt::join(visible, ", "));
   options = api::settle(options);
-  backend_ = shared_backend(row.make(chosen.substr(row.prefix.size()), options));
-  threads_ = options.threads != 0 ? options.threads : row.default_threads();
+  if (!debugger_socket().empty()) {
+    debugger::attach();
+    if (row.prefix != "sim:" && row.prefix != "interp") chosen = debugger_device();
+  }
+  const runtime::profile::Call call("Device", chosen);
+  const BackendRow& used = backend_of(chosen);
+  backend_ = shared_backend(used.make(chosen.substr(used.prefix.size()), options));
+  threads_ = options.threads != 0 ? options.threads : used.default_threads();
 }
 
 const std::string& Device::name() const { return backend_->name(); }
@@ -156,7 +165,7 @@ DeviceStatistics Device::statistics() const {
 Device api::interpreter() { return detail::Internals::make<Device>(shared_backend(interp::make_backend()), 1); }
 
 Device api::host(int threads) {
-  return detail::Internals::make<Device>(shared_backend(cpu::make_backend({})), threads);
+  return detail::Internals::make<Device>(shared_backend(cpu::make_backend({.debug_level = debug_level()})), threads);
 }
 
 DeviceInfo detail::describe_device(const std::string& name) {

@@ -7,6 +7,7 @@
 #include "api/compiled.hpp"
 #include "api/device.hpp"
 #include "onnx/import.hpp"
+#include "runtime/profile.hpp"
 #include "tegula/tools.hpp"
 
 namespace tegula {
@@ -19,6 +20,7 @@ constexpr double element_cost = 10;
 // The device comes first, so that a wrong name is reported before a large file is read.
 template <class Import>
 CompiledPartition compile_model(const ModelOptions& options, const Import& import) {
+  const runtime::profile::Call call("Model");
   const Device device(options.device, {.threads = options.threads});
   if (options.dtype != f32 && !is_half(options.dtype))
     fail(ErrorKind::argument, "a model's dtype must be f32, f16 or bf16, got {}", options.dtype);

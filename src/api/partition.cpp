@@ -10,6 +10,7 @@
 #include "api/compiled.hpp"
 #include "onnx/import.hpp"
 #include "onnx/logical.hpp"
+#include "runtime/profile.hpp"
 
 namespace tegula {
 namespace {
@@ -69,6 +70,7 @@ const std::vector<TensorInfo>& Partition::inputs() const { return state_->source
 const std::vector<TensorInfo>& Partition::outputs() const { return state_->outputs; }
 
 CompiledPartition Partition::compile(const std::vector<TensorInfo>& tensors, const CompileOptions& options) const {
+  const runtime::profile::Call call("Partition::compile");
   if (!supported())
     fail(ErrorKind::unsupported, "cannot compile an unsupported partition: {} '{}' needs {}", ops()[0].kind,
          ops()[0].name, reasons()[0]);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <sstream>
 
 #include "base/error.hpp"
@@ -28,18 +27,7 @@ constexpr Setting settings[] = {
     {&DeviceOptions::tf32, "tf32", "TEGULA_TF32", "0 or 1", [](int value) { return value == 1; }},
 };
 
-std::string trimmed(std::string text) {
-  constexpr const char* blanks = " \t\r\n";
-  text.erase(text.find_last_not_of(blanks) + 1);
-  return text.erase(0, text.find_first_not_of(blanks));
-}
-
 }  // namespace
-
-std::string environment_text(const char* variable) {
-  const char* const value = std::getenv(variable);
-  return trimmed(value != nullptr ? value : "");
-}
 
 std::vector<std::string> environment_list(const char* variable) {
   std::vector<std::string> items;
@@ -49,6 +37,14 @@ std::vector<std::string> environment_list(const char* variable) {
     if (!item.empty() && std::ranges::count(items, item) == 0) items.push_back(item);
   }
   return items;
+}
+
+int debug_level() {
+  const std::string text = environment_text("TEGULA_DEBUG_INFO");
+  if (text.empty()) return 0;
+  if (text != "0" && text != "1" && text != "2")
+    fail(ErrorKind::argument, "TEGULA_DEBUG_INFO must be 0, 1 or 2, got \"{}\"", text);
+  return text[0] - '0';
 }
 
 DeviceOptions settle(DeviceOptions options) {

@@ -7,7 +7,9 @@
 #include "ir/text.hpp"
 #include "runtime/mirrored_launch.hpp"
 #include "runtime/private_arguments.hpp"
+#include "runtime/profile.hpp"
 #include "runtime/program.hpp"
+#include "runtime/progress.hpp"
 #include "runtime/tuning.hpp"
 
 namespace tegula {
@@ -32,12 +34,14 @@ void run(const Device& device, const Launch& launch) {
 // The candidates count by their IR, so that an edited one is tried and verified again.
 std::string key_of(const Device& device, const std::vector<Kernel>& candidates, const Arguments& arguments) {
   std::string code, shapes;
+  runtime::Progress progress("compiling candidates", candidates.size());
   for (const Kernel& candidate : candidates) {
     try {
       code += ir::print(launch_of(device, candidate, arguments, {}).executable->module, ir::Style::canonical);
     } catch (const Error&) {
       code += "refused\n";
     }
+    progress.step();
   }
   for (const Buffer* buffer : runtime::buffers_of(arguments))
     if (buffer != nullptr) shapes += fmt::format(" {}{}", buffer->dtype(), shape_text(buffer->shape()));
@@ -75,6 +79,7 @@ std::string record_of(const std::vector<Kernel>& candidates, size_t index) {
 Tuning detail::tune(DeviceAt at, const std::vector<Kernel>& candidates, const Arguments& arguments) {
   const auto& [device, where] = at;
   if (candidates.empty()) fail(ErrorKind::argument, where, "tune needs at least one candidate");
+  const runtime::profile::Call call("tune", candidates[0].name());
   for (const Buffer* buffer : runtime::buffers_of(arguments))
     if (buffer != nullptr && Internals::state(*buffer) == nullptr)
       fail(ErrorKind::argument, where, "tune got a Buffer that was moved from");
@@ -91,10 +96,12 @@ Tuning detail::tune(DeviceAt at, const std::vector<Kernel>& candidates, const Ar
   Tuning tuning{0, {}, fmt::format("\"{}\" on {}, with one thread", candidates[0].name(), reference.name())};
   std::vector<std::vector<Launch>> right;
   std::string rejections;
+  runtime::Progress progress("checking candidates", candidates.size());
   for (const Kernel& candidate : candidates) {
     const std::string why = try_candidate(device, candidate, copy, expected, where, right);
     if (!why.empty()) rejections += fmt::format("\n  \"{}\": {}", candidate.name(), why);
     tuning.trials.push_back({0, why});
+    progress.step();
   }
   if (right.empty())
     fail(ErrorKind::fault, where, "no candidate gives on {} the result of {}:{}", device.name(), tuning.reference,

@@ -5,11 +5,12 @@
 
 namespace tegula {
 
-Error::Error(ErrorKind kind, const std::string& message, std::string file, int line)
+Error::Error(ErrorKind kind, const std::string& message, std::string file, int line, std::optional<std::int64_t> status)
     : std::runtime_error(file.empty() ? message : fmt::format("{}:{}: {}", file, line, message)),
       kind_(kind),
       file_(std::move(file)),
-      line_(line) {}
+      line_(line),
+      status_(status) {}
 
 Location::Location(const std::string& file_name, int line_number) : line(line_number) {
   static std::mutex mutex;

@@ -15,9 +15,11 @@ namespace tegula {
 struct Location {
   std::string_view file;
   int line = 0;
+  int column = 0;
 
   Location() = default;
-  Location(const std::source_location& where) : file(where.file_name()), line(static_cast<int>(where.line())) {}
+  Location(const std::source_location& where)
+      : file(where.file_name()), line(static_cast<int>(where.line())), column(static_cast<int>(where.column())) {}
   // Keeps its own copy of the name.
   Location(const std::string& file_name, int line_number);
 };

@@ -16,6 +16,9 @@ struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The reason has been printed.
+struct QuietFailure : std::exception {};
+
 // The command line. Each subcommand takes a part of it.
 struct Arguments {
   std::string file;
@@ -31,6 +34,9 @@ struct Arguments {
   std::string reference_device;
   bool json = false;
   double live_seconds = 0;
+  std::vector<std::string> program;  // and its arguments
+  std::string output_file;
+  bool timeline = false;
   detail::OptRequest opt;
   LibraryOptions library;
 };
@@ -41,5 +47,8 @@ void explain(const Arguments& arguments);
 void compile(const Arguments& arguments);
 void list_devices(const Arguments& arguments);
 void monitor(const Arguments& arguments);
+void profile(const Arguments& arguments);
+void report(const Arguments& arguments);
+void debug(const Arguments& arguments);
 
 }  // namespace tegula::cli

@@ -79,4 +79,16 @@ std::optional<std::size_t> InputFile::size() const {
 
 void InputFile::reject(std::string_view why) const { throw Error(ErrorKind::file, fmt::format("{}: {}", path_, why)); }
 
+OutputFile::OutputFile(const std::filesystem::path& path)
+    : name_(path.filename()), files_(path.has_parent_path() ? path.parent_path() : ".") {
+  if (name_.empty() || std::filesystem::is_directory(path)) fail_to("write", path, EISDIR);
+  if (std::filesystem::is_other(path))
+    throw Error(ErrorKind::file, fmt::format("cannot replace {}: it is not a regular file", path.string()));
+}
+
+void OutputFile::write(std::string_view contents) {
+  files_.add(name_, contents);
+  files_.commit();
+}
+
 }  // namespace tegula::cli

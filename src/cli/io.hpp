@@ -11,6 +11,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+#include "tegula/tools.hpp"
 
 namespace tegula::cli {
 
@@ -52,6 +53,18 @@ class InputFile {
   std::string path_;
   std::string peeked_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream_;
+};
+
+// Appears whole, or not at all.
+class OutputFile {
+ public:
+  // Throws if it cannot be written.
+  explicit OutputFile(const std::filesystem::path& path);
+  void write(std::string_view contents);
+
+ private:
+  std::string name_;
+  detail::OutputFiles files_;
 };
 
 }  // namespace tegula::cli

@@ -57,6 +57,10 @@ void declare(CLI::App& app, Arguments& arguments) {
   CLI::App* optimising = add("opt", "Run passes on tile IR", opt, "kernel.tile --pass simplify --emit asm");
   CLI::App* listing = add("devices", "List the devices", list_devices, "--json");
   CLI::App* watching = add("monitor", "Show how busy the devices are", monitor, "--device cuda --live 0.5");
+  CLI::App* profiling = add("profile", "Record what a program does", profile, "-o trace.json -- ./my_program 1000");
+  CLI::App* reporting = add("report", "Summarise a record", report, "trace.json --html report.html");
+  CLI::App* debugging =
+      add("debug", "Step through a program's kernels", debug, "--device sim:mlu270 -- ./my_program 1000");
 
   for (CLI::App* command : {running, timing, explaining, compiling}) {
     ModelOptions& options = arguments.options;
@@ -112,6 +116,17 @@ void declare(CLI::App& app, Arguments& arguments) {
       ->default_str("1")
       ->check(is_a_pause);
 
+  for (CLI::App* command : {profiling, debugging})
+    command->positionals_at_end()
+        ->add_option("program", arguments.program, "The program and its arguments")
+        ->required();
+  profiling->add_option("-o,--output", arguments.output_file, "Where the trace goes")->type_name("FILE")->required();
+  reporting->add_option("trace", arguments.file, "A file from `tegula profile`")->required();
+  reporting->add_flag("--timeline", arguments.timeline, "List the calls in order instead");
+  reporting->add_option("--html", arguments.output_file, "Also write a page with pictures")->type_name("FILE");
+  debugging->add_option("-x,--command", arguments.file, "Take the commands from a file")->type_name("SCRIPT");
+  debugging->get_option("--device")->description("What stands in for real devices: a sim: device, else interp");
+
   optimising->add_option("file", arguments.file, "A .tile file")->required();
   optimising->add_option("--pass", arguments.opt.passes, "Run in the order given")
       ->check(CLI::IsMember(detail::pass_names()));
@@ -135,6 +150,8 @@ Status execute(int argc, char** argv) {
     return app.get_subcommands().empty() ? fail(wrong_usage, "a subcommand is needed\n" + app.help()) : success;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? success : wrong_usage;
+  } catch (const QuietFailure&) {
+    return failure;
   } catch (const UsageError& error) {
     return fail(wrong_usage, error.what());
   } catch (const Error& error) {

@@ -1,10 +1,8 @@
 #include "npy.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstring>
 #include <span>
@@ -17,10 +15,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::size_t max_rank = 8;
-
-// In DType's order. NumPy has no bf16 of its own, and saves ml_dtypes' as two raw bytes.
-constexpr std::array<std::string_view, 13> type_codes = {"b1", "i1", "i2", "i4", "i8", "u1", "u2",
-                                                         "u4", "u8", "f2", "V2", "f4", "f8"};
 
 struct Header {
   DType type;
@@ -69,8 +63,8 @@ Header read_header(InputFile& file) {
   const std::string code = description.substr(description.find_first_of("<>|=") == 0 ? 1 : 0);
   if (code == "O")
     file.reject(fmt::format("expected numbers, found pickled Python objects, of dtype '{}'", description));
-  const auto* known = std::ranges::find(type_codes, code);
-  if (known == type_codes.end())
+  const auto* known = std::ranges::find(detail::npy_types, code);
+  if (known == detail::npy_types.end())
     file.reject(fmt::format("expected booleans, integers or floats of up to 64 bits, found dtype '{}'", description));
 
   const std::string order = field("fortran_order", "", ",}");
@@ -80,7 +74,7 @@ Header read_header(InputFile& file) {
   std::erase(extents, 'L');  // Python 2's long integers
   if (extents.ends_with(',')) extents.pop_back();
   const std::optional<Shape> shape = parse_extents(extents, ',');
-  const auto type = static_cast<DType>(known - type_codes.begin());
+  const auto type = static_cast<DType>(known - detail::npy_types.begin());
   if (!shape || !byte_count(type, *shape)) file.reject(fmt::format("no array can have the shape ({})", extents));
   if (shape->size() > max_rank)
     file.reject(fmt::format("the array has {} axes; the limit is {}", shape->size(), max_rank));
@@ -113,15 +107,7 @@ Buffer read_npy(InputFile& file) {
 }
 
 std::string npy_contents(const Buffer& buffer) {
-  const Shape& shape = buffer.shape();
-  std::string header = fmt::format(
-      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", size_of(buffer.dtype()) == 1 ? '|' : '<',
-      type_codes.at(static_cast<std::size_t>(buffer.dtype())), fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
-  // After the signature come the version and the length, of two bytes each. The elements start on a multiple of 64.
-  header.append(63 - (npy_signature.size() + 4 + header.size()) % 64, ' ') += '\n';
-  const std::string version_and_length = {1, 0, static_cast<char>(header.size()),
-                                          static_cast<char>(header.size() >> 8)};
-  return std::string(npy_signature) + version_and_length + header + bytes_of(buffer);
+  return detail::npy_header(buffer.dtype(), buffer.shape()) + bytes_of(buffer);
 }
 
 }  // namespace tegula::cli

@@ -6,10 +6,11 @@
 
 #include "io.hpp"
 #include "tegula/buffer.hpp"
+#include "tegula/npy.hpp"
 
 namespace tegula::cli {
 
-inline constexpr std::string_view npy_signature = "\x93NUMPY";
+using detail::npy_signature;
 
 Buffer read_npy(InputFile& file);
 std::string npy_contents(const Buffer& buffer);

@@ -11,7 +11,9 @@
 #include "graph/chooser.hpp"
 #include "graph/gpu_choices.hpp"
 #include "runtime/device_memory.hpp"
+#include "runtime/profile.hpp"
 #include "runtime/program.hpp"
+#include "runtime/progress.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -21,13 +23,26 @@ constexpr size_t remembered_chains = 64;
 
 Word address_of(const Buffer& buffer) { return std::bit_cast<Word>(runtime::state_of(buffer).data); }
 
+const char* choosing_text(const Options& options) {
+  return options.tune ? "tuning groups of kernels" : "scheduling groups of kernels";
+}
+
+std::vector<std::string> nodes_of(std::span<const Step* const> steps) {
+  std::vector<std::string> nodes;
+  for (const Step* step : steps)
+    for (const std::string& origin : step->origins)
+      if (std::ranges::count(nodes, origin) == 0) nodes.push_back(origin);
+  return nodes;
+}
+
 // Runs the jobs on up to `threads` threads, and throws what the first that failed threw.
-void in_parallel(const std::vector<std::function<void()>>& jobs, int threads) {
+void in_parallel(const std::vector<std::function<void()>>& jobs, int threads, runtime::Progress& progress) {
   std::vector<std::exception_ptr> errors(jobs.size());
 #pragma omp parallel for schedule(dynamic) num_threads(threads) if (jobs.size() > 1)
   for (size_t index = 0; index < jobs.size(); ++index) {
     try {
       jobs[index]();
+      progress.step();
     } catch (...) {
       errors[index] = std::current_exception();
     }
@@ -147,7 +162,9 @@ void Binder::bind_new(std::vector<Chain>& chains, Symbols symbols) {
   // Each kernel's first use goes first, so that no thread waits for what another is compiling.
   std::vector<std::function<void()>> rounds[2];
   std::set<const Kernel*> seen;
+  std::optional<runtime::Progress> progress(std::in_place, choosing_text(options_), chains.size());
   for (Chain& chain : chains) {
+    progress->step();
     if (chain.bound) continue;
     const auto [entry, is_new] = pending.try_emplace(chain.key);
     auto& [bound, choices] = entry->second;
@@ -173,7 +190,8 @@ void Binder::bind_new(std::vector<Chain>& chains, Symbols symbols) {
       rounds[seen.insert(&kernels_.kernel(choices[index])).second ? 0 : 1].emplace_back(job);
     }
   }
-  for (const auto& round : rounds) in_parallel(round, kernels_.device().threads());
+  progress.emplace("compiling kernels", rounds[0].size() + rounds[1].size());
+  for (const auto& round : rounds) in_parallel(round, kernels_.device().threads(), *progress);
 }
 
 Binding Binder::bind(Symbols symbols) {
@@ -200,6 +218,7 @@ Binding Binder::bind(Symbols symbols) {
       const size_t now = binding.launches.size();
       binding.launches.push_back(launch);
       if (!(*step)->origins.empty()) binding.launches.back().label = (*step)->origins[0];
+      if (runtime::profile::is_on()) binding.launches.back().nodes = nodes_of({step, steps});
       step += static_cast<std::ptrdiff_t>(steps);
       for (const auto& [word, place, offset] : patches) {
         const Storage* storage = chain.storages[place];
@@ -221,7 +240,9 @@ Binding Binder::bind(Symbols symbols) {
 std::vector<Explained> Binder::explain(Symbols symbols) {
   std::vector<Explained> kernels;
   std::map<Key, std::pair<std::vector<Choice>, std::vector<std::vector<Trial>>>> known;
+  runtime::Progress progress(choosing_text(options_), chains_.size());
   for (const Chain& chain : active_chains(symbols)) {
+    progress.step();
     const auto [entry, is_new] = known.try_emplace(chain.key);
     auto& [choices, trials] = entry->second;
     if (is_new) choices = choose(chain, symbols, trials);
@@ -229,13 +250,14 @@ std::vector<Explained> Binder::explain(Symbols symbols) {
     auto step = chain.steps.begin();
     for (size_t index = 0; index < choices.size(); ++index) {
       const Choice& choice = choices[index];
-      Explained kernel{choice.name(), {}, choice.text(), {}, choice.prediction.cycles / templates::cycles_per_ms,
+      Explained kernel{choice.name(),
+                       nodes_of({step, choice.stages.size()}),
+                       choice.text(),
+                       {},
+                       choice.prediction.cycles / templates::cycles_per_ms,
                        trials[index]};
-      for (size_t stage = 0; stage < choice.stages.size(); ++stage, ++step) {
-        for (const std::string& origin : (*step)->origins)
-          if (std::ranges::count(kernel.nodes, origin) == 0) kernel.nodes.push_back(origin);
-        kernel.declined = (*step)->declined;
-      }
+      step += std::ssize(choice.stages);
+      kernel.declined = step[-1]->declined;
       for (const std::string& why : choice.declined)
         kernel.declined.push_back(fmt::format("{}, in one loop nest: {}",
                                               (*step)->origins.empty() ? "the next kernel" : (*step)->origins[0], why));

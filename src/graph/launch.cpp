@@ -103,6 +103,7 @@ runtime::Launch KernelLibrary::bind(const Choice& choice, const Bases& bases, co
   runtime::Launch launch =
       detail::Internals::program(kernel(choice))->bind(*detail::Internals::backend(device), arguments);
   if (!first.origins.empty()) launch.label = first.origins[0];
+  launch.is_custom = static_cast<bool>(first.recipe.custom);
   return launch;
 }
 

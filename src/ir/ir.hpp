@@ -159,6 +159,12 @@ size_t argument_index(const Value* argument);
 // The element-wise op that an atomic or an `across` names.
 std::optional<Opcode> combiner_of(const Op& op);
 
+// What the host does with a `print`. The last three throw, and a `check` that fails then ends the task.
+enum class Purpose : std::uint8_t { line, dump, abort, exit, check };
+inline Purpose purpose_of(const Op& print) {
+  return print.attributes.size() > 1 ? static_cast<Purpose>(print.attributes[1]) : Purpose::line;
+}
+
 inline constexpr std::string_view private_label = "private";
 
 // The operands of a `window` op, by name.

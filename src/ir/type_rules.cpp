@@ -433,6 +433,22 @@ class Rules {
     attributes(1);
     return all_tiles();
   }
+  Type print_type() const {
+    if (op_.attributes.size() < 2) return report_type();
+    if (op_.attributes[1] < 0 || op_.attributes[1] > static_cast<int64_t>(Purpose::check))
+      refuse("has no purpose {}", op_.attributes[1]);
+    const Purpose purpose = purpose_of(op_);
+    if ((purpose == Purpose::dump || purpose == Purpose::exit) && op_.operands.size() != 1)
+      refuse("needs one value, got {}", op_.operands.size());
+    const bool dumps_view = purpose == Purpose::dump && operand(0).is_view();
+    attributes(dumps_view ? 2 + view().rank() : 2);
+    return dumps_view ? Type() : all_tiles();
+  }
+  Type statement_type() const {
+    attributes(4);
+    if (std::ranges::count(op_.text, '\n') != std::ssize(op_.operands)) refuse("needs a name for each operand");
+    return {};
+  }
   Type require_type() const {
     expect(0, Type::tile(boolean), "a condition");
     return report_type();

@@ -1,4 +1,4 @@
-// tegula/control.hpp: loops, branches and reports.
+// tegula/control.hpp: loops and branches.
 
 #include "tegula/control.hpp"
 
@@ -14,23 +14,12 @@ using ir::Opcode;
 
 namespace {
 
-ir::Value* mask_of(const Operand& condition, std::string_view name) {
-  ir::Value* value = value_of(condition);
-  if (value->dtype() != boolean)
-    fail(ErrorKind::trace, location_of(condition), "{} needs a boolean condition, got {}", name, value->type);
-  return value;
-}
-
 void trace_branch(ir::Value* condition, const std::function<void()>& body, Location location) {
   Tracer& tracer = Tracer::current(location);
   if (condition->type.is_scalar()) tracer.open(RegionKind::branch, {Opcode::branch, {condition}}, 0, location);
   else tracer.open_masked(condition, location);
   tracer.trace_region(body);
   tracer.close();
-}
-
-void report(Opcode code, ir::Values operands, std::string_view text, Location location) {
-  emit({code, std::move(operands), {Tracer::current(location).unit().sites++}, {}, std::string(text)}, location);
 }
 
 }  // namespace
@@ -62,7 +51,7 @@ void Loop::open() {
 }
 
 void Loop::close() {
-  Tracer& tracer = Tracer::current(where_);
+  Tracer& tracer = Tracer::current({});
   while (tracer.is_open(region_)) tracer.close();  // items have several regions
   region_ = 0;
 }
@@ -90,16 +79,6 @@ Loop tile_loop(const View& view, const Shape& shape, Where where) {
 void Branch::otherwise(const std::function<void()>& body) && {
   ir::Value* opposite = Tracer::current({}).recall(branch_, {});
   trace_branch(opposite, body, opposite->op->location);
-}
-
-void print(std::string_view format, const Operands& values, Where where) {
-  size_t slots = 0;
-  for (size_t at = format.find("{}"); at != std::string_view::npos; at = format.find("{}", at + 2)) ++slots;
-  if (slots > values.size())
-    fail(ErrorKind::trace, where, "print needs a value for each of its {} {{}}, got {}", slots, values.size());
-  ir::Values operands;
-  for (const Operand& value : values) operands.push_back(value_of(value));
-  report(Opcode::print, operands, format, where);
 }
 
 }  // namespace detail
@@ -133,18 +112,5 @@ void break_if(Operand condition) {
 }
 
 const Target& target() { return Tracer::current({}).unit().target; }
-
-void require(Operand condition, std::string_view why) {
-  const Location location = location_of(condition);
-  const Tracer& tracer = Tracer::current(location);
-  if (tracer.inside(RegionKind::branch) || !tracer.traces_kernel())
-    fail(ErrorKind::trace, location,
-         "require is checked at submit, so it cannot stand in a branch or a function: use tg::check");
-  report(Opcode::require, {mask_of(condition, "require")}, why, location);
-}
-
-void check(Operand condition, std::string_view why) {
-  report(Opcode::check, {mask_of(condition, "check")}, why, location_of(condition));
-}
 
 }  // namespace tegula

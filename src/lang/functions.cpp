@@ -20,12 +20,11 @@ constexpr int most_open_instances = 32;
 ir::Function trace_function(Unit& unit, const Routine& routine, const std::vector<ir::Type>& parameters) {
   ir::Function function;
   {
-    Tracer tracer(unit, *function.body);
+    Tracer tracer(unit, *function.body, routine.name, routine.where);
     std::vector<detail::Traced> traced(parameters.size());
     for (size_t index = 0; index < parameters.size(); ++index)
       receive(function.body->add_argument(parameters[index]), traced[index], routine.where);
-    const Tile result = routine.body(traced);
-    tracer.finish();
+    const Tile result = tracer.run(routine.body, traced);
     ir::Values results;
     if (Internals::variable(result).trace != 0)
       results.push_back(tracer.read(Internals::variable(result), routine.where));
@@ -103,8 +102,9 @@ const Unit::Instance& instantiate(Unit& unit, const std::shared_ptr<const Routin
 
 }  // namespace
 
-Tile Function::call(const std::vector<detail::Traced>& arguments) const {
-  const auto& [name, body, views, returns, options, where] = *routine_;
+Tile Function::call(const std::vector<detail::Traced>& arguments, detail::Where where) const {
+  const std::string& name = routine_->name;
+  const std::vector<bool>& views = routine_->views;
   Tracer& tracer = Tracer::current(where);
   if (arguments.size() != views.size())
     fail(ErrorKind::trace, where, "the function {} takes {} arguments, got {}", name, views.size(), arguments.size());

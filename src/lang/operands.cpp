@@ -60,6 +60,13 @@ ir::Value* index_of(const Operand& operand) {
   return value;
 }
 
+ir::Value* mask_of(const Operand& condition, std::string_view user) {
+  ir::Value* value = value_of(condition);
+  if (value->dtype() != boolean)
+    fail(ErrorKind::trace, location_of(condition), "{} needs a boolean condition, got {}", user, value->type);
+  return value;
+}
+
 ir::Value* value_of(const View& view, Location location) {
   return Tracer::current(location).recall(Internals::value(view), location);
 }

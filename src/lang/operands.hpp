@@ -23,6 +23,7 @@ ir::Value* value_of(const Operand& operand);
 ir::Value* indices_of(const Operand& operand);
 // The same, for scalars only.
 ir::Value* index_of(const Operand& operand);
+ir::Value* mask_of(const Operand& condition, std::string_view user);
 ir::Value* value_of(const View& view, Location location);
 
 ir::Value* emit(ir::Draft draft, Location location);
@@ -32,6 +33,12 @@ ir::Value* stretch(ir::Value* value, const Shape& shape, Location location);
 void stretch_together(std::span<ir::Value*> values, std::string_view name, Location location);
 // A negative axis counts from the last.
 int64_t axis_of(int axis, size_t rank, std::string_view name, Location location);
+
+// Null unless a kernel is being traced for the debugger.
+inline Statements* followed_statements() {
+  const Tracer* tracer = Tracer::current_or_null();
+  return tracer != nullptr ? tracer->statements() : nullptr;
+}
 
 Tile tile_of(ir::Value* value, Location location);
 View view_of(ir::Value* value, Location location);

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ir/rewriter.hpp"
+#include "ir/statement.hpp"
 
 namespace tegula::lang {
 namespace {
@@ -42,7 +43,30 @@ class PhaseFormer : public Rewriter {
   }
 
   void rewrite(const Op& op) override {
-    if (op.code != Opcode::require) copy(op);
+    if (op.code == Opcode::statement) builder().build(within_phase(op).draft());
+    else if (op.code != Opcode::require) copy(op);
+  }
+
+  // The debugger shows only the variables that the phase can have as it is.
+  Statement within_phase(const Op& op) const {
+    const Statement all = Statement::of(op);
+    Statement kept = all;
+    kept.names.clear();
+    kept.values.clear();
+    for (size_t index = 0; index < all.values.size(); ++index) {
+      if (!can_bring(all.values[index])) continue;
+      kept.names.push_back(all.names[index]);
+      kept.values.push_back(mapped(all.values[index]));
+    }
+    return kept;
+  }
+
+  bool can_bring(const Value* value) const {
+    const Op* op = value->op;
+    if (value->block != &top_ || op == nullptr || present_.contains(op)) return true;
+    if (op->code == Opcode::scratch) return own_scratches_.contains(value);
+    return repeatable_.contains(op) &&
+           std::ranges::all_of(op->operands, [&](const Value* operand) { return can_bring(operand); });
   }
 
   void copy_to_host(const Value* value, const Op& user) {
@@ -77,6 +101,15 @@ class PhaseFormer : public Rewriter {
   // `ops` is one parallel loop, or a stretch.
   void add_phase(const Values& grid, const std::vector<const Op*>& ops) {
     present_.clear();
+    own_scratches_.clear();
+    const auto note_scratches = [&](const Op& user) {
+      for (Value* value : user.operands)
+        if (user.code != Opcode::statement && value->type.is_view()) own_scratches_.insert(memory_of(value));
+    };
+    for (const Op* op : ops) {
+      note_scratches(*op);
+      for (const auto& region : op->regions) walk(*region, note_scratches);
+    }
     builder().location = ops[0]->location;
     builder().open(Opcode::phase, grid, ops[0]->code == Opcode::phase ? ops[0]->attributes : Shape());
     const Block& block = builder().enter(std::vector(grid.size(), Type::tile(i64)));
@@ -85,7 +118,8 @@ class PhaseFormer : public Rewriter {
       for (const auto& region : op->regions) walk(*region, [&](const Op& inner) { bring_operands(inner); });
       present_.insert(op);
       if (op->code != Opcode::phase) {
-        copy(*op);
+        builder().location = op->location;
+        rewrite(*op);
         continue;
       }
       Values indices;
@@ -97,7 +131,8 @@ class PhaseFormer : public Rewriter {
   }
 
   void bring_operands(const Op& user) {
-    for (const Value* value : user.operands) bring(value, user);
+    for (const Value* value : user.operands)
+      if (user.code != Opcode::statement || can_bring(value)) bring(value, user);
   }
 
   void bring(const Value* value, const Op& user) {
@@ -121,6 +156,7 @@ class PhaseFormer : public Rewriter {
   std::unordered_set<const Op*> repeatable_;
   std::unordered_set<const Op*> present_;  // at the top level while that is built, and then in the current phase
   std::unordered_set<const Op*> used_scratch_;
+  std::unordered_set<const Value*> own_scratches_;  // among the memories that the current phase touches
 };
 
 }  // namespace

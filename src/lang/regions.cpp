@@ -104,6 +104,7 @@ void Tracer::open_guard(uint32_t has_left, Location location) {
 }
 
 ir::Op* Tracer::close() {
+  const Statements::Pause pause(*this);
   while (frames_.back().is_guard) {
     Frame guard = pop();
     close_branch(guard);

@@ -50,41 +50,57 @@ ir::Value* present_value(Handle variable) {
 
 }  // namespace
 
+Tile::Tile(Handle variable) : variable_(variable) {
+  if (Statements* statements = followed_statements()) statements->made(this, {variable_});
+}
+
 Tile::Tile(detail::Number value, bool adopts_type, detail::Where where)
-    : variable_(adopts_type ? Tracer::current(where).declare_untyped(value, where)
-                            : Tracer::current(where).declare(literal_value(value, value.type, {}, where), where)) {}
+    : Tile(adopts_type ? Tracer::current(where).declare_untyped(value, where)
+                       : Tracer::current(where).declare(literal_value(value, value.type, {}, where), where)) {}
 
 Tile::Tile(const Tile& other, detail::Where where) : variable_(other.variable_) {
-  if (Tracer* tracer = Tracer::current_or_null()) variable_ = tracer->copy(variable_, where);
+  if (Tracer::current_or_null() == nullptr) return;
+  variable_ = Tracer::current(where).copy(variable_, where);
+  if (Statements* statements = followed_statements(); statements != nullptr && variable_.trace != 0)
+    statements->made(this, {variable_}, &other);
 }
 
 Tile::~Tile() {
-  if (Tracer* tracer = Tracer::current_or_null()) tracer->destroy(variable_);
+  Tracer* tracer = Tracer::current_or_null();
+  if (tracer == nullptr) return;
+  tracer->destroy(variable_);
+  tracer->forget(this);
 }
 
 // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): assigning a variable its own value is harmless
 Tile& Tile::operator=(const Tile& other) {
   if (Tracer* tracer = Tracer::current_or_null()) tracer->assign(variable_, other.variable_);
   else variable_ = other.variable_;
+  if (Statements* statements = followed_statements()) statements->assigned(this, {variable_});
   return *this;
 }
 
 void Tile::assign(detail::Number value, bool adopts_type) {
   Tracer& tracer = Tracer::current({});
+  const Statements::Pause pause(tracer);
   const Location location = tracer.owns(variable_) ? tracer.location_of(variable_) : Location();
   Handle source;
   if (tracer.has_type(variable_)) source = tracer.declare(literal_value(value, dtype(), shape(), location), location);
   else if (adopts_type) source = tracer.declare_untyped(value, location);
   else source = tracer.declare(literal_value(value, value.type, {}, location), location);
   tracer.assign(variable_, source);
+  if (Statements* statements = tracer.statements()) statements->assigned(this, {variable_});
 }
 
 DType Tile::dtype() const { return present_value(variable_)->dtype(); }
 Shape Tile::shape() const { return present_value(variable_)->shape(); }
 
 Tile Tile::named(std::string_view name) const {
-  present_value(variable_)->name = name;
-  return *this;
+  ir::Value* value = present_value(variable_);
+  value->name = name;
+  Tile copy = *this;
+  if (Statements* statements = followed_statements()) statements->named(this, &copy, name, value);
+  return copy;
 }
 
 Operand::Operand(const Tile& tile, detail::Where where)
@@ -160,6 +176,7 @@ Tile operator>=(Operand a, Operand b) { return b <= a; }
 
 Tile operator!(Operand mask) {
   ir::Value* value = value_of(mask);
+  const Statements::Pause pause(Tracer::current({}));
   // ! on a Tile has no line of its own, and takes the line that made the tile.
   const Location location =
       location_of(mask).line == 0 && value->op != nullptr ? value->op->location : location_of(mask);

@@ -21,15 +21,14 @@ ir::Module trace(const std::string& name, const std::vector<Parameter>& formals,
   module.is_rough = options.rough;
   ir::Block& top = *module.kernel.body;
   {
-    Tracer tracer(unit, top);
+    Tracer tracer(unit, top, name, location);
     std::vector<detail::Traced> traced(formals.size());
     for (const ir::Actual& actual : signature) {
       ir::Type type = with_unknown_extents(actual.type);
       type.writable = type.is_view() && formals[actual.formal] != Parameter::in;
       receive(top.add_argument(type), traced[actual.formal], location);
     }
-    body(traced);
-    tracer.finish();
+    tracer.run(body, traced);
     tracer.build({ir::Opcode::yield}, location);
     check_planes(tracer);
   }

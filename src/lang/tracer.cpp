@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "base/settings.hpp"
 #include "lang/operands.hpp"
 
 namespace tegula::lang {
@@ -18,8 +19,11 @@ uint32_t new_trace_id() {
 
 }  // namespace
 
-Tracer::Tracer(Unit& unit, ir::Block& body) : unit_(unit), outer_(innermost), id_(new_trace_id()) {
+Tracer::Tracer(Unit& unit, ir::Block& body, const std::string& name, Location definition)
+    : unit_(unit), outer_(innermost), id_(new_trace_id()) {
   push(RegionKind::body, body, {});
+  if ((unit.target.kind == DeviceKind::interp || unit.target.kind == DeviceKind::sim) && !debugger_socket().empty())
+    statements_ = std::make_unique<Statements>(*this, name, definition);
   innermost = this;
 }
 
@@ -29,7 +33,16 @@ Tracer* Tracer::current_or_null() { return innermost; }
 
 Tracer& Tracer::current(Location location) {
   if (innermost == nullptr) fail(ErrorKind::trace, location, "tiles and views can be used only inside a kernel");
+  if (innermost->statements_) innermost->statements_->reach(location);
   return *innermost;
+}
+
+Tile Tracer::run(const detail::Body& body, const std::vector<detail::Traced>& parameters) const {
+  if (statements_) statements_->begin(parameters);
+  Tile result = body(parameters);
+  if (statements_) statements_->end();
+  finish();
+  return result;
 }
 
 ir::Value* Tracer::build(ir::Draft draft, Location location) {
@@ -111,6 +124,7 @@ void Tracer::give_type(uint32_t variable, DType type) {
   ir::Builder builder(*frames_[regions_[held.home].depth].block);
   builder.location = held.location;
   held.value = builder.constant(literal_word(held.literal, type, held.location), ir::Type::tile(type));
+  if (statements_) statements_->typed(variable);
 }
 
 Handle Tracer::declare(ir::Value* value, Location location) {
@@ -144,6 +158,7 @@ bool Tracer::has_type(Handle variable) const {
 }
 
 void Tracer::assign(Handle& target, Handle source) {
+  const Statements::Pause pause(*this);
   const Location location = owns(source) ? location_of(source) : Location();
   if (outer_ != nullptr && outer_->owns(target)) check_owned(target, location);
   if (!is_outer(target)) {
@@ -211,6 +226,27 @@ void Tracer::destroy(Handle variable) {
       defer(location_of(variable),
             "this tg::Tile is destroyed inside a traced loop that reads it: assign the elements of a container one by "
             "one, and do not resize it there");
+}
+
+void Tracer::forget(const void* object) const {
+  for (const Tracer* tracer = this; tracer != nullptr; tracer = tracer->outer_)
+    if (tracer->statements_) tracer->statements_->destroyed(object);
+}
+
+bool Tracer::is_usable(Handle handle, bool is_view) const {
+  return owns(handle) && is_open(is_view ? snapshots_[handle.index].region : variables_[handle.index].home);
+}
+
+std::vector<uint32_t> Tracer::regions() const {
+  std::vector<uint32_t> regions;
+  for (const Frame& frame : frames_) regions.push_back(frame.region);
+  return regions;
+}
+
+ir::Value* Tracer::value_within(uint32_t variable, const std::vector<uint32_t>& regions) {
+  size_t depth = std::min(regions.size(), frames_.size()) - 1;
+  while (frames_[depth].region != regions[depth]) --depth;
+  return depth > regions_[variables_[variable].home].depth ? value_at(variable, depth) : nullptr;
 }
 
 }  // namespace tegula::lang

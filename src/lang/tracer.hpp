@@ -12,6 +12,7 @@
 #include "base/internals.hpp"
 #include "ir/builder.hpp"
 #include "ir/signature.hpp"
+#include "lang/debug/statements.hpp"
 #include "tegula/kernel.hpp"
 
 namespace tegula::lang {
@@ -35,6 +36,7 @@ struct Unit {
   const Target& target;
   std::vector<Instance> instances = {};
   int64_t sites = 0;
+  Outlines outlines = {};
 };
 
 enum class RegionKind : std::uint8_t { body, phase, items, loop, branch, masked, async };
@@ -53,8 +55,8 @@ inline constexpr std::string_view has_exit = "exit";
 
 class Tracer {
  public:
-  // Becomes the thread's current tracer for as long as it lives.
-  Tracer(Unit& unit, ir::Block& body);
+  // Becomes the thread's current tracer for as long as it lives. The last two are the Kernel's or the Function's.
+  Tracer(Unit& unit, ir::Block& body, const std::string& name, Location definition);
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer();
@@ -63,6 +65,8 @@ class Tracer {
   static Tracer* current_or_null();
 
   Unit& unit() const { return unit_; }
+  // Calls the lambda.
+  Tile run(const detail::Body& body, const std::vector<detail::Traced>& parameters) const;
   bool traces_kernel() const { return outer_ == nullptr || &outer_->unit_ != &unit_; }
   ir::Value* build(ir::Draft draft, Location location);
   // Keeps the first error of a destructor, which cannot throw, for `finish`.
@@ -117,6 +121,18 @@ class Tracer {
   void trace_region(const std::function<void()>& body);
   // Drops the region, and those inside it, after a break, a return or an exception.
   void abandon(uint32_t region);
+
+  // ---- For the debugger
+
+  // Null unless one is attached.
+  Statements* statements() const { return statements_.get(); }
+  void forget(const void* object) const;
+  bool is_usable(Handle handle, bool is_view) const;
+  detail::Number literal_of(Handle variable) const { return variables_[variable.index].literal; }
+  // Those that are open, the outermost first.
+  std::vector<uint32_t> regions() const;
+  // What the variable holds in the innermost of these that is still open; null if that is its home.
+  ir::Value* value_within(uint32_t variable, const std::vector<uint32_t>& regions);
 
  private:
   struct Region {
@@ -177,6 +193,7 @@ class Tracer {
   std::vector<Variable> variables_;
   std::vector<Snapshot> snapshots_;
   std::exception_ptr deferred_;
+  std::unique_ptr<Statements> statements_;
 };
 
 }  // namespace tegula::lang

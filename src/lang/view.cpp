@@ -78,8 +78,17 @@ Word pinned(const ir::Value* value, Location location) {
 
 }  // namespace
 
+View::View(Handle value, uint32_t region) : value_(value), region_(region) {
+  if (Statements* statements = followed_statements()) statements->made(this, {value_, true});
+}
+
 View::View(const View& other) : value_(other.value_), region_(other.region_) {
   if (const Tracer* tracer = Tracer::current_or_null()) region_ = tracer->region();
+  if (Statements* statements = followed_statements()) statements->made(this, {value_, true}, &other);
+}
+
+View::~View() {
+  if (const Tracer* tracer = Tracer::current_or_null()) tracer->forget(this);
 }
 
 // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): assigning a view to itself is harmless
@@ -92,6 +101,7 @@ View& View::operator=(const View& other) {
   }
   value_ = other.value_;
   if (tracer != nullptr) region_ = tracer->region();
+  if (Statements* statements = followed_statements()) statements->assigned(this, {value_, true});
   return *this;
 }
 

@@ -21,7 +21,7 @@ std::string rows_of(const PhaseMemory& memory, Space space) {
     return fmt::format("  {:<{}} {:>9} {:>7} {:>9}  {}\n", label, width, bytes, copies, address, source);
   };
   std::string text = row("buffer", "bytes", "copies", "address", "source");
-  for (const auto& [label, location, its_space, bytes, copies, address] : memory.allocations)
+  for (const auto& [label, location, its_space, bytes, copies, address, span] : memory.allocations)
     if (its_space == space) text += row(label, bytes / copies, copies, address, source_text(location));
   return text;
 }

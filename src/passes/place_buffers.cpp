@@ -48,7 +48,6 @@ class Placer {
 
  private:
   struct Buffer : Allocation {
-    Span span;
     Op* scratch = nullptr;
     const Value* holder = nullptr;  // the latest tile to take its turn in a temporary
     bool is_placed = false;
@@ -86,7 +85,10 @@ class Placer {
            device_.name, device_.alignment, buffer.address);
   }
 
-  Buffer& add(Allocation allocation, Span span) { return buffers_.emplace_back(Buffer{std::move(allocation), span}); }
+  Buffer& add(Allocation allocation, Span span) {
+    allocation.span = span;
+    return buffers_.emplace_back(Buffer{std::move(allocation)});
+  }
 
   bool is_near_tile(const Touch& touch) const {
     return is_near(space_of(touch.op->operands[0])) && takes_room(before_reshapes(moved_tile(*touch.op)));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/ir.hpp"
+#include "passes/lifetimes.hpp"
 #include "tegula/target.hpp"
 
 namespace tegula::passes {
@@ -45,6 +46,7 @@ struct Allocation {
   int64_t bytes = 0;  // of all its copies
   int64_t copies = 1;
   int64_t address = 0;
+  Span span = {0, INT64_MAX};  // when it is needed
 };
 
 struct PhaseMemory {

@@ -39,6 +39,8 @@ struct Launch {
   std::string label;           // names the launch in a fault, in place of the kernel's name and line
   // Where each parameter's memory is, global or chip; empty if all are global. No code is specialised on it.
   std::vector<Space> spaces = {};
+  bool is_custom = false;               // a user's kernel in a model, whose faults have the label and the line
+  std::vector<std::string> nodes = {};  // of the graph, while a profile is being recorded
 
   Space space_of(size_t parameter) const { return spaces.empty() ? Space::global : spaces[parameter]; }
 };

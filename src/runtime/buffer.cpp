@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/shape.hpp"
 #include "runtime/host_memory.hpp"
+#include "runtime/profile.hpp"
 #include "runtime/residence.hpp"
 #include "runtime/schedule.hpp"
 
@@ -258,6 +259,7 @@ Buffer Buffer::slice(const Shape& at, const Shape& shape, std::source_location w
 }
 
 void Buffer::copy_to(void* destination) const {
+  const runtime::profile::Call call("Buffer::copy_to");
   runtime::wait_to_read(*this);
   if (destination == nullptr && size() > 0) fail(ErrorKind::argument, "copy_to needs a destination, got null");
   runtime::copy_elements({nullptr, static_cast<std::byte*>(destination), dtype(), shape(), row_major_strides(shape())},

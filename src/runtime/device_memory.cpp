@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/shape.hpp"
+#include "runtime/profile.hpp"
 
 namespace tegula::runtime {
 
@@ -23,11 +24,13 @@ Buffer sent_to(const Backend& backend, const Buffer& buffer) {
 }
 
 void copy_on(const Backend& backend, const BufferState& to, const BufferState& from) {
+  const profile::Call call(backend, "copy", element_count(to.shape) * bytes_of(to.dtype));
   if (backend.memory() != nullptr) backend.memory()->copy(to, from);
   else copy_despite_overlap(to, from);
 }
 
 void fill_on(const Backend& backend, const BufferState& to, Word word) {
+  const profile::Call call(backend, "fill", element_count(to.shape) * bytes_of(to.dtype));
   if (backend.memory() != nullptr) backend.memory()->fill(to, word);
   else fill_elements(to, word);
 }

@@ -7,6 +7,7 @@
 
 #include "ir/text.hpp"
 #include "runtime/disk_cache.hpp"
+#include "runtime/profile.hpp"
 
 // The linker's name for the ELF header of the library or program that this file is part of.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
@@ -55,7 +56,9 @@ std::shared_ptr<const Code> KernelCache::code_for(const ir::Module& module) {
 std::shared_ptr<const Code> KernelCache::load_or_compile(const ir::Module& module, const std::string& text) {
   const std::string options = backend_.cache_key();
   const DiskCache disk(options.empty() || build_id().empty() ? std::string() : cache_folder());
-  const std::string key = fmt::format("{}\n{}\n{}", build_id(), options, text);
+  // It is no part of the back end's key, since tuning records must hold for both.
+  const bool times_itself = profile::is_on() && backend_.target().kind == DeviceKind::gpu;
+  const std::string key = fmt::format("{}\n{} {}\n{}", build_id(), options, times_itself, text);
   if (const std::optional<std::string> binary = disk.find(key)) {
     std::shared_ptr<const Code> code = backend_.load(*binary);
     ++loaded_;

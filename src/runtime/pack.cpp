@@ -7,6 +7,7 @@
 
 #include "runtime/backend.hpp"
 #include "runtime/buffer.hpp"
+#include "runtime/profile.hpp"
 #include "runtime/schedule.hpp"
 #include "tegula/device.hpp"
 
@@ -131,6 +132,7 @@ void finish(runtime::BufferState& packed, int threads) {
 }  // namespace
 
 Buffer pack(const Buffer& weights, const Device& device) {
+  const runtime::profile::Call call("pack");
   const runtime::BufferState& source = runtime::state_of(weights);
   if (source.shape.size() < 2)
     fail(ErrorKind::argument, "pack needs a buffer shaped [..., K, N], got {}", shape_text(source.shape));

@@ -7,6 +7,7 @@
 #include "runtime/arguments.hpp"
 #include "runtime/host_code.hpp"
 #include "runtime/kernel_cache.hpp"
+#include "runtime/profile.hpp"
 
 namespace tegula::runtime {
 namespace {
@@ -54,6 +55,7 @@ Launch Program::bind(const Backend& backend, std::span<const detail::Argument> a
     for (Specialisation& member : family.members)
       if (actual.fits_pins(member.executable->module)) return member;
     backend.cache().count_trace();
+    const profile::Call call("trace", name_);
     return family.members.emplace_back(tracer_(actual.signature(), backend.target()));
   }();
   Executable& executable = *chosen.executable;
@@ -65,7 +67,9 @@ Launch Program::bind(const Backend& backend, std::span<const detail::Argument> a
          refusal->location.file, refusal->location.line);
 
   const std::lock_guard lock(chosen.compiling);
-  if (!executable.code) executable.code = backend.code_for(executable.module);
+  if (executable.code) return launch;
+  const profile::Call call("compile or load", name_);
+  executable.code = backend.code_for(executable.module);
   return launch;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// How every back end words a failed `check` and a `print`.
+// What the host does, for every back end, with a failed `check` and a `print`.
 
 #include <span>
 #include <vector>
@@ -20,7 +20,8 @@ struct Waiting {
 };
 [[noreturn]] void fail_deadlock(const Launch& launch, Waiting waiting, Waiting missing);
 
-// Writes one whole line to standard output. `values` has each operand's elements, in row-major order.
-void print_site(const Launch& launch, int64_t site, std::span<const std::vector<Word>> values);
+// Writes one whole line to standard output, writes a file, or throws: see ir::Purpose. `values` has each operand's
+// elements, in row-major order.
+void print_site(const Launch& launch, int64_t site, int64_t task, std::span<const std::vector<Word>> values);
 
 }  // namespace tegula::runtime

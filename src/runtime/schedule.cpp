@@ -6,6 +6,7 @@
 
 #include "runtime/failures.hpp"
 #include "runtime/migration.hpp"
+#include "runtime/profile.hpp"
 
 namespace tegula {
 namespace runtime {
@@ -153,7 +154,10 @@ Event Queue::wait_for(const Event& event) {
   return worker_->submit(job, {"wait"}, {});
 }
 
-void Queue::wait() { worker_->wait(); }
+void Queue::wait() {
+  const runtime::profile::Call call("Queue::wait");
+  worker_->wait();
+}
 
 // Whoever sees that the work is done may go on to use or free the memory that it borrowed.
 bool Event::done() const {
@@ -166,6 +170,7 @@ bool Event::done() const {
 
 void Event::wait() const {
   if (job_ == nullptr) return;
+  const runtime::profile::Call call("Event::wait");
   runtime::Lock lock = runtime::schedule_lock();
   runtime::wait_on_host(*job_, lock);
   const runtime::JobPointer failed = runtime::give_back_after_wait(job_->number, job_->outcome.end, lock);

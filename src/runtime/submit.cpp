@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/internals.hpp"
+#include "runtime/profile.hpp"
 #include "runtime/program.hpp"
 
 namespace tegula {
@@ -45,6 +46,7 @@ std::pair<Event, std::shared_ptr<const runtime::Executable>> runtime::submit(
 }
 
 Event Queue::enqueue(detail::KernelAt kernel, const std::vector<detail::Argument>& arguments) {
+  const runtime::profile::Call call("Queue::submit", kernel.kernel.name());
   auto [event, executable] = runtime::submit(*this, kernel.kernel, arguments, kernel.where);
   event.backend_ = detail::Internals::backend(device_);
   event.kernel_ = std::move(executable);

@@ -4,6 +4,7 @@
 
 #include "base/shape.hpp"
 #include "runtime/device_memory.hpp"
+#include "runtime/profile.hpp"
 #include "runtime/schedule.hpp"
 
 namespace tegula {
@@ -67,6 +68,7 @@ Event cross_link(Queue& queue, const Buffer& to, const Buffer& from, Location wh
 }  // namespace
 
 Event Queue::copy(const Buffer& to, const Buffer& from, detail::Where where) {
+  const runtime::profile::Call call("Queue::copy");
   const BufferState& target = destination(to, "copy", where);
   const BufferState& source = checked_state(from, "copy", where);
   if (target.dtype != source.dtype || target.shape != source.shape)
@@ -86,6 +88,7 @@ Event Queue::copy(const Buffer& to, const Buffer& from, detail::Where where) {
 }
 
 Event Queue::fill_with(const Buffer& buffer, detail::Number number, detail::Where where) {
+  const runtime::profile::Call call("Queue::fill");
   const BufferState& target = destination(buffer, "fill", where);
   const std::optional<Word> word = fit_number(number, target.dtype);
   if (!word)

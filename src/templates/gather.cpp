@@ -1,5 +1,6 @@
 #include "templates/gather.hpp"
 
+#include "tegula/reports.hpp"
 #include "templates/rows.hpp"
 
 namespace tegula::templates {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/shape.hpp"
+#include "tegula/reports.hpp"
 
 namespace tegula::templates {
 namespace {

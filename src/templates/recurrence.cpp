@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "tegula/reports.hpp"
 #include "templates/loops.hpp"
 
 namespace tegula::templates {

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "tegula/reports.hpp"
 #include "templates/loops.hpp"
 
 namespace tegula::templates {

@@ -1,5 +1,6 @@
 #include "templates/scatter.hpp"
 
+#include "tegula/reports.hpp"
 #include "templates/loops.hpp"
 
 namespace tegula::templates {

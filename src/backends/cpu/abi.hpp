@@ -44,6 +44,8 @@ using PhaseFunction = void (*)(const Word* words, std::byte* workspace, int64_t 
 // The same, as Emitter spells it.
 inline constexpr std::string_view phase_parameters = "Ppiip";
 
-inline std::string phase_symbol(size_t phase) { return "phase_" + std::to_string(phase); }
+inline std::string phase_symbol(size_t phase, const std::string& prefix = {}) {
+  return prefix + "phase_" + std::to_string(phase);
+}
 
 }  // namespace tegula::cpu

@@ -5,6 +5,7 @@
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 #include "passes/vectorise/vectorise.hpp"
+#include "runtime/kernel_cache.hpp"
 
 namespace tegula::cpu {
 namespace {
@@ -18,6 +19,13 @@ class CpuBackend : public runtime::Backend {
                        machine_.registers, static_cast<int>(machine_.dots));
   }
 
+  // The caches' keys leave out names and lines.
+  std::shared_ptr<const runtime::Code> code_for(const ir::Module& module) const override {
+    if (machine_.debug_level == 0) return Backend::code_for(module);
+    cache().count_compilation();
+    return load_with(compile(module), symbol_prefix(module, machine_));
+  }
+
   std::string compile(const ir::Module& module) const override {
     const Generated generated = generate(module, machine_, Output::object);
     const Header header{generated.phases.size(), generated.workspace_bytes};
@@ -26,14 +34,7 @@ class CpuBackend : public runtime::Backend {
         .append(generated.bytes);
   }
 
-  std::shared_ptr<const runtime::Code> load(std::string_view binary) const override {
-    Header header{};
-    std::memcpy(&header, binary.data(), sizeof header);
-    binary.remove_prefix(sizeof header);
-    std::vector<GangShape> gangs(header.phases);
-    for (GangShape& gang : gangs) binary.remove_prefix(binary.copy(reinterpret_cast<char*>(&gang), sizeof gang));
-    return std::make_shared<NativeCode>(binary, std::move(gangs), header.workspace_bytes);
-  }
+  std::shared_ptr<const runtime::Code> load(std::string_view binary) const override { return load_with(binary, {}); }
 
   // The code may have come from a cache, so these are worked out anew.
   ir::Remarks remarks(const runtime::Executable& executable) const override {
@@ -44,7 +45,10 @@ class CpuBackend : public runtime::Backend {
 
   int64_t panel_width(DType type) const override { return machine_.panel_of(type); }
 
-  void run(std::span<const runtime::Launch> launches, int threads) const override { execute(launches, threads); }
+  void run(std::span<const runtime::Launch> launches, int threads) const override {
+    runtime::profile::Run recorded(*this, launches, threads);
+    execute(launches, threads, recorded);
+  }
 
  private:
   // A cached binary is this, each phase's GangShape, and the object file.
@@ -52,6 +56,15 @@ class CpuBackend : public runtime::Backend {
     size_t phases;
     int64_t workspace_bytes;
   };
+
+  std::shared_ptr<const runtime::Code> load_with(std::string_view binary, const std::string& prefix) const {
+    Header header{};
+    std::memcpy(&header, binary.data(), sizeof header);
+    binary.remove_prefix(sizeof header);
+    std::vector<GangShape> gangs(header.phases);
+    for (GangShape& gang : gangs) binary.remove_prefix(binary.copy(reinterpret_cast<char*>(&gang), sizeof gang));
+    return std::make_shared<NativeCode>(binary, std::move(gangs), header.workspace_bytes, prefix, machine_.debug_level);
+  }
 
   Machine machine_;
 };

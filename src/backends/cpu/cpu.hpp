@@ -16,6 +16,7 @@ struct Options {
   int vector_bits = 0;
   int vector_registers = 0;
   std::string dots = {};  // a name from TEGULA_DOT_PRODUCTS
+  int debug_level = 0;    // 1 gives gdb the lines of generated code, and 2 perf too
 };
 
 // Only the host's can run kernels. Another processor's serves to trace them, and to pack weights.

@@ -1,6 +1,7 @@
 #include "backends/cpu/emitter.hpp"
 
 #include <algorithm>
+#include "backends/cpu/lines.hpp"
 
 namespace tegula::cpu {
 namespace {
@@ -90,6 +91,24 @@ Emitter::Emitter(LLVMModuleRef module, const Machine& machine, const std::string
   LLVMPositionBuilderAtEnd(entry_, new_block());
   LLVMPositionBuilderAtEnd(builder_, new_block());
   LLVMPositionBuilderBefore(entry_, LLVMBuildBr(entry_, LLVMGetInsertBlock(builder_)));
+}
+
+Emitter::Emitter(const Emitter& caller, const std::string& name, std::string_view parameters)
+    : Emitter(caller.module_, caller.machine(), name, parameters, false) {
+  if (caller.lines_) describe(caller.lines_->name(), caller.lines_->current());
+}
+
+void Emitter::describe(const std::string& name, Location start) {
+  if (machine_.debug_level == 0) return;
+  lines_ = std::make_unique<LineTable>(function_, name, start);
+  locate(start);
+}
+
+Location Emitter::locate(Location location) const {
+  if (!lines_) return {};
+  const Location before = lines_->current();
+  lines_->move_to(location, builder_);
+  return before;
 }
 
 LLVMValueRef Emitter::declare(const std::string& name, std::string_view parameters) const {

@@ -71,14 +71,15 @@ struct Variable {
   void set(Reg value) const { LLVMBuildStore(address.builder, value, address); }
 };
 
+class LineTable;
+
 class Emitter {
  public:
   // Parameters are 'p' for a pointer, 'P' for one that aliases nothing else, and 'i' for an i64. It returns nothing.
   Emitter(LLVMModuleRef module, const Machine& machine, const std::string& name, std::string_view parameters,
           bool exported);
   // A helper function, in the same module as `caller`.
-  Emitter(const Emitter& caller, const std::string& name, std::string_view parameters)
-      : Emitter(caller.module_, caller.machine(), name, parameters, false) {}
+  Emitter(const Emitter& caller, const std::string& name, std::string_view parameters);
   Emitter(const Emitter&) = delete;
   Emitter& operator=(const Emitter&) = delete;
   ~Emitter();
@@ -91,6 +92,12 @@ class Emitter {
   Reg parameter(unsigned index) const { return reg(LLVMGetParam(function_, index)); }
   Reg reg(LLVMValueRef value) const { return {builder_, value}; }
   LLVMBuilderRef builder() const { return builder_; }
+
+  // ---- Line information, if the machine asks for it
+
+  void describe(const std::string& name, Location start);
+  // Of the code that follows. It gives the location before.
+  Location locate(Location location) const;
 
   // ---- Values. One lane means a scalar. In a register a boolean is a bit, and a 16-bit float is its bits.
 
@@ -146,6 +153,7 @@ class Emitter {
   LLVMBuilderRef builder_;
   LLVMBuilderRef entry_;  // stands in the first block, where stack slots must be
   LLVMValueRef function_;
+  std::unique_ptr<LineTable> lines_;
 };
 
 }  // namespace tegula::cpu

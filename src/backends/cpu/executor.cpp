@@ -58,7 +58,8 @@ void pause(int64_t attempt) {
 
 class Execution {
  public:
-  Execution(std::span<const Launch> launches, int threads) : launches_(launches) {
+  Execution(std::span<const Launch> launches, int threads, runtime::profile::Run& recorded)
+      : launches_(launches), recorded_(recorded) {
     size_t phases = 0;
     int64_t widest = 1;
     for (const Launch& launch : launches) {
@@ -105,7 +106,7 @@ class Execution {
         for (int64_t index = 0; index < element_count(operand->shape()); ++index)
           words.back().push_back(read_word(first + index * bytes_of(operand->dtype()), operand->dtype()));
       }
-      runtime::print_site(source.launch, site, words);
+      runtime::print_site(source.launch, site, task, words);
     });
   }
 
@@ -155,6 +156,7 @@ class Execution {
           }
           if (failed_) return;
         }
+        if (thread == 0) recorded_.end_launch();
       }
     });
   }
@@ -184,6 +186,7 @@ class Execution {
   }
 
   std::span<const Launch> launches_;
+  runtime::profile::Run& recorded_;
   int threads_;
   int64_t workspace_bytes_ = 0;
   std::vector<Counter> counters_;
@@ -194,12 +197,15 @@ class Execution {
 
 }  // namespace
 
-NativeCode::NativeCode(std::string_view object_file, std::vector<GangShape> phase_gangs, int64_t workspace)
-    : object(object_file), gangs(std::move(phase_gangs)), workspace_bytes(workspace) {
+NativeCode::NativeCode(std::string_view object_file, std::vector<GangShape> phase_gangs, int64_t workspace,
+                       const std::string& symbol_prefix, int debug_level)
+    : object(object_file, debug_level), gangs(std::move(phase_gangs)), workspace_bytes(workspace) {
   for (size_t phase = 0; phase < gangs.size(); ++phase)
-    phases.push_back(reinterpret_cast<PhaseFunction>(object.address_of(phase_symbol(phase))));
+    phases.push_back(reinterpret_cast<PhaseFunction>(object.address_of(phase_symbol(phase, symbol_prefix))));
 }
 
-void execute(std::span<const Launch> launches, int threads) { Execution(launches, threads).run(); }
+void execute(std::span<const Launch> launches, int threads, runtime::profile::Run& recorded) {
+  Execution(launches, threads, recorded).run();
+}
 
 }  // namespace tegula::cpu

@@ -5,12 +5,13 @@
 
 #include "backends/cpu/abi.hpp"
 #include "backends/cpu/toolchain.hpp"
-#include "runtime/backend.hpp"
+#include "runtime/profile.hpp"
 
 namespace tegula::cpu {
 
 struct NativeCode : runtime::Code {
-  NativeCode(std::string_view object_file, std::vector<GangShape> phase_gangs, int64_t workspace);
+  NativeCode(std::string_view object_file, std::vector<GangShape> phase_gangs, int64_t workspace,
+             const std::string& symbol_prefix, int debug_level);
 
   LoadedObject object;
   std::vector<PhaseFunction> phases;
@@ -19,6 +20,6 @@ struct NativeCode : runtime::Code {
 };
 
 // As Backend::run, for launches of NativeCode.
-void execute(std::span<const runtime::Launch> launches, int threads);
+void execute(std::span<const runtime::Launch> launches, int threads, runtime::profile::Run& recorded);
 
 }  // namespace tegula::cpu

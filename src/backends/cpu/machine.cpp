@@ -28,7 +28,8 @@ Dots dots_named(const std::string& name) {
 
 }  // namespace
 
-Machine::Machine(const Options& options) : is_host(options.triple.empty() && options.cpu.empty()) {
+Machine::Machine(const Options& options)
+    : is_host(options.triple.empty() && options.cpu.empty()), debug_level(options.debug_level) {
   const Processor processor = find_processor(options.triple, options.cpu);
   triple = processor.triple;
   cpu = processor.name;

@@ -17,6 +17,7 @@ struct Machine {
   Dots dots = Dots::none;
   bool emulates_dots = false;  // the processor lacks them, at least at this width
   bool is_host = false;
+  int debug_level = 0;
 
   explicit Machine(const Options& options);
 

@@ -103,6 +103,12 @@ class BodyEmitter {
   }
 
   void emit(const Op& op) {
+    const Location outer = out_.locate(op.location);
+    emit_located(op);
+    out_.locate(outer);
+  }
+
+  void emit_located(const Op& op) {
     switch (op.code) {
       case Opcode::yield:
       case Opcode::window: return;
@@ -336,7 +342,8 @@ class BodyEmitter {
 Shape emit_functions(LLVMModuleRef target, const Machine& machine, const Module& module) {
   Shape areas = {0};
   for (const ir::Function& function : module.functions) {
-    const Emitter out(target, machine, function_symbol(module, function.name), phase_parameters, false);
+    Emitter out(target, machine, function_symbol(module, function.name), phase_parameters, false);
+    out.describe(function.name, function.body->ops.front()->location);
     const Callee callee(out, function, areas.back());
     areas.push_back(areas.back() + BodyEmitter(out, module, *function.body, callee.frame(), 0).emit_function(callee));
   }
@@ -345,7 +352,8 @@ Shape emit_functions(LLVMModuleRef target, const Machine& machine, const Module&
 
 int64_t emit_phase(LLVMModuleRef target, const Machine& machine, const Module& module, const Op& phase,
                    const std::string& name, const Shape& areas) {
-  const Emitter out(target, machine, name, phase_parameters, true);
+  Emitter out(target, machine, name, phase_parameters, true);
+  out.describe(module.kernel.name, phase.location);
   for (const int64_t area : std::span(areas).first(areas.size() - 1))
     out.store(out.at(out.parameter(1), out.number(area), u8), out.number(0), i64);  // no call is in progress
   return BodyEmitter(out, module, phase.region(), out.parameter(1), areas.back()).emit_phase();

@@ -2,6 +2,8 @@
 
 #include <llvm-c/Core.h>
 
+#include <algorithm>
+#include <cctype>
 #include "backends/cpu/phase.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
@@ -35,12 +37,20 @@ ir::Module lowered_for(const ir::Module& module, const Machine& machine) {
   return lowered;
 }
 
+std::string symbol_prefix(const ir::Module& module, const Machine& machine) {
+  if (machine.debug_level == 0) return {};
+  std::string prefix = module.kernel.name + '_';
+  std::ranges::replace_if(prefix, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+  return prefix;
+}
+
 Generated emit_kernel(LLVMModuleRef target, const Machine& machine, const ir::Module& lowered) {
   Generated generated;
   const Shape areas = emit_functions(target, machine, lowered);
   for (const auto& op : lowered.kernel.body->ops) {
     if (op->code != ir::Opcode::phase) continue;
-    const int64_t bytes = emit_phase(target, machine, lowered, *op, phase_symbol(generated.phases.size()), areas);
+    const int64_t bytes = emit_phase(target, machine, lowered, *op,
+                                     phase_symbol(generated.phases.size(), symbol_prefix(lowered, machine)), areas);
     const GangShape gang = op->attributes.empty() ? GangShape() : GangShape{op->attributes[0], op->attributes[1]};
     generated.phases.push_back(gang);
     generated.workspace_bytes = std::max(generated.workspace_bytes, bytes * std::max<int64_t>(gang.tasks(), 1));

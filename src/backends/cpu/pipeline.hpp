@@ -19,5 +19,7 @@ ir::Module lowered_for(const ir::Module& module, const Machine& machine);
 // Adds its functions and phases to the LLVM module. The result has no bytes.
 Generated emit_kernel(LLVMModuleRef target, const Machine& machine, const ir::Module& lowered);
 Generated generate(const ir::Module& module, const Machine& machine, Output output);
+// Of its phases' symbols. Only with line information has it the kernel's name, as only then is code not shared.
+std::string symbol_prefix(const ir::Module& module, const Machine& machine);
 
 }  // namespace tegula::cpu

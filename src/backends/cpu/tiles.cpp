@@ -34,9 +34,10 @@ Reg Tiles::evaluate(const Value* value, const Regs& index, int64_t lanes) const 
 Reg Tiles::evaluate(const Value* value, const Regs& index, int64_t lanes, Computed& computed) const {
   if (const auto found = registers_.find(value); found != registers_.end()) return out.splat(found->second, lanes);
   if (const auto found = computed.find(value); found != computed.end()) return found->second;
-  const Memory* memory = find(value);
-  const Reg result =
-      memory != nullptr ? load(*memory, value->shape(), index, lanes) : compute(*value->op, index, lanes, computed);
+  if (const Memory* memory = find(value)) return computed[value] = load(*memory, value->shape(), index, lanes);
+  const Location user = out.locate(value->op->location);
+  const Reg result = compute(*value->op, index, lanes, computed);
+  out.locate(user);
   return computed[value] = result;
 }
 

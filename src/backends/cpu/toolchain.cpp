@@ -16,6 +16,9 @@
 #include <cstdlib>
 #include <set>
 
+#include <llvm/ExecutionEngine/JITEventListener.h>
+#include <llvm/ExecutionEngine/Orc/RTDyldObjectLinkingLayer.h>
+#include <llvm/ExecutionEngine/SectionMemoryManager.h>
 #include "backends/cpu/machine.hpp"
 
 namespace tegula::cpu {
@@ -81,9 +84,27 @@ Dots dots_of(const llvm::MCSubtargetInfo& x86, int vector_bits, bool is_host) {
   return x86.checkFeatures("+amx-int8,+amx-bf16") && (!is_host || may_use_tiles()) ? Dots::amx : Dots::bf16;
 }
 
+// LLVM's listeners need its older linker.
+std::unique_ptr<llvm::orc::ObjectLayer> announcing_linker(llvm::orc::ExecutionSession& session, bool tells_perf) {
+  auto linker = std::make_unique<llvm::orc::RTDyldObjectLinkingLayer>(
+      session, [] { return std::make_unique<llvm::SectionMemoryManager>(); });
+  linker->setProcessAllSections(true);
+  linker->registerJITEventListener(*llvm::JITEventListener::createGDBRegistrationListener());
+  if (tells_perf) linker->registerJITEventListener(*llvm::JITEventListener::createPerfJITEventListener());
+  return linker;
+}
+
 // Never destroyed: a static Kernel's code may be released after every other static.
-llvm::orc::LLJIT& jit() {
+llvm::orc::LLJIT& jit(int debug_level) {
   find_target(llvm::sys::getProcessTriple());
+  if (debug_level > 0) {
+    const auto linker = [&](llvm::orc::ExecutionSession& session, const llvm::Triple& /*triple*/) {
+      return announcing_linker(session, debug_level > 1);
+    };
+    static llvm::orc::LLJIT* const announcing =
+        checked(llvm::orc::LLJITBuilder().setObjectLinkingLayerCreator(linker).create()).release();
+    return *announcing;
+  }
   static llvm::orc::LLJIT* const instance = checked(llvm::orc::LLJITBuilder().create()).release();
   return *instance;
 }
@@ -154,21 +175,26 @@ std::string translate(LLVMModuleRef reference, const Machine& machine, Output ou
 
 // Each object has a library to itself, since all name their functions alike.
 struct LoadedObject::Library {
+  llvm::orc::LLJIT& linker;
   llvm::orc::JITDylib& symbols;
+  bool stays;  // LLVM's listeners are statics, and may be gone before a static Kernel
 
-  ~Library() { llvm::consumeError(jit().getExecutionSession().removeJITDylib(symbols)); }
+  ~Library() {
+    if (!stays) llvm::consumeError(linker.getExecutionSession().removeJITDylib(symbols));
+  }
 };
 
-LoadedObject::LoadedObject(std::string_view object) {
+LoadedObject::LoadedObject(std::string_view object, int debug_level) {
   static std::atomic<int64_t> count = 0;
-  library_.reset(new Library{checked(jit().createJITDylib(std::to_string(++count)))});
-  check(jit().addObjectFile(library_->symbols, llvm::MemoryBuffer::getMemBufferCopy(object)));
+  llvm::orc::LLJIT& linker = jit(debug_level);
+  library_.reset(new Library{linker, checked(linker.createJITDylib(std::to_string(++count))), debug_level > 0});
+  check(linker.addObjectFile(library_->symbols, llvm::MemoryBuffer::getMemBufferCopy(object)));
 }
 
 LoadedObject::~LoadedObject() = default;
 
 void* LoadedObject::address_of(const std::string& symbol) const {
-  return checked(jit().lookup(library_->symbols, symbol)).toPtr<void*>();
+  return checked(library_->linker.lookup(library_->symbols, symbol)).toPtr<void*>();
 }
 
 }  // namespace tegula::cpu

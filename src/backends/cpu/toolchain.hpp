@@ -46,7 +46,7 @@ std::string translate(LLVMModuleRef module, const Machine& machine, Output outpu
 // An object file, linked into this process for as long as this lives.
 class LoadedObject {
  public:
-  explicit LoadedObject(std::string_view object);
+  LoadedObject(std::string_view object, int debug_level);
   LoadedObject(const LoadedObject&) = delete;
   LoadedObject& operator=(const LoadedObject&) = delete;
   ~LoadedObject();

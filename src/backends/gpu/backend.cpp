@@ -14,6 +14,7 @@
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 #include "passes/vectorise/vectorise.hpp"
+#include "runtime/profile.hpp"
 
 namespace tegula::gpu {
 namespace {
@@ -67,6 +68,23 @@ void each_phase(std::span<const runtime::Launch> launches, const auto& visit) {
       if (launch.tasks[phase] != 0) visit(launch, phase);
 }
 
+// The device's clock is set against the host's by the end of the last call.
+void note_times(std::span<const runtime::Launch> launches, Stream& stream, runtime::profile::Run& recorded) {
+  size_t calls = 0;
+  each_phase(launches, [&](const runtime::Launch& /*launch*/, size_t /*phase*/) { ++calls; });
+  stream.finish();
+  const int64_t finished = runtime::profile::now();
+  const std::vector<std::pair<int64_t, int64_t>> times = stream.times(calls);
+  const int64_t offset = finished - (times.empty() ? 0 : times.back().second);
+  auto first = times.begin();
+  for (const runtime::Launch& launch : launches) {
+    const auto end = first + std::ssize(launch.tasks) - std::ranges::count(launch.tasks, 0);
+    if (first == end) recorded.end_launch(0, 0);
+    else recorded.end_launch(first->first + offset, end[-1].second + offset);
+    first = end;
+  }
+}
+
 Target target_of(const Driver& driver) {
   Target target = driver.dialect.target();
   target.capacities[static_cast<size_t>(Space::global)] = driver.memory_bytes;
@@ -115,6 +133,7 @@ class Backend final : public runtime::Backend {
   }
 
   void run(std::span<const runtime::Launch> launches, int /*threads*/) const override {
+    runtime::profile::Run recorded(*this, launches, 1);
     const std::shared_ptr<Pool::Lane> lane = pool_->lease();
     Replays::Entry& entry = lane->replays.entry_for(launches);
     if (!entry.replay) {
@@ -126,6 +145,7 @@ class Backend final : public runtime::Backend {
       entry.has_run = true;
     }
     if (entry.replay) entry.replay();
+    if (driver().dialect.is_timed) note_times(launches, *lane->stream, recorded);
     if (!entry.reports) return lane->finish();
     std::vector<const runtime::Launch*> steps;
     each_phase(launches, [&](const runtime::Launch& launch, size_t /*phase*/) { steps.push_back(&launch); });
@@ -262,6 +282,7 @@ const OnStream* OnStream::current() { return innermost; }
 std::shared_ptr<runtime::Backend> make_backend(Platform platform, const std::string& suffix, bool allows_tf32) {
   std::unique_ptr<Driver> driver = open(platform, suffix);
   driver->dialect.uses_tf32 = allows_tf32 && driver->dialect.has_tensor_cores();
+  driver->dialect.is_timed = runtime::profile::is_on();
   return std::make_shared<Backend>(
       fmt::format("{}{}", name_of(platform), suffix_of(number_after(":", suffix).value_or(0))), std::move(driver));
 }

@@ -22,6 +22,7 @@ constexpr int capture_in_this_thread = 1;
 constexpr int swizzle_128_bytes = 3, promote_to_128_bytes = 2;
 
 constexpr size_t least_in_a_graph = 3;
+constexpr size_t most_timed = 1 << 16;  // calls in one launch
 
 struct LaunchAttribute {
   int id = 0;
@@ -146,7 +147,9 @@ struct CudaKernels final : Kernels {
 
 class DriverStream final : public Stream {
  public:
-  DriverStream(void* context, bool starts_early) : context_(context), starts_early_(starts_early) {
+  // `starts` is pinned memory, if the dialect is timed.
+  DriverStream(void* context, bool starts_early, std::shared_ptr<void> starts)
+      : context_(context), starts_early_(starts_early), starts_(std::move(starts)) {
     call("make a stream", api().StreamCreate, &stream_, non_blocking);
     own_ = owned(stream_, api().StreamDestroy, context);
     void* event = nullptr;
@@ -179,6 +182,13 @@ class DriverStream final : public Stream {
   }
   void finish() override { call("finish its work", api().StreamSynchronize, stream_); }
 
+  // Events between the calls would cost more than many of them take.
+  std::vector<std::pair<int64_t, int64_t>> times(size_t calls) override {
+    std::vector<std::pair<int64_t, int64_t>> all;
+    for (size_t index = 0; index < calls; ++index) all.emplace_back(*start_of(index), *start_of(index + 1));
+    return all;
+  }
+
   void visit(void* stream) override {
     int is_capturing = 0;
     call("use the stream", api().StreamIsCapturing, stream, &is_capturing);
@@ -202,18 +212,25 @@ class DriverStream final : public Stream {
     api().check(function(values...), action);
   }
 
+  int64_t* start_of(size_t index) const { return static_cast<int64_t*>(starts_.get()) + std::min(index, most_timed); }
+
+  // If they are timed, one block of the last starts again, to note the end.
   void launch_each(std::span<const Call> calls, void* stream) const {
-    for (const Call& each : calls) {
+    for (size_t index = 0; index < calls.size() + (starts_ && !calls.empty() ? 1 : 0); ++index) {
+      Word only_notes_time = index == calls.size() ? 1 : 0;
+      const Call& each = calls[index - only_notes_time];
       std::vector<void*> arguments;
       for (const Call::Value& value : each.arguments) arguments.push_back(const_cast<Word*>(&value.word));
+      int64_t* start = starts_ ? start_of(index) : nullptr;
+      if (starts_) arguments.insert(arguments.end(), {static_cast<void*>(&start), &only_notes_time});
       std::vector<TensorMap> maps(each.tensors.begin(), each.tensors.end());
       for (TensorMap& map : maps) arguments.push_back(&map);
-      const LaunchConfig config = {{unsigned(each.blocks), 1, 1},
+      const LaunchConfig config = {{only_notes_time != 0 ? 1 : unsigned(each.blocks), 1, 1},
                                    {unsigned(each.shape.threads), 1, 1},
                                    unsigned(each.shape.shared_bytes),
                                    stream,
                                    &early_start,
-                                   starts_early_ && &each != calls.data() ? 1U : 0U};
+                                   starts_early_ && index > 0 ? 1U : 0U};
       void* const function = static_cast<const CudaKernels&>(*each.kernels).functions[each.phase];
       api().check(api().LaunchKernelEx(&config, function, arguments.data(), nullptr), "launch a kernel");
     }
@@ -232,6 +249,7 @@ class DriverStream final : public Stream {
 
   void* context_;
   bool starts_early_;
+  std::shared_ptr<void> starts_;
   void* stream_ = nullptr;  // its own, or the one that it visits
   std::shared_ptr<void> own_;
   std::shared_ptr<void> left_;  // an event, after its last visit
@@ -280,7 +298,9 @@ class CudaDriver final : public Driver {
   }
 
   std::unique_ptr<Stream> make_stream() const override {
-    return std::make_unique<DriverStream>(context(), dialect.starts_early());
+    return std::make_unique<DriverStream>(
+        context(), dialect.starts_early(),
+        dialect.is_timed ? allocate_pinned((most_timed + 1) * sizeof(int64_t)) : nullptr);
   }
 
   std::byte* allocate(int64_t bytes) override {

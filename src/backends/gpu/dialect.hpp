@@ -19,6 +19,7 @@ struct Dialect {
   int processors = 1;
   bool is_emulated = false;  // by PoCL, on a CPU
   bool uses_tf32 = false;
+  bool is_timed = false;  // for the profiler. A CUDA kernel then notes its own start
 
   static Dialect cuda(int architecture);
 

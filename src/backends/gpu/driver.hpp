@@ -53,6 +53,9 @@ class Stream {
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual void clear(std::byte* device, int64_t bytes) = 0;
   virtual void finish() = 0;
+  // If the dialect is timed: the start and end of each of the calls that have just finished, in the device's
+  // nanoseconds.
+  virtual std::vector<std::pair<int64_t, int64_t>> times(size_t calls) = 0;
 
   // Only CUDA has these. Between the first two, the work goes on a stream of the caller's instead.
   virtual void visit(void* /*stream*/) {}

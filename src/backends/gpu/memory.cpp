@@ -1,6 +1,7 @@
 #include "backends/gpu/memory.hpp"
 
 #include "ir/builder.hpp"
+#include "runtime/profile.hpp"
 
 namespace tegula::gpu {
 namespace {
@@ -46,6 +47,12 @@ Buffer as_bits(const BufferState& buffer) {
   return Buffer::wrap(buffer.data, type, buffer.shape, buffer.strides);
 }
 
+int64_t bytes_in(std::span<const Memory::Run> runs) {
+  int64_t bytes = 0;
+  for (const Memory::Run& run : runs) bytes += run.bytes;
+  return bytes;
+}
+
 }  // namespace
 
 Memory::Memory(const runtime::Backend& backend, Pool& pool)
@@ -54,6 +61,7 @@ Memory::Memory(const runtime::Backend& backend, Pool& pool)
 void Memory::on_stream(const std::function<void(Stream&)>& work) const {
   const std::shared_ptr<Pool::Lane> lane = pool_.lease();
   work(*lane->stream);
+  if (pool_.driver().dialect.is_timed) lane->stream->finish();
   lane->finish();
 }
 
@@ -64,6 +72,7 @@ std::shared_ptr<std::byte> Memory::allocate(int64_t bytes, Space /*space*/) {
 }
 
 void Memory::upload(std::span<const Run> runs) {
+  const runtime::profile::Call call(backend_, "upload", bytes_in(runs));
   on_stream([&](Stream& stream) {
     for (const Run& run : runs)
       if (run.bytes > 0) stream.upload(run.device, run.host, run.bytes);
@@ -72,6 +81,7 @@ void Memory::upload(std::span<const Run> runs) {
 }
 
 void Memory::download(std::span<const Run> runs) {
+  const runtime::profile::Call call(backend_, "download", bytes_in(runs));
   on_stream([&](Stream& stream) {
     for (const Run& run : runs)
       if (run.bytes > 0) stream.download(run.host, run.device, run.bytes);

@@ -45,6 +45,8 @@ struct Api {
   TEGULA_IMPORT(EnqueueCopyBuffer);
   TEGULA_IMPORT(EnqueueFillBuffer);
   TEGULA_IMPORT(Finish);
+  TEGULA_IMPORT(GetEventProfilingInfo);
+  TEGULA_IMPORT(ReleaseEvent);
 #undef TEGULA_IMPORT
   std::vector<cl_device_id> devices;  // GPUs first
 
@@ -127,11 +129,15 @@ struct OpenclKernels final : Kernels {
 
 class OpenclStream final : public Stream {
  public:
-  OpenclStream(cl_context context, cl_device_id device, const Buffers& buffers)
-      : queue_(create("make a queue", api().CreateCommandQueue, context, device, 0), api().ReleaseCommandQueue),
-        buffers_(buffers) {}
+  OpenclStream(cl_context context, cl_device_id device, const Buffers& buffers, bool is_timed)
+      : queue_(
+            create("make a queue", api().CreateCommandQueue, context, device, is_timed ? CL_QUEUE_PROFILING_ENABLE : 0),
+            api().ReleaseCommandQueue),
+        buffers_(buffers),
+        is_timed_(is_timed) {}
 
   void launch(std::span<const Call> calls) override {
+    events_.clear();
     for (const Call& call : calls) {
       const auto& kernels = static_cast<const OpenclKernels&>(*call.kernels);
       cl_kernel kernel = kernels.kernels[call.phase].get();
@@ -147,8 +153,11 @@ class OpenclStream final : public Stream {
         pass(&place.offset);
       }
       const size_t local = call.shape.threads, global = local * call.blocks;
-      check(api().EnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &global, &local, 0, nullptr, nullptr),
+      cl_event event = nullptr;
+      check(api().EnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &global, &local, 0, nullptr,
+                                       is_timed_ ? &event : nullptr),
             "launch a kernel");
+      if (is_timed_) events_.emplace_back(event, api().ReleaseEvent);
     }
   }
 
@@ -176,9 +185,23 @@ class OpenclStream final : public Stream {
   }
   void finish() override { check(api().Finish(queue_.get()), "finish its work"); }
 
+  std::vector<std::pair<int64_t, int64_t>> times(size_t /*calls*/) override {
+    const auto time_of = [](const Owned<cl_event>& event, cl_profiling_info which) {
+      cl_ulong time = 0;
+      check(api().GetEventProfilingInfo(event.get(), which, sizeof time, &time, nullptr), "time a kernel");
+      return static_cast<int64_t>(time);
+    };
+    std::vector<std::pair<int64_t, int64_t>> all;
+    for (const Owned<cl_event>& event : events_)
+      all.emplace_back(time_of(event, CL_PROFILING_COMMAND_START), time_of(event, CL_PROFILING_COMMAND_END));
+    return all;
+  }
+
  private:
   Owned<cl_command_queue> queue_;
   const Buffers& buffers_;
+  bool is_timed_;
+  std::vector<Owned<cl_event>> events_;  // of the last launch
 };
 
 class OpenclDriver final : public Driver {
@@ -224,7 +247,7 @@ class OpenclDriver final : public Driver {
   }
 
   std::unique_ptr<Stream> make_stream() const override {
-    return std::make_unique<OpenclStream>(context(), device_, buffers_);
+    return std::make_unique<OpenclStream>(context(), device_, buffers_, dialect.is_timed);
   }
 
   std::byte* allocate(int64_t bytes) override {

@@ -50,8 +50,8 @@ struct Program {
 
 inline std::string phase_symbol(size_t phase) { return "phase_" + std::to_string(phase); }
 
-// The words at the start of the report. The first fault is kept. Each print then adds its step, its site and its
-// elements.
+// The words at the start of the report. The first fault is kept. Each print then adds its step, its site, its task
+// and its elements.
 enum Report : std::uint8_t {
   fault_step,
   fault_site,

@@ -31,7 +31,7 @@ Text check_fails(Tiles& tiles, const Op& check) {
 
 void emit_print(Tiles& tiles, const Op& print) {
   Source& out = tiles.out;
-  int64_t words = 2;
+  int64_t words = 3;
   for (const Value* operand : print.operands) {
     words += element_count(operand->shape());
     tiles.stage(operand);
@@ -42,7 +42,7 @@ void emit_print(Tiles& tiles, const Op& print) {
     const Text next = out.variable("i64", "next");
     out.line("{} = {} + add_atomically((GLOBAL u32*)(report + {}), {}U);", next, +first_print, +printed_words, words);
     out.when(fmt::format("{} + {} <= {}", next, words, report_words), [&] {
-      out.line("report[{0}++] = step, report[{0}++] = {1};", next, print.attributes[0]);
+      out.line("report[{0}++] = step, report[{0}++] = {1}, report[{0}++] = task;", next, print.attributes[0]);
       for (const Value* operand : print.operands)
         tiles.each_in_order(operand->shape(), [&](const Point& point) {
           out.line("report[{}++] = {};", next, bits_of(tiles.stage(operand).at(point), operand->dtype()));
@@ -52,16 +52,22 @@ void emit_print(Tiles& tiles, const Op& print) {
 }
 
 void read_report(std::span<const Word> report, std::span<const runtime::Launch* const> steps) {
-  for (auto next = report.begin() + first_print; report.end() - next >= 2 && *next != 0;) {
+  std::exception_ptr first_stop;  // what the other tasks have printed comes out before it
+  for (auto next = report.begin() + first_print; report.end() - next >= 3 && *next != 0;) {
     const runtime::Launch& launch = *steps[*next++ - 1];
-    const int64_t site = *next++;
+    const int64_t site = *next++, task = *next++;
     std::vector<std::vector<Word>> values;
     for (const Value* operand : runtime::site_op(launch.executable->module, site).operands) {
       values.emplace_back(element_count(operand->shape()));
       for (Word& word : values.back()) word = read_word(reinterpret_cast<const std::byte*>(&*next++), operand->dtype());
     }
-    runtime::print_site(launch, site, values);
+    try {
+      runtime::print_site(launch, site, task, values);
+    } catch (const Error&) {
+      if (!first_stop) first_stop = std::current_exception();
+    }
   }
+  if (first_stop) std::rethrow_exception(first_stop);
   if (report[fault_step] != 0) {
     const runtime::Launch& launch = *steps[report[fault_step] - 1];
     const int64_t site = report[fault_site], task = report[fault_task], state = report[missing_state];
@@ -73,7 +79,7 @@ void read_report(std::span<const Word> report, std::span<const runtime::Launch* 
          launch.executable->module.kernel.name, staging_bytes);
   }
   if (first_print + report[printed_words] > report_words)
-    fail(ErrorKind::device, "a GPU can print {} elements in one submit, and the rest are lost", report_words);
+    fail(ErrorKind::device, "a GPU can print and dump {} elements in one submit, and the rest are lost", report_words);
 }
 
 }  // namespace tegula::gpu

@@ -7,6 +7,7 @@
 
 #include "backends/interp/gang.hpp"
 #include "backends/interp/interpreter.hpp"
+#include "runtime/profile.hpp"
 
 namespace tegula::interp {
 namespace {
@@ -17,8 +18,8 @@ using Scratches = std::unordered_map<const Op*, std::vector<std::byte>>;
 // Has the same place in one gang after another.
 class Member final : public LoneTask {
  public:
-  Member(const runtime::Launch& launch, const Op& phase, Gang& gang, int place, Scratches& shared)
-      : interpreter_(launch, launch.executable->module),
+  Member(const runtime::Launch& launch, const Op& phase, Gang& gang, int place, Scratches& shared, CoreWatcher* watcher)
+      : interpreter_(launch, launch.executable->module, watcher),
         gang_(gang),
         place_(place),
         shared_(shared),
@@ -46,32 +47,41 @@ class Member final : public LoneTask {
   Turns turns_;
 };
 
-void run_gangs(const runtime::Launch& launch, const Op& phase, int64_t tasks) {
+void run_gangs(const runtime::Launch& launch, const Op& phase, int64_t tasks, Watching& watching) {
   const GangShape shape(phase);
   Gang gang(launch, shape);
   std::vector<Scratches> clusters(static_cast<size_t>(shape.clusters));
   std::deque<Member> members;
   for (int place = 0; place < shape.size(); ++place)
-    members.emplace_back(launch, phase, gang, place, clusters[place / shape.cores]);
-  for (int64_t first = 0; first < tasks; first += shape.size()) {
-    for (Scratches& shared : clusters) shared.clear();
-    gang.start(first);
-    for (int place = 0; !gang.has_ended(); place = (place + 1) % shape.size())
-      if (gang.can_run(place)) members[place].resume();
-  }
+    members.emplace_back(launch, phase, gang, place, clusters[place / shape.cores],
+                         watching.core(place / shape.cores, place % shape.cores));
+  watching.run_phase([&] {
+    for (int64_t first = 0; first < tasks; first += shape.size()) {
+      for (Scratches& shared : clusters) shared.clear();
+      gang.start(first);
+      for (int place = 0; place < shape.size(); ++place)
+        if (CoreWatcher* watcher = watching.core(place / shape.cores, place % shape.cores))
+          watcher->start_task(first + place);
+      for (int place = 0; !gang.has_ended(); place = (place + 1) % shape.size())
+        if (gang.can_run(place)) members[place].resume();
+    }
+  });
 }
 
 void run_launch(const runtime::Launch& launch) {
   const ir::Module& module = launch.executable->module;
-  Interpreter interpreter(launch, module);
+  Watching watching(launch, module);
+  Interpreter interpreter(launch, module, watching.core(0, 0));
   for (const auto& op : module.kernel.body->ops) {
     if (op->code != ir::Opcode::phase) continue;
     const int64_t tasks = interpreter.task_count(*op);
     if (op->attributes.empty()) {
       LoneTask processor;
-      for (int64_t task = 0; task < tasks; ++task) interpreter.run_task(*op, task, processor);
+      watching.run_phase([&] {
+        for (int64_t task = 0; task < tasks; ++task) interpreter.run_task(*op, task, processor);
+      });
     } else {
-      run_gangs(launch, *op, tasks);
+      run_gangs(launch, *op, tasks, watching);
     }
   }
 }
@@ -94,7 +104,11 @@ class Backend final : public runtime::Backend {
     return ir::refuse_all(executable.module, "the interpreter runs every loop as it is written");
   }
   void run(std::span<const runtime::Launch> launches, int /*threads*/) const override {
-    for (const runtime::Launch& launch : launches) run_launch(launch);
+    runtime::profile::Run recorded(*this, launches, 1);
+    for (const runtime::Launch& launch : launches) {
+      run_launch(launch);
+      recorded.end_launch();
+    }
   }
 };
 

@@ -20,7 +20,7 @@ namespace {
 // How many operands the op does more with than hand them on. They come first.
 size_t used_operands(const Op& op) {
   if (op.code == Opcode::loop) return 3;
-  if (op.code == Opcode::loop_while || op.code == Opcode::call) return 0;
+  if (op.code == Opcode::loop_while || op.code == Opcode::call || op.code == Opcode::statement) return 0;
   const Op* const parent = op.block->parent;
   if (op.code != Opcode::yield || (parent != nullptr && parent->code == Opcode::async)) return op.operands.size();
   return parent != nullptr && parent->code == Opcode::loop_while && op.block == &parent->region(0) ? 1 : 0;
@@ -34,7 +34,8 @@ std::byte* LoneTask::allocate(const Op& scratch, int64_t bytes, int64_t depth) {
   return memory.data();
 }
 
-Interpreter::Interpreter(const runtime::Launch& launch, const ir::Module& module) : launch_(launch), module_(module) {
+Interpreter::Interpreter(const runtime::Launch& launch, const ir::Module& module, CoreWatcher* watcher)
+    : launch_(launch), module_(module), watcher_(watcher) {
   const Block& body = *module.kernel.body;
   for (size_t index = 0; index < body.arguments.size(); ++index) {
     const Value* parameter = body.argument(index);
@@ -54,7 +55,7 @@ Interpreter::Interpreter(const runtime::Launch& launch, const ir::Module& module
 }
 
 Interpreter::Interpreter(Interpreter& outer, const Block* region)
-    : launch_(outer.launch_), module_(outer.module_), outer_(&outer), own_region_(region) {}
+    : launch_(outer.launch_), module_(outer.module_), watcher_(outer.watcher_), outer_(&outer), own_region_(region) {}
 
 Interpreter::~Interpreter() = default;
 
@@ -76,7 +77,15 @@ void Interpreter::run_task(const Op& phase, int64_t task, Processor& processor) 
     indices[axis] = rest % count;
     rest /= count;
   }
-  run_region(phase.region(), indices, task, processor);
+  if (watcher_ == nullptr) return run_region(phase.region(), indices, task, processor);
+  watcher_->start_task(task);
+  try {
+    run_region(phase.region(), indices, task, processor);
+  } catch (const Error&) {
+    watcher_->end_task(true);
+    throw;
+  }
+  watcher_->end_task(false);
 }
 
 void Interpreter::run_region(const Block& block, std::span<const Word> arguments, int64_t task, Processor& processor) {
@@ -87,7 +96,7 @@ void Interpreter::run_region(const Block& block, std::span<const Word> arguments
   run(body);
 }
 
-Interpreter::Slot* Interpreter::slot_of(const Value* value) {
+Slot* Interpreter::slot_of(const Value* value) {
   return own_region_ == nullptr || own_region_->encloses(value->block) ? &slots_[value] : outer_->slot_of(value);
 }
 
@@ -120,6 +129,7 @@ Interpreter::Step Interpreter::step_of(const Op& op) {
       case Opcode::call: return &Interpreter::call;
       case Opcode::depth: return &Interpreter::depth;
       case Opcode::meet: return &Interpreter::order;
+      case Opcode::statement: return &Interpreter::statement;
       default: break;
     }
     switch (op.info().family) {
@@ -164,7 +174,7 @@ void Interpreter::hand_on(Slots from, Slots to) {
   for (size_t index = 0; index < from.size(); ++index) std::swap(to[index]->tile, handed_[index]);
 }
 
-Interpreter::Slots Interpreter::run(const Region& region) {
+Slots Interpreter::run(const Region& region) {
   for (const Step& step : region.steps) {
     if (has_async_results_) note_uses(step);
     (this->*step.action)(step);
@@ -191,6 +201,7 @@ void Interpreter::scratch(const Step& step) {
   processor_->compute(step.op);
   const int64_t bytes = element_count({{element_count(extents), bytes_of(step.op.result()->dtype())}});
   step.results[0]->view = View(step.op.result(), std::move(extents), processor_->allocate(step.op, bytes, depth_));
+  if (watcher_ != nullptr) watcher_->allocate(step.results[0]->view.memory(), bytes, depth_);
 }
 
 void Interpreter::derive(const Step& step) {
@@ -256,13 +267,19 @@ void Interpreter::copy(const Step& step) {
   sources_.clear();
   to.beside(from, pieces_, sources_);
   result_of(step)[0] = processor_->copy(step.op, {to, pieces_}, {from, sources_}, scalars(step, 3));
+  if (watcher_ != nullptr) result_of(step)[0] = watcher_->issue(step.op, result_of(step)[0], scalars_, &to, &from);
   interp::copy(pieces_, sources_, step.op.operands[0]->dtype(), step.operands[2]->scalar());
 }
 
 void Interpreter::order(const Step& step) {
   switch (step.op.code) {
-    case Opcode::wait: return processor_->wait(step.op, scalars(step, 0));
+    case Opcode::wait:
     case Opcode::barrier:
+      if (watcher_ != nullptr) watcher_->begin_wait(step.op);
+      if (step.op.code == Opcode::wait) processor_->wait(step.op, scalars(step, 0));
+      else processor_->barrier(step.op);
+      if (watcher_ != nullptr) watcher_->end_wait(scalars(step, 0));
+      return;
     case Opcode::meet: return processor_->barrier(step.op);
     case Opcode::across: result_of(step)[0] = processor_->across(step.op, step.operands[0]->scalar()); return;
     case Opcode::counter: result_of(step)[0] = processor_->counter(step.op); return;
@@ -304,7 +321,8 @@ void Interpreter::branch(const Step& step) {
 }
 
 void Interpreter::async(const Step& step) {
-  const Word token = processor_->begin_async(step.op, scalars(step, 0));
+  Word token = processor_->begin_async(step.op, scalars(step, 0));
+  if (watcher_ != nullptr) token = watcher_->issue(step.op, token, scalars_, nullptr, nullptr);
   hand_on(run(*step.regions[0]), step.results);
   processor_->end_async();
   step.results[0]->tile.elements[0] = token;
@@ -333,7 +351,9 @@ void Interpreter::call(const Step& step) {
   callee.has_async_results_ = has_async_results_;
   const Region& body = callee.region_of(*callee.function_->body);
   for (size_t index = 0; index < step.operands.size(); ++index) *body.arguments[index] = *step.operands[index];
+  if (watcher_ != nullptr) watcher_->begin_call();
   hand_on(callee.run(body), step.results);
+  if (watcher_ != nullptr) watcher_->end_call(step.op, step.results);
 }
 
 void Interpreter::depth(const Step& step) { result_of(step)[0] = depth_; }
@@ -346,8 +366,18 @@ void Interpreter::report(const Step& step) {
     return;
   }
   std::vector<Elements> values;
-  for (const Elements* tile : step.tiles) values.push_back(*tile);
-  runtime::print_site(launch_, site, values);
+  for (size_t index = 0; index < step.operands.size(); ++index)
+    values.push_back(step.op.operands[index]->type.is_view() ? step.operands[index]->view.contents()
+                                                             : *step.tiles[index]);
+  runtime::print_site(launch_, site, task_, values);
+}
+
+// The processor may let other cores go first, and they then find this one here.
+void Interpreter::statement(const Step& step) {
+  if (watcher_ == nullptr) return;
+  watcher_->reach(step.op, step.operands);
+  processor_->compute(step.op);
+  watcher_->begin_statement();
 }
 
 }  // namespace tegula::interp

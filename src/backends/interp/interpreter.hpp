@@ -7,7 +7,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "backends/interp/views.hpp"
+#include "backends/interp/watcher.hpp"
 #include "runtime/backend.hpp"
 
 namespace tegula::interp {
@@ -70,7 +70,7 @@ class WorkGroup;
 class Interpreter {
  public:
   // `module` is the launch's, or what passes made of it.
-  Interpreter(const runtime::Launch& launch, const ir::Module& module);
+  Interpreter(const runtime::Launch& launch, const ir::Module& module, CoreWatcher* watcher = nullptr);
   // For an item, which has its own values only inside the region; or with none, for a call.
   Interpreter(Interpreter& outer, const ir::Block* region);
   Interpreter(const Interpreter&) = delete;
@@ -84,19 +84,6 @@ class Interpreter {
   void run_region(const ir::Block& block, std::span<const Word> arguments, int64_t task, Processor& processor);
 
  private:
-  struct Tile {
-    Elements elements;
-    Word made_by = 0;  // the token of the async whose result it is
-  };
-
-  struct Slot {
-    Tile tile;
-    View view;
-
-    Word scalar() const { return tile.elements[0]; }
-  };
-  using Slots = std::span<Slot* const>;
-
   // An op and a block, with their values looked up.
   struct Region;
   struct Step {
@@ -140,9 +127,11 @@ class Interpreter {
   void call(const Step& step);
   void depth(const Step& step);
   void report(const Step& step);
+  void statement(const Step& step);
 
   const runtime::Launch& launch_;
   const ir::Module& module_;
+  CoreWatcher* watcher_ = nullptr;
   Interpreter* outer_ = nullptr;
   const ir::Block* own_region_ = nullptr;
   const ir::Function* function_ = nullptr;  // of the call in progress
@@ -154,7 +143,7 @@ class Interpreter {
   bool has_async_results_ = false;
   // Kept from op to op only for their memory.
   std::vector<Word> scalars_;
-  std::vector<Tile> handed_;
+  std::vector<Slot::Tile> handed_;
   Pieces pieces_, sources_;
   std::unique_ptr<Interpreter> callee_;
   std::map<const ir::Op*, std::unique_ptr<WorkGroup>> groups_;

@@ -214,4 +214,12 @@ Piece View::locate_in_window(Line& line) const {
   return {first, (memory().at(static_cast<int64_t>(offset)) - first) / (line.count - 1), line.count};
 }
 
+Elements View::contents() const {
+  Pieces pieces;
+  Elements elements(static_cast<size_t>(element_count(extents_)));
+  if (!elements.empty()) block({}, extents_, pieces);
+  read(pieces, memory().value->dtype(), 0, elements);
+  return elements;
+}
+
 }  // namespace tegula::interp

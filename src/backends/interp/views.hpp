@@ -47,6 +47,8 @@ class View {
 
   // Null if it hangs over.
   std::byte* element(const Index& index) const { return locate({index}).first; }
+  // All of them, with 0 for those that hang over.
+  Elements contents() const;
   // Where element 0 would be if nothing hung over, in bytes from the first of a scratch.
   int64_t origin() const;
   // These two append. The first is for a tile whose first element is at `at`, and which lies along the last axes.

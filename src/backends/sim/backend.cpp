@@ -4,7 +4,9 @@
 
 #include "backends/sim/launch.hpp"
 #include "backends/sim/memory.hpp"
+#include "backends/sim/recorder.hpp"
 #include "backends/sim/sim.hpp"
+#include "ir/statement.hpp"
 #include "runtime/kernel_cache.hpp"
 
 namespace tegula::sim {
@@ -51,7 +53,8 @@ class Backend final : public runtime::Backend {
   // Not shared between kernels, since reports name this one's lines.
   std::shared_ptr<const runtime::Code> code_for(const ir::Module& module) const override {
     require_gangs_fit(module, chip_);
-    auto code = std::make_shared<Code>(lower(module, chip_, options_.ignore_addresses));
+    auto code = std::make_shared<Code>(
+        (ir::has_statements(module) ? lower_stepwise : lower)(module, chip_, options_.ignore_addresses));
     cache().count_compilation();
     return code;
   }
@@ -79,16 +82,30 @@ class Backend final : public runtime::Backend {
       return space ? Footprint{*space, transfer.bytes, transfer.rows} : Footprint{};
     };
     const Footprint to = side(transfer.to), from = side(transfer.from);
-    if (transfer.host != nullptr)
-      return outcome_of(timeline_.cross_link(to, from, memory_.is_pinned(transfer.host), cycles(turn.ready)), turn);
-    return outcome_of(timeline_.host_copy(to, from, cycles(turn.ready)), turn);
+    const Timing timing = transfer.host != nullptr
+                              ? timeline_.cross_link(to, from, memory_.is_pinned(transfer.host), cycles(turn.ready))
+                              : timeline_.host_copy(to, from, cycles(turn.ready));
+    runtime::profile::add_modelled(*this, transfer, timing.start / chip_.clock_mhz, timing.end / chip_.clock_mhz);
+    return outcome_of(timing, turn);
   }
 
  private:
+  Timing run_one(Timeline& timeline, const runtime::Launch& launch, Cycles ready) const {
+    const runtime::profile::Call call("simulate", launch.executable->module.kernel.name);
+    std::optional<Recorder> recorder;
+    if (runtime::profile::is_on() && &timeline == &timeline_) recorder.emplace(chip_, lowered_of(launch));
+    timeline.recorder = recorder ? &*recorder : nullptr;
+    const Timing timing = run_launch(chip_, launch, lowered_of(launch), options_.checks, timeline, ready);
+    if (recorder)
+      runtime::profile::add_modelled(*this, limits_of(chip_), launch, timing.start / chip_.clock_mhz,
+                                     timing.end / chip_.clock_mhz, recorder->finish(timing.start, timing.end));
+    return timing;
+  }
+
   Timing run_on(Timeline& timeline, std::span<const runtime::Launch> launches, Cycles ready) const {
     Timing total{ready, ready, {}};
     for (const runtime::Launch& launch : launches) {
-      const Timing timing = run_launch(chip_, launch, lowered_of(launch), options_.checks, timeline, total.end);
+      const Timing timing = run_one(timeline, launch, total.end);
       if (&launch == launches.data()) total.start = timing.start;
       total.end = timing.end;
       total.counts += timing.counts;

@@ -18,8 +18,11 @@ bool ends_trip_of_while(const Op& op) {
 
 }  // namespace
 
-CoreRunner::CoreRunner(Running& running)
-    : running_(running), interpreter_(running.launch, running.lowered.module), turns_([this] { run_task(); }) {
+CoreRunner::CoreRunner(Running& running, interp::CoreWatcher* watcher)
+    : running_(running),
+      watcher_(watcher),
+      interpreter_(running.launch, running.lowered.module, watcher),
+      turns_([this] { run_task(); }) {
   if (running.checker != nullptr) checker_.emplace(*running.checker);
 }
 
@@ -32,7 +35,9 @@ void CoreRunner::start(const Op& phase, int64_t phase_number, std::shared_ptr<Te
   seat_ = {phase_number, team_->gang.task(place), team_->gang.task(0), core_->number() / cores,
            core_->number() % cores};
   token_ends_.assign(1, 0);
+  asyncs_.assign(1, false);
   if (checker_) checker_->start(seat_);
+  if (watcher_ != nullptr) watcher_->start_task(seat_.task);
 }
 
 void CoreRunner::run_task() {
@@ -50,6 +55,11 @@ bool CoreRunner::keep_pace() {
   return true;
 }
 
+// The user wants to stop at the read, whatever a later write might have said of it.
+void CoreRunner::throw_for_debugger() const {
+  if (watcher_ != nullptr && checker_) running_.checker->throw_postponed();
+}
+
 std::byte* CoreRunner::allocate(const Op& scratch, int64_t bytes, int64_t depth) {
   const Space space = space_of(scratch);
   const bool is_shared = space == Space::cluster && !phase_->attributes.empty();
@@ -63,6 +73,7 @@ std::byte* CoreRunner::allocate(const Op& scratch, int64_t bytes, int64_t depth)
 }
 
 void CoreRunner::barrier(const Op& op) {
+  core_->reach(op);
   const interp::Gang::Places released = team_->gang.arrive(place_, op);
   if (released.empty()) turns_.give_way();
   else running_.timeline.barrier(std::span(team_->cores).subspan(released.front(), released.size()));
@@ -95,6 +106,8 @@ void CoreRunner::access(const Op& op, const Place& place) {
   const bool reads = op.info().effect == ir::Effect::reads, is_atomic = op.code == Opcode::atomic;
   if (checker_)
     checker_->access(op, place, reads ? Access::Kind::read : is_atomic ? Access::Kind::atomic : Access::Kind::write);
+  throw_for_debugger();
+  core_->reach(op);
   const interp::Memory& memory = place.view.memory();
   const bool is_tile =
       (op.code == Opcode::load || op.code == Opcode::store) && (place.pieces.size() > 1 || place.pieces[0].count > 1);
@@ -124,7 +137,8 @@ Word CoreRunner::copy(const Op& op, const Place& to, const Place& from, Tokens a
                    fmt::format("moves {} bytes from {} to {}, but {} has no copy from {} to {} memory", target.bytes,
                                memory_text(from.view.memory().value), memory_text(to.view.memory().value),
                                running_.chip.name, space_name(source.space), space_name(target.space)));
-  keep_pace();
+  if (!is_stepped()) keep_pace();
+  core_->reach(op);
   const Word token = issue(op, after);
   if (checker_) {
     if (target.bytes > 0) require_aligned(op, to, "writes");
@@ -132,6 +146,7 @@ Word CoreRunner::copy(const Op& op, const Place& to, const Place& from, Tokens a
     checker_->access(op, from, Access::Kind::read);
     checker_->access(op, to, Access::Kind::write);
     checker_->order().end();
+    throw_for_debugger();
   }
   token_ends_.back() = core_->copy(target, source, end_of(after));
   return token;
@@ -140,6 +155,7 @@ Word CoreRunner::copy(const Op& op, const Place& to, const Place& from, Tokens a
 Word CoreRunner::issue(const Op& op, Tokens after) {
   const Word token = std::ssize(token_ends_);
   token_ends_.push_back(0);
+  asyncs_.push_back(op.code == Opcode::async);
   if (checker_) checker_->order().begin(op, token, after);
   return token;
 }
@@ -160,8 +176,11 @@ void CoreRunner::end_async() {
   if (checker_) checker_->order().end();
 }
 
-void CoreRunner::wait(const Op& /*op*/, Tokens tokens) {
-  core_->wait(end_of(tokens));
+void CoreRunner::wait(const Op& op, Tokens tokens) {
+  const auto is_async = [&](Word token) { return asyncs_.at(static_cast<size_t>(token)); };
+  core_->reach(op);
+  core_->wait(end_of(tokens), std::ranges::any_of(tokens, is_async) ? Activity::async : Activity::copy);
+  if (watcher_ != nullptr && !is_stepped()) keep_pace();
   if (checker_) checker_->order().wait(tokens);
 }
 
@@ -179,6 +198,9 @@ void CoreRunner::enter_task(int64_t task) {
 }
 
 void CoreRunner::compute(const Op& op) {
+  // So that the debugger finds each other core at the statement that it has reached by now.
+  if (op.code == Opcode::statement && !is_stepped()) turns_.give_way();
+  core_->reach(op);
   core_->compute(op);
   // The loop may be spinning on what another task writes, or on what nothing wrote.
   if (ends_trip_of_while(op) && !keep_pace() && checker_) running_.checker->throw_postponed();

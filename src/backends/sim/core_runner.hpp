@@ -29,7 +29,7 @@ struct Team {
 
 class CoreRunner final : public interp::Processor {
  public:
-  explicit CoreRunner(Running& running);
+  CoreRunner(Running& running, interp::CoreWatcher* watcher);
 
   void start(const ir::Op& phase, int64_t phase_number, std::shared_ptr<Team> team, int place);
   bool can_run() const { return team_ != nullptr && team_->gang.can_run(place_); }
@@ -52,12 +52,15 @@ class CoreRunner final : public interp::Processor {
 
   void run_task();
   bool keep_pace();
+  bool is_stepped() const { return watcher_ != nullptr && watcher_->is_stepped(); }
+  void throw_for_debugger() const;
   Footprint footprint(const interp::Memory& memory, std::span<const interp::Piece> pieces) const;
   void require_aligned(const ir::Op& op, const Place& side, std::string_view verb) const;
   Word issue(const ir::Op& op, Tokens after);
   Cycles end_of(Tokens tokens) const;
 
   Running& running_;
+  interp::CoreWatcher* watcher_;
   interp::Interpreter interpreter_;
   std::optional<TaskChecker> checker_;
   std::array<std::vector<std::byte>, space_names.size()> memories_;
@@ -67,7 +70,8 @@ class CoreRunner final : public interp::Processor {
   Core* core_ = nullptr;
   Seat seat_;
   std::vector<Cycles> token_ends_;
-  interp::Turns turns_;  // last, so that a task that is cut short unwinds while the rest exists
+  std::vector<bool> asyncs_;  // by token; the others are copies
+  interp::Turns turns_;       // last, so that a task that is cut short unwinds while the rest exists
 };
 
 }  // namespace tegula::sim

@@ -7,8 +7,12 @@ namespace {
 
 class Scheduler {
  public:
-  explicit Scheduler(Running& running)
-      : running_(running), runners_(static_cast<size_t>(running.chip.clusters * running.chip.cores_per_cluster)) {}
+  Scheduler(Running& running, const interp::Watching& watching)
+      : running_(running), runners_(static_cast<size_t>(running.chip.clusters * running.chip.cores_per_cluster)) {
+    for (int number = 0; number < std::ssize(runners_); ++number)
+      watchers_.push_back(
+          watching.core(number / running.chip.cores_per_cluster, number % running.chip.cores_per_cluster));
+  }
 
   void run_phase(const ir::Op& phase, int64_t tasks) {
     running_.timeline.start_phase();
@@ -30,7 +34,7 @@ class Scheduler {
     for (int place = 0; place < shape.size(); ++place) {
       const int number = team->cores[place]->number();
       if (running_.checker != nullptr) running_.checker->clear_cluster(number / running_.chip.cores_per_cluster);
-      if (runners_[number] == nullptr) runners_[number] = std::make_unique<CoreRunner>(running_);
+      if (runners_[number] == nullptr) runners_[number] = std::make_unique<CoreRunner>(running_, watchers_[number]);
       runners_[number]->start(phase, phase_number_, team, place);
     }
     return true;
@@ -46,6 +50,7 @@ class Scheduler {
 
   Running& running_;
   std::vector<std::unique_ptr<CoreRunner>> runners_;  // by core, once it has had a task
+  std::vector<interp::CoreWatcher*> watchers_;
   int64_t phase_number_ = 0;
 };
 
@@ -57,19 +62,22 @@ Timing run_launch(const Chip& chip, const runtime::Launch& launch, const Lowered
   LaunchChecker checker(launch, lowered.module, chip.clusters);
   Running running{chip, launch, lowered, timeline, checks ? &checker : nullptr, {}};
   running.cluster_memories.resize(static_cast<size_t>(chip.clusters));
-  Scheduler scheduler(running);
+  const interp::Watching watching(launch, lowered.module);
+  Scheduler scheduler(running, watching);
   timeline.start_launch(ready);
   for (const auto& op : lowered.module.kernel.body->ops) {
     if (op->code != ir::Opcode::phase) continue;
-    try {
-      scheduler.run_phase(*op, host.task_count(*op));
-    } catch (const Error&) {
-      checker.throw_postponed();  // it is the likely cause
-      throw;
-    }
-    checker.throw_postponed();
+    watching.run_phase([&] {
+      try {
+        scheduler.run_phase(*op, host.task_count(*op));
+      } catch (const Error&) {
+        checker.throw_postponed();  // it is the likely cause
+        throw;
+      }
+      checker.throw_postponed();
+    });
   }
-  if (checks) checker.require_outputs_written(host);
+  if (checks) watching.run_phase([&] { checker.require_outputs_written(host); });
   return timeline.finish_launch();
 }
 

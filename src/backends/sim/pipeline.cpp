@@ -7,6 +7,7 @@
 #include "passes/passes.hpp"
 #include "passes/scratchpad.hpp"
 #include "passes/vectorise/vectorise.hpp"
+#include "runtime/profile.hpp"
 
 namespace tegula::sim {
 namespace {
@@ -51,12 +52,33 @@ bool ask_for_less(const ir::Module& module, const passes::MemoryPlan& plan, cons
   return changed;
 }
 
-std::array<int64_t, 6> most_needed(const passes::MemoryPlan& plan) {
-  std::array<int64_t, 6> bytes{};
+SpaceBytes most_needed(const passes::MemoryPlan& plan) {
+  SpaceBytes bytes{};
   for (const passes::PhaseMemory& memory : plan.phases)
     for (size_t space = 0; space < bytes.size(); ++space)
       bytes[space] = std::max(bytes[space], memory.needed(static_cast<Space>(space)));
   return bytes;
+}
+
+// Bytes that hand placement has given out twice count once.
+std::unordered_map<const ir::Op*, SpaceBytes> live_bytes(const passes::MemoryPlan& plan) {
+  std::unordered_map<const ir::Op*, SpaceBytes> live;
+  if (!runtime::profile::is_on()) return live;
+  for (passes::PhaseMemory memory : plan.phases) {
+    std::ranges::sort(memory.allocations, {}, &passes::Allocation::address);
+    const passes::Lifetimes times(*memory.phase);
+    ir::walk(memory.phase->region(), [&](const ir::Op& op) {
+      SpaceBytes ends{}, &bytes = live[&op];
+      for (const passes::Allocation& each : memory.allocations) {
+        if (!each.span.meets({times.of(op).begin, times.of(op).begin})) continue;
+        const auto space = static_cast<size_t>(each.space);
+        const int64_t begin = std::max(each.address, ends[space]);
+        ends[space] = std::max(each.address + each.bytes, begin);
+        bytes[space] += ends[space] - begin;
+      }
+    });
+  }
+  return live;
 }
 
 // Returns whether there were any lanes to take away.
@@ -99,8 +121,9 @@ Lowered lower(const ir::Module& module, const Chip& chip, bool ignore_addresses)
       continue;
     }
     passes::require_fit(plan, device);
-    return {std::move(lowered), passes::memory_table(plan, device), most_needed(plan), std::move(plan.in_place),
-            std::move(remarks)};
+    return {std::move(lowered), passes::memory_table(plan, device),
+            most_needed(plan),  std::move(plan.in_place),
+            std::move(remarks), live_bytes(plan)};
   }
 }
 

@@ -96,13 +96,15 @@ void Timeline::barrier(std::span<Core* const> cores) const {
   Cycles last = 0;
   for (const Core* core : cores) last = std::max(last, core->now_);
   for (Core* core : cores) {
-    core->wait(last);
-    core->issue(chip_.barrier_cycles);
+    core->wait(last, Activity::barrier);
+    core->issue(chip_.barrier_cycles, Activity::barrier);
   }
 }
 
 void Timeline::finish(Core& core) {
-  core.wait(std::max(core.bodies_end_, std::ranges::max(core.engines_free_)));
+  core.wait(core.bodies_end_, Activity::async);
+  core.wait(std::ranges::max(core.engines_free_));
+  if (recorder != nullptr) recorder->end_task(core.number_, core.now_);
   core.running_ = false;
   launch_.end = std::max(launch_.end, core.now_);
   launch_.counts += core.counts_;
@@ -110,7 +112,7 @@ void Timeline::finish(Core& core) {
   // A gang holds the whole cluster until its last task there ends.
   const auto size = static_cast<size_t>(chip_.cores_per_cluster);
   for (Core& other : std::span(cores_).subspan(static_cast<size_t>(core.cluster()) * size, size))
-    if (!other.running_) other.wait(core.now_);
+    if (!other.running_) other.now_ = std::max(other.now_, core.now_);
 }
 
 Timing Timeline::finish_launch() {

@@ -16,6 +16,7 @@
 
 #include "backends/sim/channel.hpp"
 #include "backends/sim/chip.hpp"
+#include "backends/sim/recorder.hpp"
 #include "ir/ir.hpp"
 #include "runtime/backend.hpp"
 
@@ -51,6 +52,8 @@ class Core {
   int number() const { return number_; }  // on the whole device: cluster * cores_per_cluster + core
   Cycles now() const { return now_; }
 
+  // The op that the calls below are for, as far as a Recorder goes.
+  void reach(const ir::Op& op) { op_ = &op; }
   // Any op that has no call of its own below, the yield of each region included.
   void compute(const ir::Op& op);
   // A load or store of more than one element. One that is done in place costs and counts nothing.
@@ -61,7 +64,7 @@ class Core {
   // The ops between the two are the body. Returns its end.
   void begin_async(Cycles after);
   Cycles end_async();
-  void wait(Cycles until);
+  void wait(Cycles until, Activity why = Activity::copy);
   // Since the task began.
   int64_t counter(Counter which, Space space) const;
 
@@ -77,8 +80,8 @@ class Core {
 
   int cluster() const { return number_ / chip_.cores_per_cluster; }
   void start(Cycles time, bool in_gang);
-  void issue(Cycles cycles);
-  void issue_scalar(Cycles cycles);
+  void issue(Cycles cycles, Activity activity);
+  void issue_scalar(Cycles cycles, Activity activity = Activity::scalar);
   void occupy(size_t engine, Cycles cycles);
   bool misses_cache(const Footprint& place);
 
@@ -87,6 +90,8 @@ class Core {
   int number_;
   bool running_ = false;
   bool in_gang_ = false;
+  bool in_async_ = false;
+  const ir::Op* op_ = nullptr;
   Cycles started_ = 0;
   Cycles now_ = 0;     // of the ordinary ops, or of the body inside an async; when idle, since when
   Cycles resume_ = 0;  // where the ordinary ops go on after the async
@@ -110,6 +115,8 @@ class Timeline {
   explicit Timeline(const Chip& chip);
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
+
+  Recorder* recorder = nullptr;  // of the launch that runs, if it has one
 
   // `ready` is when all that the launch depends on has ended. Drops what a launch that threw has left behind.
   void start_launch(Cycles ready);

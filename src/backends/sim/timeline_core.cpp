@@ -15,26 +15,30 @@ Core::Core(Timeline& timeline, int number)
 void Core::start(Cycles time, bool in_gang) {
   running_ = true;
   in_gang_ = in_gang;
-  started_ = time;
-  now_ = time + chip_.task_cycles;
+  in_async_ = false;
+  op_ = nullptr;
+  now_ = started_ = time;
+  wait(time + chip_.task_cycles, Activity::task_start);
   counts_ = {};
 }
 
-void Core::issue(Cycles cycles) {
+void Core::issue(Cycles cycles, Activity activity) {
   ++counts_(Counter::instructions);
-  now_ += cycles;
+  wait(now_ + cycles, activity);
 }
 
 // There is one scalar unit, so what an async body asks of it also holds up the ordinary ops.
-void Core::issue_scalar(Cycles cycles) {
+void Core::issue_scalar(Cycles cycles, Activity activity) {
   ++counts_(Counter::scalar_ops);
-  issue(cycles);
+  issue(cycles, activity);
   resume_ += cycles;
+  if (in_async_ && timeline_.recorder != nullptr) timeline_.recorder->count(op_, activity, cycles);
 }
 
 void Core::occupy(size_t engine, Cycles cycles) {
-  wait(engines_free_[engine]);
-  issue(cycles);
+  wait(engines_free_[engine], Activity::engine);
+  if (timeline_.recorder != nullptr) timeline_.recorder->occupy(number_, op_, engine, false, now_, now_ + cycles);
+  issue(cycles, Activity::computing);
   engines_free_[engine] = now_;
 }
 
@@ -82,7 +86,7 @@ void Core::scalar_access(const Footprint& place, bool writes) {
     const Cycles end = timeline_.channels_[static_cast<size_t>(channel)].book(now_, line, line / cycles);
     cycles = std::max(cycles, whole_cycles(end - now_));
   }
-  issue_scalar(cycles + (timeline_.is_far(channel, cluster()) ? chip_.dram.far_cycles : 0));
+  issue_scalar(cycles + (timeline_.is_far(channel, cluster()) ? chip_.dram.far_cycles : 0), Activity::dram);
 }
 
 bool Core::misses_cache(const Footprint& place) {
@@ -99,23 +103,31 @@ bool Core::misses_cache(const Footprint& place) {
 
 Cycles Core::copy(const Footprint& to, const Footprint& from, Cycles after) {
   const Chip::Route& route = chip_.route(from.space, to.space).value();
-  issue(0);
+  issue(0, Activity::scalar);
   count_move(counts_, to, from);
   Cycles& free = engines_free_[route.engine];
-  return free = timeline_.move(to, from, route.rate, cluster(), std::max({now_, after, free}));
+  const Cycles start = std::max({now_, after, free});
+  free = timeline_.move(to, from, route.rate, cluster(), start);
+  if (timeline_.recorder != nullptr) timeline_.recorder->occupy(number_, op_, route.engine, true, start, free);
+  return free;
 }
 
 void Core::begin_async(Cycles after) {
   resume_ = now_;
+  in_async_ = true;
   wait(after);
 }
 
 Cycles Core::end_async() {
   bodies_end_ = std::max(bodies_end_, now_);
+  in_async_ = false;
   return std::exchange(now_, resume_);
 }
 
-void Core::wait(Cycles until) { now_ = std::max(now_, until); }
+void Core::wait(Cycles until, Activity why) {
+  if (timeline_.recorder != nullptr && !in_async_) timeline_.recorder->spend(number_, op_, why, now_, until);
+  now_ = std::max(now_, until);
+}
 
 int64_t Core::counter(Counter which, Space space) const {
   return which == Counter::cycles ? std::llround(now_ - started_) : counts_(which, space);

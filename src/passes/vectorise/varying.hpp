@@ -28,7 +28,7 @@ class Varying {
 // Whether each lane must do the op for itself, even with the same operands.
 inline bool is_done_by_each(const ir::Op& op) {
   using enum ir::Opcode;
-  return op.code == atomic || op.code == call || op.code == print || op.code == across;
+  return op.code == atomic || op.code == call || op.code == print || op.code == statement || op.code == across;
 }
 
 }  // namespace tegula::passes

@@ -1,0 +1,73 @@
+#pragma once
+
+// The Tile and View objects that live while a kernel is traced, and the names that its source gives them. C++ tells
+// nothing of names, so the objects that a statement leaves behind are matched with the names that it declares.
+
+#include <optional>
+#include <span>
+
+#include "lang/debug/outline.hpp"
+#include "tegula/tile.hpp"
+
+namespace tegula::lang {
+
+class Variables {
+ public:
+  struct Held {
+    detail::Handle handle;
+    bool is_view = false;
+  };
+  // Where a name is good. With no file, that is anywhere.
+  struct Scope {
+    const Outline* file = nullptr;
+    Outline::Range range = {};
+  };
+
+  // `frame` counts the C++ helpers in progress. An object's address serves only to tell it from others.
+  void add(const void* object, Held held, const void* original, size_t frame);
+  // Returns whether the object was known.
+  bool update(const void* object, Held held);
+  void remove(const void* object);
+  void label(const void* object, std::string name, Scope scope);
+
+  // The objects that the traced function was given stand for this parameter, and so do their copies.
+  void mark_parameter(const void* object, size_t parameter, size_t element);
+  void name_parameters(std::span<const Outline::Name> parameters, Scope scope);
+  void name_arguments(std::span<const Outline::Name> parameters, Scope scope, const Outline::Call& call,
+                      const Outline& caller, size_t frame);
+
+  // How many objects the frame has gained since its last statement began.
+  size_t count_new(size_t frame) const;
+  // Gives each of them the name in its place; or, if there is one name, numbers them. They are then no longer new.
+  void name_new(size_t frame, std::span<const std::pair<Outline::Name, Scope>> names);
+  // What deeper frames leave behind is their result, and new to this one.
+  void return_to(size_t frame);
+
+  std::vector<std::pair<std::string, Held>> visible_at(const Outline& file, Position position) const;
+
+ private:
+  struct Label {
+    std::string name;
+    Scope scope;
+
+    bool holds_at(const Outline& file, Position position) const {
+      return scope.file == nullptr || (scope.file == &file && scope.range.contains(position));
+    }
+  };
+  struct Object {
+    const void* address;
+    Held held;
+    const void* original;
+    size_t frame;
+    bool is_new = true;
+    std::optional<std::pair<size_t, size_t>> parameter = {};
+    std::vector<Label> labels = {};
+  };
+
+  Object* find(const void* address);
+  Object* find(std::string_view name, const Outline& file, Position position);
+
+  std::vector<Object> objects_;  // the oldest first
+};
+
+}  // namespace tegula::lang
