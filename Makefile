@@ -43,8 +43,8 @@ test: configure-python $(VENV)/installed-test
 	$(PYTHON) -m pytest -q --numprocesses $(JOBS) $(PYTEST_FLAGS)
 
 demo: build $(VENV)/installed
-	cmake --build $(BUILD) --target 01_linear
-	$(BUILD)/bin/01_linear
+	cmake --build $(BUILD) --target 03_linear
+	$(BUILD)/bin/03_linear
 	$(PYTHON) examples/demo.py
 
 bench: python $(VENV)/installed

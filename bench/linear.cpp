@@ -1,4 +1,4 @@
-// The first example's kernel, as a user would write it: fixed tiles, and weights that are not packed.
+// The README's kernel, as a user would write it: fixed tiles, and weights that are not packed.
 //
 //   bench_linear FOLDER THREADS
 

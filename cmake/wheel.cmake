@@ -15,8 +15,8 @@ install(CODE "
 
 # Of all that is carried, linked in or compiled in.
 set(licences ${SKBUILD_METADATA_DIR}/licenses/third-party)
-foreach(package libcli11-dev libcpuinfo-dev libfmt-dev libgomp1 libonnx-dev libprotobuf-dev libstb-dev
-    libtomlplusplus-dev libzstd-dev llvm-19-dev nlohmann-json3-dev)
+foreach(package libbsd0 libcli11-dev libcpuinfo-dev libedit2 libfmt-dev libgomp1 libmd0 libonnx-dev libprotobuf-dev
+    libstb-dev libtinfo6 libtomlplusplus-dev libzstd-dev llvm-19-dev nlohmann-json3-dev)
   if(NOT EXISTS /usr/share/doc/${package}/copyright)
     message(WARNING "The wheel will lack the licence of ${package}. Add it before you pass the wheel on.")
   endif()

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include "tegula/error.hpp"
 
 namespace tegula::cli {
 namespace {

@@ -64,6 +64,12 @@ class Lines {
   std::string repeated_;
 };
 
+// Source lines may have tabs, which would be spelled out.
+void write_lines(std::FILE* stream, std::string text) {
+  for (size_t tab = 0; (tab = text.find('\t', tab)) != std::string::npos;) text.replace(tab, 1, "    ");
+  if (!text.empty()) write_line(stream, std::string_view(text).substr(0, text.size() - 1));
+}
+
 // That of the kernels which the program would run on a real device.
 std::string stand_in(const std::string& chosen) {
   const char* const usual = std::getenv("TEGULA_DEVICE");
@@ -83,8 +89,8 @@ void debug(const Arguments& arguments) {
   const detail::Debugging host = {.read_line = [&] { return lines.next(); },
                                   .write =
                                       [](std::string_view output, std::string_view errors) {
-                                        if (!output.empty()) write_line(stdout, output.substr(0, output.size() - 1));
-                                        if (!errors.empty()) write_line(stderr, errors.substr(0, errors.size() - 1));
+                                        write_lines(stdout, std::string(output));
+                                        write_lines(stderr, std::string(errors));
                                       },
                                   .start =
                                       [&](const std::string& socket) {

@@ -26,7 +26,7 @@ std::string show_line(Location location, State& state) {
   state.listed_file = location.file;
   state.listed_line = first_around(location.line);
   const std::vector<std::string> lines = read_lines(state.listed_file);
-  return fmt::format("{}\t{}\n", location.line,
+  return fmt::format("{:<5} {}\n", location.line,
                      location.line <= std::ssize(lines) ? lines[location.line - 1] : "in " + state.listed_file);
 }
 
@@ -49,7 +49,7 @@ std::string list(std::string_view place, State& state) {
   std::string text;
   for (state.listed_line = first; state.listed_line - first < count && state.listed_line <= std::ssize(lines);
        ++state.listed_line)
-    text += fmt::format("{}\t{}\n", state.listed_line, lines[state.listed_line - 1]);
+    text += fmt::format("{:<5} {}\n", state.listed_line, lines[state.listed_line - 1]);
   state.listed_file = file;
   return text;
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "profiler/kernels.hpp"
 #include "runtime/profile.hpp"
 #include "runtime/profile_log.hpp"
@@ -18,6 +19,8 @@ using profiler::Json;
 constexpr int64_t first_modelled_process = 1 << 23;
 
 std::string text_of(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+double in_nanoseconds(double microseconds) { return std::round(microseconds * 1e3); }
 
 class TraceWriter {
  public:
@@ -146,7 +149,6 @@ class TraceWriter {
         describe("thread_name", {device.number, thread}, "name", name);
         describe("thread_sort_index", {device.number, thread}, "sort_index", order);
       }
-      const auto in_nanoseconds = [](double time) { return std::round(time * 1e3); };
       if (in_nanoseconds(start) < busy_until) continue;
       busy_until = in_nanoseconds(end);
       span.update({{"pid", device.number},
@@ -167,6 +169,7 @@ class TraceWriter {
     place(device, "kernels", 0, std::move(launch), entry.at(3), entry.at(4));
     if (drawing.is_null()) return;
     for (const Json& span : drawing.at("spans")) {
+      if (in_nanoseconds(span.at(5)) == in_nanoseconds(span.at(6))) continue;
       const int64_t core = span.at(0);
       const bool is_core = span.at(1) == "core";
       const std::string lane = fmt::format("core {}{}", core, is_core ? "" : ' ' + span.at(1).get<std::string>());

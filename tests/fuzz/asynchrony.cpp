@@ -6,6 +6,7 @@
 #include "generator.hpp"
 #include "tegula/async.hpp"
 #include "tegula/counters.hpp"
+#include "tegula/reports.hpp"
 
 namespace tegula::fuzz {
 

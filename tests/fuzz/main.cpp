@@ -246,7 +246,7 @@ bool fuzz(const Settings& settings, const std::filesystem::path& folder) {
       fuzzer.too_large() * 10 < fuzzer.simulated() && (settings.passes_only || fuzzer.vectorised() * 4 > done);
   if (!covered) fmt::print("too many were too large, or too few vectorised\n");
   for (const ir::OpInfo& op : ir::op_table()) {
-    if (fuzzer.saw(op.code) || op.code == ir::Opcode::fetch) continue;
+    if (fuzzer.saw(op.code) || op.code == ir::Opcode::fetch || op.code == ir::Opcode::statement) continue;
     fmt::print("no kernel had the op {}\n", op.name);
     covered = false;
   }

@@ -4,6 +4,7 @@
 
 #include "base/shape.hpp"
 #include "generator.hpp"
+#include "tegula/reports.hpp"
 
 namespace tegula::fuzz {
 

@@ -1,6 +1,7 @@
 // Variables, loops, branches, phases and functions.
 
 #include "support/devices.hpp"
+#include "support/failures.hpp"
 
 namespace {
 
@@ -236,12 +237,6 @@ TEST_P(Control, AKernelSeesItsTarget) {
   EXPECT_TRUE(bits == 0 || target.lanes == bits / 32) << target.lanes;
 }
 
-auto throws_at(tg::ErrorKind kind, int line, const std::string& text) {
-  return testing::Throws<tg::Error>(testing::AllOf(testing::Property(&tg::Error::kind, kind),
-                                                   testing::Property(&tg::Error::line, line),
-                                                   testing::Property(&tg::Error::what, testing::HasSubstr(text))));
-}
-
 TEST_P(Control, RequireIsCheckedAtSubmit) {
   const int line = __LINE__ + 2;
   const tg::Kernel pairs("pairs", [](InOut x) {
@@ -255,28 +250,6 @@ TEST_P(Control, RequireIsCheckedAtSubmit) {
   queue.submit(pairs, even);
   EXPECT_THAT(numbers_of(odd), are({1}));
   EXPECT_THAT(numbers_of(even), are({7, 2}));
-}
-
-TEST_P(Control, CheckFailsWhoeverWaits) {
-  const int line = __LINE__ + 2;
-  const tg::Kernel small("small", [](In x) {
-    for (auto [i] : tg::tiles(x, {20})) tg::check(tg::load(x, {i}, {20}) < 50, "x must stay below 50");
-  });
-  queue.submit(small, counting({49})).wait();
-  const tg::Event failing = queue.submit(small, counting({50}));
-  EXPECT_THAT([&] { failing.wait(); }, throws_at(tg::ErrorKind::fault, line, "task 2: x must stay below 50"));
-}
-
-TEST_P(Control, PrintWritesLinesInProgramOrder) {
-  testing::internal::CaptureStdout();
-  run(
-      [](In x) {
-        for (auto i : tg::range(2)) tg::print("row {} is {}, 100%s", i, tg::load(x, {i, 0}, {2}));
-        tg::print(load_all(x) > 2);
-      },
-      counting({2, 2}, tg::i16));
-  EXPECT_EQ(testing::internal::GetCapturedStdout(),
-            "row 0 is [1, 2], 100%s\nrow 1 is [3, 4], 100%s\n[[false, false], [true, true]]\n");
 }
 
 }  // namespace

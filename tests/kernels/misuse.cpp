@@ -116,6 +116,10 @@ TEST(Misuse, Views) {
 TEST(Misuse, Reports) {
   EXPECT_REFUSED(tg::require(x(0, 0) > 0, "why"), "require", "submit", "load");
   EXPECT_REFUSED(tg::print("{} and {}", x(0, 0)), "2", "got 1");
+  EXPECT_REFUSED(tg::print("{:x}", x(0, 0)), "{:x}", "f32");
+  EXPECT_REFUSED(tg::print("{:1000000}", x(0, 0)), "above 99");
+  EXPECT_REFUSED(tg::exit(x(0, 0)), "integer scalar", "f32");
+  EXPECT_REFUSED(tg::dump("../name", x(0, 0)), "letters", "../name");
 }
 
 tg::Scratch square(tg::DType type = f32) { return {{4, 4}, type}; }

@@ -1,8 +1,13 @@
 """Helpers for tests of the command itself: its arguments, files and messages."""
 
+import fcntl
 import json
 import os
+import select
+import signal
 import subprocess
+import termios
+import time
 
 import numpy as np
 import onnx
@@ -34,6 +39,64 @@ def refusal(*arguments, status=1, **options):
     process = call(*arguments, status=status, **options)
     assert process.stdout == ""
     return process.stderr
+
+
+class Terminal:
+    """The command on a terminal of its own."""
+
+    def __init__(self, *arguments, environment=None):
+        self.keyboard, own = os.openpty()
+        self.process = subprocess.Popen(
+            [BINARIES / "tegula", *map(str, arguments)],
+            stdin=own,
+            stdout=own,
+            stderr=own,
+            env={**os.environ, "TERM": "xterm", **(environment or {})},
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        )
+        os.close(own)
+        self.unread = ""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        os.close(self.keyboard)
+
+    def read(self, seconds):
+        """Gives whether the terminal is still open."""
+        try:
+            if select.select([self.keyboard], [], [], seconds)[0]:
+                self.unread += os.read(self.keyboard, 1 << 16).decode(errors="replace")
+        except OSError:
+            return False
+        return True
+
+    def expect(self, text):
+        deadline = time.monotonic() + 120
+        while text not in self.unread:
+            assert self.read(1) and time.monotonic() < deadline, f"no {text!r} in {self.unread!r}"
+        self.unread = self.unread.partition(text)[2]
+
+    def type(self, keys, after):
+        self.expect(after)
+        os.write(self.keyboard, keys.encode())
+
+    def read_slowly(self, until):
+        """All that it shows. It is held up again and again, until it has shown that text."""
+        while self.read(0.01):
+            if until not in self.unread:
+                self.process.send_signal(signal.SIGSTOP)
+                time.sleep(0.2)
+                self.process.send_signal(signal.SIGCONT)
+        return self.unread
+
+    def wait(self):
+        return self.process.wait(120)
 
 
 def save_model(text, path="model.onnx"):

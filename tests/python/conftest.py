@@ -16,9 +16,9 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.environ
 
 
 def pytest_collection_modifyitems(items):
-    """PoCL takes seconds for each kernel, so outside test_gpu.py it gets a sample, unless TEGULA_OPENCL=all."""
+    """PoCL takes seconds for each kernel, so it gets a sample of the operator tests, unless TEGULA_OPENCL=all."""
     for item in items:
-        is_slow = "opencl" in item.name and item.path.name != "test_gpu.py"
+        is_slow = "opencl" in item.name and item.path.name not in ("test_gpu.py", "test_profiler.py")
         if is_slow and os.environ.get("TEGULA_OPENCL") != "all" and zlib.crc32(item.name.encode()) % 6 != 0:
             item.add_marker(pytest.mark.skip(reason="TEGULA_OPENCL=all runs it"))
 

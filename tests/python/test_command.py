@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command import SCALE, USAGE, call, call_json, refusal, save_identity, save_inputs, save_model
+from command import SCALE, USAGE, Terminal, call, call_json, refusal, save_identity, save_inputs, save_model
 from harness import BINARIES, UNSUPPORTED
 
 pytestmark = pytest.mark.usefixtures("own_folder")
@@ -22,7 +22,9 @@ TOKENS = """
     }"""
 
 
-@pytest.mark.parametrize("name", ["run", "bench", "explain", "compile", "opt", "devices", "monitor"])
+@pytest.mark.parametrize(
+    "name", ["run", "bench", "explain", "compile", "opt", "devices", "monitor", "profile", "report", "debug"]
+)
 def test_each_help_has_an_example_that_is_good_usage(own_folder, name):
     command, *example = call(name, "--help").stdout.partition("Example:")[2].split()
     assert (command, example[0]) == ("tegula", name)
@@ -266,3 +268,15 @@ def test_an_unknown_device_is_not_replaced():
     assert "abacus" in refusal("--device", "abacus", "explain", model)
     assert "abacus" in refusal("explain", model, environment={"TEGULA_DEVICE": "abacus"})
     call("explain", model, "--device", "interp", environment={"TEGULA_DEVICE": "abacus"})
+
+
+def test_a_long_compilation_shows_progress_only_on_a_terminal():
+    """The process is stopped for a while, so that its work is slow on any machine."""
+    ops = ["Sin", "Cos", "Tanh", "Erf", "Exp", "Sigmoid", "Abs", "Neg", "Relu", "Softmax"]
+    steps = " ".join(f"t{index + 1} = {op}(t{index})" for index, op in enumerate(ops))
+    model = save_model(f"deep (float[5, 7] t0) => (float[5, 7] t{len(ops)}) {{ {steps} }}")
+    arguments = ["run", model, "--no-fuse", "--threads", "1", *save_inputs(t0=np.ones((5, 7), np.float32))]
+    with Terminal(*arguments, environment={"TEGULA_CACHE_DIR": ""}) as terminal:
+        shown = terminal.read_slowly(until="compiling")
+    assert "\r\x1b[Ktegula: compiling kernels: 10 of 10\r\x1b[Kt10: f32" in shown
+    assert call(*arguments).stderr == ""

@@ -656,7 +656,7 @@ def called_functions(k, _dtype, _rng):
 def test_op(build, dtype, device, tmp_path):
     require_device(device)
     printed = built(build, dtype).check(device, tmp_path)
-    assert printed == ("rows [[0, 0], [1, 1]], scale 10\n" if build is phases_and_reports else "")
+    assert printed == ("[task 0] rows [[0, 0], [1, 1]], scale 10\n" if build is phases_and_reports else "")
 
 
 def test_the_cases_cover_the_table():
@@ -666,8 +666,8 @@ def test_the_cases_cover_the_table():
         (ROOT / "src/ir/ops.def").read_text(),
         re.MULTILINE,
     )
-    # Only passes make these, for the tests in tests/kernels/products.cpp and dot_products.cpp.
-    rows = [row for row in rows if row[0] not in ("fetch", "unpack")]
+    # The tests of tests/kernels/products.cpp, dot_products.cpp and test_debugger.py have these.
+    rows = [row for row in rows if row[0] not in ("fetch", "unpack", "statement")]
     assert len(rows) > 70
     assert {name for name, _, _ in rows} == {name for name, _ in used}
     untyped = {"control", "report", "select", "wait", "barrier", "counter", "task"}

@@ -19,7 +19,7 @@ def finish(process, warnings=0):
     output, errors = process.communicate(timeout=120)
     assert process.returncode == 0, errors
     counts, total = sorted(output.splitlines())
-    assert total == f"total {50_000 * sum(range(9))}"
+    assert total == f"[task 0] total {50_000 * sum(range(9))}"
     assert len(errors.splitlines()) == errors.count("another user owns it or can write to it") == warnings
     return counts
 

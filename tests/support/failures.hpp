@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include <source_location>
 #include "tegula/error.hpp"
 
 namespace tegula::testing {
@@ -12,6 +13,14 @@ namespace tegula::testing {
 inline auto fails_with(ErrorKind kind, const std::string& text) {
   using namespace ::testing;
   return Throws<Error>(AllOf(Property(&Error::kind, kind), Property(&Error::what, HasSubstr(text))));
+}
+
+// The same, and at this line of the calling file.
+inline auto throws_at(ErrorKind kind, int line, const std::string& text,
+                      std::source_location caller = std::source_location::current()) {
+  using namespace ::testing;
+  return Throws<Error>(AllOf(Property(&Error::kind, kind), Property(&Error::file, std::string(caller.file_name())),
+                             Property(&Error::line, line), Property(&Error::what, HasSubstr(text))));
 }
 
 }  // namespace tegula::testing

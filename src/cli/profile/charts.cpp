@@ -46,7 +46,7 @@ void draw_roofline(Markup& page, const Trace::Device& device, const std::vector<
   for (const auto& [type, peak] : device.operations_per_second) {
     if (!is_usable(peak / 1e9) || !is_usable(bandwidth)) continue;
     roofs.emplace_back(type, peak / 1e9);
-    intensities.push_back(peak / 1e9 / bandwidth);
+    intensities.insert(intensities.end(), {peak / 1e9 / bandwidth, peak / 1e9 / bandwidth / 3});
     rates.push_back(peak / 1e9);
   }
   if (points.empty() || roofs.empty()) return;

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace tegula::cli {
@@ -142,11 +143,10 @@ Table transfer_table(const Trace& trace) {
 }
 
 Table kernel_table(const Trace::Device& device, const std::vector<KernelSum>& kernels) {
-  Table table{
-      "Kernels on " + device.title(),
-      {"kernel", "count", "time", "share", "each", "GFLOP/s", "bytes each", "GB/s", "roofline", "limit", "nodes"},
-      {},
-      roof_text(device)};
+  Table table{"Kernels on " + device.title(),
+              {"kernel", "count", "time", "share", "each", "GFLOP/s", "bytes each", "GB/s", "of roof", "roof", "nodes"},
+              {},
+              roof_text(device)};
   double total = 0;
   for (const KernelSum& kernel : kernels) total += kernel.time;
   for (const KernelSum& kernel : kernels) {

@@ -1,7 +1,7 @@
 // A fused layer, y = gelu(x w + bias), written as operations on tiles.
 //
-// The lambda runs once, to record what it does. No extent below is a multiple of its tile's: what hangs over an edge
-// reads as 0 and is never written.
+// tg::range is a loop within a task, and `acc` is carried through it. No extent below is a multiple of its tile's: what
+// hangs over an edge reads as 0, which adds nothing to a product.
 
 #include <cmath>
 #include <iostream>

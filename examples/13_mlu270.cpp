@@ -3,7 +3,7 @@
 // The times are from CambriconECO/BANGC_Gemm_Tutorial on GitHub. Four numbers of the device file were fitted to them,
 // so the agreement shows that the model can express these kernels: a fit is not a validation.
 //
-// `09_mlu270 16` does a 16th of each product, and compares with a 16th of its time.
+// `13_mlu270 16` does a 16th of each product, and compares with a 16th of its time.
 
 #include <cmath>
 #include <cstdint>
@@ -197,7 +197,7 @@ tg::Buffer halves(const tg::Buffer& integers, int rows) {
 int main(int argc, char** argv) {
   const int divisor = argc > 1 ? std::atoi(argv[1]) : 1;
   if (divisor < 1 || 16 % divisor != 0) {
-    std::fputs("usage: 09_mlu270 [1|2|4|8|16]\n", stderr);
+    std::fputs("usage: 13_mlu270 [1|2|4|8|16]\n", stderr);
     return 2;
   }
   const Problem problem;

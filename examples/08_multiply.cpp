@@ -1,6 +1,6 @@
 // Where the time goes on an accelerator: one multiply of 16,384 floats in four steps, and counters that say why.
 //
-// The device is simulated, so every time is modelled. Another may be named: 06_multiply sim:rcar-v3h
+// The device is simulated, so every time is modelled. Another may be named: 08_multiply sim:rcar-v3h
 
 #include <cstdint>
 #include <cstdio>
