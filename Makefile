@@ -19,12 +19,15 @@ ifneq ($(filter sanitizers threads,$(PRESET)),)
 PYTEST_FLAGS := $(foreach name,install package torch wheel,--ignore-glob='*/test_$(name)*')
 endif
 
-.PHONY: build python wheel test demo bench models fuzz fuzz-readers races gpu-bundle lint format configure configure-python \
+.PHONY: build lessons python wheel test demo bench models fuzz fuzz-readers races gpu-bundle lint format configure configure-python \
   lint-tools
 .NOTPARALLEL:
 
 build: configure
 	cmake --build $(BUILD) --target tegula_command
+
+lessons: configure
+	cmake --build $(BUILD) --target tegula_command $(basename $(notdir $(wildcard examples/*.cpp)))
 
 python: configure-python
 	cmake --build $(BUILD) --target tegula_python tegula_command

@@ -85,9 +85,11 @@ class Job:
         (folder / "job.json").write_text(json.dumps(json.loads((self.folder / "job.json").read_text()) | changes))
         return replace(self, folder=folder)
 
-    def program(self, name: str, *words: object, threads: int | None = None) -> Contestant:
+    def program(
+        self, name: str, *words: object, threads: int | None = None, under: tuple[object, ...] = ()
+    ) -> Contestant:
         """A C++ contestant. Tegula's kernel cache has what the job's earlier runs compiled."""
-        command = (build(name), self.folder, threads or self.method.threads, *words)
+        command = (*under, build(name), self.folder, threads or self.method.threads, *words)
         return self.method.start(*command, TEGULA_CACHE_DIR=str(self.folder / "kernels"))
 
     def tegula(self, mode: str, *switch: str, threads: int | None = None, cold: bool = False) -> Contestant:

@@ -17,6 +17,7 @@ from aot import print_libraries
 from low_precision import print_bf16_models, print_int8_blocks, print_int8_models
 from method import TEGULA, Method, Work, execute
 from models import print_models
+from profiled import print_profiled
 from pytorch import print_inference, print_training
 from quantise import original_of, quantised_file
 from regret import print_regret
@@ -76,6 +77,7 @@ SUITES = {
     "serving": Suite(lambda _, method: print_serving(method)),
     "depth": Suite(print_depth, "depth:100"),
     "regret": Suite(print_regret, MODELS),
+    "profiled": Suite(print_profiled, f"profiled_resnet50:{IMAGE}"),
     "scalar": Suite(lambda _, method: print_scalars(method)),
     "aot": Suite(lambda _, method: print_libraries(method)),
     "sim": Suite(lambda _, method: print_simulated(), by_default=False),

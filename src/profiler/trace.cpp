@@ -22,6 +22,9 @@ std::string text_of(const Json& value) { return value.dump(-1, ' ', false, Json:
 
 double in_nanoseconds(double microseconds) { return std::round(microseconds * 1e3); }
 
+// Some viewers round down to nanoseconds, and would then start an event just before the last has ended.
+double start_of(double nanoseconds) { return (nanoseconds * 10 + 1) / 1e4; }
+
 class TraceWriter {
  public:
   TraceWriter(std::string command, int64_t start, int64_t end)
@@ -47,8 +50,7 @@ class TraceWriter {
         close(call, end_);
       }
     kernels_.complete(metadata);
-    return fmt::format("{{\"traceEvents\":[{}\n],\n\"displayTimeUnit\":\"ns\",\n\"metadata\":{{\"tegula\":{}}}}}\n",
-                       events_, text_of(metadata));
+    return fmt::format("{{\"traceEvents\":[{}\n],\n\"metadata\":{{\"tegula\":{}}}}}\n", events_, text_of(metadata));
   }
 
  private:
@@ -106,7 +108,7 @@ class TraceWriter {
 
   void close(Json& open, int64_t time) {
     const int64_t began = open.at("ts");
-    open["ts"] = static_cast<double>(began - start_) / 1e3;
+    open["ts"] = start_of(static_cast<double>(began - start_));
     open["dur"] = static_cast<double>(std::max<int64_t>(time - began, 0)) / 1e3;
     emit(open);
   }
@@ -153,7 +155,7 @@ class TraceWriter {
       busy_until = in_nanoseconds(end);
       span.update({{"pid", device.number},
                    {"tid", thread},
-                   {"ts", in_nanoseconds(start) / 1e3},
+                   {"ts", start_of(in_nanoseconds(start))},
                    {"dur", (busy_until - in_nanoseconds(start)) / 1e3}});
       return emit(span);
     }

@@ -170,9 +170,9 @@ class Fuzzer {
   void check_gpu(const Trial& trial) {
     stage_ = settings_.gpu;
     if (stage_ != "nvrtc") return trial.compare(Run(trial.test, trial.kernel, Device(stage_)));
-    const int architecture = trial.test.seed % 2 == 0 ? 80 : 90;
-    gpu::compile_cuda(gpu::generate(ir::parse(text_, "fuzz.tile"), gpu::Dialect::cuda(architecture)).code,
-                      architecture);
+    gpu::Dialect dialect = gpu::Dialect::cuda(trial.test.seed % 2 == 0 ? 80 : 90);
+    dialect.is_timed = trial.test.seed % 3 == 0;
+    gpu::compile_cuda(gpu::generate(ir::parse(text_, "fuzz.tile"), dialect).code, dialect.architecture);
   }
 
   // The device's checks are on, so they judge what the passes made.

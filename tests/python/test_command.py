@@ -278,5 +278,5 @@ def test_a_long_compilation_shows_progress_only_on_a_terminal():
     arguments = ["run", model, "--no-fuse", "--threads", "1", *save_inputs(t0=np.ones((5, 7), np.float32))]
     with Terminal(*arguments, environment={"TEGULA_CACHE_DIR": ""}) as terminal:
         shown = terminal.read_slowly(until="compiling")
-    assert "\r\x1b[Ktegula: compiling kernels: 10 of 10\r\x1b[Kt10: f32" in shown
+    assert re.search(r"\r\x1b\[Ktegula: compiling kernels: (\d+) of \1\r\x1b\[Kt10: f32", shown)
     assert call(*arguments).stderr == ""

@@ -19,6 +19,7 @@
 #include <llvm/ExecutionEngine/JITEventListener.h>
 #include <llvm/ExecutionEngine/Orc/RTDyldObjectLinkingLayer.h>
 #include <llvm/ExecutionEngine/SectionMemoryManager.h>
+#include <llvm/Support/CommandLine.h>
 #include "backends/cpu/machine.hpp"
 
 namespace tegula::cpu {
@@ -82,6 +83,12 @@ Dots dots_of(const llvm::MCSubtargetInfo& x86, int vector_bits, bool is_host) {
     return x86.checkFeatures("+avx2") ? Dots::avx2 : Dots::none;
   if (!x86.checkFeatures("+avx512bf16")) return Dots::vnni;
   return x86.checkFeatures("+amx-int8,+amx-bf16") && (!is_host || may_use_tiles()) ? Dots::amx : Dots::bf16;
+}
+
+// Spills and hoisted constants then count for the line before them. LLVM would give them none.
+void keep_lines_going() {
+  constexpr const char* name = "use-unknown-locations";
+  [[maybe_unused]] static const bool failed = llvm::cl::getRegisteredOptions()[name]->addOccurrence(0, name, "Disable");
 }
 
 // LLVM's listeners need its older linker.
@@ -149,6 +156,7 @@ std::string translate(LLVMModuleRef reference, const Machine& machine, Output ou
   const std::unique_ptr<llvm::TargetMachine> generator(
       find_target(machine.triple)
           .createTargetMachine(machine.triple, machine.cpu, machine.features, {}, llvm::Reloc::PIC_));
+  if (machine.debug_level > 0) keep_lines_going();
   llvm::Module& module = *llvm::unwrap(reference);
   module.setTargetTriple(machine.triple);
   module.setDataLayout(generator->createDataLayout());

@@ -82,7 +82,7 @@ void draw_roofline(Markup& page, const Trace::Device& device, const std::vector<
     if (labels.size() == most_labels || std::ranges::any_of(labels, is_near)) continue;
     labels.emplace_back(at_x, at_y);
     page.add(R"svg(<text class="middle" x="{:.1f}" y="{:.1f}">{}</text>)svg", at_x, at_y + radius + 12,
-             kernel->first->name);
+             shortened(kernel->first->name, 22));
   }
   page.add("</svg>\n<p class=\"remark\">A circle's size shows the kernel's time. Point at one for its name.</p>\n");
 }
@@ -97,7 +97,8 @@ void draw_cycles(Markup& page, const std::vector<KernelSum>& kernels) {
     const double y = row * static_cast<double>(index);
     double total = 0, x = start;
     for (const auto& [name, cycles] : kernels[index].cycles) total += cycles;
-    page.add(R"svg(<text class="lane" x="{}" y="{}">{:.40}</text>)svg", start - 6, y + 14, kernels[index].title());
+    page.add(R"svg(<text class="lane" x="{}" y="{}">{}</text>)svg", start - 6, y + 14,
+             shortened(kernels[index].title(), 38));
     for (const auto& [name, cycles] : kernels[index].cycles) {
       if (cycles <= 0) continue;
       if (std::ranges::count(names, name) == 0) names.push_back(name);

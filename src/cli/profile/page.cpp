@@ -26,7 +26,9 @@ th button { all: unset; cursor: pointer }
 th button:focus-visible { outline: 2px solid #5b9be0 }
 th[aria-sort=ascending]::after { content: " ↑" }
 th[aria-sort=descending]::after { content: " ↓" }
-td:last-child:not(.number) { white-space: normal; overflow-wrap: anywhere; min-width: 70px }
+td { max-width: 240px; overflow: hidden; text-overflow: ellipsis }
+td:last-child:not(.number) { width: 100%; max-width: 0; min-width: 70px }
+td.open { white-space: normal; overflow-wrap: anywhere }
 .number { text-align: right; font-variant-numeric: tabular-nums }
 .remark, .legend { color: #566070; font-size: 12px; margin: 6px 0 }
 .legend span { margin-right: 14px; white-space: nowrap; display: inline-block }
@@ -44,7 +46,7 @@ circle { fill: #3b82d6; fill-opacity: .5; stroke: #1d5fa8 }
 </style>
 )";
 
-constexpr std::string_view script = R"(<script>
+constexpr std::string_view script = R"js(<script>
 for (const header of document.querySelectorAll("th")) header.onclick = () => {
   const isNumber = header.classList.contains("number"), before = header.getAttribute("aria-sort");
   const sign = (before ? before === "ascending" : isNumber) ? -1 : 1;
@@ -55,9 +57,13 @@ for (const header of document.querySelectorAll("th")) header.onclick = () => {
                                      : a.textContent.localeCompare(b.textContent, "en", {numeric: true});
   for (const row of [...body.rows].sort((a, b) => sign * compare(cell(a), cell(b)))) body.append(row);
 };
+for (const cell of document.querySelectorAll("td:not(.number)")) {
+  cell.title = cell.textContent;
+  cell.onclick = () => cell.classList.toggle("open");
+}
 </script>
 </html>
-)";
+)js";
 
 // `picture` goes between the title and the rows.
 void add_table(Markup& page, const Table& table, const Markup& picture = {}) {

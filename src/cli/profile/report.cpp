@@ -11,7 +11,7 @@
 namespace tegula::cli {
 namespace {
 
-constexpr size_t most_source_lines = 15;
+constexpr size_t most_source_lines = 15, longest_name = 40;
 
 // A name must not start a line of its own.
 std::string on_one_line(std::string text) {
@@ -25,6 +25,8 @@ void print(const Table& table) {
   for (size_t column = 0; column < table.columns.size(); ++column) {
     std::vector<std::string> texts = {table.columns[column]};
     for (const auto& row : table.rows) texts.push_back(on_one_line(row[column].text));
+    if (column == 0)
+      for (std::string& text : texts) text = shortened(text, longest_name);
     const size_t width = std::ranges::max(texts, {}, &std::string::size).size();
     for (size_t row = 0; row < lines.size(); ++row)
       lines[row] += table.rows[0][column].number ? fmt::format("  {:>{}}", texts[row], width)

@@ -64,6 +64,11 @@ std::string bytes_text(double bytes) {
   return fmt::format("{:.0f} B", bytes);
 }
 
+std::string shortened(const std::string& name, size_t letters) {
+  const std::string start = fmt::format("{:.{}}", name, letters - 3);
+  return fmt::format("{:.{}}", name, letters) == name ? name : start + "...";
+}
+
 std::string KernelSum::title() const {
   return first->nodes.empty() ? first->name : fmt::format("{} ({})", first->name, first->nodes[0]);
 }

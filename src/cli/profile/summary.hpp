@@ -11,6 +11,9 @@ std::string bytes_text(double bytes);
 // Three digits, and no exponent.
 std::string figure_text(double value);
 
+// With its end left out if it is long, as the names of merged kernels are.
+std::string shortened(const std::string& name, size_t letters);
+
 // The launches of one kernel on one device, for the same nodes.
 struct KernelSum {
   const Trace::Kernel* first = nullptr;

@@ -86,7 +86,7 @@ class Picture {
               label_width + left, y_, width - (width > 4 ? 0.6 : 0), height, colour_of(kind_of(span)), title,
               time_text(span.length));
     if (height < short_row) return;
-    for (const std::string& text : {title, span.name})
+    for (const std::string& text : {title, span.name, shortened(span.name, 14)})
       if (static_cast<double>(text.size()) * letter_width + 6 < width)
         return body_.add(R"svg(<text class="name" x="{:.1f}" y="{:.1f}">{}</text>)svg", label_width + left + 3,
                          y_ + height - 5, text);

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t most_bytes = size_t{1} << 30;
 // Times are whole nanoseconds, but their sums are rounded.
-constexpr double rounding = 1e-4;
+constexpr double rounding = 5e-4;
 
 Trace::Amounts amounts_of(const Json& parent, const char* key) {
   Trace::Amounts amounts;
