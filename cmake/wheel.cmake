@@ -7,6 +7,7 @@ report_missing()
 
 set_target_properties(tegula PROPERTIES INSTALL_RPATH $ORIGIN)
 target_link_options(tegula PRIVATE LINKER:--disable-new-dtags) # as for the module
+target_link_options(tegula_command PRIVATE LINKER:--disable-new-dtags) # a RUNPATH would not serve what libedit needs
 install(CODE "
   set(PATCHELF [[${PATCHELF}]])
   set(built_library [[$<TARGET_FILE:tegula>]])

@@ -96,7 +96,7 @@ class Library:
             where = f"threads {count}, shapes {[array.shape for array in feeds.values()]}"
             assert status == OK, where
             for ours, first, theirs in zip(outputs, answers[index - index % len(threads)][1], wanted, strict=True):
-                assert not difference(ours, theirs, tolerance), where
+                assert not (problem := difference(ours, theirs, tolerance)), f"{where}: {problem}"
                 assert ours.tobytes() == first.tobytes(), where
         return [outputs for _, outputs in answers[:: len(threads)]]
 

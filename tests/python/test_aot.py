@@ -6,7 +6,7 @@ import platform
 import numpy as np
 import onnx
 import pytest
-from harness import BINARIES, Net, onnx_runtime, relative_error, type_code
+from harness import BINARIES, Net, onnx_runtime, reference, relative_error, type_code
 from library import ERROR_CPU, ERROR_EXTENT, ERROR_FAULT, OK, Library, extents_of, feeds_at, output_of
 from test_models import download_minilm, language_model, linear, mobilenet, resnet, sentences
 from test_quantised import QuantisedNet
@@ -174,7 +174,8 @@ def narrow_net():
 def test_narrow_types_on_each_processor_and_an_error_on_the_others(tmp_path, flags, has, lacks):
     net = narrow_net()
     library = Library(tmp_path, net.model(), {}, *flags)
-    (outputs,) = library.check(net.feeds, tolerance=4e-3, emulated=has)
+    # ONNX Runtime's sums of bytes saturate on a host with no VNNI.
+    (outputs,) = library.check(net.feeds, oracle=reference, tolerance=4e-3, emulated=has)
     assert [library.status(net.feeds, outputs, 2, emulated) for emulated in lacks] == [ERROR_CPU] * len(lacks)
 
 

@@ -18,7 +18,7 @@ def finish(process, warnings=0):
     """Checks that the work left in the static queue was done, and gives the line of counts."""
     output, errors = process.communicate(timeout=120)
     assert process.returncode == 0, errors
-    counts, total = sorted(output.splitlines())
+    total, counts = sorted(output.splitlines())
     assert total == f"[task 0] total {50_000 * sum(range(9))}"
     assert len(errors.splitlines()) == errors.count("another user owns it or can write to it") == warnings
     return counts
