@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <chrono>
 #include <mutex>
 #include <nlohmann/json.hpp>
@@ -125,7 +126,7 @@ Call::~Call() {
   if (is_recorded_) shared_log()->append(fmt::format(R"(["end",{},{},{}])", getpid(), gettid(), now()));
 }
 
-Run::Run(const Backend& backend, std::span<const Launch> launches, int threads) {
+Run::Run(const Backend& backend, std::span<const Launch> launches, int threads, std::optional<int64_t> start) {
   if (!is_on() || !shared_log()->admits_events(std::ssize(launches))) return;
   std::vector<int64_t> kernels;
   {
@@ -134,7 +135,7 @@ Run::Run(const Backend& backend, std::span<const Launch> launches, int threads) 
     const int64_t device = catalogue.device(backend, backend.target().kind == DeviceKind::cpu ? threads : 0);
     for (const Launch& launch : launches) kernels.push_back(catalogue.kernel(launch, device));
   }
-  last_ = start_ = now();
+  last_ = start_ = start.value_or(now());
   std::string entry = fmt::format(R"(["run",{},{},{},[{}],[)", getpid(), gettid(), start_, fmt::join(kernels, ","));
   const size_t head = entry.size();
   // The run's end, then each launch's start and end.
@@ -158,9 +159,10 @@ void Run::end_launch(int64_t start, int64_t end) {
 
 // A run that is cut short here must still be JSON.
 void Run::write(size_t slot, int64_t time) const {
-  char digits[time_digits];
-  fmt::format_to_n(digits, time_digits, "{:{}}", time - start_, time_digits);
-  std::copy_n(digits, time_digits, times_ + slot * (time_digits + 1));
+  char digits[2 * time_digits];
+  std::ranges::fill(digits, ' ');
+  const char* const end = std::to_chars(digits + time_digits, std::end(digits), time - start_).ptr;
+  std::copy_n(end - time_digits, time_digits, times_ + slot * (time_digits + 1));
 }
 
 void add_modelled(const Backend& backend, const Limits& limits, const Launch& launch, double start, double end,

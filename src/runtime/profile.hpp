@@ -3,6 +3,7 @@
 // What the runtime and the back ends tell `tegula profile`. Without it, each of these costs one test of a pointer.
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,7 +34,8 @@ class Call {
 // Launches on a real device. Each time goes straight into the record, so a crash shows which one was running.
 class Run {
  public:
-  Run(const Backend& backend, std::span<const Launch> launches, int threads);
+  // It starts now, unless the launches are already under way.
+  Run(const Backend& backend, std::span<const Launch> launches, int threads, std::optional<int64_t> start = {});
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run();

@@ -28,6 +28,8 @@ const tg::Kernel centre("centre", [](tg::InOut x, tg::Out total) {
   const std::int64_t count = x.pin(0);
   tg::store(total, {0}, tg::sum(tg::load(x, {0}, {count}), 0));
   tg::print("the total is", total(0));
+  tg::when(total(0) == 100, [&] { tg::abort("a total of {}", total(0)); });
+  tg::when(total(0) == 200, [&] { tg::exit(total(0)); });
   for (auto [i] : tg::tiles(x, {2})) {
     tg::check(total(0) >= 0, "no negative total");
     tg::store(x, {i}, tg::load(x, {i}, {2}) * count - total(0));

@@ -50,6 +50,13 @@ def test_pins_requirements_checks_and_phases():
     assert numbers_printed("centre", body) == [ERROR_EXTENT, ERROR_FAULT, OK, 21, -15, 15, OK, 27, -18, 18]
 
 
+def test_abort_and_exit_are_faults():
+    body = """
+        int32_t total, x[] = {100, 0, 0, 200, 0, 0, 300, 0, 0};
+        for (int i = 0; i < 9; i += 3) printf("%d\\n", k_run(x + i, &total, 3, workspace, NULL));"""
+    assert numbers_printed("centre", body) == [ERROR_FAULT, ERROR_FAULT, OK]
+
+
 def test_recursion_and_its_limit():
     body = """
         int32_t x[] = {0, 4, 60}, deep[] = {1, 64, 1}, y[3];

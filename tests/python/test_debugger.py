@@ -196,9 +196,9 @@ def test_a_terminal_has_history_and_an_interrupt_stops_the_kernel():
 @pytest.mark.skipif(not shutil.which("gdb"), reason="gdb is not installed")
 def test_gdb_stops_at_a_line_of_generated_code():
     commands = ["set breakpoint pending on", "break product", "run", f"break {place('mma')}", "backtrace 1", "continue"]
+    script = [f"--eval-command={each}" for each in commands]
     process = subprocess.run(
-        ["gdb", "-batch", "-nx", "-iex", "set debuginfod enabled off", *(f"--eval-command={each}" for each in commands)]
-        + ["--args", PROGRAM, "product"],
+        ["gdb", "-batch", "-nx", "-iex", "set debuginfod enabled off", *script, "--args", PROGRAM, "product"],
         env={**os.environ, "TEGULA_DEBUG_INFO": "1", "TEGULA_THREADS": "1"},
         capture_output=True,
         text=True,

@@ -233,13 +233,15 @@ def test_a_bad_trace_names_its_cause(change, cause):
 
 
 PROBE = """<script>
-const table = document.querySelector("table"), names = () => [...table.tBodies[0].rows].map(row => row.cells[0].textContent);
+const table = document.querySelector("table");
+const names = () => [...table.tBodies[0].rows].map(row => row.cells[0].textContent);
 const times = () => [...table.tBodies[0].rows].map(row => +row.cells[2].dataset.value);
 const click = column => table.tHead.rows[0].cells[column].querySelector("button").click();
 const texts = selector => [...document.querySelectorAll(selector)].map(each => each.textContent);
 const seen = {title: document.title, cells: texts("td"), lanes: texts(".timeline .lane"), tips: texts("svg title"),
   foreign: document.querySelectorAll("img, link, iframe, [src], [href]").length, scripts: document.scripts.length,
-  requests: performance.getEntriesByType("resource").length, points: document.querySelectorAll(".roofline circle").length,
+  requests: performance.getEntriesByType("resource").length,
+  points: document.querySelectorAll(".roofline circle").length,
   overflows: document.documentElement.scrollWidth > innerWidth};
 click(2); seen.falling = times(); click(2); seen.rising = times(); click(0); seen.names = names();
 document.body.textContent = JSON.stringify(seen);

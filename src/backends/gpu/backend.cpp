@@ -68,8 +68,10 @@ void each_phase(std::span<const runtime::Launch> launches, const auto& visit) {
       if (launch.tasks[phase] != 0) visit(launch, phase);
 }
 
-// The device's clock is set against the host's by the end of the last call.
-void note_times(std::span<const runtime::Launch> launches, Stream& stream, runtime::profile::Run& recorded) {
+// The record is begun while the device works. Its clock is set against the host's by the end of the last call.
+void note_times(const runtime::Backend& backend, std::span<const runtime::Launch> launches, Stream& stream,
+                int64_t start) {
+  runtime::profile::Run recorded(backend, launches, 1, start);
   size_t calls = 0;
   each_phase(launches, [&](const runtime::Launch& /*launch*/, size_t /*phase*/) { ++calls; });
   stream.finish();
@@ -133,7 +135,7 @@ class Backend final : public runtime::Backend {
   }
 
   void run(std::span<const runtime::Launch> launches, int /*threads*/) const override {
-    runtime::profile::Run recorded(*this, launches, 1);
+    const int64_t start = driver().dialect.is_timed ? runtime::profile::now() : 0;
     const std::shared_ptr<Pool::Lane> lane = pool_->lease();
     Replays::Entry& entry = lane->replays.entry_for(launches);
     if (!entry.replay) {
@@ -145,7 +147,7 @@ class Backend final : public runtime::Backend {
       entry.has_run = true;
     }
     if (entry.replay) entry.replay();
-    if (driver().dialect.is_timed) note_times(launches, *lane->stream, recorded);
+    if (driver().dialect.is_timed) note_times(*this, launches, *lane->stream, start);
     if (!entry.reports) return lane->finish();
     std::vector<const runtime::Launch*> steps;
     each_phase(launches, [&](const runtime::Launch& launch, size_t /*phase*/) { steps.push_back(&launch); });

@@ -23,6 +23,7 @@ constexpr int swizzle_128_bytes = 3, promote_to_128_bytes = 2;
 
 constexpr size_t least_in_a_graph = 3;
 constexpr size_t most_timed = 1 << 16;  // calls in one launch
+constexpr int64_t bytes_of_starts = (most_timed + 1) * sizeof(int64_t);
 
 struct LaunchAttribute {
   int id = 0;
@@ -147,14 +148,18 @@ struct CudaKernels final : Kernels {
 
 class DriverStream final : public Stream {
  public:
-  // `starts` is pinned memory, if the dialect is timed.
-  DriverStream(void* context, bool starts_early, std::shared_ptr<void> starts)
-      : context_(context), starts_early_(starts_early), starts_(std::move(starts)) {
+  // `host_starts` is pinned memory, if the dialect is timed.
+  DriverStream(void* context, bool starts_early, std::shared_ptr<void> host_starts)
+      : context_(context), starts_early_(starts_early), host_starts_(std::move(host_starts)) {
     call("make a stream", api().StreamCreate, &stream_, non_blocking);
     own_ = owned(stream_, api().StreamDestroy, context);
     void* event = nullptr;
     call("make an event", api().EventCreate, &event, without_timing);
     left_ = owned(event, api().EventDestroy, context);
+    if (!host_starts_) return;
+    std::byte* starts = nullptr;
+    call("allocate memory", api().MemAlloc, &starts, bytes_of_starts);
+    starts_ = owned(starts, [](void* memory) { return api().MemFree(static_cast<std::byte*>(memory)); }, context);
   }
 
   void launch(std::span<const Call> calls) override {
@@ -185,7 +190,7 @@ class DriverStream final : public Stream {
   // Events between the calls would cost more than many of them take.
   std::vector<std::pair<int64_t, int64_t>> times(size_t calls) override {
     std::vector<std::pair<int64_t, int64_t>> all;
-    for (size_t index = 0; index < calls; ++index) all.emplace_back(*start_of(index), *start_of(index + 1));
+    for (size_t index = 0; index < calls; ++index) all.emplace_back(start_of(index), start_of(index + 1));
     return all;
   }
 
@@ -212,20 +217,24 @@ class DriverStream final : public Stream {
     api().check(function(values...), action);
   }
 
-  int64_t* start_of(size_t index) const { return static_cast<int64_t*>(starts_.get()) + std::min(index, most_timed); }
+  int64_t start_of(size_t index) const {
+    return static_cast<int64_t*>(host_starts_.get())[std::min(index, most_timed)];
+  }
 
-  // If they are timed, one block of the last starts again, to note the end.
+  // If they are timed, one block of the last starts again, to note the end and give all the times to the host. A write
+  // to the host's memory in every kernel would delay each one's end.
   void launch_each(std::span<const Call> calls, void* stream) const {
     for (size_t index = 0; index < calls.size() + (starts_ && !calls.empty() ? 1 : 0); ++index) {
-      Word only_notes_time = index == calls.size() ? 1 : 0;
-      const Call& each = calls[index - only_notes_time];
+      const bool only_notes_time = index == calls.size();
+      const Call& each = only_notes_time ? calls.back() : calls[index];
       std::vector<void*> arguments;
       for (const Call::Value& value : each.arguments) arguments.push_back(const_cast<Word*>(&value.word));
-      int64_t* start = starts_ ? start_of(index) : nullptr;
-      if (starts_) arguments.insert(arguments.end(), {static_cast<void*>(&start), &only_notes_time});
+      Word timing[] = {std::bit_cast<Word>(starts_.get()), static_cast<Word>(std::min(index, most_timed)),
+                       std::bit_cast<Word>(only_notes_time ? host_starts_.get() : nullptr)};
+      if (starts_) arguments.insert(arguments.end(), {&timing[0], &timing[1], &timing[2]});
       std::vector<TensorMap> maps(each.tensors.begin(), each.tensors.end());
       for (TensorMap& map : maps) arguments.push_back(&map);
-      const LaunchConfig config = {{only_notes_time != 0 ? 1 : unsigned(each.blocks), 1, 1},
+      const LaunchConfig config = {{only_notes_time ? 1 : unsigned(each.blocks), 1, 1},
                                    {unsigned(each.shape.threads), 1, 1},
                                    unsigned(each.shape.shared_bytes),
                                    stream,
@@ -249,7 +258,7 @@ class DriverStream final : public Stream {
 
   void* context_;
   bool starts_early_;
-  std::shared_ptr<void> starts_;
+  std::shared_ptr<void> starts_, host_starts_;
   void* stream_ = nullptr;  // its own, or the one that it visits
   std::shared_ptr<void> own_;
   std::shared_ptr<void> left_;  // an event, after its last visit
@@ -298,9 +307,8 @@ class CudaDriver final : public Driver {
   }
 
   std::unique_ptr<Stream> make_stream() const override {
-    return std::make_unique<DriverStream>(
-        context(), dialect.starts_early(),
-        dialect.is_timed ? allocate_pinned((most_timed + 1) * sizeof(int64_t)) : nullptr);
+    return std::make_unique<DriverStream>(context(), dialect.starts_early(),
+                                          dialect.is_timed ? allocate_pinned(bytes_of_starts) : nullptr);
   }
 
   std::byte* allocate(int64_t bytes) override {

@@ -106,7 +106,8 @@ Texts receive(Tiles& tiles, const Module& module, const Program& program) {
       out.dialect.is_cuda()
           ? "i64 tasks, u8* workspaces, i64* report, i64 step"
           : "i64 tasks, GLOBAL u8* workspaces, i64 workspaces_offset, GLOBAL i64* report, i64 report_offset, i64 step");
-  if (out.dialect.is_timed && out.dialect.is_cuda()) parameters.emplace_back("i64* start_time, i64 only_notes_time");
+  if (out.dialect.is_timed && out.dialect.is_cuda())
+    parameters.emplace_back("i64* starts, i64 start_index, i64* host_starts");
   return parameters;
 }
 
@@ -177,8 +178,13 @@ void emit_phase(Source& out, const Module& module, const Op& phase, Program& pro
     if (out.dialect.starts_early())
       out.line(R"(asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");)");
     if (!out.dialect.is_timed || !out.dialect.is_cuda()) return;
-    out.line(R"(if (BLOCK == 0 && THREAD == 0) asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(*start_time));)");
-    out.line("if (only_notes_time) return;");
+    out.line(
+        R"(if (BLOCK == 0 && THREAD == 0) asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(starts[start_index]));)");
+    out.block("if (host_starts)", [&] {
+      out.line("__syncthreads();");
+      out.line("for (i64 each = THREAD; each <= start_index; each += blockDim.x) host_starts[each] = starts[each];");
+      out.line("return;");
+    });
   };
   await_earlier_kernels();
   for (const auto& op : module.kernel.body->ops)

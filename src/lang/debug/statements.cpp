@@ -14,6 +14,12 @@ using Holds = Outline::Holds;
 
 Position position_of(Location location) { return {location.line, location.column}; }
 
+// Even a model's kernel, which is all library code, does not stop there.
+bool implements_language(Location location) {
+  return location.file.find("include/") != std::string_view::npos ||
+         location.file.find("src/lang/") != std::string_view::npos;
+}
+
 }  // namespace
 
 Statements::Pause::Pause(const Tracer& tracer) : statements_(tracer.statements()) {
@@ -67,7 +73,7 @@ Outline& Statements::outline_of(Location location) {
 
 void Statements::reach(Location location) {
   if (pauses_ > 0 || location.line == 0) return;
-  if (is_library_ ? location.file.find("include/") != std::string_view::npos : is_library_code(location)) return;
+  if (is_library_ ? implements_language(location) : is_library_code(location)) return;
   const Pause pause(tracer_);
   Outline& file = outline_of(location);
   const Outline::Statement& statement = file.statement_at(position_of(location));
