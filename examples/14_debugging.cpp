@@ -35,7 +35,7 @@ int main() {
   const tg::Buffer x(std::vector<float>{0, 1, 2, 0, 1, 2, -1, -1, -1, -1, -1, -1}, {2, 6}), sums({2}, tg::f32);
   tg::Queue().submit(row_sums, x, sums);
   const float got = sums.to_vector<float>()[1], expected = 6 * std::exp(-1.0f);
-  std::cout << "row 1 sums to " << got << ", and should to " << expected << std::endl;
+  std::cout << "row 1 sums to " << got << ", and should to " << expected << '\n' << std::flush;
 
   // The lesson passes if both mistakes show.
   try {

@@ -96,7 +96,7 @@ void Core::allocate(const interp::Memory& scratch, int64_t bytes, int64_t depth)
 // By the name of the oldest variable that sees the same memory.
 std::string Core::side_text(const interp::View& view, const interp::Pieces& pieces) const {
   const auto first = std::ranges::find_if(pieces, &interp::Piece::first);
-  const std::string place = first != pieces.end() ? place_of(areas(), first->first).text() : "past its edge";
+  std::string place = first != pieces.end() ? place_of(areas(), first->first).text() : "past its edge";
   for (const Frame& each : frames)
     for (size_t index = 0; index < each.slots.size(); ++index)
       if (each.statement->operands[index]->type.is_view() &&

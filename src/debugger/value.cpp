@@ -148,7 +148,7 @@ std::string value_text(const Value& value, std::string_view format, int64_t most
   const int64_t count = element_count(value.shape);
   const bool breaks_rows = value.shape.size() > 1 && std::min(count, most) > most_on_one_line;
   Shape index;
-  const std::string elements = Printer{value, format, count > most, breaks_rows}.text(index);
+  std::string elements = Printer{value, format, count > most, breaks_rows}.text(index);
   if (value.shape.empty()) return elements;
   return fmt::format("{}{}{}", ir::Type::tile(value.dtype, value.shape), breaks_rows ? '\n' : ' ', elements);
 }

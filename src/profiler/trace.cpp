@@ -25,6 +25,8 @@ double in_nanoseconds(double microseconds) { return std::round(microseconds * 1e
 // Some viewers round down to nanoseconds, and would then start an event just before the last has ended.
 double start_of(double nanoseconds) { return (nanoseconds * 10 + 1) / 1e4; }
 
+Json detail_of(const std::string& text) { return text.empty() ? Json::object() : Json{{"of", text}}; }
+
 class TraceWriter {
  public:
   TraceWriter(std::string command, int64_t start, int64_t end)
@@ -35,7 +37,7 @@ class TraceWriter {
     if (kind == "device") kernels_.add_device(entry);
     else if (kind == "module") kernels_.add_module(entry);
     else if (kind == "kernel") kernels_.add_kernel(entry);
-    else if (kind == "call") begin(entry, "call", entry.at(5) != "" ? Json{{"of", entry.at(5)}} : Json::object());
+    else if (kind == "call") begin(entry, "call", detail_of(entry.at(5)));
     else if (kind == "transfer") begin(entry, "transfer", {{"device", entry.at(5)}, {"bytes", entry.at(6)}});
     else if (kind == "end") end(entry);
     else if (kind == "run") add_run(entry);
@@ -176,9 +178,7 @@ class TraceWriter {
       const bool is_core = span.at(1) == "core";
       const std::string lane = fmt::format("core {}{}", core, is_core ? "" : ' ' + span.at(1).get<std::string>());
       place(device, lane, 2 + 2 * core + (is_core ? 0 : 1),
-            event(span.at(2).get<std::string>(), span.at(3), {},
-                  span.at(4) != "" ? Json{{"of", span.at(4)}} : Json::object()),
-            span.at(5), span.at(6));
+            event(span.at(2).get<std::string>(), span.at(3), {}, detail_of(span.at(4))), span.at(5), span.at(6));
     }
     for (const Json& use : drawing.at("occupancy"))
       emit({{"ph", "C"},

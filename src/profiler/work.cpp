@@ -240,7 +240,7 @@ class Evaluation {
 
   Shares rearranged(const Op& op) {
     const Shape &from = op.operands[0]->shape(), &to = op.result()->shape();
-    const Shares given = shares(op.operands[0]);
+    Shares given = shares(op.operands[0]);
     Shares result(to.size(), 1);
     switch (op.code) {
       case Opcode::reshape: return reshaped(given, from, to);
