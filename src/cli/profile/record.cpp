@@ -1,6 +1,7 @@
 // tegula profile
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include "../child.hpp"
 #include "../commands.hpp"
@@ -20,7 +21,7 @@ void profile(const Arguments& arguments) {
                         .wait();
   }));
   if (ending.status != 0) note("tegula: the program {}", ending.text);
-  note("tegula: wrote {0}; see `tegula report {0}`", arguments.output_file);
+  if (isatty(STDERR_FILENO) != 0) note("tegula: wrote {0}; see `tegula report {0}`", arguments.output_file);
   if (ending.status != 0) throw QuietFailure();
 }
 
