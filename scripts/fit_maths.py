@@ -184,13 +184,17 @@ def main() -> None:
     levels = {SINGLE: -126, DOUBLE: -1022}
     limits = {bits: [rounded(crossing(series["gelu_series"][bits], level), bits)] for bits, level in levels.items()}
     declare("gelu_limit", "Where a gelu_series(a) falls to the least normal exponent.", limits)
-    declare("log_of_two", "In two parts.", {bits: parts(mp.ln2, bits, 2) for bits in levels})
+    for name, value in ("log_of_two", mp.ln2), ("log2_of_e", 1 / mp.ln2), ("log10_of_e", 1 / mp.ln10):
+        declare(name, "In two parts.", {bits: parts(value, bits, 2) for bits in levels})
+    declare("two_thirds", "In two parts.", {bits: parts(mp.mpf(2) / 3, bits, 2) for bits in levels})
     declare("half_pi", "In three parts.", {bits: parts(mp.pi / 2, bits, 3) for bits in levels})
 
     with mp.workprec(1400):
-        digits = [mp.floor(mp.ldexp(2 / mp.pi, DOUBLE * (i + 1))) % 2**DOUBLE for i in range(23)]
-    print("// The digits of 2 / pi in base 2^53.")
-    print(f"inline constexpr double two_over_pi[] = {listed(digits)};\n")
+        digits = {
+            bits: [mp.floor(mp.ldexp(2 / mp.pi, bits * (i + 1))) % 2**bits for i in range(count)]
+            for bits, count in ((SINGLE, 9), (DOUBLE, 23))
+        }
+    declare("two_over_pi", "The digits of 2 / pi, in base 2^24 and in base 2^53.", digits)
     print("}  // namespace tegula::passes::maths")
 
 

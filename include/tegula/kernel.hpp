@@ -89,6 +89,7 @@ struct KernelOptions {
   bool vectorise = true;  // whether scalar loops may become vector code
   bool strict = false;    // whether their floating-point sums and products must keep their order
   bool rough = false;     // whether a GPU may take faster maths, if the kernel writes only 16-bit floats
+  bool contract = true;   // whether a * b + c may become an fma, which rounds once
 };
 
 // A lambda that is run once for each specialisation, to record what it does. Copies share their compiled code.

@@ -160,6 +160,8 @@ TEGULA_API Tile& operator>>=(Tile& a, Operand b);
 TEGULA_API Tile select(Operand mask, Operand if_true, Operand if_false);
 TEGULA_API Tile maximum(Operand a, Operand b);
 TEGULA_API Tile minimum(Operand a, Operand b);
+// a b + c. Floats are rounded once.
+TEGULA_API Tile fma(Operand a, Operand b, Operand c);
 TEGULA_API Tile cast(Operand a, DType type);
 // The same bits as another type of the same size.
 TEGULA_API Tile bitcast(Operand a, DType type);
@@ -173,6 +175,9 @@ TEGULA_API Tile sqrt(Operand a);
 TEGULA_API Tile rsqrt(Operand a);
 TEGULA_API Tile exp(Operand a);
 TEGULA_API Tile log(Operand a);
+// Each is exact for a power of its base.
+TEGULA_API Tile log2(Operand a);
+TEGULA_API Tile log10(Operand a);
 TEGULA_API Tile pow(Operand base, Operand exponent);
 TEGULA_API Tile sin(Operand a);
 TEGULA_API Tile cos(Operand a);

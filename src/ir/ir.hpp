@@ -138,6 +138,7 @@ struct Module {
   bool vectorises = true;
   bool is_strict = false;  // a loop's floating-point sums and products keep their order
   bool is_rough = false;
+  bool contracts = true;  // a product and the sum that uses it may become an fma
 
   const Function* function_named(std::string_view name) const;
 };

@@ -161,6 +161,7 @@ class Parser {
     module.vectorises = !tokens_.accept("scalar");
     module.is_strict = tokens_.accept("strict");
     module.is_rough = tokens_.accept("rough");
+    module.contracts = !tokens_.accept("uncontracted");
     region(*module.kernel.body, 0, &module.parameters);
     tokens_.skip_line_ends();
     tokens_.expect("");

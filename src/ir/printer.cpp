@@ -125,6 +125,7 @@ std::string print(const Module& module, Style style) {
   if (!module.vectorises) text += " scalar";
   if (module.is_strict) text += " strict";
   if (module.is_rough) text += " rough";
+  if (!module.contracts) text += " uncontracted";
   Printer(text, style).region(*module.kernel.body, 0, module.parameters);
   return text + '\n';
 }

@@ -62,8 +62,13 @@ void Rewriter::map(const Value* old, Value* replacement) {
 }
 
 Module clone(const Module& module) {
-  Module copy{
-      Rewriter().rewritten(module.kernel), module.parameters, {}, module.vectorises, module.is_strict, module.is_rough};
+  Module copy{Rewriter().rewritten(module.kernel),
+              module.parameters,
+              {},
+              module.vectorises,
+              module.is_strict,
+              module.is_rough,
+              module.contracts};
   for (const Function& function : module.functions) copy.functions.push_back(Rewriter().rewritten(function));
   return copy;
 }

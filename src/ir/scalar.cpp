@@ -16,6 +16,8 @@ Real maths(Opcode code, Real a, Real b) {
     case Opcode::rsqrt: return 1 / std::sqrt(a);
     case Opcode::exp: return std::exp(a);
     case Opcode::log: return std::log(a);
+    case Opcode::log2: return std::log2(a);
+    case Opcode::log10: return std::log10(a);
     case Opcode::pow: return std::pow(a, b);
     case Opcode::sin: return std::sin(a);
     case Opcode::cos: return std::cos(a);

@@ -163,6 +163,8 @@ TEGULA_UNARY(sqrt, sqrt)
 TEGULA_UNARY(rsqrt, rsqrt)
 TEGULA_UNARY(exp, exp)
 TEGULA_UNARY(log, log)
+TEGULA_UNARY(log2, log2)
+TEGULA_UNARY(log10, log10)
 TEGULA_UNARY(sin, sin)
 TEGULA_UNARY(cos, cos)
 TEGULA_UNARY(tanh, tanh)
@@ -173,6 +175,12 @@ TEGULA_UNARY(gelu, gelu)
 Tile pow(Operand base, Operand exponent) { return elementwise(Opcode::pow, {base, exponent}); }
 Tile operator>(Operand a, Operand b) { return b < a; }
 Tile operator>=(Operand a, Operand b) { return b <= a; }
+
+Tile fma(Operand a, Operand b, Operand c) {
+  const DType type = common_type(std::array{a, b, c});
+  if (is_float(type)) return elementwise(Opcode::fma, {a, b, c});
+  return Operand(a * b, Internals::where(a)) + c;
+}
 
 Tile operator!(Operand mask) {
   ir::Value* value = value_of(mask);

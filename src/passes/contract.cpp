@@ -1,6 +1,7 @@
 // Needs no dead code, which would count as a use. Afterwards an f32 or f64 product whose only use is a sum or a
 // difference in the same block is part of an fma; of two such products, the first operand's. The kernel's top-level
-// scalars stay as they are, because the host evaluates them too and must get the same values.
+// scalars stay as they are, because the host evaluates them too and must get the same values. So does
+// all of a module that forbids contraction.
 
 #include <unordered_map>
 #include <unordered_set>
@@ -58,6 +59,8 @@ class Contractor : public ir::Rewriter {
 
 }  // namespace
 
-void contract(ir::Module& module) { Contractor(module).run(module); }
+void contract(ir::Module& module) {
+  if (module.contracts) Contractor(module).run(module);
+}
 
 }  // namespace tegula::passes

@@ -39,6 +39,8 @@ class MathsExpander : public ir::Rewriter {
       case Opcode::rsqrt: return 1 / sqrt(x);
       case Opcode::exp: return maths::exp(x);
       case Opcode::log: return maths::log(x);
+      case Opcode::log2: return maths::log2(x);
+      case Opcode::log10: return maths::log10(x);
       case Opcode::pow: return maths::pow(x, operand(op, 1));
       case Opcode::sin: return maths::sin(x, may_branch);
       case Opcode::cos: return maths::cos(x, may_branch);

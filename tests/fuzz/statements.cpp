@@ -200,8 +200,9 @@ void Generator::observe(const Value& value, std::optional<ir::Opcode> approximat
 void Generator::approximate() {
   using ir::Opcode;
   static constexpr std::pair<Opcode, Tile (*)(Operand)> functions[] = {
-      {Opcode::rsqrt, rsqrt}, {Opcode::exp, exp}, {Opcode::log, log},         {Opcode::sin, sin},  {Opcode::cos, cos},
-      {Opcode::tanh, tanh},   {Opcode::erf, erf}, {Opcode::sigmoid, sigmoid}, {Opcode::gelu, gelu}};
+      {Opcode::rsqrt, rsqrt}, {Opcode::exp, exp},         {Opcode::log, log},  {Opcode::log2, log2},
+      {Opcode::log10, log10}, {Opcode::sin, sin},         {Opcode::cos, cos},  {Opcode::tanh, tanh},
+      {Opcode::erf, erf},     {Opcode::sigmoid, sigmoid}, {Opcode::gelu, gelu}};
   const DType type = random_.one_of({f32, f32, f32, f64, f16, bf16});
   const Shape shape = any_shape();
   const Tile x = fixed_zeros(expression(type, shape, 1).tile);

@@ -169,7 +169,7 @@ def maths(k, dtype, rng):
     a, b = (np.concatenate([special, random_values(rng, dtype, 67)]) for _ in range(2))
     x = k.load(a)
     erf = np.vectorize(math.erf)
-    oracles = {name: getattr(np, name) for name in ("exp", "log", "sin", "cos", "tanh")}
+    oracles = {name: getattr(np, name) for name in ("exp", "log", "log2", "log10", "sin", "cos", "tanh")}
     oracles |= {
         "rsqrt": lambda v: 1 / np.sqrt(v),
         "sigmoid": lambda v: 1 / (1 + np.exp(-v)),

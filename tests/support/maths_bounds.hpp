@@ -20,6 +20,8 @@ Real ulp(Real value, DType type) {
 inline double bound_in_ulps(ir::Opcode code, DType type) {
   if (is_half(type)) return 1;
   switch (code) {
+    case ir::Opcode::log2:
+    case ir::Opcode::log10: return 1;
     case ir::Opcode::rsqrt:
     case ir::Opcode::log:
     case ir::Opcode::sin:

@@ -24,6 +24,8 @@ Wide truth(Opcode code, Wide x, Wide y) {
     case Opcode::rsqrt: return 1 / std::sqrt(x);
     case Opcode::exp: return std::exp(x);
     case Opcode::log: return std::log(x);
+    case Opcode::log2: return std::log2(x);
+    case Opcode::log10: return std::log10(x);
     case Opcode::pow: return std::pow(x, y);
     case Opcode::sin: return std::sin(x);
     case Opcode::cos: return std::cos(x);
@@ -167,6 +169,8 @@ TYPED_TEST_SUITE(Maths, Reals);
 TYPED_TEST(Maths, Rsqrt) { check_unary<TypeParam>(Opcode::rsqrt, rsqrt); }
 TYPED_TEST(Maths, Exp) { check_unary<TypeParam>(Opcode::exp, exp); }
 TYPED_TEST(Maths, Log) { check_unary<TypeParam>(Opcode::log, log); }
+TYPED_TEST(Maths, Log2) { check_unary<TypeParam>(Opcode::log2, log2); }
+TYPED_TEST(Maths, Log10) { check_unary<TypeParam>(Opcode::log10, log10); }
 TYPED_TEST(Maths, Sin) { check_unary<TypeParam>(Opcode::sin, sin); }
 TYPED_TEST(Maths, Cos) { check_unary<TypeParam>(Opcode::cos, cos); }
 TYPED_TEST(Maths, Tanh) { check_unary<TypeParam>(Opcode::tanh, tanh); }
@@ -209,6 +213,34 @@ TEST_P(MathsOnDevices, ExactPowersComeOutExactly) {
     EXPECT_EQ(
         compute(power, buffer_of(type, {2, 10, -3, 9, 2, 7, 0.5}), buffer_of(type, {3, 7, 15, 0.5, -140, 1, -100})),
         (Numbers{8, 1e7, -14348907, 3, 0x1p-140, 7, 0x1p100}));
+}
+
+TEST_P(MathsOnDevices, EveryWholePowerThatFitsIsExact) {
+  Numbers bases, exponents, powers;
+  for (int base = 2; base < 300; ++base)
+    for (int exponent = 1; std::pow(base, exponent) <= 0x1p24; ++exponent) {
+      bases.push_back(base);
+      exponents.push_back(exponent);
+      powers.push_back(std::pow(base, exponent));
+    }
+  const auto power = [](const Tile& x, const Tile& y) { return pow(x, y); };
+  for (const DType type : {f32, f64})
+    EXPECT_EQ(compute(power, buffer_of(type, bases), buffer_of(type, exponents)), powers);
+}
+
+TEST_P(MathsOnDevices, TheLogarithmOfAPowerIsWhole) {
+  const auto expect_whole = [&](Tile (*logarithm)(Operand), double base, DType type, int least, int greatest) {
+    Numbers exponents, powers;
+    for (int exponent = least; exponent <= greatest; ++exponent) {
+      exponents.push_back(exponent);
+      powers.push_back(std::pow(base, exponent));
+    }
+    EXPECT_EQ(compute([&](const Tile& x) { return logarithm(x); }, buffer_of(type, powers)), exponents);
+  };
+  expect_whole(log2, 2, f32, -149, 127);
+  expect_whole(log2, 2, f64, -1074, 1023);
+  expect_whole(log10, 10, f32, -37, 38);
+  expect_whole(log10, 10, f64, -307, 308);
 }
 
 TEST_P(MathsOnDevices, SaturatedResultsAreExact) {

@@ -43,6 +43,7 @@ struct OpCost {
 constexpr OpCost op_costs[] = {{"div", Opcode::div, 4},       {"rem", Opcode::rem, 4},
                                {"sqrt", Opcode::sqrt, 4},     {"rsqrt", Opcode::rsqrt, 4},
                                {"exp", Opcode::exp, 8},       {"log", Opcode::log, 8},
+                               {"log2", Opcode::log2, 8},     {"log10", Opcode::log10, 8},
                                {"pow", Opcode::pow, 16},      {"sin", Opcode::sin, 12},
                                {"cos", Opcode::cos, 12},      {"tanh", Opcode::tanh, 12},
                                {"erf", Opcode::erf, 12},      {"sigmoid", Opcode::sigmoid, 12},

@@ -56,6 +56,8 @@ Results Erf(Node& node) { return unary(node, Opcode::erf); }
 Results Exp(Node& node) { return unary(node, Opcode::exp); }
 Results Floor(Node& node) { return unary(node, Opcode::floor); }
 Results Log(Node& node) { return unary(node, Opcode::log); }
+Results own::Log2(Node& node) { return unary(node, Opcode::log2); }
+Results own::Log10(Node& node) { return unary(node, Opcode::log10); }
 Results Neg(Node& node) { return unary(node, Opcode::neg); }
 Results Reciprocal(Node& node) { return 1 / node.input(0); }
 Results Round(Node& node) { return unary(node, Opcode::round); }

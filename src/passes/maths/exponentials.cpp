@@ -60,7 +60,7 @@ Term exp(Term x) {
 }
 
 Term exp(const Pair& x) {
-  constexpr double limit = 800;
+  const double limit = x.high.dtype() == f32 ? 110 : 800;  // past where the result overflows or vanishes
   const Term high = at_most(at_least(x.high, -limit), limit);
   const Term low = select(abs(high) < limit, high.like(x.low), 0);
   const Term n = round(high * std::numbers::log2e);

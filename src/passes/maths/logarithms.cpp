@@ -1,4 +1,4 @@
-// log and pow. With x = 2^k (1 + f) and s = f / (2 + f), log x = k log 2 + 2 (s + s^3 / 3 + s^5 / 5 + ...).
+// Logarithms and pow. With x = 2^k (1 + f) and s = f / (2 + f), log x = k log 2 + 2 (s + s^3 / 3 + s^5 / 5 + ...).
 
 #include <cmath>
 #include <limits>
@@ -42,18 +42,24 @@ Term with_log_limits(Term x, Term ordinary) {
   return select(0 < x, select(x < infinity, ordinary, x), select(x == 0, -infinity, x.like(not_a_number)));
 }
 
-// In pow the exponent magnifies the logarithm's error up to 745 times, so it takes about 64 bits.
+Pair pair_of(const Table& parts, Term like) { return {parts.of(like)[0], parts.of(like)[1]}; }
+
+// For a positive finite x, with about 11 bits more than its type has. In pow the exponent magnifies the logarithm's
+// error up to 745 times; in another base, a power of that base must round to a whole number.
 Pair precise_log(Term x) {
   const auto [k, f] = factor(x);
   const Pair divisor = exact_sum(2, f);
   const Term quotient = f / divisor.high;
   const Pair s{quotient, fma(-quotient, divisor.low, fma(-quotient, divisor.high, f)) / divisor.high};
   const Pair z = s * s;
-  const Pair two_thirds{2.0 / 3, std::fma(-3, 2.0 / 3, 2) / 3};
-  const Pair series = Pair{2, 0} + z * (two_thirds + z * Pair{odd_series(z.high, 5), 0});
-  const std::span<const double> step = log_of_two.of(x);
-  const Pair sum = Pair{k, 0} * Pair{step[0], step[1]} + s * series;
-  return {with_log_limits(x, sum.high), sum.low};
+  const Pair series = Pair{2, 0} + z * (pair_of(two_thirds, x) + z * Pair{odd_series(z.high, 5), 0});
+  return Pair{k, 0} * pair_of(log_of_two, x) + s * series;
+}
+
+// `scale` is the logarithm of e in the base.
+Term log_in_base(Term x, const Table& scale) {
+  const Pair scaled = precise_log(x) * pair_of(scale, x);
+  return with_log_limits(x, scaled.high + scaled.low);
 }
 
 std::optional<Term> simple_power(Term x, double exponent) {
@@ -80,13 +86,16 @@ Term log(Term x) {
   return with_log_limits(x, fma(k, step[0], fma(k, step[1], near_one)));
 }
 
+Term log2(Term x) { return log_in_base(x, log2_of_e); }
+Term log10(Term x) { return log_in_base(x, log10_of_e); }
+
 Term pow(Term base, Term exponent) {
   if (const std::optional<Word> constant = ir::uniform_constant(exponent.value()))
     if (const std::optional<Term> power = simple_power(base, to_double(*constant))) return *power;
 
   const Term a = abs(base);
-  const Term magnitude = base.dtype() == f32 ? exp(log(a.cast(f64)) * exponent.cast(f64)).cast(f32)
-                                             : exp(precise_log(a) * Pair{exponent, 0});
+  const Pair logarithm = precise_log(a);
+  const Term magnitude = exp(Pair{with_log_limits(a, logarithm.high), logarithm.low} * Pair{exponent, 0});
   const Term whole = round(exponent) == exponent;
   const Term half = exponent * 0.5;
   const Term odd = whole & (round(half) != half);

@@ -28,25 +28,24 @@ Angle reduce_small(Term a) {
   return {r, biased};
 }
 
-// Multiplies by the digits of 2 / pi that matter: earlier ones add only whole turns, and later ones too little. Works
-// in f64, where each product is exact as a pair.
+// Multiplies by the digits of 2 / pi that matter: earlier ones add only whole turns, and later ones too little. A digit
+// has as many bits as the type, so each product is exact as a pair.
 Angle reduce_large(Term a) {
-  constexpr int digit_bits = 53;
-  constexpr int lift = 256;  // keeps the last digits from underflowing
-  const auto digit = [](int place) { return std::ldexp(two_over_pi[place], lift - digit_bits * (place + 1)); };
-  const Term wide = a.cast(f64);
-  const int count = a.dtype() == f32 ? 3 : 5;
+  constexpr int count = 5;
+  const int digit_bits = a.fraction_bits() + 1;
+  const int lift = a.dtype() == f32 ? 100 : 256;  // keeps the last digits from underflowing
+  const auto digit = [&](int place) { return std::ldexp(two_over_pi.of(a)[place], lift - digit_bits * (place + 1)); };
 
   std::vector<Term> digits;
   digits.reserve(count);
-  for (int place = 0; place < count; ++place) digits.push_back(wide.like(digit(place)));
+  for (int place = 0; place < count; ++place) digits.push_back(a.like(digit(place)));
   for (int skipped = 1; skipped * digit_bits + a.fraction_bits() + 2 <= a.exponent_bias(); ++skipped) {
-    const Term needs_earlier = wide < std::ldexp(1, skipped * digit_bits + a.fraction_bits() + 2);
+    const Term needs_earlier = a < std::ldexp(1, skipped * digit_bits + a.fraction_bits() + 2);
     for (int place = 0; place < count; ++place)
       digits[place] = select(needs_earlier, digits[place], digit(skipped + place));
   }
 
-  const Term lowered = wide * std::ldexp(1, -lift);
+  const Term lowered = a * std::ldexp(1, -lift);
   Term n = 0;
   Pair fraction{0, 0};
   for (const Term& factor : digits) {
@@ -59,9 +58,9 @@ Angle reduce_large(Term a) {
       fraction = exact_sum(sum.high - whole, sum.low + fraction.low);
     }
   }
-  const std::span<const double> quarter = half_pi.of(wide);
+  const std::span<const double> quarter = half_pi.of(a);
   const Pair r = fraction * Pair{quarter[0], quarter[1]};
-  return {(r.high + r.low).cast(a.dtype()), n.cast(a.dtype()) + rounding_offset(a)};
+  return {r.high + r.low, n + rounding_offset(a)};
 }
 
 // A small angle is reduced the same way whatever its neighbours are, so its result depends on it alone.
