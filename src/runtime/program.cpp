@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/float_mode.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/host_code.hpp"
 #include "runtime/kernel_cache.hpp"
@@ -48,6 +49,7 @@ Program::Program(std::string name, std::vector<detail::Parameter> formals, Trace
 Program::~Program() = default;
 
 Launch Program::bind(const Backend& backend, std::span<const detail::Argument> arguments, Location where) {
+  const DefaultFloatMode mode;  // tracing, folding and the host's own scalars all compute with floats
   const Arguments actual(name_, formals_, arguments, where);
   Specialisation& chosen = [&]() -> Specialisation& {
     Family& family = specialisations_->family(backend, actual.key());

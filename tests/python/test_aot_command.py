@@ -93,6 +93,20 @@ def test_wrong_pointers_are_errors_that_write_nothing():
     assert numbers(run_c(program(body, "s"), "libs.a")) == [*calls.values(), 0, OK, 9]
 
 
+def test_a_run_keeps_subnormal_numbers_and_its_callers_mode():
+    """Linking with -ffast-math makes a program flush them to zero."""
+    call("compile", save_model(SCALE), *ROWS, "--name", "s")
+    body = """
+        const float x[3] = {1e-30f};
+        volatile float factor[3] = {1e-10f};
+        union { float numbers[3]; int32_t bits; } ours, callers;
+        if (s_run(x, (const float *)factor, ours.numbers, 1, s_space, NULL) != s_OK) return 1;
+        callers.numbers[0] = x[0] * factor[0];
+        printf("%d %d", (int)ours.bits, (int)callers.bits);"""
+    exact = np.float32(1e-30) * np.float32(1e-10)
+    assert numbers(run_c(program(body, "s"), "libs.a", "-ffast-math")) == [exact.view(np.int32), 0]
+
+
 def test_runs_with_their_own_workspaces_overlap_in_a_shared_library():
     call("compile", save_model(SCALE), "--shape", "x=1..20000x3", "--name", "s", "--threads", "2")
     source = """

@@ -136,3 +136,18 @@ def test_the_build_has_the_wheels_entry_point():
     found = importlib.metadata.entry_points(group="torch_dynamo_backends", name="tegula")
     assert {entry.name: entry.value for entry in found} == declared
     assert importlib.metadata.version("tegula") == tegula.__version__
+
+
+@pytest.mark.parametrize("device", ["cpu", "interp"])
+def test_subnormal_numbers_are_kept_whatever_mode_a_thread_is_in(tmp_path, device):
+    """PyTorch changes the mode of the calling thread alone, and not of the workers that have started."""
+    (tmp_path / "scale.onnx").write_bytes(model_bytes("scale (float[n] x) => (float[n] y) { y = Mul(x, x) }"))
+    script = """if True:
+        import sys, numpy, torch, tegula
+        model = tegula.load(sys.argv[1], device=sys.argv[2], threads=2)
+        x = numpy.full(1 << (22 if sys.argv[2] == "cpu" else 10), 1e-20, "float32")
+        exact = (x * x).tobytes()
+        model.run({"x": x})
+        assert torch.set_flush_denormal(True)
+        print(all(model.run({"x": x})["y"].tobytes() == exact for _ in range(5)), (x * x).tobytes() == exact)"""
+    assert python(script, tmp_path / "scale.onnx", device).split() == ["True", "False"]

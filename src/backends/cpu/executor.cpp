@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "backends/cpu/gangs.hpp"
+#include "base/float_mode.hpp"
 #include "runtime/buffer.hpp"
 #include "runtime/reports.hpp"
 
@@ -134,6 +135,7 @@ class Execution {
   }
 
   void work(int thread) {
+    const DefaultFloatMode mode;
     guarded([&] {
       std::byte* workspace = workspace_of_thread(workspace_bytes_);
       size_t counters = 0;

@@ -62,6 +62,24 @@ std::vector<Word> launch_table(const Standalone& program) {
   return table;
 }
 
+// As DefaultFloatMode does for kernels that run in this process: the threads are the caller's, in any mode.
+void in_default_float_mode(const Emitter& out, const std::function<void()>& body) {
+  if (!out.machine().is_x86()) {
+    const Reg before = out.intrinsic("llvm.aarch64.get.fpcr", {}, {});
+    out.intrinsic("llvm.aarch64.set.fpcr", {}, {out.number(0)});
+    body();
+    out.intrinsic("llvm.aarch64.set.fpcr", {}, {before});
+    return;
+  }
+  constexpr Word default_mxcsr = 0x1f80;  // every exception is masked, and nothing else is set
+  const Reg before = out.on_stack(i32, 1), wanted = out.on_stack(i32, 1);
+  out.store(wanted, out.constant(default_mxcsr, i32), i32);
+  out.intrinsic("llvm.x86.sse.stmxcsr", {}, {before});
+  out.intrinsic("llvm.x86.sse.ldmxcsr", {}, {wanted});
+  body();
+  out.intrinsic("llvm.x86.sse.ldmxcsr", {}, {before});
+}
+
 // A thread's part of the workspace starts with the words of its launch.
 void emit_work(const Emitter& out, const Standalone& program, const Functions& launchers, const Crew& crew,
                int64_t word_bytes) {
@@ -75,7 +93,7 @@ void emit_work(const Emitter& out, const Standalone& program, const Functions& l
 
   const Variable next = out.variable(out.number(0));
   const auto goes_on = [&] { return both(next.get() < std::ssize(entries), !crew.has_failed(out, host)); };
-  out.loop_while(goes_on, [&] {
+  const auto launch_next = [&] {
     const Reg row = next.get();
     const auto place = [&](Column column) { return row + static_cast<int64_t>(column); };
     const Reg count = entry(place(word_count)), chosen = entry(place(kernel));
@@ -87,7 +105,8 @@ void emit_work(const Emitter& out, const Standalone& program, const Functions& l
       for (size_t index = 0; index < launchers.size(); ++index)
         out.when(equal(chosen, index), [&] { out.call(launchers[index], {words, scratch, count, count, host}); });
     });
-  });
+  };
+  in_default_float_mode(out, [&] { out.loop_while(goes_on, launch_next); });
 }
 
 LLVMValueRef add_weights(LLVMModuleRef module, const std::string& bytes) {

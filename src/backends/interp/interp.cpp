@@ -7,6 +7,7 @@
 
 #include "backends/interp/gang.hpp"
 #include "backends/interp/interpreter.hpp"
+#include "base/float_mode.hpp"
 #include "runtime/profile.hpp"
 
 namespace tegula::interp {
@@ -104,6 +105,7 @@ class Backend final : public runtime::Backend {
     return ir::refuse_all(executable.module, "the interpreter runs every loop as it is written");
   }
   void run(std::span<const runtime::Launch> launches, int /*threads*/) const override {
+    const DefaultFloatMode mode;
     runtime::profile::Run recorded(*this, launches, 1);
     for (const runtime::Launch& launch : launches) {
       run_launch(launch);

@@ -6,6 +6,7 @@
 #include "backends/sim/memory.hpp"
 #include "backends/sim/recorder.hpp"
 #include "backends/sim/sim.hpp"
+#include "base/float_mode.hpp"
 #include "ir/statement.hpp"
 #include "runtime/kernel_cache.hpp"
 
@@ -103,6 +104,7 @@ class Backend final : public runtime::Backend {
   }
 
   Timing run_on(Timeline& timeline, std::span<const runtime::Launch> launches, Cycles ready) const {
+    const DefaultFloatMode mode;
     Timing total{ready, ready, {}};
     for (const runtime::Launch& launch : launches) {
       const Timing timing = run_one(timeline, launch, total.end);
