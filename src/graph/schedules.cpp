@@ -8,6 +8,7 @@
 #include "templates/pool.hpp"
 #include "templates/scan.hpp"
 #include "templates/scratchpad.hpp"
+#include "templates/winograd.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -135,6 +136,9 @@ templates::Footprint footprint_of(const Step& step, const std::vector<templates:
   }
   footprint.others.cycles_per_byte = cycles / std::max(footprint.others.bytes, 1.0);
   if (multiplies) std::tie(footprint.input, footprint.weights) = std::pair(traffic[0], traffic[1]);
+  // The plain taps among Winograd's weights are seldom read.
+  if (const int64_t side = step.recipe.window.winograd; side != 0)
+    footprint.weights.bytes *= double(templates::winograd_points(side)) / double(templates::winograd_planes(side));
   return footprint;
 }
 

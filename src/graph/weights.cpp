@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t typical_side = 32;
 // Weights vary in training.
 constexpr int64_t typical_batch = 8;
-constexpr int64_t taps = 9;
+constexpr int64_t taps = templates::winograd_taps;
 
 Tensor dense_tensor(const Buffer& data) { return constant_tensor(data, Layout::dense(to_dims(data.shape()))); }
 
@@ -23,9 +23,9 @@ Tensor as_packed(const Buffer& weights) {
   return tensor;
 }
 
-// Takes `b`, [panels, taps, elements], to `c`, [panels, points, elements].
+// Takes `b`, [panels, taps, elements], to `c`, [panels, planes, elements].
 Step transform_step(int64_t side, const Tensor& b, const Tensor& c) {
-  const Buffer a(templates::winograd_filter_matrix(side), {(side + 2) * (side + 2), taps});
+  const Buffer a(templates::winograd_weight_matrix(side), {templates::winograd_planes(side), taps});
   Step step{.recipe = {.anchor = Op::matmul}, .space = c.layout.shape};
   step.recipe.instructions = {
       {.kind = Instruction::Kind::anchor},
@@ -68,11 +68,11 @@ int64_t winograd_for(Value anchor, const templates::Convolution& convolution, co
   return templates::choose_winograd(convolution, result, target, weights_vary);
 }
 
-// Packed filters hold one tap after another for each panel, so a product turns them into packed points.
+// Packed filters hold one tap after another for each panel, so a product turns them into packed planes.
 Tensor winograd_weights(const Tensor& weights, const templates::Convolution& convolution, KernelLibrary& kernels) {
   const int64_t columns = templates::winograd_columns(convolution), outputs = convolution.outputs;
   const int64_t blocks = tegula::ceil_div(outputs, columns), depth = taps * convolution.inputs;
-  const int64_t points = (convolution.winograd + 2) * (convolution.winograd + 2);
+  const int64_t planes = templates::winograd_planes(convolution.winograd);
   Tensor wide = weights;
   if (weights.storage->dtype != f32) {
     wide = fresh_tensor(f32, weights.layout.shape, weights.layout.order(), true);
@@ -92,14 +92,14 @@ Tensor winograd_weights(const Tensor& weights, const templates::Convolution& con
                               kernels.device());
 
   const int64_t panel = runtime::state_of(filters).panel, panels = blocks * tegula::ceil_div(columns, panel);
-  const Buffer transformed = runtime::allocate({panels, points, convolution.inputs * panel}, f32);
+  const Buffer transformed = runtime::allocate({panels, planes, convolution.inputs * panel}, f32);
   kernels.run_now(transform_step(
       convolution.winograd,
       dense_tensor(Buffer::wrap(runtime::state_of(filters).data, f32, {panels, taps, convolution.inputs * panel})),
       dense_tensor(transformed)));
   runtime::BufferState result = runtime::state_of(transformed);
-  result.shape = {blocks, points * convolution.inputs, columns};
-  result.strides = row_major_strides(Shape{blocks, points * convolution.inputs, round_up(columns, panel)});
+  result.shape = {blocks, planes * convolution.inputs, columns};
+  result.strides = row_major_strides(Shape{blocks, planes * convolution.inputs, round_up(columns, panel)});
   result.panel = panel;
   result.writable = false;
   return as_packed(runtime::make_buffer(std::move(result)));
@@ -107,10 +107,10 @@ Tensor winograd_weights(const Tensor& weights, const templates::Convolution& con
 
 std::pair<Step, Tensor> winograd_step(const Tensor& panels, const templates::Convolution& convolution) {
   const Dims& shape = panels.layout.shape;
-  const Dim points = (convolution.winograd + 2) * (convolution.winograd + 2), size = shape[2] * convolution.inputs;
-  const Tensor made = fresh_tensor(f32, {shape[0], points, size}, row_major(3), false);
+  const Dim planes = templates::winograd_planes(convolution.winograd), size = shape[2] * convolution.inputs;
+  const Tensor made = fresh_tensor(f32, {shape[0], planes, size}, row_major(3), false);
   return {transform_step(convolution.winograd, {panels.storage, Layout::dense({shape[0], taps, size})}, made),
-          {made.storage, Layout::dense({shape[0], points * convolution.inputs, shape[2]})}};
+          {made.storage, Layout::dense({shape[0], planes * convolution.inputs, shape[2]})}};
 }
 
 }  // namespace tegula::graph

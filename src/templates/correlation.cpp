@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "base/shape.hpp"
+#include "templates/summation.hpp"
 #include "templates/winograd_points.hpp"
+#include "templates/winograd_ranges.hpp"
 
 namespace tegula::templates {
 namespace {
@@ -83,6 +85,26 @@ Tile listed_inputs(const Patch& patch, const Tile& first_tap, const Tile& channe
   return load(list, {0, 0, 0}, shape);
 }
 
+// A processor then keeps a patch in registers.
+int64_t channels_at_once() { return (target().kind == DeviceKind::gpu ? 8 : 1) * transformed_channels; }
+
+// From `side` x `side` pixels of the image to `points`, [points, channels].
+void transform_patch(const View& image, const Tile& top, const Tile& left, int64_t side,
+                     Line (*transformed)(const Line&), const View& points, int64_t channels) {
+  constexpr int64_t span = patch_side + 2;
+  const int64_t step = channels_at_once();
+  for (const Tile& channel : range(0, channels, step)) {
+    std::vector<Line> halfway;
+    for (int64_t j = 0; j < side; ++j)
+      halfway.push_back(
+          transformed(line_of(side, [&](int64_t i) { return load(image, {top + i, left + j, channel}, {step}); })));
+    for (int64_t i = 0; i < span; ++i) {
+      const Line made = transformed(line_of(side, [&](int64_t j) { return halfway[j][i]; }));
+      for (int64_t j = 0; j < span; ++j) store(points, {i * span + j, channel}, made[j]);
+    }
+  }
+}
+
 }  // namespace
 
 std::string Correlation::text() const {
@@ -142,28 +164,65 @@ Kernel correlation_kernel(const Correlation& correlation) {
   return {"correlation", body, {.vectorise = false}};
 }
 
-Kernel patch_transform_kernel(bool of_gradients) {
-  const auto body = [of_gradients](In images, In pads, Out points) {
+Kernel patch_transform_kernel() {
+  const auto body = [](In x, In gradients, In pads, Out input_points, Out gradient_points, Out flags) {
     constexpr int64_t span = patch_side + 2;
-    const int64_t side = of_gradients ? patch_side : span;
-    const auto transformed = of_gradients ? transformed_gradients : transformed_inputs;
-    // A processor then keeps a patch in registers.
-    const int64_t channels = (target().kind == DeviceKind::gpu ? 8 : 1) * transformed_channels;
-    const auto transform = [&](const Tile& image, const Tile& row, const Tile& column, const Tile& channel) {
-      const Tile top = row * patch_side - pads(0), left = column * patch_side - pads(1);
-      std::vector<Line> halfway;
-      for (int64_t j = 0; j < side; ++j)
-        halfway.push_back(transformed(
-            line_of(side, [&](int64_t i) { return load(images, {image, top + i, left + j, channel}, {channels}); })));
-      for (int64_t i = 0; i < span; ++i) {
-        const Line made = transformed(line_of(side, [&](int64_t j) { return halfway[j][i]; }));
-        for (int64_t j = 0; j < span; ++j) store(points, {i * span + j, image, row, column, channel}, made[j]);
-      }
-    };
-    for (const auto& [image, row, column] : tasks({points.extent(1), points.extent(2), points.extent(3)}))
-      for (const Tile& channel : range(0, images.pin(-1), channels)) transform(image, row, column, channel);
+    const int64_t inputs = x.pin(-1), outputs = gradients.pin(-1), step = channels_at_once();
+    for (const auto& task : tasks({flags.extent(0), flags.extent(1), flags.extent(2)})) {
+      const Tile &image = task[0], row = task[1] * patch_side, column = task[2] * patch_side;
+      const Tile top = row - pads(0), left = column - pads(1);
+      const Tile pixels = pixel_magnitudes(x[image], top, left, inputs, {span, span, step});
+      const Tile weights = pixel_magnitudes(gradients[image], row, column, outputs, {patch_side, patch_side, step});
+      const Tile exists =
+          reshape(valid(gradients, {image, row, column, 0}, {patch_side, patch_side, 1}), {patch_side, patch_side});
+      const Tile is_even = has_even_windows(pixels, exists) & has_even_taps(pixels, weights);
+      store(flags, {image, task[1], task[2]}, !is_even);
+      // Above the image, a patch reads as zeros.
+      const auto unless_flagged = [&](const Tile& first_row) { return select(is_even, first_row, -span); };
+      const auto own = [&](const View& points) { return points.permute({1, 2, 3, 0, 4})[image][task[1]][task[2]]; };
+      transform_patch(x[image], unless_flagged(top), left, span, transformed_inputs, own(input_points), inputs);
+      transform_patch(gradients[image], unless_flagged(row), column, patch_side, transformed_gradients,
+                      own(gradient_points), outputs);
+    }
   };
-  return {of_gradients ? "transform_gradients" : "transform_inputs", body, {.vectorise = false}};
+  return {"transform_patches", body, {.vectorise = false}};
+}
+
+Kernel flagged_patches_kernel() {
+  const auto body = [](In x, In gradients, In pads, In flags, Out sums) {
+    const Convolution convolution{.window = {3, 3}};
+    const bool is_roomy = target().kind == DeviceKind::cpu;
+    const Block block{winograd_taps, is_roomy ? 32 : 4, is_roomy ? usual_columns : 32, patch_side, patch_side};
+    constexpr int64_t pixels = patch_side * patch_side, flags_at_once = terms_in_block / pixels;
+    const Tile down = tiles_over(gradients.extent(1), patch_side), across = tiles_over(gradients.extent(2), patch_side);
+    const auto is_any_flagged = [&](const Tile& first) { return max(load(flags, {first}, {flags_at_once}), 0); };
+    const auto add_patch = [&](const Tile& number, const Tile& output, const Tile& input, Tile& sum) {
+      const Tile image = number / (down * across);
+      const Tile row = number / across % down * patch_side, column = number % across * patch_side;
+      const Patch patch{convolution, block, x[image], gradients[image], row, column, row - pads(0), column - pads(1)};
+      sum = mma(listed_inputs(patch, int64_t{0}, input), reshape(patch.gradient(output), {pixels, block.outputs}), sum);
+    };
+    const auto sum_of_flagged = [&](const Tile& output, const Tile& input) {
+      const Tile none = zeros({block.taps, block.inputs, block.outputs}, f32);
+      CompensatedSum blocks(none);
+      for (const Tile& first : range(0, flags.extent(0), flags_at_once))
+        when(is_any_flagged(first), [&] {
+          Tile sum = none;
+          for (const Tile& number : range(first, first + flags_at_once))
+            when(flags(number), [&] { add_patch(number, output, input, sum); });
+          blocks.add(sum);
+        });
+      return blocks.total();
+    };
+    for (const auto& task : tiles(sums, {block.outputs, block.inputs, block.taps})) {
+      Tile has_work = false;
+      for (const Tile& first : range(0, flags.extent(0), flags_at_once)) has_work |= is_any_flagged(first);
+      when(has_work, [&] {
+        store(sums.permute({2, 1, 0}), {0, task[1], task[0]}, sum_of_flagged(task[0], task[1]));
+      }).otherwise([&] { store(sums, {task[0], task[1], 0}, zeros({block.outputs, block.inputs, block.taps}, f32)); });
+    }
+  };
+  return {"flagged_patches", body, {.vectorise = false}};
 }
 
 }  // namespace tegula::templates

@@ -15,7 +15,7 @@ struct Correlation {
   std::int64_t width = 1;
   // There are few weights, so tasks also divide the pixels, into parts whose sums the caller adds.
   std::int64_t pixels_in_part = 1;
-  std::int64_t most_parts = 1;
+  std::int64_t most_parts = 1;  // unless a part would then be longer than `longest_window_sum`
 
   // Tells apart all whose kernels differ.
   std::string text() const;
@@ -31,7 +31,12 @@ Kernel correlation_kernel(const Correlation& correlation);
 
 // Winograd's method, for 3 x 3 windows with unit strides: the sums are products of the patches' transforms.
 inline constexpr std::int64_t patch_side = 4, patch_points = 36;
-// A kernel of an image, its two pads, and [points, images, patches down, patches across, channels].
-Kernel patch_transform_kernel(bool of_gradients);
+// A kernel of `x`, the gradient and the pads; of the transform of each, [points, images, patches down, patches across,
+// channels]; and of a flag for each patch, [images, down, across]. A patch that the method must leave out, as
+// winograd_ranges.hpp says, is flagged and transformed to zeros.
+Kernel patch_transform_kernel();
+// Sums the flagged patches directly. A kernel of `x`, the gradient, the pads, the flags as one list, and the sums,
+// [outputs, inputs, taps].
+Kernel flagged_patches_kernel();
 
 }  // namespace tegula::templates

@@ -1,7 +1,7 @@
 #pragma once
 
 // Winograd's minimal filtering, for 3 x 3 convolutions with unit strides. A patch of m x m results takes (m + 2)^2
-// multiplications for each pair of channels, and not 9 m^2.
+// multiplications for each pair of channels, and not 9 m^2. winograd_ranges.hpp says which patches it must leave out.
 
 #include <vector>
 
@@ -14,9 +14,14 @@ namespace tegula::templates {
 std::int64_t choose_winograd(const Convolution& convolution, const Shape& result, const Target& target,
                              bool weights_vary);
 
-// The transformed weights are [panels, (m + 2)^2 * inputs, columns]: for each panel of `columns` outputs, the filter
-// matrix times the taps, [9, inputs * columns]. Zeros fill the last panel.
+// The transformed weights are [panels, planes * inputs, columns]: for each panel of `columns` outputs, the weight
+// matrix times the taps, [9, inputs * columns]. Zeros fill the last panel. The planes are the (m + 2)^2 points, and
+// then the taps as they are, for the patches that must be computed directly.
 std::int64_t winograd_columns(const Convolution& convolution);
+inline std::int64_t winograd_points(std::int64_t side) { return (side + 2) * (side + 2); }
+inline std::int64_t winograd_planes(std::int64_t side) { return winograd_points(side) + winograd_taps; }
+// [planes, 9]
+std::vector<float> winograd_weight_matrix(std::int64_t side);
 
 // As their namesakes in convolution.hpp.
 std::vector<ConvolutionSchedule> winograd_schedules(const ConvolutionProblem& problem);

@@ -23,28 +23,29 @@ std::vector<std::array<double, 3>> filter_rows(int64_t side) {
 Line transformed_inputs(const Line& d) {
   if (d.size() == 4) return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
   const auto end = [&](size_t first) {
-    return near * near * far * far * d[first] + (d[first + 4] - (near * near + far * far) * d[first + 2]);
+    return fma(near * near * far * far, d[first], fma(-(near * near + far * far), d[first + 2], d[first + 4]));
   };
-  const Tile near_even = d[4] - far * far * d[2], near_odd = d[3] - far * far * d[1];
-  const Tile far_even = d[4] - near * near * d[2], far_odd = d[3] - near * near * d[1];
+  const Tile near_even = fma(-far * far, d[2], d[4]), near_odd = fma(-far * far, d[1], d[3]);
+  const Tile far_even = fma(-near * near, d[2], d[4]), far_odd = fma(-near * near, d[1], d[3]);
   return {end(0),
-          near_even + near * near_odd,
-          near_even - near * near_odd,
-          far_even + far * far_odd,
-          far_even - far * far_odd,
+          fma(near, near_odd, near_even),
+          fma(-near, near_odd, near_even),
+          fma(far, far_odd, far_even),
+          fma(-far, far_odd, far_even),
           end(1)};
 }
 
 Line transformed_sums(const Line& m) {
   if (m.size() == 4) return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
   const Tile near_even = m[1] + m[2], near_odd = m[1] - m[2], far_even = m[3] + m[4], far_odd = m[3] - m[4];
-  return {m[0] + near_even + far_even, near * near_odd + far * far_odd, near * near * near_even + far * far * far_even,
-          near * near * near * near_odd + (far * far * far * far_odd + m[5])};
+  return {m[0] + near_even + far_even, fma(near, near_odd, far * far_odd),
+          fma(near * near, near_even, far * far * far_even),
+          fma(near * near * near, near_odd, fma(far * far * far, far_odd, m[5]))};
 }
 
 Line transformed_gradients(const Line& g) {
-  const auto even = [&](double point) { return g[0] + point * point * g[2]; };
-  const auto odd = [&](double point) { return point * g[1] + point * point * point * g[3]; };
+  const auto even = [&](double point) { return fma(point * point, g[2], g[0]); };
+  const auto odd = [&](double point) { return fma(point, g[1], point * point * point * g[3]); };
   const Tile near_even = even(near), near_odd = odd(near), far_even = even(far), far_odd = odd(far);
   return {g[0], near_even + near_odd, near_even - near_odd, far_even + far_odd, far_even - far_odd, g[3]};
 }

@@ -12,6 +12,8 @@ namespace tegula::templates {
 // The channels that are transformed at once: a cache line.
 inline constexpr std::int64_t transformed_channels = 16;
 
+inline constexpr std::int64_t winograd_taps = 9;
+
 using Line = std::vector<Tile>;
 
 Line line_of(std::int64_t count, const std::function<Tile(std::int64_t)>& element);

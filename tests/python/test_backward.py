@@ -271,4 +271,4 @@ def test_the_weights_gradient_by_winograd(tegula, pad):
     cases.case("Conv", lambda *x: functional.conv2d(*x, padding=pad), (2, 33, 15, 18), (32, 33, 3, 3), pads=[pad] * 4)
     for ours, theirs in zip(tegula.run(cases.net.model(), cases.net.feeds), cases.expected, strict=True):
         assert relative_error(ours, theirs) < 5e-6
-    assert "transform_gradients" in [kernel["name"] for kernel in tegula.explain(cases.net)]
+    assert "transform_patches" in [kernel["name"] for kernel in tegula.explain(cases.net)]

@@ -5,6 +5,7 @@
 #include "graph/recipe.hpp"
 #include "onnx/gradients/gradients.hpp"
 #include "templates/correlation.hpp"
+#include "templates/summation.hpp"
 #include "templates/winograd_points.hpp"
 
 namespace tegula::onnx {
@@ -48,25 +49,28 @@ bool suits_winograd(const Link& link, const templates::Convolution& convolution)
 
 Tensor of_weights_by_winograd(const Link& link) {
   using templates::patch_points, templates::patch_side;
-  constexpr int64_t taps = 9;
+  constexpr int64_t taps = templates::winograd_taps;
   const Tensor &x = link.operands[0], &gradient = link.gradient;
   graph::Builder& builder = x.builder();
+  const Dim &inputs = x.extent(3), &outputs = gradient.extent(3);
+  const Tensor pads = x.with(builder.known(link.node.dims, {2}));
   const Dims patches = {x.extent(0), ceil_div(gradient.extent(1), patch_side),
                         ceil_div(gradient.extent(2), patch_side)};
-  const auto points = [&](Tensor images, const Dims& pads, bool of_gradients) {
-    const Dims shape = {patch_points, patches[0], patches[1], patches[2], images.extent(3)};
-    return launch(fmt::format("patch transform {}", of_gradients),
-                  [&] { return templates::patch_transform_kernel(of_gradients); },
-                  {images, x.with(builder.known(pads, {2}))}, {{f32, shape}})[0]
-        .regrouped(1, 3, {graph::product(patches)});
+  const auto points_of = [&](const Dim& channels) {
+    return Dims{patch_points, patches[0], patches[1], patches[2], channels};
   };
-  const Tensor inputs = points(x, link.node.dims, false),
-               sums = matmul(points(gradient, {0, 0}, true).moved(1, 2), inputs);
-  const Buffer filter(templates::winograd_filter_matrix(patch_side), {patch_points, taps});
+  const std::vector<Tensor> made = launch("patch transform", templates::patch_transform_kernel, {x, gradient, pads},
+                                          {{f32, points_of(inputs)}, {f32, points_of(outputs)}, {boolean, patches}});
+  const Dims list = {graph::product(patches)};
+  const Tensor sums = matmul(made[1].regrouped(1, 3, list).moved(1, 2), made[0].regrouped(1, 3, list));
   // They are made in the order in which frameworks keep them: outputs, inputs, taps.
-  const Dim &depth = x.extent(3), &outputs = gradient.extent(3);
-  const Tensor weights = matmul(sums.regrouped(1, 2, {outputs * depth}).moved(0, 1), x.with(builder.constant(filter)));
-  return weights.reshape({outputs, depth, taps}).transpose({2, 1, 0}).reshape(link.operands[1].shape());
+  const Dims shape = {outputs, inputs, taps};
+  const Tensor of_flagged = launch("flagged patches", templates::flagged_patches_kernel,
+                                   {x, gradient, pads, made[2].reshape(list)}, {{f32, shape}})[0];
+  const Buffer filter(templates::winograd_filter_matrix(patch_side), {patch_points, taps});
+  const Tensor of_others =
+      matmul(sums.regrouped(1, 2, {outputs * inputs}).moved(0, 1), x.with(builder.constant(filter))).reshape(shape);
+  return (of_others + of_flagged).transpose({2, 1, 0}).reshape(link.operands[1].shape());
 }
 
 Tensor of_weights(const Link& link, const templates::Convolution& convolution) {
@@ -75,7 +79,8 @@ Tensor of_weights(const Link& link, const templates::Convolution& convolution) {
       templates::plan_correlation(convolution, gradient.extent(1).constant(), gradient.extent(2).constant());
   const Dim pixels = graph::product(std::span(gradient.shape()).first(3));
   Dims shape = weights.shape();
-  shape.insert(shape.begin(), minimum(floor_div(pixels, correlation.pixels_in_part) + 1, correlation.most_parts));
+  const Dim for_tasks = minimum(floor_div(pixels, correlation.pixels_in_part) + 1, correlation.most_parts);
+  shape.insert(shape.begin(), maximum(for_tasks, ceil_div(pixels, templates::longest_window_sum)));
   const Tensor pads = x.with(x.builder().known(link.node.dims, {2}));
   const std::vector<Tensor> parts =
       launch(correlation.text(), [&] { return templates::correlation_kernel(correlation); }, {x, gradient, pads},
