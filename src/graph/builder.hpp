@@ -72,7 +72,7 @@ class Builder {
 
   // ---- Arithmetic
 
-  // Any element-wise or maths op of ir/ops.def but `cast`, `bitcast` and `fma`, with NumPy's broadcasting. The operands
+  // Any element-wise or maths op of ir/ops.def but `cast` and `bitcast`, with NumPy's broadcasting. The operands
   // have one type, but for a select's mask.
   Value elementwise(ir::Opcode code, Values operands);
   Value cast(Value x, DType type);

@@ -1,5 +1,6 @@
 // The reductions fall into rounds, each of which needs the results of those before. A round becomes a step that reduces
-// parts, and a small one that joins them. Each step computes again the element-wise values that it needs.
+// parts, and a small one that joins them. Each step computes again the element-wise values that it needs, unless
+// an earlier one has stored them.
 
 #include "graph/long_sums.hpp"
 
@@ -28,7 +29,10 @@ class Extract {
 
   Extract(const Step& whole, const std::map<size_t, Tensor>& reduced, Dims space, View view)
       : whole_(whole), reduced_(reduced), view_(std::move(view)) {
-    step_ = {.recipe = {}, .space = std::move(space), .condition = whole.condition, .origins = whole.origins};
+    step_ = {.recipe = {.anchor = {}, .is_recomputed = true},
+             .space = std::move(space),
+             .condition = whole.condition,
+             .origins = whole.origins};
   }
 
   size_t value(size_t index) {
@@ -37,7 +41,8 @@ class Extract {
     if (reduced_.contains(index)) return copies_[index] = load(reduced_.at(index));
     if (copy.kind == Kind::load) return copies_[index] = load(whole_.arguments[copy.argument - 1]);
     for (size_t& operand : copy.operands) operand = value(operand);
-    return copies_[index] = append(std::move(copy));
+    const size_t made = append(std::move(copy));
+    return copies_[index] = is_stored_as_half(index) ? rounded(made) : made;
   }
 
   size_t append(Instruction instruction) { return graph::append(step_, std::move(instruction)); }
@@ -56,6 +61,16 @@ class Extract {
   }
 
  private:
+  bool is_stored_as_half(size_t index) const {
+    return std::ranges::any_of(whole_.recipe.instructions, [&](const Instruction& each) {
+      return each.kind == Kind::store && each.operands[0] == index && is_half(each.dtype);
+    });
+  }
+  // A kernel carries 16-bit floats as f32, unless it is told to round them.
+  size_t rounded(size_t made) {
+    return append({Kind::elementwise, step_.recipe.instructions[made].dtype, {made}, ir::Opcode::cast});
+  }
+
   const Step& whole_;
   const std::map<size_t, Tensor>& reduced_;
   View view_;
@@ -155,6 +170,7 @@ std::vector<Step> with_long_sums_split(Step step) {
       if (is_whole_store(reduction) && rounds[index] == round - 1) {
         const Tensor& target = step.arguments[reduction.argument - 1];
         partial.store(partial.value(reduction.operands[0]), {target.storage, in_parts(target.layout)});
+        made[reduction.operands[0]] = target;  // later steps load it
       }
       if (reduction.kind != Kind::reduce || rounds[index] != round) continue;
       const DType type = reduction.dtype = templates::partial_type(reduction.dtype);
@@ -179,7 +195,6 @@ std::vector<Step> with_long_sums_split(Step step) {
   Extract per_row(step, reduced, results, same), per_element(step, reduced, step.space, same);
   for (const Instruction& store : instructions) {
     if (store.kind != Kind::store || reduced.contains(store.operands[0])) continue;
-    if (is_whole_store(store) && rounds[store.operands[0]] < last_round) continue;
     Extract& last = is_whole_store(store) ? per_element : per_row;
     last.store(last.value(store.operands[0]), step.arguments[store.argument - 1]);
   }

@@ -43,6 +43,7 @@ Tile trace_elementwise(Opcode code, DType type, const std::vector<Tile>& x) {
     case Opcode::bit_xor: return x[0] ^ x[1];
     case Opcode::shl: return x[0] << x[1];
     case Opcode::shr: return x[0] >> x[1];
+    case Opcode::fma: return fma(x[0], x[1], x[2]);
     case Opcode::eq: return x[0] == x[1];
     case Opcode::ne: return x[0] != x[1];
     case Opcode::lt: return x[0] < x[1];
@@ -52,6 +53,8 @@ Tile trace_elementwise(Opcode code, DType type, const std::vector<Tile>& x) {
     case Opcode::rsqrt: return rsqrt(x[0]);
     case Opcode::exp: return exp(x[0]);
     case Opcode::log: return log(x[0]);
+    case Opcode::log2: return log2(x[0]);
+    case Opcode::log10: return log10(x[0]);
     case Opcode::pow: return pow(x[0], x[1]);
     case Opcode::sin: return sin(x[0]);
     case Opcode::cos: return cos(x[0]);
@@ -89,6 +92,17 @@ class Evaluator {
   Tile value(size_t index, const At& at) {
     if (!values_.contains(index)) define(index, compute(instructions_[index], at));
     return values_.at(index);
+  }
+
+  // A value that is stored in 16 bits reaches other kernels rounded, and so must its users in this one.
+  Tile as_operand(size_t index, const At& at) {
+    const Tile wide = value(index, at);
+    for (const Instruction& store : instructions_) {
+      if (store.kind != Kind::store || store.operands[0] != index) continue;
+      if (const DType stored = arguments_[store.argument].dtype(); is_half(stored))
+        return cast(cast(wide, stored), wide.dtype());
+    }
+    return wide;
   }
 
   // Computes all the values before it stores any, so that no load has to be kept safe from a store.
@@ -135,8 +149,8 @@ class Evaluator {
     std::vector<Tile> operands;
     operands.reserve(instruction.operands.size());
     for (const size_t operand : instruction.operands)
-      operands.push_back(instruction.custom ? cast(value(operand, at), instructions_[operand].dtype)
-                                            : value(operand, at));
+      operands.push_back(instruction.custom ? cast(as_operand(operand, at), instructions_[operand].dtype)
+                                            : as_operand(operand, at));
     if (instruction.custom) return trace_custom(*instruction.custom, instruction.dtype, operands);
     return trace_elementwise(instruction.code, instruction.dtype, operands);
   }
@@ -163,7 +177,7 @@ void trace_rows(const Recipe& recipe, const templates::RowSchedule& schedule, co
       const size_t operand = instruction.operands[0];
       known.define(index,
                    rows.reduce(instruction.reduction, carried(recipe.instructions[operand].dtype), [&](const At& at) {
-                     return in_pass([&](Evaluator& values) { return values.value(operand, at); });
+                     return in_pass([&](Evaluator& values) { return values.as_operand(operand, at); });
                    }));
     }
     const auto is_per_row = [](const Instruction& store) { return std::ranges::count(store.repeats, true) > 0; };
@@ -294,7 +308,11 @@ Kernel make_kernel(const Blueprint& blueprint) {
     else if (blueprint.nest) templates::run_nest(*blueprint.nest, {first, second, third}, arguments, stage);
     else stage(0, arguments, {first, second}, templates::as_tasks);
   };
-  return {blueprint.name(), body, {.vectorise = false, .rough = true}};
+  // Which products could be contracted depends on what else is in the kernel, or in one pass over its rows. So a value
+  // that is computed twice would have two roundings, and x - max(x) need not be 0 anywhere. Templates and operators
+  // ask for their fmas.
+  const bool is_repeated = std::ranges::any_of(blueprint.recipes, &Recipe::is_recomputed);
+  return {blueprint.name(), body, {.vectorise = false, .rough = !is_repeated, .contract = false}};
 }
 
 }  // namespace tegula::graph

@@ -41,6 +41,7 @@ struct Recipe {
   templates::Unpacking unpacking = {};
   std::vector<Instruction> instructions = {};
   std::shared_ptr<const Custom> custom = {};  // a user's kernel; the instructions only say what it loads and stores
+  bool is_recomputed = false;  // another kernel computes some of its values too, and must get the same bits
 
   auto operator<=>(const Recipe&) const = default;
   std::string name() const;

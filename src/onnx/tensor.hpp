@@ -110,6 +110,8 @@ inline Tensor operator-(Tensor x) { return elementwise(Opcode::neg, {x}); }
 inline Tensor operator~(Tensor x) { return elementwise(Opcode::bit_not, {x}); }
 inline Tensor equal(Operand a, Operand b) { return elementwise(Opcode::eq, {a, b}); }
 inline Tensor differs(Operand a, Operand b) { return elementwise(Opcode::ne, {a, b}); }
+// A graph never forms one by itself: each of its values is rounded.
+inline Tensor fma(Operand a, Operand b, Operand c) { return elementwise(Opcode::fma, {a, b, c}); }
 inline Tensor minimum(Operand a, Operand b) { return elementwise(Opcode::min, {a, b}); }
 inline Tensor maximum(Operand a, Operand b) { return elementwise(Opcode::max, {a, b}); }
 inline Tensor clamp(Tensor x, Operand low, Operand high) { return minimum(maximum(x, low), high); }

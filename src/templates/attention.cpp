@@ -37,7 +37,7 @@ void attention(const View& q, const View& k, const View& v, const AttentionSched
       const Tile next = maximum(greatest, max(x, 1, keep));
       // While all of a row is masked, its sums stay 0.
       const Tile shift = select(next == -infinity, 0.0f, next), fading = exp(greatest - shift), raised = exp(x - shift);
-      total = total * fading + sum(raised, 1, keep);
+      total = fma(total, fading, sum(raised, 1, keep));
       mixed = mma(cast(raised, v.dtype()), values, mixed * fading);
       greatest = next;
     }

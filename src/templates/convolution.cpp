@@ -5,6 +5,7 @@
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
 #include "templates/rows.hpp"
+#include "templates/summation.hpp"
 #include "templates/winograd.hpp"
 
 namespace tegula::templates {
@@ -98,20 +99,20 @@ Tile depthwise_sum(const Patch& patch, const View& weights, const Tile& channel,
     const Tile pixels = cast(patch.whole(), type);
     // A sum for each row of taps, since one long chain would wait on itself.
     for (int64_t down = 0; down < window[0]; ++down) {
-      const auto product = [&](int64_t across) {
-        return slice(pixels, {down * dilation[0], across * dilation[1], 0}, tile, {stride[0], stride[1], 1}) *
-               cast(load(weights, {down, across, channel}, {tile[2]}), type);
+      const auto under = [&](int64_t across) {
+        return slice(pixels, {down * dilation[0], across * dilation[1], 0}, tile, {stride[0], stride[1], 1});
       };
-      Tile row = product(0);
-      for (int64_t across = 1; across < window[1]; ++across) row += product(across);
+      const auto weight = [&](int64_t across) { return cast(load(weights, {down, across, channel}, {tile[2]}), type); };
+      Tile row = under(0) * weight(0);
+      for (int64_t across = 1; across < window[1]; ++across) row = fma(under(across), weight(across), row);
       sum = down == 0 ? row : sum + row;
     }
     return sum;
   }
-  for (const Tile& down : range(window[0]))
-    for (const Tile& across : range(window[1]))
-      sum += cast(patch.tap(down, across, 0, tile[2]), type) *
-             cast(load(weights, {down, across, channel}, {tile[2]}), type);
+  sum_over_window(sum, window, 1, [&](const Tile& down, const Tile& across) {
+    sum = fma(cast(patch.tap(down, across, 0, tile[2]), type),
+              cast(load(weights, {down, across, channel}, {tile[2]}), type), sum);
+  });
   return sum;
 }
 
@@ -123,12 +124,12 @@ Tile dense_sum(Patch patch, const View& weights, const Tile& channel, const Conv
   const bool widens = is_half(patch.dtype()) && !target().has_matrix_unit(patch.dtype());
   if (patch.is_dense() && (!bordered || widens)) patch.move_to_scratch(Space::cluster, widens ? f32 : patch.dtype());
   Tile sum = zeros(tile, accumulator_for(weights.dtype()));
-  for (const Tile& down : range(convolution.window[0]))
-    for (const Tile& across : range(convolution.window[1]))
-      for_each_step(depth_steps(depth, weights.dtype()), depth, [&](const Tile& k, int64_t step) {
-        const Tile row = (down * convolution.window[1] + across) * depth + k;
-        sum = multiply_add(patch.tap(down, across, k, step), load(weights, {row, channel}, {step, tile[2]}), sum);
-      });
+  sum_over_window(sum, convolution.window, depth, [&](const Tile& down, const Tile& across) {
+    for_each_step(depth_steps(depth, weights.dtype()), depth, [&](const Tile& k, int64_t step) {
+      const Tile row = (down * convolution.window[1] + across) * depth + k;
+      sum = multiply_add(patch.tap(down, across, k, step), load(weights, {row, channel}, {step, tile[2]}), sum);
+    });
+  });
   return sum;
 }
 
@@ -146,7 +147,7 @@ Tile sum_in_slabs(const Patch& patch, const View& weights, const Tile& channel, 
     };
     // Only an innermost loop overlaps its copies with its work.
     if (part.taps() == 1) return add(int64_t{0});
-    for (const Tile& tap : range(part.taps())) add(tap);
+    accumulate(sum, part.taps(), 1, taps_in_block(part.taps(), depth, sum.dtype()), add);
   });
   return sum;
 }
@@ -158,17 +159,20 @@ Tile sum_in_one_loop(const Patch& patch, const View& weights, const Tile& channe
                 steps = ceil_div(depth, step);
   Tile sum = zeros(tile, accumulator_for(weights.dtype()));
   if (convolution.lists_taps()) {
-    for (const Tile& k : range(0, patch.taps() * depth, step))
+    const int64_t terms = patch.taps() * depth, block = taps_in_block(ceil_div(terms, step), step, sum.dtype()) * step;
+    accumulate(sum, terms, step, block, [&](const Tile& k) {
       sum = mma(patch.listed(k, step), load(weights, {k, channel}, {step, tile[2]}), sum);
+    });
     return sum;
   }
-  for (const Tile& trip : range(patch.taps() * steps)) {
+  const int64_t trips = patch.taps() * steps;
+  accumulate(sum, trips, 1, taps_in_block(trips, step, sum.dtype()), [&](const Tile& trip) {
     const Tile tap = trip / steps, k = trip % steps * step;
     const View filter = weights.slice({tap * depth, 0}, {depth, weights.extent(1)});
     const Tile part = depth % step == 0 ? load(weights, {trip * step, channel}, {step, tile[2]})
                                         : load(filter, {k, channel}, {step, tile[2]});
     sum = mma(patch.tap(tap / width, tap % width, k, step), part, sum);
-  }
+  });
   return sum;
 }
 

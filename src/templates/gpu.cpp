@@ -52,7 +52,8 @@ MatmulSchedule gpu_matmul(const Axes& result, const RowAxis& depth, DType type, 
   return {.rows = sides.rows,
           .columns = {sides.columns},
           .depth = {sides.depth},
-          .together = is_large ? row_tiles_together : 1};
+          .together = is_large ? row_tiles_together : 1,
+          .block = depth_block(depth.extent, sides.depth, type)};
 }
 
 ConvolutionSchedule gpu_convolution(const Axes& result, const Convolution& convolution, DType type,

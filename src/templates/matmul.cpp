@@ -5,6 +5,7 @@
 
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
+#include "templates/summation.hpp"
 
 namespace tegula::templates {
 namespace {
@@ -17,19 +18,32 @@ constexpr double turning_cycles = 6;
 // products, and leave room in the cache for the next operands.
 constexpr int64_t large_operand = 1 << 17;
 constexpr int64_t shallow_step = 128, tallest_tile = 516;
+// The deepest products that are summed in one run. The result of 16-bit factors is rounded far more than their sum is.
+constexpr int64_t longest_plain_depth = 1 << 13, longest_plain_half_depth = 1 << 17;
 
 MatmulSchedule cut(const MatmulProblem& problem, int64_t width, bool fetches_ahead) {
   const int64_t varying_columns =
       std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.columns), usual_columns / 4, width);
   const int64_t deepest = fetches_ahead ? shallow_step : deepest_step;
   const Steps varying_steps{fetches_ahead && problem.depth >= 4 * shallow_step ? shallow_step : varying_depth};
-  return {.columns = problem.columns_are_fixed ? Steps::exactly(problem.columns, width) : Steps{varying_columns},
-          .depth = problem.depth_is_fixed ? depth_steps(problem.depth, problem.right, deepest) : varying_steps,
-          .packed = problem.packed,
-          .fetches_ahead = fetches_ahead};
+  MatmulSchedule schedule{
+      .columns = problem.columns_are_fixed ? Steps::exactly(problem.columns, width) : Steps{varying_columns},
+      .depth = problem.depth_is_fixed ? depth_steps(problem.depth, problem.right, deepest) : varying_steps,
+      .packed = problem.packed,
+      .fetches_ahead = fetches_ahead};
+  // Either step divides a block, so every schedule adds in the same order.
+  const int64_t long_step = fetches_ahead ? shallow_step : 2 * shallow_step;
+  schedule.block = depth_block(problem.depth, long_step, problem.left);
+  if (schedule.block != 0) schedule.depth = {long_step};
+  return schedule;
 }
 
 }  // namespace
+
+int64_t depth_block(int64_t depth, int64_t step, DType factors) {
+  if (!is_float(factors) || depth <= (is_half(factors) ? longest_plain_half_depth : longest_plain_depth)) return 0;
+  return round_up(terms_in_block, step);
+}
 
 std::string MatmulSchedule::text() const {
   return fmt::format("matmul, tiles of {} x {}, {} deep, {} fastest", rows, columns.size, depth.size,
@@ -102,7 +116,7 @@ void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const 
       tile.insert(tile.end(), {height, width});
       if (height > 1) finish.expect(at, tile);
       Tile sum = zeros({height, padded}, accumulator_for(a.dtype()));
-      for_each_step(schedule.depth, a.extent(-1), [&](const Tile& k, int64_t depth) {
+      const auto add = [&](const Tile& k, int64_t depth) {
         if (schedule.fetches_ahead) {
           // After the last step comes the next task.
           const Tile is_last = k + depth >= a.extent(-1), next = select(is_last, 0, k + depth);
@@ -112,7 +126,10 @@ void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const 
           prefetch(left, {row + down, next}, {height, schedule.depth.size});
         }
         sum = multiply_add(load(left, {row, k}, {height, depth}), load(right, {k, column}, {depth, padded}), sum);
-      });
+      };
+      const int64_t step = schedule.depth.size;
+      if (schedule.block == 0) for_each_step(schedule.depth, a.extent(-1), add);
+      else accumulate(sum, a.extent(-1), step, schedule.block, [&](const Tile& k) { add(k, step); });
       finish(at, trimmed(sum, width, a.rank()));
     });
   };

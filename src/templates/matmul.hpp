@@ -33,10 +33,14 @@ struct MatmulSchedule {
   bool rows_fastest = false;   // neighbouring tasks share columns of `b`, and not rows of `a`
   std::int64_t together = 1;   // tiles of rows, of which neighbouring tasks take one each
   bool fetches_ahead = false;  // each step prefetches the operands of the next
+  std::int64_t block = 0;      // if not 0, the depth is summed in blocks of this length, and has no shorter last step
 
   auto operator<=>(const MatmulSchedule&) const = default;
   std::string text() const;
 };
+
+// MatmulSchedule::block for a depth that is taken in steps of this size.
+std::int64_t depth_block(std::int64_t depth, std::int64_t step, DType factors);
 
 std::vector<MatmulSchedule> matmul_schedules(const MatmulProblem& problem);
 Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const Target& target);

@@ -3,6 +3,7 @@
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
 #include "templates/rows.hpp"
+#include "templates/summation.hpp"
 
 namespace tegula::templates {
 namespace {
@@ -46,11 +47,12 @@ void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, con
         total = tap == 0 ? part : combine(reduction, total, part);
       }
     } else {
-      for (const Tile& row : range(height))
-        for (const Tile& column : range(width)) {
-          const View taps = x.slice({at[0], top + row * down, left + column * across, at[3]}, tile, step);
-          total = combine(reduction, total, cast(load(taps, {0, 0, 0, 0}, tile, outside), partial));
-        }
+      // Only a sum rounds, so a maximum counts as no terms.
+      const int64_t terms_each = reduction == Reduction::sum ? 1 : 0;
+      sum_over_window(total, window.window, terms_each, [&](const Tile& row, const Tile& column) {
+        const View taps = x.slice({at[0], top + row * down, left + column * across, at[3]}, tile, step);
+        total = combine(reduction, total, cast(load(taps, {0, 0, 0, 0}, tile, outside), partial));
+      });
     }
     finish(at, total);
   });

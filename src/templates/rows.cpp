@@ -7,6 +7,7 @@
 
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
+#include "templates/summation.hpp"
 
 namespace tegula::templates {
 namespace {
@@ -158,12 +159,19 @@ Tile Rows::reduce(Reduction reduction, DType type, const std::function<Tile(cons
   const Tile identity = identity_of(reduction, partial);
   const bool finds_index = reduction == Reduction::argmax;
   const auto axis = static_cast<int>(std::ranges::find(schedule_.reduced, true) - schedule_.reduced.begin());
+  const auto tile_at = [&](const At& at) {
+    const Tile tile = cast(broadcast(make(at), schedule_.tile), partial);
+    return schedule_.ragged ? select(valid(space_, at, schedule_.tile), tile, identity) : tile;
+  };
   Tile total = broadcast(identity, row_shape());
+  if (reduction == Reduction::sum && !schedule_.whole) {
+    CompensatedSum parts(total);
+    sweep([&](const At& at) { parts.add(reduce_tile(reduction, tile_at(at))); });
+    return cast(parts.total(), type);
+  }
   Tile index = zeros(row_shape(), i64);
   sweep([&](const At& at) {
-    Tile tile = cast(broadcast(make(at), schedule_.tile), partial);
-    if (schedule_.ragged) tile = select(valid(space_, at, schedule_.tile), tile, identity);
-    const Tile part = reduce_tile(reduction, tile);
+    const Tile tile = tile_at(at), part = reduce_tile(reduction, tile);
     if (finds_index) {
       // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
       const Tile wins = (part > total) | ((part != part) & (total == total));

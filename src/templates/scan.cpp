@@ -1,6 +1,7 @@
 #include "templates/scan.hpp"
 
 #include "templates/rows.hpp"
+#include "templates/summation.hpp"
 
 namespace tegula::templates {
 namespace {
@@ -18,12 +19,12 @@ void scan(const View& x, const Shape& tile, const Epilogue& finish) {
   const DType partial = partial_type(x.dtype());
   const Shape row = {1, 1, tile[2]};
   for (const auto& [outer, block] : tasks({x.extent(0), (x.extent(2) + (tile[2] - 1)) / tile[2]})) {
-    Tile carry = zeros(row, partial);
+    CompensatedSum carry(zeros(row, partial));
     for (const Tile& step : range(0, x.extent(1), tile[1])) {
       const std::vector<Tile> at = {outer, step, block * tile[2]};
-      const Tile sums = carry + prefix_sum(cast(load(x, at, tile), partial), 1);
-      carry = slice(sums, {0, tile[1] - 1, 0}, row);
-      finish(at, sums);
+      const Tile sums = prefix_sum(cast(load(x, at, tile), partial), 1);
+      finish(at, carry.with(sums));
+      carry.add(slice(sums, {0, tile[1] - 1, 0}, row));
     }
   }
 }

@@ -128,7 +128,10 @@ MatmulSchedule fit_matmul(const Axes& result, const RowAxis& depth, const Room& 
   };
   const Shape tile = cut(product_sides(result[batch], result[batch + 1], depth, room), room, bytes,
                          count_of(std::span(result).first(batch)));
-  return {.rows = tile[0], .columns = {tile[1]}, .depth = {tile[2]}};
+  return {.rows = tile[0],
+          .columns = {tile[1]},
+          .depth = {tile[2]},
+          .block = depth_block(depth.extent, tile[2], room.operand)};
 }
 
 ConvolutionSchedule fit_convolution(const Axes& result, const Convolution& convolution, const Room& room) {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from harness import Net, difference, onnx_runtime
+from harness import Net, difference, onnx_runtime, reference
 
 COUNT = int(os.environ.get("TEGULA_RANDOM_GRAPHS", "30"))
 EXTENTS = [1, 2, 3, 4, 5, 8, 17]
@@ -218,6 +218,78 @@ class BlockGrower(Grower):
         return self.net
 
 
+class ExtremeGrower(Grower):
+    """Rows that no tile holds, and images that suit Winograd, of huge, equal, zero and non-finite values.
+
+    With such values any rounding may be magnified without bound. So the body has only ops that round correctly, whose
+    results must be exact, and nothing is built on the sums and softmaxes that end it.
+    """
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.inexact = set()
+
+    def operand(self, shape):
+        earlier = [value for value in self.values if value.shape == tuple(shape)]
+        if earlier and self.pick([True, False]):
+            return self.pick(earlier)
+        array = self.net.random(shape, low=-1, high=self.pick([-0.5, 1, 1]))
+        array = self.pick([array, array, np.full_like(array, array.flat[0])]) * np.float32(self.pick([1, 1, 1e10]))
+        if self.pick([True, False, False]):
+            array *= self.net.rng.random(shape) < 0.002
+        for _ in range(self.pick([0, 0, 1, 3]) if array.size > 100 else 0):
+            array.flat[self.net.rng.integers(array.size)] = self.pick([np.nan, np.inf, -np.inf, 1e8, -1e20])
+        # A convolution's channels must be fixed.
+        return Value(self.net.data(array, fixed=[1] if len(shape) == 4 else []), tuple(shape))
+
+    def unary(self, x):
+        kind = self.pick(["Relu", "Neg", "Abs", "Floor", "Sqrt"])
+        return self.node(x.shape, kind, self.node(x.shape, "Abs", x) if kind == "Sqrt" else x)
+
+    def binary(self, x):
+        other = self.operand(self.pick([x.shape, x.shape, x.shape[-1:], (1,)]))
+        return self.node(x.shape, self.pick(["Add", "Sub", "Mul", "Max"]), *[x, other][:: self.pick([1, -1])])
+
+    def scale(self, x):
+        return self.node(x.shape, self.pick(["Mul", "Mul", "Div"]), x, np.float32(self.pick([0.3, -1.7, 8])))
+
+    def multiply_add(self, x):
+        return self.node(x.shape, self.pick(["Add", "Sub"]), self.scale(x), self.scale(self.operand(x.shape)))
+
+    def reduce(self, x):
+        axis = self.axis(x)
+        extreme = self.node(self.along(x, axis, 1), self.pick(["ReduceMax", "ReduceMin"]), x, [axis])
+        return self.node(x.shape, "Sub", x, extreme)
+
+    def finish(self, x):
+        """Sums take magnitudes, so that none cancels."""
+        net, length = self.net, x.shape[-1]
+        kind = self.pick(["Softmax", "LogSoftmax", "ReduceSum", "MatMul", "CumSum"])
+        if len(x.shape) == 4 and x.shape[1] == 32:
+            y = net.op("Conv", net.op("Abs", x.name), net.random((32, 32, 3, 3), low=0.5), pads=[1] * 4)
+        elif kind == "Softmax":
+            y = net.op("Mul", net.op(kind, x.name), np.float32(length))
+        elif kind == "LogSoftmax":
+            y = net.op(kind, x.name)
+        else:
+            last = {"ReduceSum": [-1], "CumSum": np.int64(-1), "MatMul": net.random((length, 3), low=0.5)}[kind]
+            y = net.op(kind, net.op("Abs", x.name), last)
+        self.inexact.add(y)
+        net.expose(y)
+
+    def grow(self, steps):
+        shape = self.pick([(2, 8193), (3, 20011), (1, 1 << 17), (9001, 2), (2, 3, 17), (1, 32, 24, 29)])
+        self.values.append(self.operand(shape))
+        kinds = [self.unary, self.binary, self.scale, self.multiply_add, self.reduce] * 2 + [self.slice]
+        for _ in range(steps):
+            self.pick(kinds)(self.pick([self.values[-1]] * 3 + [self.pick(self.values)]))
+            if self.pick([True, False, False]):
+                self.finish(self.values[-1])
+        self.finish(self.values[-1])
+        self.net.expose(*[name for name, _ in self.values[1:] if self.net.rng.random() < 0.15])
+        return self.net
+
+
 def expect_agreement(cpu, net, seed, monkeypatch):
     """The cost model's own schedules, and random ones on three threads, must even give the same bits."""
     model = net.model()
@@ -238,3 +310,16 @@ def test_random_graph(cpu, seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(COUNT))
 def test_random_blocks(cpu, seed, monkeypatch):
     expect_agreement(cpu, BlockGrower(seed).grow(5), seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_random_extremes(cpu, seed):
+    """ONNX Runtime's reductions may lose a NaN, and its long sums their precision. ONNX's reference then decides."""
+    grower = ExtremeGrower(seed)
+    net = grower.grow(8)
+    model = net.model()
+    results = cpu.run(model, net.feeds), onnx_runtime(model, net.feeds), reference(model, net.feeds)
+    for name, ours, theirs, defined in zip(net.outputs, *results, strict=True):
+        tolerance = 3e-4 if name in grower.inexact else 0
+        fault = difference(ours, theirs, tolerance)
+        assert not fault or not difference(ours, defined, tolerance), f"{name} = {net.labels[name]}: {fault}"

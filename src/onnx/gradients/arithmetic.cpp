@@ -17,11 +17,14 @@ std::optional<Tensor> slope(const Link& link, size_t operand) {
   switch (link.node.code) {
     case Opcode::abs: return (x > 0).cast(x.dtype()) - (x < 0).cast(x.dtype());
     case Opcode::mul: return operand == 0 ? last : x;
+    case Opcode::fma: return link.operands[1 - operand].widened();
     case Opcode::div: return operand == 0 ? 1 / last : -y / last;
     case Opcode::sqrt: return 0.5 / y;
     case Opcode::rsqrt: return -0.5 * y * y * y;
     case Opcode::exp: return y;
     case Opcode::log: return 1 / x;
+    case Opcode::log2: return std::numbers::log2e / x;
+    case Opcode::log10: return std::numbers::log10e / x;
     case Opcode::pow:
       return operand == 0 ? where(differs(last, 0), last * elementwise(Opcode::pow, {x, last - 1}))
                           : where(differs(x, 0) | (last < 0), y * log(x));
@@ -54,6 +57,9 @@ std::optional<Tensor> through_arithmetic(const Link& link, size_t operand) {
   switch (link.node.code) {
     case Opcode::add: return gradient;
     case Opcode::sub: return operand == 0 ? gradient : -gradient;
+    case Opcode::fma:
+      if (operand == 2) return gradient;
+      break;
     case Opcode::neg: return -gradient;
     case Opcode::cast: return gradient.cast(link.operands[0].dtype());
     case Opcode::select:

@@ -30,7 +30,10 @@ Tensor log_of_one_plus(Tensor x) {
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
-Tensor gelu_by_tanh(Tensor x) { return x * sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)); }
+Tensor gelu_by_tanh(Tensor x) {
+  const double scale = 2 * std::sqrt(2 / std::numbers::pi);
+  return x * sigmoid(x * fma(x * x, 0.044715 * scale, scale));
+}
 
 Tensor hard_sigmoid(Tensor x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
 

@@ -53,7 +53,7 @@ Standardised standardise(Tensor x, const Integers& axes, double epsilon, bool ce
 
 Tensor scale_and_shift(Tensor x, Tensor scale, std::optional<Tensor> shift) {
   const auto fitted = [&](Tensor parameter) { return parameter.cast(x.dtype()).broadcast(x.shape()); };
-  return shift ? x * fitted(scale) + fitted(*shift) : x * fitted(scale);
+  return shift ? fma(x, fitted(scale), fitted(*shift)) : x * fitted(scale);
 }
 
 Results Softmax(Node& node) { return softmax(node.input(0), softmax_axes(node)).cast(node.input(0).dtype()); }

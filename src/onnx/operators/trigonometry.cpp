@@ -39,7 +39,7 @@ Tensor angle(Tensor rise, Tensor run) {
   const Tensor square = tangent * tangent;
   const int terms = rise.dtype() == f64 ? 21 : 9;
   Tensor series = square.number(1.0 / (2 * terms - 1));
-  for (int term = terms - 2; term >= 0; --term) series = 1.0 / (2 * term + 1) - square * series;
+  for (int term = terms - 2; term >= 0; --term) series = fma(-square, series, 1.0 / (2 * term + 1));
   const Tensor near = tangent * series, octant = select(is_turned, near + pi / 4, near);
   return select(is_steep, pi / 2 - octant, octant);
 }
