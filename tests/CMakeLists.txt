@@ -18,8 +18,9 @@ tegula_test(thread_tests thread_tests)
 tegula_program(tegula-fuzz fuzz/*.cpp tegula_objects)
 tegula_test(fuzz tegula-fuzz)
 foreach(gpu opencl cuda nvrtc)
-  tegula_test(fuzz_${gpu} tegula-fuzz ARGUMENTS --gpu ${gpu} --count 25)
-  set_tests_properties(fuzz_${gpu} PROPERTIES SKIP_RETURN_CODE 77)
+  tegula_test(fuzz_${gpu} tegula-fuzz ARGUMENTS --gpu ${gpu} --count 15)
+  tegula_test(fuzz_${gpu}_products tegula-fuzz ARGUMENTS --gpu ${gpu} --products-only --count 20)
+  set_tests_properties(fuzz_${gpu} fuzz_${gpu}_products PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
 # The `libfuzzer` preset links the archive. It builds the fuzzers too, which are here for the lint.

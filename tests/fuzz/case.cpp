@@ -31,8 +31,8 @@ void truncate(auto& items, size_t size) {
 
 }  // namespace
 
-Case make_case(uint64_t seed, const sim::Chip* chip, std::set<uint64_t> omitted) {
-  Case test{seed, chip, std::move(omitted)};
+Case make_case(uint64_t seed, const sim::Chip* chip, bool only_multiplies, std::set<uint64_t> omitted) {
+  Case test{seed, chip, only_multiplies, std::move(omitted)};
   ir::Signature signature;
   while (true) {
     try {
@@ -147,6 +147,8 @@ DType Generator::number_type() {
 }
 
 int64_t Generator::any_extent() {
+  // Tensor cores take these, and their tiles fill enough shared memory to meet one another there.
+  if (case_.only_multiplies && random_.percent(75)) return random_.one_of({4, 16, 32, 64, 64});
   if (random_.percent(45)) return random_.between(1, 7);
   if (random_.percent(8)) return random_.one_of({96, 128, 150});
   return random_.one_of({1, 8, 9, 12, 15, 16, 16, 17, 24, 31, 32, 33, 48, 64, 67});

@@ -12,6 +12,7 @@ namespace tegula::fuzz {
 struct Case {
   uint64_t seed = 0;
   const sim::Chip* chip = nullptr;  // the kernel has only the memories, copies and gangs that this has, if any
+  bool only_multiplies = false;     // it is one phase, whose tasks each compute a tile of a product
   std::set<uint64_t> omitted = {};  // parts that are left out, to shrink a failure
 
   std::vector<Argument> arguments = {};
@@ -20,7 +21,7 @@ struct Case {
   bool is_strict = false;
 };
 
-Case make_case(uint64_t seed, const sim::Chip* chip, std::set<uint64_t> omitted = {});
+Case make_case(uint64_t seed, const sim::Chip* chip, bool only_multiplies, std::set<uint64_t> omitted = {});
 // The kernel refers to the case.
 Kernel make_kernel(Case& test);
 

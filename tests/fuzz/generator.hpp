@@ -176,6 +176,7 @@ class Generator {
   // products.cpp
   struct Factor;
   Factor factor(DType type, const Shape& extents, const Shape& shape, bool is_second);
+  Tile exchange_elements(const Tile& tile);
   Tile factor_tile(const Factor& factor, const std::vector<Tile>& at);
   Value product(DType type, const Shape& shape, const std::vector<Tile>& at, const Shape& extents);
   Value accumulated(DType type, const Shape& shape);

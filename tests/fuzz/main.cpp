@@ -10,7 +10,7 @@
 #include <regex>
 
 #include "backends/cpu/cpu.hpp"
-#include "backends/gpu/driver.hpp"
+#include "backends/gpu/nvrtc.hpp"
 #include "backends/gpu/pipeline.hpp"
 #include "backends/sim/pipeline.hpp"
 #include "base/internals.hpp"
@@ -29,6 +29,10 @@ using Failure = std::optional<std::string>;
 // The number of cases after which every op should have been seen.
 constexpr int64_t covering_count = 400;
 
+// No NVRTC knows this card, so it gets PTX.
+constexpr int future_architecture = 990;
+constexpr int any_driver = 99000;
+
 struct Settings {
   uint64_t seed = 1;
   int64_t count = covering_count;
@@ -36,6 +40,7 @@ struct Settings {
   bool print = false;
   bool passes_only = false;
   bool simulated_only = false;
+  bool products_only = false;
   std::string gpu;  // a device, or nvrtc
 };
 
@@ -83,7 +88,7 @@ class Fuzzer {
   // One case in several has no chip, and so may do all that the language allows.
   Case draw(uint64_t seed) const {
     const size_t choice = seed % (chips_.size() + 1);
-    return make_case(seed, choice < chips_.size() ? &chips_[choice] : nullptr);
+    return make_case(seed, choice < chips_.size() ? &chips_[choice] : nullptr, settings_.products_only);
   }
 
   // Blames the first pass after which the interpreter gives another result, else the device.
@@ -109,7 +114,7 @@ class Fuzzer {
     for (size_t next = 0; next < test.parts.size();) {
       std::set<uint64_t> omitted = test.omitted;
       omitted.insert(test.parts[next]);
-      Case smaller = make_case(test.seed, test.chip, std::move(omitted));
+      Case smaller = make_case(test.seed, test.chip, test.only_multiplies, std::move(omitted));
       if (check(smaller)) test = std::move(smaller);
       else ++next;
     }
@@ -170,9 +175,11 @@ class Fuzzer {
   void check_gpu(const Trial& trial) {
     stage_ = settings_.gpu;
     if (stage_ != "nvrtc") return trial.compare(Run(trial.test, trial.kernel, Device(stage_)));
-    gpu::Dialect dialect = gpu::Dialect::cuda(trial.test.seed % 2 == 0 ? 80 : 90);
+    constexpr int architectures[] = {80, 90, 80, 90, future_architecture};
+    gpu::Dialect dialect = gpu::Dialect::cuda(architectures[trial.test.seed % std::size(architectures)]);
     dialect.is_timed = trial.test.seed % 3 == 0;
-    gpu::compile_cuda(gpu::generate(ir::parse(text_, "fuzz.tile"), dialect).code, dialect.architecture);
+    gpu::CudaCompiler(dialect.architecture, any_driver)
+        .compile(gpu::generate(ir::parse(text_, "fuzz.tile"), dialect).code);
   }
 
   // The device's checks are on, so they judge what the passes made.
@@ -240,7 +247,7 @@ bool fuzz(const Settings& settings, const std::filesystem::path& folder) {
       "{} kernels agree, from seed {}; {} ran on a simulated device, and {} were too large for theirs; {} loops were "
       "vectorised\n",
       done, settings.seed, fuzzer.simulated(), fuzzer.too_large(), fuzzer.vectorised());
-  if (done < covering_count || settings.simulated_only || !settings.gpu.empty()) return true;
+  if (done < covering_count || settings.simulated_only || settings.products_only || !settings.gpu.empty()) return true;
 
   bool covered =
       fuzzer.too_large() * 10 < fuzzer.simulated() && (settings.passes_only || fuzzer.vectorised() * 4 > done);
@@ -265,10 +272,11 @@ int main(int argc, char** argv) try {
   app.add_flag("--print", settings.print, "Show each case's IR and arguments");
   app.add_flag("--passes-only", settings.passes_only, "Generate no machine code");
   app.add_flag("--simulated-only", settings.simulated_only, "Leave out the cpu and its passes");
+  app.add_flag("--products-only", settings.products_only, "Draw only tiled products, with the ops around them");
   app.add_option("--gpu", settings.gpu, "Check only this device; or, with nvrtc, only that the CUDA source compiles");
   CLI11_PARSE(app, argc, argv);
   try {
-    if (settings.gpu == "nvrtc") tegula::gpu::nvrtc_version();
+    if (settings.gpu == "nvrtc") tegula::gpu::CudaCompiler{90, tegula::fuzz::any_driver};
     else if (!settings.gpu.empty()) tegula::Device{settings.gpu};
   } catch (const tegula::Error& error) {
     fmt::print("skipped: {}\n", error.what());

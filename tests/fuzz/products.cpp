@@ -9,7 +9,18 @@ namespace tegula::fuzz {
 
 // How one operand of an mma is made on each trip.
 struct Generator::Factor {
-  enum class Form : std::uint8_t { plain, padded, transposed, computed, widened, cut, stepped, staged, invariant };
+  enum class Form : std::uint8_t {
+    plain,
+    padded,
+    transposed,
+    computed,
+    widened,
+    cut,
+    stepped,
+    staged,
+    invariant,
+    exchanged
+  };
 
   Form form;
   DType type;
@@ -20,9 +31,10 @@ struct Generator::Factor {
 
 Generator::Factor Generator::factor(DType type, const Shape& extents, const Shape& shape, bool is_second) {
   using enum Factor::Form;
-  const Factor::Form form =
-      random_.percent(55) ? plain
-                          : random_.one_of({padded, transposed, computed, widened, cut, stepped, staged, invariant});
+  Factor::Form form = plain;
+  if (random_.percent(case_.only_multiplies && is_second ? 60 : 20)) form = exchanged;
+  else if (random_.percent(45))
+    form = random_.one_of({padded, transposed, computed, widened, cut, stepped, staged, invariant});
   Shape stored = extents;
   if (form == transposed) std::ranges::reverse(stored);
   if (form == stepped) stored[0] *= 2;
@@ -35,6 +47,21 @@ Generator::Factor Generator::factor(DType type, const Shape& extents, const Shap
   const Place exact_rank{place.view.rank() > std::ssize(stored) ? place.view[0] : place.view, stored, place.bound};
   return {form, type, shape, exact_rank,
           form == invariant ? within(small_expression(type, shape, 1), small_bound).tile : Tile(0)};
+}
+
+// On a GPU each of these passes elements between threads. So it needs shared memory and barriers of its own, in the
+// midst of those of the product before or after it. The tile keeps its shape and its bound.
+Tile Generator::exchange_elements(const Tile& tile) {
+  const bool is_transposed = random_.percent(60);
+  const auto turned = [&](const Tile& each) { return is_transposed ? transpose(each) : each; };
+  const Tile source = turned(tile);
+  const Shape shape = source.shape();
+  const int axis = static_cast<int>(random_.below(shape.size()));
+  if (shape[axis] == 1 || random_.percent(50)) return turned(select(source == max(source, axis, keep), 0, source));
+  Shape head = shape, tail = shape, start(shape.size(), 0);
+  head[axis] = start[axis] = random_.between(1, shape[axis] - 1);
+  tail[axis] -= head[axis];
+  return turned(concatenate({slice(source, start, tail), slice(source, Shape(shape.size(), 0), head)}, axis));
 }
 
 // Floats stay within small_bound.
@@ -69,6 +96,10 @@ Tile Generator::factor_tile(const Factor& factor, const std::vector<Tile>& at) {
       store(stage, origin, load(view, at, shape));
       return load(stage, origin, shape);
     }
+    case exchanged: {
+      const Tile once = exchange_elements(load(view, at, shape));
+      return random_.percent(50) ? once : exchange_elements(once);
+    }
     case invariant: break;
   }
   return factor.invariant;
@@ -84,7 +115,7 @@ Value Generator::product(DType type, const Shape& shape, const std::vector<Tile>
     b_type = random_.one_of({u8, i8});
   }
   const int64_t work = element_count(shape) * scope_->instances.back().count;
-  const int64_t depth = std::clamp<int64_t>(60000 / work, 1, any_extent());
+  const int64_t depth = case_.only_multiplies ? any_extent() : std::clamp<int64_t>(60000 / work, 1, any_extent());
   const int64_t loops = random_.one_of({0, 1, 1, 1, 2, 2, 3});
   // Some are deep enough that a back end takes them in several batches.
   const int64_t trips = work < 1500 && loops == 1 && random_.percent(25) ? 1200 / depth : 3;
@@ -103,6 +134,9 @@ Value Generator::product(DType type, const Shape& shape, const std::vector<Tile>
 
   Tile sum = random_.percent(65) ? zeros(shape, type) : small_expression(type, shape, 0).tile;
   const size_t variation = random_.below(16);
+  // As in attention, where a reduction follows each product at once.
+  const bool has_exchanged_factor = a.form == Factor::Form::exchanged || b.form == Factor::Form::exchanged;
+  const bool is_exchanged = random_.percent(has_exchanged_factor ? 70 : 8);
   // As in a convolution, outer loops shift the rows of the first operand and choose a matrix of the second.
   const auto step = [&](const Tile& k, const Tile& tap) {
     std::vector<Tile> a_at = at;
@@ -116,6 +150,7 @@ Value Generator::product(DType type, const Shape& shape, const std::vector<Tile>
     else sum = mma(left, right, sum);
     if (variation == 2) sum = mma(left, right, sum);
     if (variation == 3) sum = sum - 1;
+    if (is_exchanged) sum = exchange_elements(sum);
     if (variation == 4) observe({loose_zeros(random_.percent(50) ? sum : before)});
   };
   const std::function<void(int64_t, const Tile&)> nest = [&](int64_t left, const Tile& tap) {

@@ -21,6 +21,7 @@ void Generator::kernel() {
     const Value a = literal(any_type(), {});
     scope_->constants.push_back(binary(a, converted({extent}, a.tile.dtype())));
   }
+  if (case_.only_multiplies) return tiled_phase();
   for (int left = random_.one_of({1, 1, 1, 2, 2, 3}); left > 0; --left) part([&] { nested([&] { phase(); }); });
 }
 
@@ -59,9 +60,11 @@ void Generator::task_body(const Tile& task, int64_t tasks) {
 
 // The commonest kind of kernel: each task computes one tile of the output.
 void Generator::tiled_phase() {
-  const bool multiplies = random_.percent(65);
+  const bool multiplies = case_.only_multiplies || random_.percent(65);
   const DType type = multiplies ? random_.one_of({f32, f32, f32, i32, number_type()}) : any_type();
-  const Shape shape = any_shape(multiplies ? random_.one_of({2, 2, 2, 3, 4}) : random_.between(1, 3), 2100);
+  const Shape shape = case_.only_multiplies
+                          ? any_shape(2, 4096)
+                          : any_shape(multiplies ? random_.one_of({2, 2, 2, 3, 4}) : random_.between(1, 3), 2100);
   const Shape grid = any_shape(shape.size(), 6);
   Shape extents;
   for (size_t axis = 0; axis < shape.size(); ++axis)

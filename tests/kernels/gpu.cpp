@@ -57,5 +57,36 @@ TEST_P(Gpu, RoughMathsIsAsGoodAsItsResultsType) {
     ASSERT_NEAR(rough[index], exact[index], std::max(std::abs(exact[index]) * 0x1.02p-11, 0x1.02p-25)) << index;
 }
 
+// Making `b` passes elements between threads, so a barrier falls between the staging of the two factors. The sum that
+// follows then wants the shared memory that `a` lies in.
+TEST_P(Gpu, AReductionWaitsForTheProductBeforeIt) {
+  using Factor = std::function<Tile(const Tile&)>;
+  const Factor shifted = [](const Tile& b) { return transpose(b - max(b, 1, keep)); };
+  const Factor joined = [](const Tile& b) {
+    return concatenate({slice(b, {32, 0}, {32, 64}), slice(b, {0, 0}, {32, 64})}, 0);
+  };
+  for (const Factor& make : {shifted, joined})
+    for (const DType type : {f32, f16})
+      for (const std::int64_t rows : {4, 64}) {
+        const Kernel scores("scores", [&](In a, In b, Out y) {
+          const Tile product =
+              mma(load(a, {0, 0}, {rows, 64}), make(load(b, {0, 0}, {64, 64})), zeros({rows, 64}, f32));
+          store(y, {0}, sum(product, 1));
+        });
+        const auto small_numbers = [&](std::int64_t height) {
+          Numbers numbers;
+          for (std::int64_t index = 0; index < height * 64; ++index) numbers.push_back(double(index * index % 13 - 6));
+          return buffer_of(type, numbers, {height, 64});
+        };
+        const auto sums_on = [&](Queue& on) {
+          const Buffer y({rows}, f32);
+          on.submit(scores, small_numbers(rows), small_numbers(64), y);
+          return numbers_of(y);
+        };
+        Queue interpreter("interp");
+        EXPECT_EQ(sums_on(queue), sums_on(interpreter)) << name_of(type) << " in " << rows << " rows";
+      }
+}
+
 }  // namespace
 }  // namespace tegula::testing

@@ -59,10 +59,14 @@ bool Memories::overlap(const Area& a, const Area& b) const {
   return a.is_shared == b.is_shared && a.begin < b.end && b.begin < a.end;
 }
 
-void Memories::order(const Area& area, bool writes) {
-  const auto conflicts = [&](const Access& other) { return (writes || other.writes) && overlap(area, other.area); };
+void Memories::order(const Accesses& accesses) {
+  const auto conflicts = [&](const Access& earlier) {
+    return std::ranges::any_of(accesses, [&](const Access& access) {
+      return (access.writes || earlier.writes) && overlap(access.area, earlier.area);
+    });
+  };
   if (std::ranges::any_of(pending_, conflicts)) barrier();
-  assume({{area, writes}});
+  assume(accesses);
 }
 
 void Memories::barrier() {

@@ -60,8 +60,11 @@ class Memories {
   void release_temporaries();
   int64_t bytes(bool shared) const { return peaks_[shared ? 1 : 0]; }
 
-  // Comes before an access, and writes a barrier if another thread's earlier one could conflict.
-  void order(const Area& area, bool writes);
+  // Comes before some accesses, and writes a barrier if another thread's earlier one could conflict. A barrier settles
+  // all that has been noted, so accesses that are made together must be given together: ordered one by one, the
+  // second's barrier would settle the first before it had happened.
+  void order(const Accesses& accesses);
+  void order(const Area& area, bool writes) { order({{area, writes}}); }
   void barrier();
   int64_t barriers() const { return barriers_; }
   // PoCL miscompiles a branch between threads if it lies between a block's last barrier and its end.

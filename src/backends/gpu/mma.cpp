@@ -116,8 +116,12 @@ Factors fetch_factors(Tiles& tiles, const Op& mma, const Warps& warps) {
     else if (side == 1 || (factors.a_registers = in_registers(tiles, mma, warps)).empty())
       operand.pointer = staged.emplace_back(side, make_room(tiles, operand, Memories::Wish::operand)).second.pointer;
   }
-  for (const auto& [side, area] : staged) store_operand(tiles, mma.operands[side], side == 0, area);
-  for (const auto& [side, area] : staged) tiles.memories.order(area, false);
+  Memories::Accesses reads;
+  for (const auto& [side, area] : staged) {
+    store_operand(tiles, mma.operands[side], side == 0, area);
+    reads.push_back({area, false});
+  }
+  tiles.memories.order(reads);
   return factors;
 }
 
@@ -255,7 +259,7 @@ void multiply_plainly(Tiles& tiles, const Op& mma, const Registers& sums) {
   const Value *left = mma.operands[0], *right = mma.operands[1];
   const DType type = mma.result()->dtype();
   const Staged a = tiles.stage(left), b = tiles.stage(right);
-  for (const Staged& operand : {a, b}) tiles.memories.order(operand.area, false);
+  tiles.memories.order({{a.area, false}, {b.area, false}});
   out.loop(right->shape()[0], right->shape()[0] * sums.layout.slot_count() <= 1024, [&](const Text& k) {
     tiles.each(sums.layout, mma.result()->shape(), [&](const Point& point) {
       Point in_a = point;

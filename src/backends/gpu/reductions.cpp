@@ -47,14 +47,16 @@ void join_threads(Tiles& tiles, const std::vector<Part>& parts, int64_t slots, u
     uint64_t round = 0;
     for (int taken = 0; taken < bits_in_a_round && bits != 0; ++taken, bits &= bits - 1) round |= bits & -bits;
     std::vector<Staged> rooms;
+    Memories::Accesses reads;
     for (const Part& part : parts) {
       rooms.push_back(tiles.make_room(part.type, {slots, tiles.team.threads}));
       tiles.memories.order(rooms.back().area, true);
+      reads.push_back({rooms.back().area, false});
       out.loop(slots, true, [&](const Text& slot) {
         out.line("{} = {}[{}];", rooms.back().at({{slot, "thread"}}), part.array, slot);
       });
     }
-    for (const Staged& room : rooms) tiles.memories.order(room.area, false);
+    tiles.memories.order(reads);
     out.loop(slots, true, [&](const Text& slot) {
       uint64_t other = 0;
       do {
