@@ -12,8 +12,17 @@
 namespace tegula::graph {
 namespace {
 
-// Bounds a kernel's compile time and its number of arguments.
+// Bounds a kernel's compile time.
 constexpr size_t member_limit = 48;
+// Its loads and stores are at most one more than its members' operands. OpenCL promises room for 125 buffers.
+constexpr size_t operand_limit = 120;
+
+bool fit_in_a_kernel(const Values& some, const Values& others) {
+  size_t operands = 0;
+  for (const Values* members : {&some, &others})
+    for (const Value member : *members) operands += member->operands.size();
+  return some.size() + others.size() <= member_limit && operands <= operand_limit;
+}
 
 struct Forming : Group {
   size_t turn = 0;
@@ -156,7 +165,7 @@ class Fuser {
     if (usage_.needed(node) != usage_.needed(group.members[0])) return "a branch lies between them";
     if (!lines_up(group, node)) return "it reads the result broadcast, sliced or in another order";
     if (widens_stored_bytes(node)) return "its readers widen the bytes themselves";
-    if (group.members.size() >= member_limit) return "the kernel is at its size limit";
+    if (!fit_in_a_kernel(group.members, {node})) return "the kernel is at its size limit";
     if (group.has_anchor()) {
       if (node->op == Op::reduce) return "a reduction needs whole rows, which no one task of this kernel has";
       if (!can_load_operands(group, node)) return "it repeats an operand across axes that this kernel has merged";
@@ -171,8 +180,7 @@ class Fuser {
   // Whether another group that the node reads can move into the node's own.
   bool can_merge(const Forming& source, const Forming& home, Value node) const {
     if (source.leader != nullptr || source.is_read || node->op != Op::elementwise || !lines_up(source, node) ||
-        usage_.needed(source.members[0]) != usage_.needed(node) ||
-        source.members.size() + home.members.size() > member_limit)
+        usage_.needed(source.members[0]) != usage_.needed(node) || !fit_in_a_kernel(source.members, home.members))
       return false;
     if (!home.has_anchor() && source.space == home.space)
       return source.reduced.empty() || source.reduced == home.reduced;

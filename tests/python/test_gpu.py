@@ -36,3 +36,9 @@ def test_a_model_runs_in_16_bits(tmp_path, device, dtype, least, most):
     x = net.op("Reshape", net.convolution(x, 48, 48, (3, 3), 48), [2, 48, 16])
     net.case("LayerNormalization", linear(net, x, 16, 40), net.random((40,)))
     assert least < error_of(Tegula(tmp_path, device), net, "--dtype", dtype) < most
+
+
+def test_a_sum_of_more_inputs_than_a_kernel_has_parameters(gpu):
+    net = Net(operands="symbolic")
+    net.case("Sum", *[net.data((3,)) for _ in range(60)])
+    gpu.check(net)

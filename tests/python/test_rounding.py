@@ -93,7 +93,9 @@ def filter_gradient(net):
     operands = net.data(gradient), net.data(x), np.zeros((1, 1, 2, 2), floats)
     _, of_weights = net.op("tegula.ConvBackward", *operands, strides=[2, 2], results=2)
     net.nodes[-1].output[0] = ""
-    return of_weights, np.float64([[[[(np.float64(x[..., i::2, j::2]) * gradient).sum() for j in (0, 1)] for i in (0, 1)]]])
+    return of_weights, np.float64(
+        [[[[(np.float64(x[..., i::2, j::2]) * gradient).sum() for j in (0, 1)] for i in (0, 1)]]]
+    )
 
 
 @pytest.mark.parametrize("operands", ["static", "symbolic"])
@@ -127,13 +129,14 @@ def long_product(net):
 
 
 def test_long_sums_on_every_device_keep_infinities(tegula):
+    """Within a tile, the interpreter adds thousands of terms one by one."""
     net = Net(operands="symbolic")
     product = long_product(net)
     x = uniform(net, (2, 20_011))
     x[1, 5] = -np.inf
     net.case("ReduceSum", net.data(x), [1], keepdims=0)
     net.case("CumSum", net.data(x), np.int64(1))
-    tegula.check(net, [product, floats(x.sum(1, np.float64)), floats(x.cumsum(1, np.float64))], 1e-6)
+    tegula.check(net, [product, floats(x.sum(1, np.float64)), floats(x.cumsum(1, np.float64))], 3e-6)
 
 
 def test_running_sums_of_positive_terms_never_fall(cpu):

@@ -57,7 +57,9 @@ def check_gradients(tegula, x, gradient):
     def exact(x, weights, gradient):
         """As sums of products, so that no library's own method has a say."""
         height, width = x.shape[2:]
-        padded_x, padded_gradient = (np.pad(np.float64(each), [(0, 0), (0, 0), (1, 1), (1, 1)]) for each in (x, gradient))
+        padded_x, padded_gradient = (
+            np.pad(np.float64(each), [(0, 0), (0, 0), (1, 1), (1, 1)]) for each in (x, gradient)
+        )
         of_x, of_weights = np.zeros(x.shape), np.zeros(weights.shape)
         for i, j in np.ndindex(3, 3):
             above = padded_gradient[..., 2 - i : 2 - i + height, 2 - j : 2 - j + width]
@@ -66,7 +68,9 @@ def check_gradients(tegula, x, gradient):
         return of_x, of_weights
 
     scales = exact(np.abs(x), np.abs(weights), np.abs(gradient))
-    for ours, theirs, scale in zip(tegula.run(net.model(), net.feeds), exact(x, weights, gradient), scales, strict=True):
+    for ours, theirs, scale in zip(
+        tegula.run(net.model(), net.feeds), exact(x, weights, gradient), scales, strict=True
+    ):
         expect_near(ours, theirs, scale)
 
 

@@ -72,6 +72,35 @@ TEST(GpuSource, AFailedCompileGivesTheCompilersWords) {
   EXPECT_THAT([&] { return open_opencl(0)->load(program); }, testing::fails_with(ErrorKind::device, "no_such_name"));
 }
 
+TEST(GpuSource, MathsOnF32NeedsNoF64) {
+  const Kernel maths("maths", [](In x, Out y) {
+    const Tile a = load(x, {0}, {64});
+    store(y, {0}, sin(a) + cos(a) + pow(a, a) + log2(a) + log10(a) + erf(a) + gelu(a) + tanh(a) + sigmoid(a));
+  });
+  const auto source_in = [&](DType type) {
+    const std::string code = program_of(maths, {Buffer({64}, type), Buffer({64}, type)}, {.has_f64 = false}).code;
+    return code.substr(Dialect().prelude(false).size());
+  };
+  EXPECT_THAT(source_in(f32), AllOf(HasSubstr("fma("), Not(HasSubstr("f64"))));
+  EXPECT_THAT([&] { return source_in(f64); }, testing::fails_with(ErrorKind::device, "this device has no f64"));
+}
+
+TEST(GpuSource, KeepsToTheParametersThatOpenClPromises) {
+  const Kernel total("total", [](Out y, const Args& terms) {
+    Tile sum = zeros({4, 4}, f32);
+    for (const View& term : terms) sum += load(term, {0, 0}, {4, 4});
+    store(y, {0, 0}, sum);
+  });
+  const auto parameters_for = [&](size_t terms) {
+    const std::string code = program_of(total, {Buffer({4, 4}, f32), std::vector(terms, Buffer({4, 4}, f32))}, {}).code;
+    const std::string_view list = std::string_view(code).substr(code.find(phase_symbol(0)));
+    return std::ranges::count(list.substr(0, list.find(')')), ',') + 1;
+  };
+  for (const size_t terms : {10, 24, 25, 60, 124}) EXPECT_LE(parameters_for(terms), 128) << terms;
+  EXPECT_THAT([&] { return parameters_for(125); },
+              testing::fails_with(ErrorKind::device, "126 buffers, but this device allows 125"));
+}
+
 TEST(GpuSource, RefusesAGangThatCannotBeResident) {
   const Kernel gang("gang", [](Out y) {
     for (auto [task] : tasks({256}, Gang{.clusters = 4, .cores = 64})) store(y, {task}, full({1}, 1, f32));

@@ -8,6 +8,7 @@
 
 #include "backends/gpu/driver.hpp"
 #include "backends/gpu/library.hpp"
+#include "backends/gpu/nvrtc.hpp"
 #include "base/error.hpp"
 
 namespace tegula::gpu {
@@ -20,6 +21,9 @@ constexpr int most_dynamic_shared_bytes = 8;
 constexpr unsigned non_blocking = 1, portable = 1, without_timing = 2;
 constexpr int capture_in_this_thread = 1;
 constexpr int swizzle_128_bytes = 3, promote_to_128_bytes = 2;
+
+// A graph can hold a programmatic dependent launch from CUDA 12.3 on, which gave its edges their data.
+constexpr int first_release_with_edge_data = 12030;
 
 constexpr size_t least_in_a_graph = 3;
 constexpr size_t most_timed = 1 << 16;  // calls in one launch
@@ -41,9 +45,10 @@ struct LaunchConfig {
 constexpr LaunchAttribute early_start = {6, {1}};
 
 struct Api {
-  Library library{"NVIDIA's driver", {"libcuda.so.1"}};
+  Library library{"NVIDIA's driver", "libcuda.so.1"};
 #define TEGULA_IMPORT(name, suffix, ...) int (*name)(__VA_ARGS__) = library.find<int(__VA_ARGS__)>("cu" #name suffix)
   TEGULA_IMPORT(Init, "", unsigned);
+  TEGULA_IMPORT(DriverGetVersion, "", int*);
   TEGULA_IMPORT(GetErrorString, "", int, const char**);
   TEGULA_IMPORT(DeviceGetCount, "", int*);
   TEGULA_IMPORT(DeviceGet, "", int*, int);
@@ -85,7 +90,12 @@ struct Api {
                 const unsigned*, int, int, int, int);
 #undef TEGULA_IMPORT
 
-  Api() { check(Init(0), "start"); }
+  int release = 0;  // the newest CUDA that the driver runs, as 12080 for 12.8
+
+  Api() {
+    check(Init(0), "start");
+    check(DriverGetVersion(&release), "give its version");
+  }
 
   void check(int status, std::string_view action) const {
     if (status == 0) return;
@@ -164,7 +174,7 @@ class DriverStream final : public Stream {
 
   void launch(std::span<const Call> calls) override {
     const Current current(context_);
-    launch_each(calls, stream_);
+    launch_each(calls, stream_, starts_early_);
   }
 
   std::function<void()> record(std::vector<Call> calls) override {
@@ -223,7 +233,7 @@ class DriverStream final : public Stream {
 
   // If they are timed, one block of the last starts again, to note the end and give all the times to the host. A write
   // to the host's memory in every kernel would delay each one's end.
-  void launch_each(std::span<const Call> calls, void* stream) const {
+  void launch_each(std::span<const Call> calls, void* stream, bool starts_early) const {
     for (size_t index = 0; index < calls.size() + (starts_ && !calls.empty() ? 1 : 0); ++index) {
       const bool only_notes_time = index == calls.size();
       const Call& each = only_notes_time ? calls.back() : calls[index];
@@ -239,7 +249,7 @@ class DriverStream final : public Stream {
                                    unsigned(each.shape.shared_bytes),
                                    stream,
                                    &early_start,
-                                   starts_early_ && index > 0 ? 1U : 0U};
+                                   starts_early && index > 0 ? 1U : 0U};
       void* const function = static_cast<const CudaKernels&>(*each.kernels).functions[each.phase];
       api().check(api().LaunchKernelEx(&config, function, arguments.data(), nullptr), "launch a kernel");
     }
@@ -249,7 +259,7 @@ class DriverStream final : public Stream {
   std::shared_ptr<void> capture(std::span<const Call> calls) const {
     void *graph = nullptr, *executable = nullptr;
     api().check(api().StreamBeginCapture(own_.get(), capture_in_this_thread), "capture a graph");
-    launch_each(calls, own_.get());
+    launch_each(calls, own_.get(), starts_early_ && api().release >= first_release_with_edge_data);
     api().check(api().StreamEndCapture(own_.get(), &graph), "capture a graph");
     const std::shared_ptr<void> captured = owned(graph, api().GraphDestroy, context_);
     api().check(api().GraphInstantiateWithFlags(&executable, graph, 0), "prepare a graph");
@@ -283,12 +293,13 @@ class CudaDriver final : public Driver {
     memory_bytes = static_cast<int64_t>(bytes);
     model = name;
     if (char address[32]; api().DeviceGetPCIBusId(address, sizeof address, device_) == 0) bus = address;
-    version = "NVRTC " + nvrtc_version();
+    compiler_ = std::make_unique<CudaCompiler>(dialect.architecture, api().release);
+    version = compiler_->description();
     description = fmt::format("{} (sm_{}), {} multiprocessors, {} GiB, {}", name, dialect.architecture,
                               dialect.processors, memory_bytes >> 30, version);
   }
 
-  std::string compile(const std::string& source) const override { return compile_cuda(source, dialect.architecture); }
+  std::string compile(const std::string& source) const override { return compiler_->compile(source); }
 
   std::shared_ptr<const Kernels> load(const Program& program) const override {
     const Current current(context());
@@ -342,6 +353,7 @@ class CudaDriver final : public Driver {
   }
 
   int device_ = 0;
+  std::unique_ptr<CudaCompiler> compiler_;
   mutable std::once_flag has_context_;
   mutable void* context_ = nullptr;
 };

@@ -134,7 +134,8 @@ Target Dialect::target() const {
 }
 
 std::string Dialect::key() const {
-  return fmt::format("{} {} {} {} {}", architecture, shared_bytes, most_threads, is_emulated, uses_tf32);
+  return fmt::format("{} {} {} {} {} {}", architecture, shared_bytes, most_threads, most_parameters, is_emulated,
+                     uses_tf32);
 }
 
 std::string Dialect::prelude(bool is_rough) const {

@@ -15,8 +15,10 @@ inline constexpr int64_t vector_bytes = 16;
 struct Dialect {
   int architecture = 0;  // CUDA's, as 80 or 90; 0 for OpenCL
   int64_t shared_bytes = 32 << 10;
-  int64_t most_threads = 256;  // in a block
+  int64_t most_threads = 256;     // in a block
+  int64_t most_parameters = 128;  // of an OpenCL kernel, each of 8 bytes
   int processors = 1;
+  bool has_f64 = true;
   bool is_emulated = false;  // by PoCL, on a CPU
   bool uses_tf32 = false;
   bool is_timed = false;  // for the profiler. A CUDA kernel then notes its own start

@@ -91,8 +91,4 @@ std::unique_ptr<Driver> open_cuda(int index);
 int count_opencl_devices();
 std::unique_ptr<Driver> open_opencl(int index);
 
-// Needs NVRTC, but no GPU. Gives a cubin.
-std::string compile_cuda(const std::string& source, int architecture);
-std::string nvrtc_version();
-
 }  // namespace tegula::gpu

@@ -1,18 +1,30 @@
 #include "backends/gpu/library.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "base/error.hpp"
 
 namespace tegula::gpu {
+namespace {
 
-Library::Library(std::string_view what, std::initializer_list<const char*> files) : what_(what) {
-  std::string first_reason;
-  for (const char* file : files) {
-    if ((handle_ = dlopen(file, RTLD_NOW | RTLD_LOCAL)) != nullptr) return;
-    if (first_reason.empty()) first_reason = dlerror();
-  }
-  fail(ErrorKind::device, "{} is not installed: {}", what, first_reason);
+void* open(const std::string& file) { return dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL); }
+
+}  // namespace
+
+Library::Library(std::string_view what, const std::string& file) : Library(what, open(file)) {
+  if (handle_ == nullptr) fail(ErrorKind::device, "{} is not installed: {}", what, dlerror());
+}
+
+std::optional<Library> Library::if_installed(std::string_view what, const std::string& file) {
+  void* const handle = open(file);
+  return handle != nullptr ? std::optional(Library(what, handle)) : std::nullopt;
+}
+
+std::filesystem::path Library::folder() const {
+  const link_map* loaded = nullptr;
+  dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
+  return std::filesystem::path(loaded->l_name).parent_path();
 }
 
 void* Library::address_of(const char* name) const {

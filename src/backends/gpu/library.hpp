@@ -1,6 +1,7 @@
 #pragma once
 
-#include <initializer_list>
+#include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,8 +10,13 @@ namespace tegula::gpu {
 // A shared library that the build does not need. It is never closed.
 class Library {
  public:
-  // The first of the files that opens. Throws a device error that names `what`.
-  Library(std::string_view what, std::initializer_list<const char*> files);
+  // Throws a device error that names `what`.
+  Library(std::string_view what, const std::string& file);
+  // Nothing if the loader cannot open the file.
+  static std::optional<Library> if_installed(std::string_view what, const std::string& file);
+
+  // Where the loader found it.
+  std::filesystem::path folder() const;
 
   template <class Function>
   Function* find(const char* name) const {
@@ -18,6 +24,7 @@ class Library {
   }
 
  private:
+  Library(std::string_view what, void* handle) : what_(what), handle_(handle) {}
   void* address_of(const char* name) const;
 
   std::string what_;

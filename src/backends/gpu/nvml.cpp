@@ -20,7 +20,7 @@ struct Utilisation {
 };
 
 struct Api {
-  Library library{"NVIDIA's management library", {"libnvidia-ml.so.1"}};
+  Library library{"NVIDIA's management library", "libnvidia-ml.so.1"};
 #define TEGULA_IMPORT(name, suffix, ...) int (*name)(__VA_ARGS__) = library.find<int(__VA_ARGS__)>("nvml" #name suffix)
   TEGULA_IMPORT(Init, "_v2");
   TEGULA_IMPORT(SystemGetDriverVersion, "", char*, unsigned);

@@ -22,7 +22,7 @@ constexpr int offset_bits = 40;
 constexpr int64_t most_shared_bytes = 47 << 10;
 
 struct Api {
-  Library library{"the OpenCL loader", {"libOpenCL.so.1"}};
+  Library library{"the OpenCL loader", "libOpenCL.so.1"};
 #define TEGULA_IMPORT(name) decltype(&cl##name) name = library.find<decltype(cl##name)>("cl" #name)
   TEGULA_IMPORT(GetPlatformIDs);
   TEGULA_IMPORT(GetDeviceIDs);
@@ -130,7 +130,8 @@ struct OpenclKernels final : Kernels {
 class OpenclStream final : public Stream {
  public:
   OpenclStream(cl_context context, cl_device_id device, const Buffers& buffers, bool is_timed)
-      : queue_(
+      : context_(context),
+        queue_(
             create("make a queue", api().CreateCommandQueue, context, device, is_timed ? CL_QUEUE_PROFILING_ENABLE : 0),
             api().ReleaseCommandQueue),
         buffers_(buffers),
@@ -142,16 +143,7 @@ class OpenclStream final : public Stream {
       const auto& kernels = static_cast<const OpenclKernels&>(*call.kernels);
       cl_kernel kernel = kernels.kernels[call.phase].get();
       const std::lock_guard lock(kernels.mutex);
-      cl_uint index = 0;
-      const auto pass = [&](const void* value) {
-        check(api().SetKernelArg(kernel, index++, sizeof(Word), value), "pass an argument");
-      };
-      for (const auto& [word, is_address] : call.arguments) {
-        const Buffers::Place place =
-            is_address ? buffers_.find(std::bit_cast<void*>(word)) : Buffers::Place{nullptr, size_t(word)};
-        if (is_address) pass(&place.buffer);
-        pass(&place.offset);
-      }
+      const Owned<cl_mem> table = pass_arguments(call, kernel);
       const size_t local = call.shape.threads, global = local * call.blocks;
       cl_event event = nullptr;
       check(api().EnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &global, &local, 0, nullptr,
@@ -198,6 +190,29 @@ class OpenclStream final : public Stream {
   }
 
  private:
+  // Gives the table of numbers, if the kernel takes one. Once that is in the queue, the driver keeps it alive.
+  Owned<cl_mem> pass_arguments(const Call& call, cl_kernel kernel) const {
+    cl_uint index = 0;
+    const auto pass = [&](const void* value) {
+      check(api().SetKernelArg(kernel, index++, sizeof(Word), value), "pass an argument");
+    };
+    std::vector<size_t> numbers;
+    for (const auto& [word, is_address] : call.arguments) {
+      const Buffers::Place place =
+          is_address ? buffers_.find(std::bit_cast<void*>(word)) : Buffers::Place{nullptr, size_t(word)};
+      if (is_address) pass(static_cast<const void*>(&place.buffer));
+      if (call.shape.has_number_table) numbers.push_back(place.offset);
+      else pass(&place.offset);
+    }
+    if (numbers.empty()) return nullptr;
+    cl_mem table = create("pass a kernel's numbers", api().CreateBuffer, context_,
+                          CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, numbers.size() * sizeof(Word), numbers.data());
+    Owned<cl_mem> owned(table, api().ReleaseMemObject);
+    pass(static_cast<const void*>(&table));
+    return owned;
+  }
+
+  cl_context context_;
   Owned<cl_command_queue> queue_;
   const Buffers& buffers_;
   bool is_timed_;
@@ -209,6 +224,8 @@ class OpenclDriver final : public Driver {
   explicit OpenclDriver(int index) : device_(api().devices.at(index)) {
     dialect.shared_bytes = std::min<int64_t>(number<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE), most_shared_bytes);
     dialect.most_threads = static_cast<int64_t>(number<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE));
+    dialect.most_parameters = static_cast<int64_t>(number<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE) / sizeof(Word));
+    dialect.has_f64 = number<cl_device_fp_config>(CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
     dialect.processors = static_cast<int>(number<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS));
     dialect.is_emulated = text(CL_DEVICE_VERSION).find("PoCL") != std::string::npos;
     // PoCL can take time exponential in the number of barriers once its front end has optimised the branches round

@@ -72,43 +72,76 @@ int64_t longest_run(const Op& phase) {
   return passes::holds(phase.region(), is_narrow) ? 8 : 4;
 }
 
-// Gives the kernel's parameters.
-Texts receive(Tiles& tiles, const Module& module, const Program& program) {
+struct KernelParameter {
+  Text declaration;
+  bool is_number = false;
+};
+using KernelParameters = std::vector<KernelParameter>;
+
+KernelParameters receive(Tiles& tiles, const Module& module, const Program& program) {
   Source& out = tiles.out;
-  Texts parameters;
+  KernelParameters parameters;
+  const auto add_number = [&](const Text& name) { parameters.push_back({"i64 " + name, true}); };
+  // An OpenCL buffer has no address, so an offset follows it.
+  const auto add_memory = [&](std::string_view type, const Text& name) {
+    parameters.push_back({fmt::format("{}{}* {}", out.dialect.is_cuda() ? "" : "GLOBAL ", type, name)});
+    if (!out.dialect.is_cuda()) add_number(name + "_offset");
+  };
   for (size_t index = 0; index < module.parameters.size(); ++index) {
     const Value* parameter = module.kernel.body->argument(index);
     const Text name = out.fresh(parameter->name.empty() ? "argument" : parameter->name);
     const DType type = parameter->dtype();
     if (!parameter->type.is_view()) {
-      parameters.push_back("i64 " + name);
+      add_number(name);
       tiles.set(parameter, out.let(type, from_bits(name, type), parameter->name));
     } else if (out.dialect.is_cuda()) {
       // A load through a restricted pointer could be moved ahead of the wait for the kernel before.
-      const std::string_view restricts = out.dialect.starts_early() ? "" : "__restrict__ ";
-      parameters.push_back(is_only_read(module, parameter) ? fmt::format("const {}* {}{}", type, restricts, name)
-                                                           : fmt::format("{}* {}", type, name));
+      const Text restricts = out.dialect.starts_early() ? "" : "__restrict__ ";
+      if (is_only_read(module, parameter)) add_memory(fmt::format("const {}", type), restricts + name);
+      else add_memory(name_of(type), name);
       tiles.areas[parameter] = {.pointer = name, .parameter = parameter};
     } else {
-      parameters.push_back(fmt::format("GLOBAL u8* {0}, i64 {0}_offset", name));
+      add_memory("u8", name);
       const Text pointer = fmt::format("GLOBAL {}*", type);
       tiles.areas[parameter] = {
           .pointer = out.let(pointer, fmt::format("({0})({1} + {1}_offset)", pointer, name), parameter->name),
           .parameter = parameter};
     }
   }
-  for (const Argument& argument : std::span(program.arguments).subspan(parameters.size()))
-    parameters.push_back(fmt::format("i64 word{}", argument.word));
+  for (const Argument& argument : std::span(program.arguments).subspan(module.parameters.size()))
+    add_number(fmt::format("word{}", argument.word));
   walk(*module.kernel.body, [&](const Op& op) {
     if (is_query(op)) tiles.set(op.result(), fmt::format("word{}", word_of(module, op)));
   });
-  parameters.emplace_back(
-      out.dialect.is_cuda()
-          ? "i64 tasks, u8* workspaces, i64* report, i64 step"
-          : "i64 tasks, GLOBAL u8* workspaces, i64 workspaces_offset, GLOBAL i64* report, i64 report_offset, i64 step");
-  if (out.dialect.is_timed && out.dialect.is_cuda())
-    parameters.emplace_back("i64* starts, i64 start_index, i64* host_starts");
+  add_number("tasks");
+  add_memory("u8", "workspaces");
+  add_memory("i64", "report");
+  add_number("step");
+  if (out.dialect.is_timed && out.dialect.is_cuda()) {
+    add_memory("i64", "starts");
+    add_number("start_index");
+    add_memory("i64", "host_starts");
+  }
   return parameters;
+}
+
+// Gives the kernel's list of parameters. Where a device cannot take so many, this writes the lines that read the
+// numbers from a table instead.
+Texts declare(Source& out, const KernelParameters& parameters, PhaseShape& shape) {
+  const int64_t most = out.dialect.most_parameters;
+  shape.has_number_table = !out.dialect.is_cuda() && std::ssize(parameters) > most;
+  Texts declarations;
+  for (int64_t place = 0; const auto& [declaration, is_number] : parameters) {
+    if (is_number && shape.has_number_table) out.line("const {} = numbers[{}];", declaration, place++);
+    else declarations.push_back(declaration);
+  }
+  if (!shape.has_number_table) return declarations;
+  declarations.emplace_back("GLOBAL const i64* numbers");
+  constexpr int64_t own_buffers = 3;  // the workspace, the report and the table
+  if (std::ssize(declarations) > most)
+    fail(ErrorKind::device, "a kernel takes {} buffers, but this device allows {}",
+         std::ssize(declarations) - own_buffers, most - own_buffers);
+  return declarations;
 }
 
 void unravel_task(Tiles& tiles, const Op& phase) {
@@ -172,8 +205,9 @@ void emit_phase(Source& out, const Module& module, const Op& phase, Program& pro
   Tiles tiles(out, memories, team, uses, longest_run(phase));
   Body body(tiles, jumps);
 
-  Texts parameters = receive(tiles, module, program);
-  if (team.has_producer) std::ranges::copy(open_rings(tiles, module, phase, program), std::back_inserter(parameters));
+  KernelParameters parameters = receive(tiles, module, program);
+  if (team.has_producer)
+    for (const Text& tensor_map : open_rings(tiles, module, phase, program)) parameters.push_back({tensor_map});
   const auto await_earlier_kernels = [&] {
     if (out.dialect.starts_early())
       out.line(R"(asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");)");
@@ -233,6 +267,7 @@ void emit_phase(Source& out, const Module& module, const Op& phase, Program& pro
   }
   const Text bounds = team.has_producer ? fmt::format("{}, {}", shape.threads, blocks) : std::to_string(shape.threads);
   const Text statements = out.take();
+  const Texts declared = declare(out, parameters, shape);
   if (shape.shared_bytes > 0) out.line("SHARED_BYTES(shared, {});", shape.shared_bytes);
   if (shape.workspace_bytes > 0)
     out.line("GLOBAL u8* const workspace = workspaces + BLOCK * {}L;", shape.workspace_bytes);
@@ -246,7 +281,7 @@ void emit_phase(Source& out, const Module& module, const Op& phase, Program& pro
   }
   program.code +=
       fmt::format("\nKERNEL({}) void {}({}) {{\n{}{}{}}}\n", bounds, phase_symbol(program.phases.size() - 1),
-                  fmt::join(parameters, ", "), out.take(), declarations.lines, statements);
+                  fmt::join(declared, ", "), out.take(), declarations.lines, statements);
   program.reports |=
       team.jumps || passes::holds(phase.region(), [](const Op& op) {
         return op.info().family == Family::report || (op.code == Opcode::scratch && !op.operands.empty());

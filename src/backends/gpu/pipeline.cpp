@@ -17,6 +17,13 @@ bool writes_only_halves(const ir::Module& module) {
   });
 }
 
+void refuse_f64(const ir::Module& module) {
+  ir::walk(*module.kernel.body, [](const ir::Op& op) {
+    if (std::ranges::any_of(op.results, [](const auto& result) { return result->dtype() == f64; }))
+      fail(ErrorKind::device, op.location, "this device has no f64, which the kernel uses");
+  });
+}
+
 ir::Module lower(const ir::Module& traced, const Dialect& dialect, Copies copies) {
   ir::Module module = ir::clone(traced);
   const auto run = [&](std::initializer_list<std::string_view> names) { passes::run(module, names, dialect.target()); };
@@ -25,6 +32,7 @@ ir::Module lower(const ir::Module& traced, const Dialect& dialect, Copies copies
   pipeline_operands(module, dialect, copies);
   passes::inspect_after("pipeline-operands", module);
   run({"lower-views", "widen-halves", "simplify", "contract", "expand-maths", "simplify"});
+  if (!dialect.has_f64) refuse_f64(module);
   return module;
 }
 

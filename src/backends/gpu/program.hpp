@@ -23,6 +23,8 @@ struct PhaseShape {
   int64_t shared_bytes = 0;
   int64_t workspace_bytes = 0;  // for each block
   int64_t resident = 0;         // if not 0, just so many blocks on each multiprocessor take all the tasks in turn
+  // It takes its buffers, and then one more that holds all its numbers in order, since as parameters they are too many.
+  bool has_number_table = false;
 };
 
 inline constexpr size_t most_bulk_axes = 5;
