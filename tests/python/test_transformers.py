@@ -1,5 +1,7 @@
 """The attention operators, and those that ONNX Runtime's optimiser writes."""
 
+import itertools
+
 import numpy as np
 import pytest
 from harness import UNSUPPORTED, Net, onnx_runtime, relative_error
@@ -43,6 +45,65 @@ def test_a_mask_does_not_hide_a_nan(cpu):
     cpu.check(net, [np.array([[[[np.nan] * 4, [0] * 4]]], np.float32)])
 
 
+@pytest.mark.parametrize("opset", [23, 24])
+@pytest.mark.parametrize("operands", ["static", "named"])
+def test_every_mask_that_broadcasts(interp, opset, operands):
+    """ONNX Runtime takes few of these shapes, so it gets each mask in full."""
+    whole = (2, 2, 3, 5)
+    shapes = [()] + [
+        shape for rank in range(1, 5) for shape in itertools.product(*[(1, extent) for extent in whole[-rank:]])
+    ]
+    ours, theirs = Net(opset), Net(opset)
+    q, k, v = (ours.random((2, 2, length, 4)) for length in (3, 5, 5))
+    for index, (shape, dtype) in enumerate(itertools.product(shapes, [np.float32, np.bool_])):
+        mask = ours.random(shape, dtype)
+        names = [f"mask{index}_{axis}" for axis in range(mask.ndim)] if operands == "named" else None
+        causal = index // 2 % 2
+        ours.case("Attention", ours.data(q), k, v, ours.input(mask, names), is_causal=causal)
+        theirs.case("Attention", theirs.data(q), k, v, np.broadcast_to(mask, whole), is_causal=causal)
+    interp.check(ours, onnx_runtime(theirs.model(), theirs.feeds))
+
+
+def test_a_mask_with_one_column_serves_every_key(tegula):
+    net = Net(23)
+    values = np.float32([10, 20, 30, 40]).reshape(1, 1, 4, 1)
+    net.case("Attention", net.data(0 * values[:, :, :1]), 0 * values, values, net.data(np.float32([[0]])))
+    tegula.check(net, [np.float32([[[[25]]]])])
+
+
+def test_a_short_mask_hides_the_other_keys_from_opset_24(interp):
+    def masked(opset, mask):
+        net = Net(opset, "symbolic")
+        net.case("Attention", net.data((1, 1, 2, 4)), net.data((1, 1, 5, 4)), net.data((1, 1, 5, 4)), net.data(mask))
+        return net
+
+    mask = np.float32([[0, 1, 2], [2, 0, 1]])
+    padded = masked(24, np.pad(mask, [(0, 0), (0, 2)], constant_values=-np.inf))
+    interp.check(masked(24, mask), onnx_runtime(padded.model(), padded.feeds))
+    assert "to broadcast" in interp.refusal(masked(23, mask).model(), masked(23, mask).feeds)
+
+
+def test_causal_attention_ends_at_the_last_valid_key(tegula):
+    net = Net(24)
+    values, valid = np.float32([10, 20, 30, 40, 0, 0]).reshape(1, 1, 6, 1), net.data(np.int64([4]))
+    net.case("Attention", net.data(0 * values[:, :, :1]), 0 * values, values, None, None, None, valid, is_causal=1)
+    tegula.check(net, [np.float32([[[[25]]]])])
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_attention_on_an_outside_cache(cpu, operands):
+    net = Net(24, operands)
+    valid = np.int64([7, 4, 2, 0])
+    keys = net.random((4, 2, 7, 8))
+    keys[1, :, 4:] = np.nan
+    keys, values = net.data(keys, fixed=[1, 3]), net.data((4, 2, 7, 8), fixed=[1, 3])
+    for queries, causal, masks in [(1, 1, False), (3, 1, False), (3, 1, True), (3, 0, False)]:
+        mask = net.data((queries, 7)) if masks else None
+        q = net.data((4, 4, queries, 8), fixed=[1, 3])
+        net.case("Attention", q, keys, values, mask, None, None, net.data(valid), is_causal=causal)
+    cpu.check(net)
+
+
 def test_rotations_and_norms(tegula):
     net = Net(23, "symbolic")
     x, positions = net.data((2, 5, 24), fixed=[2]), net.data(net.random((2, 5), np.int64, 0, 9))
@@ -82,6 +143,19 @@ def test_multi_head_attention(interp):
     interp.check(net)
 
 
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_unidirectional_attention_with_any_number_of_keys(interp, operands):
+    net = Net(17, operands)
+    for queries, keys, past in itertools.product([1, 3, 5], [1, 3, 5], [0, 2]):
+        q, k, v = (net.data((2, length, 8)) for length in (queries, keys, keys))
+        cache = [net.data((2, 2, past, 4)) if past else None for _ in range(2)]
+        mask = net.data(net.random((2, past + keys), np.int32, 0, 1) | (np.arange(past + keys) == 0))
+        settings = {"num_heads": 2, "unidirectional": 1, "results": 3}
+        net.case(MS + "MultiHeadAttention", q, k, v, None, None, None, *cache, **settings)
+        net.case(MS + "MultiHeadAttention", q, k, v, None, mask, None, *cache, mask_filter_value=-1.5, **settings)
+    interp.check(net)
+
+
 def grouped_attention(net, totals, length, past, packed=False, extra=(), **settings):
     batch = len(totals)
     widths = [128, None, None] if packed else [64, 32, 32]
@@ -109,6 +183,40 @@ def test_options_of_grouped_attention(interp):
     net.expose(grouped_attention(net, [7, 3], 1, 6, extra=tables, do_rotary=1)[0])
     net.expose(grouped_attention(net, [4], 1, 10)[0])
     interp.check(net)
+
+
+@pytest.mark.parametrize("window", [-1, 0, 1, 2, 9])
+def test_windows_of_grouped_attention(cpu, window):
+    net = Net(17, "symbolic")
+    net.expose(grouped_attention(net, [5, 2], 5, None, local_window_size=window)[0])  # a prompt that is padded
+    net.expose(grouped_attention(net, [7, 3], 1, 6, local_window_size=window, smooth_softmax=1)[0])
+    cpu.check(net)
+
+
+def test_the_defaults_are_those_of_onnx_runtime(interp):
+    """Each operator with only the attributes and inputs that it must have, where no other test has it so."""
+    net = Net(17)
+    small, scale = net.data(net.random((2, 5, 8)) * np.float32(1e-6)), net.random((8,))
+    net.case(MS + "SkipLayerNormalization", small, small, scale)
+    net.case(MS + "SkipSimplifiedLayerNormalization", small, net.data(np.zeros((5, 8), np.float32)), scale)
+    net.case("SimplifiedLayerNormalization", small, scale)
+    words, tables = net.data(net.random((2, 5), np.int32, 0, 4)), net.random((2, 5, 8)) * np.float32(1e-6)
+    net.case(MS + "EmbedLayerNormalization", words, None, *tables, None, scale, scale, results=2)
+    for flags in itertools.product([0, 1], repeat=4):
+        settings = dict(zip(["transA", "transB", "transBatchA", "transBatchB"], flags, strict=True))
+        given = {name: 1 for name in settings if settings[name]}
+        net.case(MS + "FusedMatMul", net.data((3, 3, 3, 3)), net.data((3, 3, 3, 3)), **given)
+    for activation in ["Relu", "Sigmoid", "Tanh"]:
+        net.case(MS + "FusedGemm", net.data((3, 8)), net.random((8, 8)), scale, activation=activation)
+        net.case(MS + "FusedConv", net.data((1, 2, 4, 4)), net.random((3, 2, 3, 3)), activation=activation)
+    x, tables = net.data((2, 5, 24)), net.random((2, 10, 3))
+    for positions in [np.array(2), np.array([2]), net.random((2, 5), np.int64, 0, 9)]:
+        for settings in [{}, {"interleaved": 1}, {"num_heads": 4}, {"num_heads": 2, "rotary_embedding_dim": 6}]:
+            net.case(MS + "RotaryEmbedding", x, net.data(positions), *tables, **settings)
+    integers, scales = net.random((3, 3, 3), np.uint8, 0, 255), np.float32([0.01, 0.02, 0.04])
+    net.case(MS + "DequantizeLinear", net.data(integers), scales, np.uint8([1, 2, 3]))
+    net.case(MS + "QuantizeLinear", net.data((3, 3, 3)), scales, np.uint8([100, 120, 130]))
+    interp.check(net, tolerance=1e-4)
 
 
 def test_fused_layers(interp):

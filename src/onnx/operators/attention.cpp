@@ -27,20 +27,27 @@ Tensor after_past(Node& node, size_t index, Tensor x) {
   return past ? concatenate({*past, x}, 2) : x;
 }
 
-// What the masks of the Attention operator add to the scores.
-std::optional<Tensor> bias_of(Node& node, Tensor scores, const Dim& past) {
-  const Dim& keys = scores.extent(3);
+// The Attention operator's mask, as what it adds to the scores, with an element for each key. A last extent of 1
+// broadcasts. From opset 24 on it may also be any other that is too short, and the keys past it are hidden.
+Tensor mask_bias(const Node& node, Tensor mask, Tensor scores) {
+  const Tensor bias = mask.dtype() == boolean ? select(mask, scores.number(0), -infinity) : mask.cast(scores.dtype());
+  const Dim &keys = scores.extent(3), given = mask.rank() > 0 ? mask.extent(-1) : 1;
+  const Dim covered = node.opset < 24 ? keys : select(equal(given, 1), keys, given);
+  node.graph.require(1 - less(keys, covered), "a mask that is no longer than the keys");
+  Dims shape = bias.with_rank(1).shape();
+  shape.back() = covered;
+  return bias.broadcast(shape).pad(-1, 0, keys - covered, -infinity).slice(-1, 0, keys);
+}
+
+// What the Attention operator's masks add to the scores. `valid` counts the keys of each sequence that are not padding.
+std::optional<Tensor> bias_of(Node& node, Tensor scores, const Dim& past, std::optional<Tensor> valid) {
   std::optional<Tensor> bias;
   const auto keep_only = [&](Tensor visible) { bias = select(visible, bias.value_or(scores.number(0)), -infinity); };
-  if (const std::optional<Tensor> mask = node.optional_input(3)) {
-    if (mask->dtype() == boolean) keep_only(*mask);
-    else bias = mask->cast(scores.dtype());
-    node.graph.require(1 - less(keys, mask->extent(-1)), "a mask that is no longer than the keys");
-    bias = bias->pad(-1, 0, keys - mask->extent(-1), -infinity).slice(-1, 0, keys);
-  }
-  if (node.flag("is_causal")) keep_only(causal_mask(node, scores, node.index(past)));
-  if (node.optional_input(6))
-    keep_only(node.iota(keys) < shaped(indices_of(node, 6), {scores.extent(0)}, "'nonpad_kv_seqlen'").with_rank(4));
+  if (const std::optional<Tensor> mask = node.optional_input(3)) bias = mask_bias(node, *mask, scores);
+  // A KV cache that is kept outside the operator already holds the queries' own keys, as its last valid ones.
+  if (node.flag("is_causal"))
+    keep_only(causal_mask(node, scores, valid ? *valid - node.index(scores.extent(2)) : node.index(past)));
+  if (valid) keep_only(node.iota(scores.extent(3)) < *valid);
   return bias;
 }
 
@@ -117,13 +124,18 @@ Results Attention(Node& node) {
   const Tensor queries = with_heads(node, 0, "q_num_heads"), new_keys = with_heads(node, 1, "kv_num_heads");
   const Tensor keys = after_past(node, 4, new_keys), values = after_past(node, 5, with_heads(node, 2, "kv_num_heads"));
   const Tensor products = scaled_scores(node, queries, keys), limited = capped(node, products);
-  const std::optional<Tensor> bias = bias_of(node, limited, keys.extent(2) - new_keys.extent(2));
-  const Tensor scores = bias ? limited + bias->broadcast(limited.shape()) : limited;
+  std::optional<Tensor> valid;
+  if (node.optional_input(6))
+    valid = shaped(indices_of(node, 6), {limited.extent(0)}, "'nonpad_kv_seqlen'").with_rank(4);
+  const std::optional<Tensor> bias = bias_of(node, limited, keys.extent(2) - new_keys.extent(2), valid);
+  Tensor scores = bias ? limited + bias->broadcast(limited.shape()) : limited;
+  // The keys that are padding may hold anything, and adding -inf would not hide a NaN.
+  if (valid) scores = select(node.iota(keys.extent(2)) < *valid, scores, -infinity);
   const bool is_precise = node.has("softmax_precision") && element_type(node.integer("softmax_precision", 0)) == f64;
   const Tensor shares = softmax(is_precise ? scores.cast(f64) : scores, {-1});
   // A query that may see no key gives 0, and not NaN.
   const auto cleared = [&](Tensor x) {
-    if (!node.optional_input(3) && !node.optional_input(6)) return x;
+    if (!node.optional_input(3) && !valid) return x;
     return select(equal(bias->reduce(Reduction::max, {-1}), -infinity), 0, x);
   };
   const Tensor y = cleared(mixed(shares, values)).cast(queries.dtype());

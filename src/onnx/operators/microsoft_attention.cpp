@@ -45,9 +45,13 @@ Tensor attend(Node& node, Tensor queries, Tensor keys, Tensor values, const Dim&
     scores = with_bias(scores, select(unpadded_keys(node, *mask, scores), 0, filter));
   }
   if (node.flag("unidirectional")) {
-    // A single query sees every key.
-    const Dim first = select(equal(queries.extent(2), 1), keys.extent(2), past);
-    scores = select(causal_mask(node, scores, node.index(first)), scores, -infinity);
+    // ONNX Runtime never masks the last query's row. That shows where there are more new keys than queries.
+    const Dim& count = queries.extent(2);
+    Tensor first_position = node.index(past);
+    if (past + count != keys.extent(2))
+      first_position =
+          select(node.iota(count).with_rank(2) < node.index(count - 1), first_position, node.index(keys.extent(2)));
+    scores = select(causal_mask(node, scores, first_position), scores, -infinity);
   }
   return join_heads(mixed(softmax(scores, {-1}), values));
 }
@@ -169,10 +173,14 @@ Results GroupQueryAttention(Node& node) {
   Tensor scores = capped(node, scaled_scores(node, queries, keys));
   if (const std::optional<Tensor> bias = node.optional_input(10))
     scores = with_bias(scores, bias->pad(-1, 0, room - bias->extent(-1)));
-  Tensor visible = node.iota(room) < totals;
-  if (node.flag("causal", true)) visible = causal_mask(node, scores, kept);
-  if (const int64_t window = node.integer("local_window_size", -1); window >= 0)
-    visible = visible & ~causal_mask(node, scores, kept - node.index(window));
+  const bool is_causal = node.flag("causal", true);
+  const int64_t window = node.integer("local_window_size", -1);
+  expect(is_causal || window < 0, "a 'local_window_size' needs 'causal'");
+  // Each query sees the keys from `begin` up to `end`. One that is padding sees no further than its sequence goes.
+  const Tensor through_own = kept + node.iota(length).with_rank(2) + 1;
+  const Tensor end = is_causal ? minimum(through_own, totals) : totals, begin = through_own - node.index(window);
+  Tensor visible = node.iota(room) < end;
+  if (window >= 0) visible = visible & (node.iota(room) >= begin);
   scores = select(visible, scores, -infinity);
   // A sink takes its share like one more key, but has no value.
   const std::optional<Tensor> sinks = node.optional_input(11);
@@ -180,8 +188,10 @@ Results GroupQueryAttention(Node& node) {
     const Tensor sink = sinks ? shaped(*sinks, {heads}, "'head_sink'").cast(scores.dtype()) : scores.number(0);
     scores = concatenate({scores, sink.with_rank(3).broadcast({scores.extent(0), heads, scores.extent(2), 1})}, 3);
   }
-  const Tensor y = join_heads(mixed(softmax(scores, {-1}).slice(3, 0, room), values));
-  return graph::Values{y.value(), keys.value(), values.value()};
+  Tensor y = mixed(softmax(scores, {-1}).slice(3, 0, room), values);
+  // A window that holds no key gives 0, and not NaN.
+  if (window >= 0) y = select(begin < end, y, 0);
+  return graph::Values{join_heads(y).value(), keys.value(), values.value()};
 }
 
 Results RotaryEmbedding(Node& node) {
