@@ -1,5 +1,7 @@
 """Quantised operators against exact integer arithmetic, and the kernels that their spellings give."""
 
+import itertools
+
 import numpy as np
 import pytest
 from harness import Net, onnx_runtime, reference, relative_error
@@ -134,6 +136,19 @@ def test_qlinear_operators(tegula):
     expect_within_a_step(tegula, net, lambda model, feeds: onnx_runtime(with_unsigned_weights(model), feeds))
 
 
+def test_the_defaults_of_qlinear_operators(interp):
+    net, microsoft = QuantisedNet(), {"domain": "com.microsoft"}
+    x = [net.data(net.bytes((8, 3, 4, 5), np.uint8)), np.float32(0.0413), np.uint8(121)]
+    for opset, axis in itertools.product([11, 13], [{}, {"axis": 1}, {"axis": -2}]):
+        net.case("QLinearSoftmax", *x, np.float32(1 / 256), np.uint8(0), opset=opset, **axis, **microsoft)
+    net.case("QLinearLeakyRelu", *x, np.float32(0.0213), np.uint8(9), **microsoft)
+    for layout in [{}, {"channels_last": 1}]:
+        net.case("QLinearGlobalAveragePool", *x, np.float32(0.0313), np.uint8(128), **layout, **microsoft)
+    for name in ("QLinearAdd", "QLinearMul"):
+        net.case(name, *x, *x, np.float32(0.177), **microsoft)
+    expect_within_a_step(interp, net)
+
+
 def with_unsigned_weights(model):
     for tensor in model.graph.initializer:
         if tensor.data_type == TensorProto.INT8:
@@ -157,6 +172,32 @@ def test_fused_dynamic_products(cpu):
     steps = *net.random((5,), low=0.01, high=0.02), *net.bytes((5,), np.uint8)
     net.case("QEmbedLayerNormalization", words, segments, *tables, mask, *steps, results=2, **microsoft)
     cpu.check(net)
+
+
+def test_the_scale_of_each_column_may_come_first(tegula):
+    net = QuantisedNet()
+    a, b = net.data(np.ones((2, 1), np.uint8)), np.ones((1, 2), np.uint8)
+    net.case("MatMulIntegerToFloat", a, b, np.float32([1, 10]), np.float32(1), domain="com.microsoft")
+    tegula.check(net, [np.float32([[1, 10], [1, 10]])])
+
+
+def test_scales_of_any_shape_in_either_slot(interp):
+    """The matrices are square, so that a scale along the wrong axis would fit."""
+    net, microsoft = QuantisedNet(), {"domain": "com.microsoft"}
+    a, b, zeros = net.data(net.bytes((2, 6, 6), np.uint8)), net.bytes((6, 6), np.uint8), net.bytes((6,), np.uint8)
+    scales = [net.random(shape, low=0.001, high=0.01) for shape in [(), (1,), (6,), (1, 6), (6, 1), (2, 6, 1)]]
+    for first, second in itertools.product(scales, repeat=2):
+        net.case("MatMulIntegerToFloat", a, b, net.data(first), second, np.uint8(99), zeros, **microsoft)
+    x, bias = net.data((2, 6, 6)), net.random((6,))
+    for scale in scales:
+        net.case("DynamicQuantizeMatMul", x, b, scale, zeros, **microsoft)
+    for scale, zero in itertools.product(scales[:3], [np.uint8(131), zeros]):
+        net.case("DynamicQuantizeMatMul", x, b, scale, zero, bias, **microsoft)
+    matrix = [net.data(net.bytes((6, 6), np.uint8)), np.float32(0.02), np.uint8(99)]
+    for turns_a, turns_b in itertools.product([0, 1], repeat=2):
+        settings = {"transA": turns_a, "transB": turns_b, "alpha": 0.7}
+        net.case("QGemm", *matrix, b, scales[2], zeros, net.random((6,), np.int32, -999, 999), **settings, **microsoft)
+    interp.check(net)
 
 
 def test_verifying_allows_for_steps_and_narrow_floats(cpu):
@@ -190,8 +231,12 @@ def test_every_spelling_gives_the_same_kernel(cpu):
         sums = net.op("Cast", net.op("MatMulInteger", a, weights, zero, zeros), to=1)
         return net.op("QuantizeLinear", net.op("Mul", sums, scales * scale), scale, zero)
 
+    def fused(net, a, weights, scales, zeros):
+        real = net.op("MatMulIntegerToFloat", a, weights, scales, scale, zero, zeros, domain="com.microsoft")
+        return net.op("QuantizeLinear", real, scale, zero)
+
     one = kernels(lambda net, a, *weights: net.op("QLinearMatMul", a, scale, zero, *weights, scale, zero))
-    assert one == kernels(pairs) == kernels(integers) == ["matmul_sub_cast_mul_round_add_cast"]
+    assert one == kernels(pairs) == kernels(integers) == kernels(fused) == ["matmul_sub_cast_mul_round_add_cast"]
 
 
 def test_attention_between_pairs_is_one_kernel(cpu):

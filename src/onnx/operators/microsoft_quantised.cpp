@@ -26,6 +26,13 @@ Tensor with_bias(Node& node, Tensor y, size_t index) {
   return bias ? y + bias->broadcast(y.shape()) : y;
 }
 
+// A matmul of integers, times both operands' scales. ONNX Runtime's optimiser makes these operators of a MatMulInteger
+// and a Mul, and cannot tell which scale was whose. So each broadcasts against the result, as it did in the Mul.
+Tensor scaled_product(Tensor a, Tensor b, Tensor one_scale, Tensor other_scale) {
+  const Tensor sums = matmul(a.cast(f32), b.cast(f32));
+  return (sums * (one_scale.cast(f32) * other_scale.cast(f32))).reshape(sums.shape());
+}
+
 // [N, any] bytes, as the integers of this many bits in them. The lowest come first.
 Tensor unpacked(const Node& node, Tensor bytes, int64_t bits) {
   const Tensor shifts = (node.iota(8 / bits) * static_cast<double>(bits)).cast(u8);
@@ -58,7 +65,7 @@ Results QLinearLeakyRelu(Node& node) {
 Results QLinearSoftmax(Node& node) {
   const Tensor x = real_input(node, 0);
   const bool flattens = node.attribute<int64_t>("opset") < 13;
-  const int64_t axis = node.integer("axis", flattens ? 1 : -1);
+  const int64_t axis = node.integer("axis", -1);  // in every opset, unlike Softmax's
   return like_input(node, softmax(x, flattens ? x.axes_from(x.axis(axis)) : Integers{axis}), 3);
 }
 
@@ -90,14 +97,15 @@ Results QGemm(Node& node) {
 }
 
 Results MatMulIntegerToFloat(Node& node) {
-  const Tensor y = matmul(dequantised(node, node.input(0), {2, 4, -2}), dequantised(node, node.input(1), {3, 5}));
+  const Tensor y =
+      scaled_product(centred_input(node, 0, 4, -2), centred_input(node, 1, 5, -1), node.input(2), node.input(3));
   return with_bias(node, y.cast(node.input(2).dtype()), 6);
 }
 
 Results DynamicQuantizeMatMul(Node& node) {
   const auto [bytes, scale, zero] = quantised_dynamically(node.input(0));
-  const Tensor a = bytes.with(graph::dequantise(node.graph, bytes.value(), scale.value(), zero.value()));
-  return with_bias(node, matmul(a, dequantised(node, node.input(1), {2, 3})), 4);
+  const Tensor a = bytes.with(graph::centred(node.graph, bytes.value(), zero.value()));
+  return with_bias(node, scaled_product(a, centred_input(node, 1, 3, -1), scale, node.input(2)), 4);
 }
 
 // `accuracy_level` only permits less accuracy than this has.

@@ -49,11 +49,6 @@ Tensor bytes_input(Node& node, size_t index) {
   return x;
 }
 
-Tensor centred_input(Node& node, size_t index, int64_t axis) {
-  const Tensor x = bytes_input(node, index);
-  return x.with(graph::centred(node.graph, x.value(), zero_point_of(node, x, index + 2, axis).value()));
-}
-
 // The type that an attribute names, where 0 names none.
 DType type_in(const Node& node, std::string_view name, DType otherwise) {
   const int64_t code = node.integer(name, 0);
@@ -65,6 +60,11 @@ DType type_in(const Node& node, std::string_view name, DType otherwise) {
 Tensor dequantised(Node& node, Tensor integers, const Quantisation& inputs) {
   const Tensor scale = scale_of(node, integers, inputs), zero = zero_point_of(node, integers, inputs.zero, inputs.axis);
   return integers.with(graph::dequantise(node.graph, integers.value(), scale.value(), zero.value()));
+}
+
+Tensor centred_input(Node& node, size_t index, size_t zero_index, int64_t axis) {
+  const Tensor x = bytes_input(node, index);
+  return x.with(graph::centred(node.graph, x.value(), zero_point_of(node, x, zero_index, axis).value()));
 }
 
 Tensor quantised(Node& node, Tensor x, const Quantisation& inputs, DType type) {
@@ -105,14 +105,14 @@ Results DynamicQuantizeLinear(Node& node) {
 }
 
 // A list has one zero point for each row of the left operand, or for each column of the right.
-Results MatMulInteger(Node& node) { return matmul(centred_input(node, 0, -2), centred_input(node, 1, -1)); }
+Results MatMulInteger(Node& node) { return matmul(centred_input(node, 0, 2, -2), centred_input(node, 1, 3, -1)); }
 
 Results QLinearMatMul(Node& node) {
   const Tensor a = dequantised(node, bytes_input(node, 0), {1, 2, -2});
   return quantised(node, matmul(a, dequantised(node, bytes_input(node, 3), {4, 5})), {6, 7, -2});
 }
 
-Results ConvInteger(Node& node) { return convolved(node, centred_input(node, 0, 1), centred_input(node, 1, 0)); }
+Results ConvInteger(Node& node) { return convolved(node, centred_input(node, 0, 2, 1), centred_input(node, 1, 3, 0)); }
 
 Results QLinearConv(Node& node) {
   const Tensor x = dequantised(node, bytes_input(node, 0), {1, 2, 1});

@@ -16,6 +16,8 @@ struct Quantisation {
 
 // As f32.
 Tensor dequantised(Node& node, Tensor integers, const Quantisation& inputs);
+// The input of bytes at `index` less its zero point, as i32. A list of zero points lies along `axis`.
+Tensor centred_input(Node& node, size_t index, size_t zero_index, int64_t axis);
 // To the zero point's type, or else to `type`.
 Tensor quantised(Node& node, Tensor x, const Quantisation& inputs, DType type = u8);
 
