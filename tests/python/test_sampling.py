@@ -37,6 +37,31 @@ def test_resize_modes(interp, operands, transformation):
     interp.check(net)
 
 
+def test_halving_with_aligned_corners_keeps_both_ends(tegula):
+    net = Net()
+    x = net.data(np.arange(7, dtype=np.float32).reshape(1, 1, 1, 7))
+    net.case("Resize", x, None, floats(1, 1, 1, 0.5), mode="linear", coordinate_transformation_mode="align_corners")
+    tegula.check(net, [floats(0, 3, 6).reshape(1, 1, 1, 3)])
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+@pytest.mark.parametrize("transformation", [*TRANSFORMATIONS, "tf_crop_and_resize"])
+def test_scales_that_give_no_whole_extent(interp, operands, transformation):
+    net = Net(operands=operands)
+    x = net.data((1, 2, 7, 11))
+    region = floats(0, 0, 0.13, 0.07, 1, 1, 0.91, 0.83) if transformation == "tf_crop_and_resize" else None
+    modes = [{"mode": mode, "antialias": smooths} for mode in ["linear", "cubic"] for smooths in [0, 1]]
+    if transformation != "half_pixel_symmetric":  # its middle element is a tie, which a rounding error decides
+        modes += [{"nearest_mode": each} for each in ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]]
+    pairs = [(0.6, 0.45), (1.7, 2.3), (0.2, 1.3)]
+    if region is None:  # ONNX Runtime forgets to crop where an extent stays
+        pairs += [(0.6, 1.05), (1.1, 1.05)]
+    for scales, settings in itertools.product(pairs, modes):
+        settings["coordinate_transformation_mode"] = transformation
+        net.case("Resize", x, region, floats(1, 1, *scales), **settings)
+    interp.check(net)
+
+
 def test_resizes_that_smooth_crop_or_keep_proportions(interp):
     net = Net(operands="symbolic")
     x = net.data((1, 2, 11, 14))

@@ -178,6 +178,26 @@ def test_positions_of_maxima_and_other_pools(interp, operands):
     interp.check(net)
 
 
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_unpooling_puts_each_maximum_back_where_it_was(tegula, operands):
+    net = Net(operands=operands)
+    halving = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    maxima, indices = np.float32([[[[1, 2], [3, 4]]]]), np.int64([[[[0, 2], [10, 12]]]])
+    net.case("MaxUnpool", net.data(maxima), net.data(indices), [1, 1, 5, 5], **halving)
+    x = net.data((2, 3, 5, 7))
+    net.case("MaxUnpool", *net.op("MaxPool", x, results=2, **halving), net.op("Shape", x), **halving)
+    tegula.check(net)
+
+
+def test_unpooling_into_less_than_the_windows_cover(interp):
+    """As after a pool with ceil_mode. PyTorch takes such a shape, and ONNX Runtime does not."""
+    net = Net()
+    x = np.arange(1, 10, dtype=np.float32).reshape(1, 1, 3, 3)
+    halving = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    net.case("MaxUnpool", *net.op("MaxPool", net.data(x), results=2, ceil_mode=1, **halving), x.shape, **halving)
+    interp.check(net, [np.where(np.isin(x, [5, 6, 8, 9]), x, 0)])
+
+
 def test_weights_whose_shape_varies(interp):
     net = Net(operands="symbolic")
     x, weights = net.data((1, 4, 6, 7)), net.data((4, 4, 3, 2))

@@ -52,6 +52,14 @@ void keep_aspect_ratio(const std::vector<Axis*>& chosen, bool takes_least) {
              best.numerator, best.denominator};
 }
 
+// A condition: the result is as long as the input along this axis, as it may be with a scale a little over 1.
+Dim keeps_extent(const Axis& axis) {
+  if (axis.is_unchanged()) return 1;
+  // A scale that varies comes from 'sizes'. It is 1 wherever the extent stays, and so needs no rule of its own.
+  const bool may_keep = less(axis.denominator, axis.numerator) == 1 && less(axis.numerator, 2 * axis.denominator) == 1;
+  return may_keep ? equal(axis.from, axis.to) : 0;
+}
+
 class Resizer {
  public:
   explicit Resizer(Node& node)
@@ -132,20 +140,39 @@ class Resizer {
 
   // Where each element of the result lies in the input.
   Tensor positions(const Axis& axis) const {
-    const Tensor index = node_.iota(axis.to).cast(real_), scale = scale_of(axis), last = real(axis.from - 1);
+    const Tensor index = node_.iota(axis.to).cast(real_);
     if (axis.is_unchanged()) return index;
-    // What the extent would be if it were not rounded.
-    const Tensor ideal =
-        axis.numerator == axis.to && axis.denominator == axis.from ? real(axis.to) : scale * real(axis.from);
+    const Tensor at = transformed(axis, index);
+    const Dim copied = is_copied(axis);
+    return copied == 0 ? at : select(node_.index(copied) > 0, index, at);
+  }
+
+  // A condition. ONNX Runtime and PyTorch ignore scales that leave the whole shape as it was. With antialiasing they
+  // judge each axis by itself.
+  Dim is_copied(const Axis& axis) const {
+    if (crops()) return 0;
+    if (node_.flag("antialias")) return keeps_extent(axis);
+    Dim keeps_shape = 1;
+    for (const Axis& each : axes_) keeps_shape = minimum(keeps_shape, keeps_extent(each));
+    return keeps_shape;
+  }
+
+  Tensor transformed(const Axis& axis, Tensor index) const {
+    const Tensor scale = scale_of(axis), last = real(axis.from - 1), steps = real(axis.to - 1);
     const Tensor is_single = node_.index(axis.to) <= 1, centred = (index + 0.5) / scale - 0.5;
     if (transformation_ == "half_pixel") return centred;
-    if (transformation_ == "half_pixel_symmetric") return real(axis.from) / 2 * (1 - real(axis.to) / ideal) + centred;
+    if (transformation_ == "half_pixel_symmetric") {
+      const Tensor unrounded =
+          axis.numerator == axis.to && axis.denominator == axis.from ? real(axis.to) : scale * real(axis.from);
+      return real(axis.from) / 2 * (1 - real(axis.to) / unrounded) + centred;
+    }
     if (transformation_ == "pytorch_half_pixel") return select(is_single, 0, centred);
     if (transformation_ == "asymmetric") return index / scale;
     if (transformation_ == "tf_half_pixel_for_nn") return (index + 0.5) / scale;
-    if (transformation_ == "align_corners") return select(is_single, 0, index * last / (ideal - 1));
+    // These two put the result's first and last elements on the corners, whatever scale gave its extent.
+    if (transformation_ == "align_corners") return select(is_single, 0, index * last / steps);
     return select(is_single, 0.5 * (axis.start + axis.end) * last,
-                  axis.start * last + index * (axis.end - axis.start) * last / (ideal - 1));
+                  axis.start * last + index * (axis.end - axis.start) * last / steps);
   }
 
   Tensor nearest(const Axis& axis) const {

@@ -140,6 +140,7 @@ Results MaxPool(Node& node) {
 
 Results AveragePool(Node& node) {
   const Tensor input = node.input(0), x = input.widened();
+  expect(is_float(x.dtype()), "the input must be floating, not {}", x.dtype());
   auto [axes, padded] = pool_windows(node, x);
   const Tensor sums = x.with(node.graph.pool(Reduction::sum, x.value(), axes));
   Dims counted = spatial_extents(x);
@@ -159,23 +160,19 @@ Results GlobalLpPool(Node& node) {
   return norms(node, [](Tensor x) { return x.reduce(Reduction::sum, x.axes_from(2)); });
 }
 
-// The indices count within the shape that the window implies, which `output_shape` then pads at its ends.
+// The indices count within the result. Unless `output_shape` gives that a shape, it has the one that the window
+// implies.
 Results MaxUnpool(Node& node) {
   const Tensor x = node.input(0), indices = shaped(indices_of(node, 1), x.shape(), "the indices");
   const Integers sizes = kernel_shape(node, x);
   const size_t rank = sizes.size();
   const Integers strides = list_of(node, "strides", rank, 1), pads = list_of(node, "pads", 2 * rank, 0);
-  Dims shape = x.shape();
+  Dims implied = x.shape();
   for (size_t axis = 0; axis < rank; ++axis)
-    shape[2 + axis] = (shape[2 + axis] - 1) * strides[axis] + sizes[axis] - pads[axis] - pads[rank + axis];
-  Tensor y = x.number(0).broadcast({graph::product(shape)}).scatter(indices, x, 0).reshape(shape);
-  const Dims wanted = node.optional_dims(2, "output_shape").value_or(shape);
-  expect(wanted.size() == x.rank(), "'output_shape' must be {} integers, not {}", x.rank(), wanted.size());
-  for (const int64_t axis : x.axes_from(0)) {
-    node.graph.require(1 - less(wanted[axis], shape[axis]), "an 'output_shape' of at least " + graph::dims_text(shape));
-    y = y.pad(axis, 0, wanted[axis] - shape[axis]);
-  }
-  return y;
+    implied[2 + axis] = (implied[2 + axis] - 1) * strides[axis] + sizes[axis] - pads[axis] - pads[rank + axis];
+  const Dims shape = node.optional_dims(2, "output_shape").value_or(implied);
+  expect(shape.size() == x.rank(), "'output_shape' must be {} integers, not {}", x.rank(), shape.size());
+  return x.number(0).broadcast({graph::product(shape)}).scatter(indices, x, 0).reshape(shape);
 }
 
 Results Col2Im(Node& node) {
