@@ -87,6 +87,22 @@ Opcode opcode_of(Reduction reduction) {
   return codes[static_cast<size_t>(reduction)];
 }
 
+// No type holds every sum of 64-bit integers. So each is divided by the count first, and the quotients and the
+// remainders are summed apart. The mean is exact, and rounds toward 0 as a division does.
+Value mean_without_a_sum(Builder& graph, Value x, const std::vector<int64_t>& axes, Value count) {
+  const auto op = [&](Opcode code, Value a, Value b) { return graph.elementwise(code, {a, b}); };
+  const auto sum = [&](Value terms) { return graph.reduce(Reduction::sum, terms, axes, true); };
+  const Value remainders = sum(op(Opcode::rem, x, count));
+  const Value whole = op(Opcode::add, sum(op(Opcode::div, x, count)), op(Opcode::div, remainders, count));
+  if (!is_signed(x->dtype)) return whole;
+  // The mean is `whole + rest / count`. If the two differ in sign, it lies between `whole` and 0.
+  const Value rest = op(Opcode::rem, remainders, count), zero = graph.scalar(0, x->dtype);
+  const auto straddle_zero = [&](Value low, Value high) {
+    return graph.cast(op(Opcode::bit_and, op(Opcode::lt, low, zero), op(Opcode::lt, zero, high)), x->dtype);
+  };
+  return op(Opcode::sub, op(Opcode::add, whole, straddle_zero(whole, rest)), straddle_zero(rest, whole));
+}
+
 }  // namespace
 
 Value Builder::simplify(Opcode code, const Values& operands) {
@@ -202,14 +218,19 @@ Value Builder::reduce(Reduction reduction, Value x, const std::vector<int64_t>& 
 }
 
 Value Builder::mean(Value x, const std::vector<int64_t>& axes, bool keep_axes) {
-  // A 16-bit float could hold neither the sum nor the count.
-  const Value wide = is_half(x->dtype) ? cast(x, f32) : x;
-  const Value sum = reduce(Reduction::sum, wide, axes, true);
-  Dim count = 1;
+  // A 16-bit float or a narrow integer could hold neither the sum nor the count.
+  const bool is_narrow_integer = is_integer(x->dtype) && size_of(x->dtype) < size_of(i64);
+  const Value wide = cast(x, is_half(x->dtype) ? f32 : is_narrow_integer ? i64 : x->dtype);
+  std::vector<bool> chosen(x->rank());
+  for (const int64_t axis : axes) chosen[axis_of(axis, x->rank())] = true;
+  Dim extent = 1;
   for (size_t axis = 0; axis < x->rank(); ++axis)
-    if (sum->shape[axis] != x->shape[axis]) count = count * x->shape[axis];
-  const Value kept = cast(elementwise(Opcode::div, {sum, cast(known({count}, {}), sum->dtype)}), x->dtype);
-  return reduce(Reduction::sum, kept, axes, keep_axes);  // only drops the axes
+    if (chosen[axis]) extent = extent * x->shape[axis];
+  const Value count = cast(known({extent}, {}), wide->dtype);
+  const Value kept = is_integer(x->dtype) && !is_narrow_integer
+                         ? mean_without_a_sum(*this, x, axes, count)
+                         : elementwise(Opcode::div, {reduce(Reduction::sum, wide, axes, true), count});
+  return reduce(Reduction::sum, cast(kept, x->dtype), axes, keep_axes);  // only drops the axes
 }
 
 }  // namespace tegula::graph

@@ -1,8 +1,10 @@
 """Reductions, scans, softmax and the normalisations."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
-from harness import Net, reference
+from harness import SIGNED, UNSIGNED, Net, reference
 
 REDUCTIONS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
 
@@ -31,6 +33,44 @@ def test_each_reduction(tegula, opset):
         else:
             net.case(f"Reduce{name}", x, axes=[0, 2], keepdims=0)
     tegula.check(net)
+
+
+def integer_means(operands, dtypes):
+    """Rows whose sums and whose lengths do not fit their type, and their exact means."""
+    net, expected = Net(operands=operands), []
+    for dtype in dtypes:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        short = [[high // 2 + 1] * 4, [high] * 4, [low] * 4, [high, high, high, high - 1], [low, low, low, low + 1]]
+        if low < 0:
+            short += [[8, 0, 0, -1], [-8, 0, 0, 1], [high, low, -1, -1], [3, 3, 3, -4]]
+        for rows in np.array(short, dtype), net.random((3, 300), dtype, low, high):
+            net.case("ReduceMean", net.data(rows), [1], keepdims=0)
+            expected.append(np.array([int(Fraction(sum(row), len(row))) for row in rows.tolist()], dtype))
+    return net, expected
+
+
+def test_an_integer_mean_does_not_overflow(tegula):
+    tegula.check(*integer_means("static", [np.int32, np.int64]))
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic", "constant"])
+def test_means_of_every_integer_type(interp, operands):
+    interp.check(*integer_means(operands, SIGNED + UNSIGNED))
+
+
+def test_integer_norms_do_not_overflow(cpu):
+    net = Net()
+    for x in np.int32([[3 << 28, -4 << 28, 0, 0], [2**30 - 1] * 4]), np.int64([[3 << 60, -4 << 60, 0, 0]]):
+        net.case("ReduceL2", net.data(x), [1])
+        net.case("ReduceLogSum", net.data(abs(x)), [1])
+    cpu.check(net)
+
+
+def test_averages_that_are_only_of_floats_refuse_integers(interp):
+    for name, count, settings in [("Mean", 2, {}), ("AveragePool", 1, {"kernel_shape": [2]})]:
+        net = Net()
+        net.case(name, *[net.data(np.full((1, 1, 2), 2**30, np.int32))] * count, **settings)
+        assert "must be floating, not i32" in interp.refusal(net.model(), net.feeds)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float16, np.float64])

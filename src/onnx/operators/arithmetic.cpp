@@ -104,6 +104,7 @@ Results Sum(Node& node) { return combine_all(node.inputs(), Opcode::add); }
 
 Results Mean(Node& node) {
   std::vector<Tensor> operands = node.inputs();
+  expect(is_float(operands[0].dtype()), "the inputs must be floating, not {}", operands[0].dtype());
   for (Tensor& operand : operands) operand = operand.widened();
   return (combine_all(operands, Opcode::add) / static_cast<double>(operands.size())).cast(node.input(0).dtype());
 }
