@@ -82,6 +82,18 @@ def test_a_spectrogram(cpu):
     cpu.check(net, reference)
 
 
+def test_a_constant_frame_has_a_phase_in_every_bin(cpu):
+    """As in Kokoro's vocoder. The window is rounded, so no bin of its true transform is 0, and no phase is 0 / 0."""
+    net = Net(20)
+    window = np.hanning(21)[:20].astype(np.float32)
+    frames = np.repeat(net.random((500, 1), low=-1, high=1), 20, axis=1)
+    net.case("STFT", net.data(frames), np.array(5), window, np.array(20))
+    (spectrum,) = cpu.run(net.model(), net.feeds)
+    exact = np.fft.rfft(frames.astype(np.float64) * window)
+    np.testing.assert_allclose(spectrum[:, 0, :, 0], exact.real, rtol=1e-5)
+    assert np.isfinite(spectrum[..., 1] / spectrum[..., 0]).all()
+
+
 def test_a_transform_that_is_too_long(interp):
     net = Net(20)
     net.case("DFT", net.data((1, 5000, 1)))

@@ -81,8 +81,10 @@ Results STFT(Node& node) {
                                             : x.extent(1);
   node.graph.require(minimum(less(0, step), 1 - less(x.extent(1), length)), "a positive step, and a frame that fits");
   const Tensor starts = node.iota(floor_div(x.extent(1) - length, step) + 1) * node.index(step);
-  Tensor frames = x.widened().gather(starts.with_rank(2) + node.iota(length), 1);
-  if (window) frames = frames * shaped(*window, {length}, "the window").widened().with_rank(2);
+  // In f64 the products with the window are exact. Rounded ones can cancel, and so make a bin exactly 0 where the true
+  // transform is only small. A vocoder that takes the phase as atan(imaginary / real) would then give NaN.
+  Tensor frames = x.gather(starts.with_rank(2) + node.iota(length), 1).cast(f64);
+  if (window) frames = frames * shaped(*window, {length}, "the window").cast(f64).with_rank(2);
   return transform(node, frames, length, false, node.flag("onesided", true)).cast(x.dtype());
 }
 
