@@ -16,7 +16,7 @@ LINT_PACKAGES := clang-format-19 clang-tidy-19
 CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -o -name '*.hpp')
 # Python cannot load a library that was built with a sanitizer.
 ifneq ($(filter sanitizers threads,$(PRESET)),)
-PYTEST_FLAGS := $(foreach name,install package torch wheel,--ignore-glob='*/test_$(name)*')
+PYTEST_FLAGS := $(foreach name,conformance install package torch wheel,--ignore-glob='*/test_$(name)*')
 endif
 
 .PHONY: build lessons python wheel test demo bench models fuzz fuzz-readers races gpu-bundle lint format configure configure-python \

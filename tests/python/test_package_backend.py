@@ -1,4 +1,4 @@
-"""tegula.onnx_backend, under ONNX's own runner. test_conformance.py runs all the node cases through the command."""
+"""tegula.onnx_backend, under ONNX's own runner. test_conformance.py runs all the node cases."""
 
 import unittest
 
