@@ -44,6 +44,9 @@ struct Readings {
 using Sensors = std::function<Readings()>;
 TEGULA_API Sensors sensors_of(const std::string& device);
 
+// The bytes that the process can still use before the system would end it.
+TEGULA_API double available_memory();
+
 // Reads one serialised ONNX tensor (.pb).
 TEGULA_API Buffer read_tensor_file(const std::string& path);
 

@@ -19,7 +19,7 @@ struct Setting {
 
 constexpr Setting settings[] = {
     {&DeviceOptions::threads, "threads", "TEGULA_THREADS", "a number from 1 to 1024",
-     [](int value) { return value >= 1 && value <= 1024; }},
+     [](int value) { return value >= 1 && value <= most_threads; }},
     {&DeviceOptions::vector_bits, "vector_bits", "TEGULA_VECTOR_BITS", "128, 256 or 512",
      [](int value) { return value == 128 || value == 256 || value == 512; }},
     {&DeviceOptions::vector_registers, "vector_registers", "TEGULA_VECTOR_REGISTERS", "a number from 8 to 32",

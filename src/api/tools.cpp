@@ -6,6 +6,7 @@
 #include "ir/text.hpp"
 #include "ir/verifier.hpp"
 #include "passes/passes.hpp"
+#include "runtime/host_memory.hpp"
 
 namespace tegula::detail {
 
@@ -29,5 +30,7 @@ std::vector<std::string> pass_names() {
   for (const passes::Pass& pass : passes::all_passes()) names.emplace_back(pass.name);
   return names;
 }
+
+double available_memory() { return runtime::available_memory(); }
 
 }  // namespace tegula::detail

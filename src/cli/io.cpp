@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "tegula/error.hpp"
+#include "tegula/tools.hpp"
 
 namespace tegula::cli {
 namespace {
@@ -42,9 +43,9 @@ std::size_t system_figure(const std::string& table, std::string_view label) {
 
 void require_memory(std::size_t bytes, std::string_view user) {
   if (bytes < 1 << 26) return;  // not worth asking
-  if (const std::size_t available = system_figure("/proc/meminfo", "MemAvailable:"); bytes > available)
-    throw Error(ErrorKind::device,
-                fmt::format("{} needs {} MB of memory, but {} MB are available", user, bytes >> 20, available >> 20));
+  if (const double available = detail::available_memory(); static_cast<double>(bytes) > available)
+    throw Error(ErrorKind::device, fmt::format("{} needs {} MB of memory, but {:.0f} MB are available", user,
+                                               bytes >> 20, available / 0x1p20));
 }
 
 InputFile::InputFile(std::string path) : path_(std::move(path)), stream_(std::fopen(path_.c_str(), "rb"), std::fclose) {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/settings.hpp"
 #include "base/shape.hpp"
 
 namespace tegula::graph {
@@ -68,7 +69,8 @@ void keep_best(std::vector<Choice>& choices, size_t most) {
 
 Chooser::Chooser(const Device& device, double weight_bytes, bool merges)
     : target_(device.target()), threads_(device.threads()), weight_bytes_(weight_bytes), merges_(merges) {
-  if (const char* seed = std::getenv("TEGULA_SCHEDULE_SEED")) random_.emplace(std::strtoul(seed, nullptr, 10));
+  if (const std::string seed = environment_text("TEGULA_SCHEDULE_SEED"); !seed.empty())
+    random_.emplace(std::strtoul(seed.c_str(), nullptr, 10));
 }
 
 double Chooser::noise() { return random_ ? std::exp(std::uniform_real_distribution(-2.0, 2.0)(*random_)) : 1; }

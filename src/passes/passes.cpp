@@ -1,7 +1,6 @@
 #include "passes/passes.hpp"
 
-#include <cstdlib>
-
+#include "base/settings.hpp"
 #include "ir/text.hpp"
 #include "ir/verifier.hpp"
 #include "passes/scratchpad.hpp"
@@ -64,8 +63,8 @@ const Pass& pass_named(std::string_view name) {
 }
 
 void inspect_after(std::string_view name, const ir::Module& module) {
-  static const bool verifies = std::getenv("TEGULA_VERIFY") != nullptr;
-  static const bool dumps = std::getenv("TEGULA_DUMP_IR") != nullptr;
+  static const bool verifies = environment_flag("TEGULA_VERIFY");
+  static const bool dumps = environment_flag("TEGULA_DUMP_IR");
   if (dumps) fmt::print(stderr, "// after {}\n{}\n", name, ir::print(module));
   if (verifies) ir::verify(module);
 }

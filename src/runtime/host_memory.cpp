@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "runtime/control_groups.hpp"
 
 namespace tegula::runtime {
 namespace {
@@ -70,7 +71,7 @@ class Shelf {
 };
 
 // The number after the label, in a file of the system's. With no label, its first word.
-double number_in(const char* file, std::string_view label, double otherwise) {
+double number_in(const std::filesystem::path& file, std::string_view label, double otherwise) {
   std::ifstream stream(file);
   for (std::string word; !label.empty() && stream >> word && word != label;) {
   }
@@ -78,24 +79,30 @@ double number_in(const char* file, std::string_view label, double otherwise) {
   return stream >> number ? number : otherwise;
 }
 
-// A container sees its own control group at the top, in version 2 or 1. Most of what that is charged for is the cache
-// of files, which gives way, so only this process's own memory is taken off.
-double available_bytes() {
-  constexpr double unlimited = std::numeric_limits<double>::infinity(), kilobyte = 1024;
-  const double group = std::min(number_in("/sys/fs/cgroup/memory.max", "", unlimited),
-                                number_in("/sys/fs/cgroup/memory/memory.limit_in_bytes", "", unlimited));
-  const double own = number_in("/proc/self/status", "RssAnon:", 0) * kilobyte;
-  return std::min(number_in("/proc/meminfo", "MemAvailable:", unlimited) * kilobyte, std::max(group - own, 0.0)) +
-         number_in("/proc/meminfo", "SwapFree:", 0) * kilobyte;
-}
-
 }  // namespace
+
+// Most of what a control group is charged for is the cache of files, which gives way, so only this process's own memory
+// is taken off its limit.
+double available_memory(const std::string& root) {
+  constexpr double unlimited = std::numeric_limits<double>::infinity(), kilobyte = 1024;
+  const double own = number_in(root + "/proc/self/status", "RssAnon:", 0) * kilobyte;
+  double memory = number_in(root + "/proc/meminfo", "MemAvailable:", unlimited) * kilobyte;
+  double swap = number_in(root + "/proc/meminfo", "SwapFree:", 0) * kilobyte;
+  double both = unlimited;  // version 1 limits swap only as part of the sum
+  for (const ControlGroup& group : control_groups("memory", root)) {
+    const auto limit = [&](const char* name) { return number_in(group.folder / name, "", unlimited); };
+    memory = std::min(memory, limit(group.is_version_2 ? "memory.max" : "memory.limit_in_bytes") - own);
+    if (group.is_version_2) swap = std::min(swap, limit("memory.swap.max"));
+    else both = std::min(both, limit("memory.memsw.limit_in_bytes") - own);
+  }
+  return std::clamp(both, 0.0, std::max(memory, 0.0) + swap);
+}
 
 void require_memory(double bytes, std::string_view what) {
   constexpr double megabyte = 1 << 20;
   // Asking the system takes longer than a small model's run.
   if (bytes <= most_kept_bytes) return;
-  if (const double available = available_bytes(); bytes > available)
+  if (const double available = available_memory(); bytes > available)
     fail(ErrorKind::device, "out of memory: {} needs {:.0f} MB, but {:.0f} MB are available", what, bytes / megabyte,
          available / megabyte);
 }

@@ -17,7 +17,7 @@ std::atomic<bool> is_line_taken = false;
 
 bool may_show() {
   static const bool may =
-      isatty(STDERR_FILENO) != 0 && environment_text("TEGULA_PROGRESS") != "0" && environment_text("TERM") != "dumb";
+      isatty(STDERR_FILENO) != 0 && environment_flag("TEGULA_PROGRESS", true) && environment_text("TERM") != "dumb";
   return may;
 }
 

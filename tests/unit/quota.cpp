@@ -7,6 +7,8 @@
 #include <thread>
 
 #include "backends/cpu/cpu.hpp"
+#include "runtime/host_memory.hpp"
+#include "support/scoped_variable.hpp"
 #include "support/temporary_folder.hpp"
 
 namespace tegula::cpu {
@@ -78,6 +80,46 @@ TEST_F(Quota, MissingOrDamagedFilesLimitNothing) {
   }
 }
 
+class MemoryLimit : public Quota {
+ protected:
+  MemoryLimit() {
+    root.write("proc/meminfo", "MemAvailable: 1000 kB\nSwapFree: 50 kB\n");
+    root.write("proc/self/status", "RssAnon: 10 kB\n");
+  }
+  double kilobytes() const { return runtime::available_memory(root.path()) / 1024; }
+};
+
+TEST_F(MemoryLimit, TheLeastOfNestedLimitsHolds) {
+  join("0::/slurm/job/step\n", version_2);
+  root.write("sys/fs/cgroup/slurm/job/step/memory.max", "max\n");
+  root.write("sys/fs/cgroup/slurm/other/memory.max", "1024\n");
+  EXPECT_EQ(kilobytes(), 1000 + 50);
+  root.write("sys/fs/cgroup/slurm/job/memory.max", "102400\n");
+  EXPECT_EQ(kilobytes(), 100 - 10 + 50);
+  root.write("sys/fs/cgroup/slurm/memory.swap.max", "0\n");
+  EXPECT_EQ(kilobytes(), 100 - 10);
+}
+
+TEST_F(MemoryLimit, Version1LimitsSwapAsPartOfTheSum) {
+  join("5:memory:/job/step\n3:cpu:/\n", "31 22 0:27 / /cg/memory rw - cgroup cgroup rw,memory\n");
+  root.write("cg/memory/memory.limit_in_bytes", "9223372036854771712\n");
+  root.write("cg/memory/job/memory.limit_in_bytes", "102400\n");
+  EXPECT_EQ(kilobytes(), 100 - 10 + 50);
+  root.write("cg/memory/job/memory.memsw.limit_in_bytes", "122880\n");
+  EXPECT_EQ(kilobytes(), 120 - 10);
+}
+
+TEST(DefaultThreads, FollowTheOutermostCountOfOpenMp) {
+  for (const auto& [text, count] : {std::pair("1", 1), {" 7 ", 7}, {"3,2", 3}, {"5000", 1024}}) {
+    const testing::ScopedVariable variable("OMP_NUM_THREADS", text);
+    EXPECT_EQ(default_threads(), count) << text;
+  }
+  for (const char* text : {"", "0", "-2", "two", "2x"}) {
+    const testing::ScopedVariable variable("OMP_NUM_THREADS", text);
+    EXPECT_EQ(openmp_threads(), std::nullopt) << text;
+  }
+}
+
 TEST(DefaultThreads, StayWithinTheQuotaAndTheProcessors) {
   EXPECT_EQ(threads_within(INFINITY, 64), 64);
   EXPECT_EQ(threads_within(8, 4), 4);
@@ -86,6 +128,7 @@ TEST(DefaultThreads, StayWithinTheQuotaAndTheProcessors) {
 }
 
 TEST(DefaultThreads, FollowTheAffinity) {
+  const testing::ScopedVariable variable("OMP_NUM_THREADS", "");
   std::thread([] {
     cpu_set_t one;
     CPU_ZERO(&one);

@@ -86,7 +86,7 @@ std::string describe_host() {
 
 int default_threads() {
   static const double quota = processor_quota();
-  return threads_within(quota, omp_get_num_procs());
+  return openmp_threads().value_or(threads_within(quota, omp_get_num_procs()));
 }
 
 }  // namespace tegula::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace tegula::cpu {
@@ -10,5 +11,8 @@ double processor_quota(const std::string& root = {});
 
 // Rounds down: threads spin as they wait, so one more would spend the quota early and stall them all.
 int threads_within(double quota, int processors);
+
+// The count that OMP_NUM_THREADS asks for. Nothing if it is not set, or holds what OpenMP would warn of and ignore.
+std::optional<int> openmp_threads();
 
 }  // namespace tegula::cpu

@@ -21,6 +21,7 @@
 #include <llvm/ExecutionEngine/SectionMemoryManager.h>
 #include <llvm/Support/CommandLine.h>
 #include "backends/cpu/machine.hpp"
+#include "base/settings.hpp"
 
 namespace tegula::cpu {
 namespace {
@@ -162,7 +163,7 @@ std::string translate(LLVMModuleRef reference, const Machine& machine, Output ou
   module.setDataLayout(generator->createDataLayout());
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
-  if (std::getenv("TEGULA_VERIFY") != nullptr && llvm::verifyModule(module, &stream))
+  if (environment_flag("TEGULA_VERIFY") && llvm::verifyModule(module, &stream))
     fail(ErrorKind::internal, "generated invalid LLVM IR: {}", std::string(bytes));
 
   const std::unique_ptr<LLVMOpaquePassBuilderOptions, decltype(&LLVMDisposePassBuilderOptions)> options(

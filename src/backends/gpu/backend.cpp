@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
-#include <cstdlib>
 #include <mutex>
 
 #include "backends/gpu/gpu.hpp"
@@ -11,6 +10,7 @@
 #include "backends/gpu/nvml.hpp"
 #include "backends/gpu/pipeline.hpp"
 #include "backends/gpu/reports.hpp"
+#include "base/settings.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 #include "passes/vectorise/vectorise.hpp"
@@ -107,7 +107,7 @@ class Backend final : public runtime::Backend {
   // A cached binary is the arguments, the phases, the boxes, whether they report, and the driver's code.
   std::string compile(const ir::Module& module) const override {
     const Program program = generate(module, driver().dialect);
-    if (std::getenv("TEGULA_DUMP_SOURCE") != nullptr) fmt::print(stderr, "{}\n", program.code);
+    if (environment_flag("TEGULA_DUMP_SOURCE")) fmt::print(stderr, "{}\n", program.code);
     std::string bytes;
     append(bytes, program.arguments);
     append(bytes, program.phases);
