@@ -5,9 +5,11 @@
 
 #include <memory>
 
+#include "tegula/interrupt.hpp"
+
 namespace tegula::python {
 
-// Releases the GIL while it lives.
+// Releases the GIL while it lives. A long run still takes it now and then for Python's signal handlers, as for Ctrl-C.
 class WithoutGil {
  public:
   WithoutGil() : thread_(PyEval_SaveThread()) {}
@@ -34,7 +36,14 @@ class WithoutGil {
     }
   }
 
+  void run_signal_handlers() const {
+    with_gil([] {
+      if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+    });
+  }
+
   PyThreadState* thread_;
+  InterruptPoll signals_{[this] { run_signal_handlers(); }};
 };
 
 template <class Work>

@@ -10,10 +10,12 @@
 #include "api/ports.hpp"
 #include "backends/gpu/gpu.hpp"
 #include "graph/executor.hpp"
+#include "graph/guessed_extents.hpp"
 #include "onnx/dynamic/model.hpp"
 #include "onnx/logical.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/host_memory.hpp"
+#include "runtime/interrupt.hpp"
 #include "runtime/profile.hpp"
 #include "runtime/schedule.hpp"
 
@@ -23,7 +25,7 @@ namespace {
 using namespace api;
 using graph::Port;
 
-// What `explain` takes for an extent that it is not given.
+// What `explain` first guesses for an extent that it is not given.
 constexpr int64_t typical_batch = 1;
 constexpr int64_t typical_extent = 128;
 
@@ -152,20 +154,24 @@ struct api::Compiled {
 namespace {
 
 // The whole of a dynamic model's run is one job, whose thread reads what the segments ask for. `deliver` gets the
-// results, and the caller's outputs, in the device's memory.
+// results, and the caller's outputs, in the device's memory. A caller that blocks passes a relay, and waits through it.
 template <class Deliver>
 Event enqueue_dynamic(Queue& queue, const std::shared_ptr<api::Compiled>& state, const Tensors& inputs,
-                      const std::vector<Buffer>& outputs, const Deliver& deliver) {
+                      const std::vector<Buffer>& outputs, runtime::InterruptRelay* relay, const Deliver& deliver) {
   const std::vector<Buffer> given = match("input", inputs, state->plan().inputs);
   check_shapes(state->plan(), given);
   std::vector<runtime::Use> uses;
   for (const Buffer& input : given) uses.push_back({input, ir::Access::in});
   for (const Buffer& output : outputs) uses.push_back({output, ir::Access::out});
-  auto run = [state, deliver, ports = ports_of(uses)](const runtime::Turn& turn, runtime::Addresses at) {
+  auto run = [state, relay, deliver, ports = ports_of(uses)](const runtime::Turn& turn, runtime::Addresses at) {
+    const InterruptPoll poll([relay] {
+      if (relay != nullptr) relay->stop_if_interrupted();
+    });
     const auto [read, written] = buffers_at(ports, at, state->inputs.size());
     std::vector<Buffer> results;
     runtime::Outcome outcome = state->dynamic->run(read, results, &turn);
     deliver(results, written);
+    if (relay != nullptr) relay->job_is_done();
     return outcome;
   };
   return runtime::enqueue(queue, {"model"}, uses, std::move(run));
@@ -201,9 +207,11 @@ Tensors CompiledPartition::execute(const Tensors& inputs) const {
   }
   Queue queue(device());
   if (state_->dynamic) {
-    enqueue_dynamic(queue, state_, inputs, {}, [&](const std::vector<Buffer>& made, const auto& /*none*/) {
+    const auto fetch = [&](const std::vector<Buffer>& made, const auto& /*none*/) {
       for (const Buffer& result : made) results.push_back(graph::fetched(backend, result));
-    }).wait();
+    };
+    runtime::InterruptRelay relay;
+    relay.wait(enqueue_dynamic(queue, state_, inputs, {}, &relay, fetch));
     return named(outputs(), std::move(results));
   }
   Tensors made = make_outputs(inputs);
@@ -283,8 +291,8 @@ Event CompiledPartition::execute(Queue& queue, const Tensors& inputs, const Tens
   const Shape symbols = state_->dynamic ? Shape() : symbols_of(plan, given);
   const std::vector<Buffer> results = match("output", outputs, plan.outputs, !state_->dynamic);
   for (size_t index = 0; index < results.size(); ++index) check_writable(plan.outputs[index].name, results[index]);
-  if (state_->dynamic)
-    return enqueue_dynamic(queue, state_, inputs, results, [state = state_](const auto& made, const auto& written) {
+  if (state_->dynamic) {
+    const auto copy_to_outputs = [state = state_](const auto& made, const auto& written) {
       for (size_t index = 0; index < made.size(); ++index) {
         const std::string& name = state->outputs[index].name;
         check_shape(name, written[index], made[index].shape());
@@ -294,7 +302,9 @@ Event CompiledPartition::execute(Queue& queue, const Tensors& inputs, const Tens
         if (made[index].size() > 0)
           copy_on(*detail::Internals::backend(state->device), runtime::state_of(written[index]),
                   runtime::state_of(made[index]));
-    });
+    };
+    return enqueue_dynamic(queue, state_, inputs, results, nullptr, copy_to_outputs);
+  }
   const std::vector<Shape> shapes = state_->executor->prepare(symbols);
 
   std::vector<runtime::Use> uses;
@@ -348,14 +358,18 @@ Tensors CompiledPartition::make_outputs(const Tensors& inputs) const {
 std::vector<KernelInfo> CompiledPartition::explain(const std::map<std::string, Shape>& shapes) const {
   const graph::Plan& plan = state_->plan();
   Shape symbols = symbols_of(plan, shapes);
+  std::vector<bool> is_guess;
+  for (const int64_t value : symbols) is_guess.push_back(value == unbound);
   for (const Port& input : plan.inputs)
     for (size_t axis = 0; axis < input.shape.size(); ++axis)
       if (const auto symbol = input.shape[axis].symbol_index(); symbol && symbols[*symbol] == unbound)
         symbols[*symbol] = axis == 0 && input.shape.size() > 1 ? typical_batch : typical_extent;
 
+  const std::vector<graph::Explained> explained =
+      state_->dynamic ? state_->dynamic->explain(symbols, is_guess)
+                      : state_->executor->explain(graph::fit_guesses(plan.guards, symbols, is_guess));
   std::vector<KernelInfo> kernels;
-  for (const graph::Explained& kernel :
-       state_->dynamic ? state_->dynamic->explain(symbols) : state_->executor->explain(symbols)) {
+  for (const graph::Explained& kernel : explained) {
     kernels.push_back({kernel.name, kernel.nodes, kernel.schedule, kernel.declined, kernel.predicted_ms});
     for (const graph::Trial& trial : kernel.trials)
       kernels.back().trials.push_back({trial.schedule, trial.predicted_ms, trial.measured_ms});

@@ -135,16 +135,16 @@ Executor::Lease Executor::lease() {
 void Executor::check_guards(Symbols symbols) const {
   for (const Guard& guard : plan_.guards) {
     if (guard.holds.evaluate(symbols) != 0) continue;
+    // A decoder has dozens of inputs with the same extents, so each symbol is shown in just the first that has it.
+    Dims unshown = guard.holds.symbols();
     std::string given;
     for (const Port& input : plan_.inputs)
-      if (!constants(input.shape))
+      if (std::erase_if(unshown, [&](const Dim& symbol) { return std::ranges::count(input.shape, symbol) > 0; }) > 0)
         given += fmt::format("{}'{}' is {} = {}", given.empty() ? "" : ", and ", input.name, dims_text(input.shape),
                              shape_text(evaluate(input.shape, symbols)));
     // A segment also has symbols for numbers that the host has read.
-    for (const Dim& symbol : guard.holds.symbols())
-      if (std::ranges::none_of(plan_.inputs,
-                               [&](const Port& input) { return std::ranges::count(input.shape, symbol); }))
-        given += fmt::format("{}{} is {}", given.empty() ? "" : ", and ", symbol.text(), symbol.evaluate(symbols));
+    for (const Dim& symbol : unshown)
+      given += fmt::format("{}{} is {}", given.empty() ? "" : ", and ", symbol.text(), symbol.evaluate(symbols));
     fail(ErrorKind::argument, "the inputs' shapes do not suit the model: {}; here {}", guard.message, given);
   }
 }

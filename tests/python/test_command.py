@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command import SCALE, USAGE, Terminal, call, call_json, refusal, save_identity, save_inputs, save_model
-from harness import BINARIES, UNSUPPORTED
+from harness import BINARIES, UNSUPPORTED, require_device
 
 pytestmark = pytest.mark.usefixtures("own_folder")
 
@@ -208,6 +208,50 @@ def test_explain_lists_tensors_and_kernels():
     printed = call("explain", model, "--shape", "ids=2x9", "attention_mask=2x9").stdout
     assert "ids: i64 [batch, length]" in printed
     assert all(kernel["schedule"] in printed for kernel in explanation["kernels"])
+
+
+def decoder(ending):
+    """Its head size is open, but must be 64. Its mask must be as long as the cache and the new tokens together."""
+    caches = "".join(f", float[batch, past, head_size] past{layer}" for layer in range(40))
+    layers = "".join(f"keys{layer} = Concat<axis = 1>(past{layer}, x)\n" for layer in range(40))
+    return f"""
+        decoder (float[batch, length, 64] x, float[batch, total, 1] mask {caches}) => (y) {{
+            {layers}
+            keys = Sum({", ".join(f"keys{layer}" for layer in range(40))})
+            masked = Mul(keys, mask)
+            y = {ending}(masked)
+        }}"""
+
+
+@pytest.mark.parametrize("ending", ["Relu", "NonZero"])
+def test_explain_guesses_extents_that_suit_the_model(ending):
+    model = save_model(decoder(ending))
+    shapes = ["x=1x128x64", "mask=1x256x1", *(f"past{layer}=1x128x64" for layer in range(40))]
+    assert call_json("explain", model)["kernels"] == call_json("explain", model, "--shape", *shapes)["kernels"]
+
+
+def test_shapes_that_do_not_suit_are_refused_in_a_short_message():
+    message = refusal("explain", save_model(decoder("Relu")), "--shape", "past0=1x5x32")
+    assert "'past0' is [batch, past, head_size] = [1, 5, 32]" in message and "past1" not in message
+
+
+def test_the_default_thread_count_follows_openmp():
+    def threads(**environment):
+        return call_json("bench", save_model(SCALE), "--device", "cpu", environment=environment)["threads"]
+
+    assert threads(OMP_NUM_THREADS="1", TEGULA_THREADS="") == 1
+    assert threads(OMP_NUM_THREADS="1", TEGULA_THREADS="3") == 3
+
+
+@pytest.mark.parametrize(("variable", "device"), [("TEGULA_DUMP_IR", "cpu"), ("TEGULA_DUMP_SOURCE", "opencl")])
+def test_a_switch_is_0_or_1(variable, device):
+    require_device(device)
+    words = ["run", save_model(SCALE), *save_inputs(x=X, factor=FACTOR), "--device", device]
+    on, off, empty = (call(*words, environment={variable: value, "TEGULA_CACHE_DIR": ""}) for value in ["1", "0", ""])
+    assert on.stderr and off.stderr == empty.stderr == ""
+    assert f'{variable} must be 0 or 1, got "no"' in refusal(
+        *words, environment={variable: "no", "TEGULA_CACHE_DIR": ""}
+    )
 
 
 LAYER = """

@@ -53,6 +53,46 @@ def test_it_runs_on_the_calling_thread_with_as_many_more_as_asked(product):
     assert python(script, product).split() == ["0", "2"]
 
 
+# Neither ends by itself while `count` is large. The scanned input has no elements, and so takes no memory.
+ENDLESS = {
+    "Loop": """
+        endless (int64 count, float[1] x) => (float[1] y) {
+            y = Loop<body = trip (int64 i, bool go, float[1] sum) => (bool on, float[1] next) {
+                on = Identity(go)
+                next = Add(sum, x)
+            }>(count, "", x)
+        }""",
+    "Scan": """
+        endless (int64 count, float[1] x) => (float[1] y) <int64[1] zero = {0}> {
+            rows = Unsqueeze(count, zero)
+            shape = Concat<axis = 0>(rows, zero)
+            steps = ConstantOfShape(shape)
+            y = Scan<num_scan_inputs = 1, body = trip (float[1] sum, float[0] step) => (float[1] next) {
+                next = Add(sum, x)
+            }>(x, steps)
+        }""",
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim:cube"])
+@pytest.mark.parametrize("operator", ENDLESS)
+def test_ctrl_c_stops_a_loop_and_the_model_stays_usable(tmp_path, operator, device):
+    (tmp_path / "endless.onnx").write_bytes(model_bytes(ENDLESS[operator]))
+    script = """if True:
+        import signal, sys, numpy, tegula
+        model = tegula.load(sys.argv[1], sys.argv[2])
+        run = lambda count: print(model.run({"count": numpy.array(count), "x": numpy.ones(1, "float32")})["y"][0])
+        run(2)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            run(2**31 - 9)
+        except KeyboardInterrupt:
+            print("interrupted")
+        run(4)"""
+    assert python(script, tmp_path / "endless.onnx", device).split() == ["3.0", "interrupted", "5.0"]
+
+
 def test_a_forked_child_runs_in_parallel_and_so_does_its_parent(product):
     script = """if True:
         import os, signal, sys, numpy, tegula

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/guessed_extents.hpp"
 #include "onnx/dynamic/run.hpp"
 
 namespace tegula::onnx {
@@ -83,7 +84,7 @@ runtime::Outcome DynamicModel::run(std::span<const Buffer> inputs, std::vector<B
   return run.outcome();
 }
 
-std::vector<graph::Explained> DynamicModel::explain(const Shape& symbols) {
+std::vector<graph::Explained> DynamicModel::explain(const Shape& symbols, const std::vector<bool>& is_guess) {
   const Block& block = outline_.block(source_->graph);
   std::vector<Buffer> never_read;
   for (const graph::Dims& shape : input_shapes_)
@@ -93,9 +94,21 @@ std::vector<graph::Explained> DynamicModel::explain(const Shape& symbols) {
   const Frame frame = frame_of(run, never_read);
   const Signature signature(frame);
   const std::shared_ptr<const CompiledSegment> first = segment(block, 0, frame, signature);
+
+  // The frame numbers the symbols in its own way, and so does the segment.
+  std::set<int64_t> guessed;
+  for (size_t index = 0; index < input_shapes_.size(); ++index)
+    for (size_t axis = 0; axis < input_shapes_[index].size(); ++axis)
+      if (const std::optional<size_t> name = input_shapes_[index][axis].symbol_index(); name && is_guess[*name])
+        guessed.insert(frame.at(source_->graph.inputs[index].name)->shape[axis].symbol);
   Shape values;
-  for (const size_t place : first->symbols) values.push_back(signature.symbols[place].value);
-  std::vector<graph::Explained> kernels = first->executor->explain(values);
+  std::vector<bool> may_change;
+  for (const size_t place : first->symbols) {
+    values.push_back(signature.symbols[place].value);
+    may_change.push_back(guessed.contains(signature.symbols[place].symbol));
+  }
+  std::vector<graph::Explained> kernels =
+      first->executor->explain(graph::fit_guesses(first->executor->plan().guards, values, may_change));
   const std::string task = first->asked.empty() ? "takes over" : fmt::format("reads '{}'", first->asked);
   if (first->end < block.nodes.size())
     kernels.push_back({"host",

@@ -33,8 +33,9 @@ class DynamicModel {
   // As Executor::run, but it always makes the outputs.
   runtime::Outcome run(std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
                        const runtime::Turn* turn = nullptr);
-  // The first segment's kernels, and then an entry for the node that ends it.
-  std::vector<graph::Explained> explain(const Shape& symbols);
+  // The first segment's kernels, and then an entry for the node that ends it. Symbols that are guesses may change
+  // to suit that segment.
+  std::vector<graph::Explained> explain(const Shape& symbols, const std::vector<bool>& is_guess);
 
   // The one that starts at this node, for a frame with this signature.
   std::shared_ptr<const CompiledSegment> segment(const Block& block, size_t start, const Frame& frame,

@@ -8,6 +8,7 @@
 #include "onnx/node.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/host_memory.hpp"
+#include "tegula/interrupt.hpp"
 
 namespace tegula::onnx {
 namespace {
@@ -46,6 +47,7 @@ Helds Run::finish(const Block& block, Frame frame) {
     return place;
   };
   for (size_t place = 0;;) {
+    detail::poll_for_interrupt();
     const Signature signature(frame);
     const std::shared_ptr<const CompiledSegment> segment = model_.segment(block, place, frame, signature);
     Frame made;
