@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <numeric>
 #include <span>
@@ -27,6 +28,14 @@ std::vector<std::string> lines_of(std::string_view text) {
   }
   while (!lines.empty() && lines.back().find_first_not_of(" \t") == std::string::npos) lines.pop_back();
   return lines;
+}
+
+// A brace alone may be the first label of a vocabulary, so the quote of a key must follow it.
+bool is_meant_as_json(const std::string& path, std::string_view text) {
+  std::string opening;
+  for (std::size_t at = 0; at < text.size() && opening.size() < 2; ++at)
+    if (std::isspace(static_cast<unsigned char>(text[at])) == 0) opening += text[at];
+  return path.ends_with(".json") || opening == "{\"";
 }
 
 std::vector<std::string> labels_in(const nlohmann::json& config, const InputFile& file) {
@@ -80,8 +89,16 @@ Labels read_labels(const std::string& path) {
     file.reject(fmt::format("expected labels, found {}", kind));
   if (text.size() == max_label_bytes || text.find('\0') != text.npos)
     file.reject("expected labels, as text of less than 64 MB");
-  const auto config = nlohmann::json::parse(text, nullptr, false);
-  return {path, config.is_structured() ? labels_in(config, file) : lines_of(text)};
+  try {
+    const auto config = nlohmann::json::parse(text);
+    if (config.is_structured()) return {path, labels_in(config, file)};
+  } catch (const nlohmann::json::exception& error) {
+    // The library's message starts with the name of its exception, in brackets.
+    const std::string_view message = error.what();
+    if (is_meant_as_json(path, text))
+      file.reject(fmt::format("the JSON is not valid: {}", message.substr(message.find(' ') + 1)));
+  }
+  return {path, lines_of(text)};
 }
 
 std::string top_classes(const std::string& name, const Buffer& scores, int count, const Labels& labels) {

@@ -269,6 +269,8 @@ def test_labels_name_the_classes(text):
         ("a\nb\nc\nd\ne\n".encode("utf-16"), "UTF-16"),
         (b'{"0": ["n01440764", "tench"]}', "id2label"),
         (b'{"id2label": {"0": "a", "2": "c"}}', "no label for class 1"),
+        (b'{"id2label": {"0": "a", "1": "b",}}', "the JSON is not valid: parse error at line 1, column 34"),
+        (b'{\n"id2label":\n{"0": "a"}\n,\n}', "the JSON is not valid: parse error at line 5"),
         (b"<!DOCTYPE html>\n<p>\n<p>\n<p>\n<p>\n", "web page"),
         (PNG, "expected labels"),
     ],
@@ -278,6 +280,14 @@ def test_labels_that_do_not_fit_are_refused(contents, expected):
     Path("labels").write_bytes(contents)
     assert expected in refusal(*ranking(SCORES, "--top", 1, "--labels", "labels"))
     assert not Path("output_0.npy").exists()
+
+
+def test_a_file_that_is_named_as_json_must_be_json():
+    for name in "labels.txt", "labels.json":
+        Path(name).write_text("{\n}\n[\n]\n,\n")
+    (lines,) = listed(SCORES, "--top", 1, "--labels", "labels.txt")
+    assert lines[0][-1] == "}"
+    assert "the JSON is not valid" in refusal(*ranking(SCORES, "--top", 1, "--labels", "labels.json"))
 
 
 def test_top_needs_a_count_and_scores():
