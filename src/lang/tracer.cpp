@@ -171,9 +171,15 @@ void Tracer::assign(Handle& target, Handle source) {
   }
   const ir::Type type = variables_[target.index].value->type;
   ir::Value* value = recall_as(snapshot(source, location), type.dtype, location);
-  if (value->dtype() != type.dtype || broadcast_shapes(value->shape(), type.shape) != type.shape)
+  if (value->dtype() != type.dtype)
     fail(ErrorKind::trace, location,
-         "an assignment inside a traced loop or branch must keep the variable's type {}, got {}", type, value->type);
+         "an assignment inside a traced loop or branch must keep the variable's element type {}, got {}: use tg::cast",
+         type.dtype, value->dtype());
+  if (broadcast_shapes(value->shape(), type.shape) != type.shape)
+    fail(ErrorKind::trace, location,
+         "an assignment inside a traced loop or branch must keep the variable's shape {}, got {}: give the variable "
+         "that shape at line {}, as with tg::zeros or tg::full",
+         shape_text(type.shape), shape_text(value->shape()), variables_[target.index].location.line);
   write(target.index, stretch(value, type.shape, location), location);
 }
 

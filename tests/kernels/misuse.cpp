@@ -231,9 +231,17 @@ TEST(Misuse, Assignments) {
     Tile sum = 0.0F;
     for (auto [i] : tg::tasks({4})) here(), sum += x(i, 0);
   });
-  refused({"keep the variable's type", "f32[2]", "f32[3]"}, [](auto x, auto /*y*/) {
+  refused({"keep the variable's shape [2], got [3]"}, [](auto x, auto /*y*/) {
     Tile row = reals({2});
     for (auto i : tg::range(4)) here(), row = tg::load(x, {i, 0}, {3});
+  });
+  refused({"keep the variable's shape [], got [3]", "tg::zeros"}, [](auto x, auto /*y*/) {
+    Tile sum = 0.0F;
+    for (auto i : tg::range(4)) here(), sum += tg::load(x, {i, 0}, {3});
+  });
+  refused({"keep the variable's element type f32, got i64", "tg::cast"}, [](auto /*x*/, auto /*y*/) {
+    Tile last = 0.0F;
+    for (auto i : tg::range(4)) here(), last = i + 1;
   });
   refused({"mask", "only assign"},
           [](auto x, auto y) { tg::when(load_all(x) > 0, [&] { here(), tg::store(y, {0, 0}, 1); }); });
