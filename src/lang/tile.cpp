@@ -62,7 +62,7 @@ Tile::Tile(const Tile& other, detail::Where where) : variable_(other.variable_) 
   if (Tracer::current_or_null() == nullptr) return;
   variable_ = Tracer::current(where).copy(variable_, where);
   if (Statements* statements = followed_statements(); statements != nullptr && variable_.trace != 0)
-    statements->made(this, {variable_}, &other);
+    statements->made(this, {variable_}, &other, where);
 }
 
 Tile::~Tile() {

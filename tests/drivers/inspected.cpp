@@ -63,6 +63,27 @@ const tg::Kernel gang("gang", [](tg::In x, tg::Out y) {
   }
 });
 
+// Each wait copies its tokens before it makes any call that knows its line.
+const tg::Kernel pipelined("pipelined", [](tg::In x, tg::Out y) {
+  constexpr int n = 4;
+  for (auto i : tg::range(0, y.extent(0), n)) tg::store(y, {i}, tg::zeros({n}, tg::f32));
+  const tg::Scratch slot({n}, tg::f32), spare({n}, tg::f32);
+  tg::Token arrived = tg::copy_async(slot, x.slice({0}, {n}));
+  auto first = tg::copy_async(spare, x.slice({0}, {n}));
+  auto second = tg::copy_async(spare, x.slice({n}, {n}), {first});
+  auto [head, corner] = std::pair(x.slice({0}, {n}), x(0));
+  tg::wait(second);
+  const tg::Tokens slots(2);
+  tg::wait({first, second});
+  for (auto j : tg::range(0, x.extent(0), n)) {
+    tg::wait(arrived);
+    const auto both = std::array{j + 1, j};
+    tg::store(y, {j}, tg::load(slot, {0}, {n}) + head(both[0] - j) + corner);  // in the pipeline
+    arrived = tg::copy_async(slot, x.slice({j + n}, {n}));
+  }
+  tg::wait(arrived);
+});
+
 const tg::Kernel items("items", [](tg::In x, tg::Out y) {
   for (auto [i] : tg::items({y.extent(0)})) {
     const tg::Tile value = x(i);
@@ -112,6 +133,7 @@ int main(int /*argc*/, char** argv) try {
       {"sums", [&] { show(queue, sums, tg::Buffer({3}, tg::f32), counting({3, 10}), 0.5f); }},
       {"recursive", [&] { queue.submit(recursive, tg::Buffer({1}, tg::i64)).wait(); }},
       {"gang", [&] { show(queue, gang, tg::Buffer({4}, tg::f32), counting({4, 64})); }},
+      {"pipelined", [&] { show(queue, pipelined, tg::Buffer({8}, tg::f32), counting({8})); }},
       {"items", [&] { show(queue, items, tg::Buffer({6}, tg::f32), counting({6})); }},
       {"checked", [&] { queue.submit(checked, counting({3, 6})).wait(); }},
       {"product",

@@ -78,6 +78,15 @@ def test_values_go_by_their_names(device):
     assert "// after the loop" in listing
 
 
+@both_devices
+def test_the_copies_that_a_statement_makes_do_not_rename_the_variables_before_it(device):
+    commands = [f"break {place('in the pipeline')} if j == 4", "run", "print j", "print slot", "info locals"]
+    _, _, j, slot, local, _ = debug("pipelined", *commands, device=device)
+    assert numbers(j) == [4] and numbers(slot)[-4:] == [4, 5, 6, 7]
+    names = "x y slot spare arrived first second head corner slots[0] slots[1] j both[0] both[1]"
+    assert sorted(re.findall(r"^(\S+) = ", local, re.MULTILINE)) == sorted(names.split())
+
+
 def test_display_shows_a_value_at_every_stop():
     *_, first, second, _, third, _ = debug(
         "sums", f"break {place('add')}", "run", "display part", "continue", "continue", "undisplay 1", "continue"

@@ -47,6 +47,11 @@ Outline::Call Outline::call_of(std::string_view function, Range range) const {
   return {};
 }
 
+bool Outline::mentions(std::string_view word, Range range) const {
+  return std::ranges::any_of(
+      tokens_, [&](const SourceToken& token) { return range.contains(token.position) && token.text == word; });
+}
+
 Outline::Range Outline::range_of(size_t first, size_t last) const {
   return {tokens_[std::min(first, tokens_.size() - 1)].position, tokens_[std::min(last, tokens_.size() - 1)].position};
 }

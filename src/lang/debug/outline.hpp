@@ -62,6 +62,7 @@ class Outline {
   const Statement& statement_at(Position position);
   // The first within the range. Its line is 0 if there is none.
   Call call_of(std::string_view function, Range range) const;
+  bool mentions(std::string_view word, Range range) const;
 
  private:
   bool is(size_t index, std::string_view text) const { return index < tokens_.size() && tokens_[index].text == text; }

@@ -43,8 +43,8 @@ void Statements::begin(const std::vector<detail::Traced>& parameters) {
   --pauses_;
 }
 
-void Statements::made(const void* object, Variables::Held held, const void* original) {
-  variables_.add(object, held, original, std::max<size_t>(frames_.size(), 1) - 1);
+void Statements::made(const void* object, Variables::Held held, const void* original, Location location) {
+  variables_.add(object, held, original, std::max<size_t>(frames_.size(), 1) - 1, is_in_source(location));
 }
 
 // A Tile that was declared with no value is first heard of here.
@@ -64,6 +64,11 @@ void Statements::typed(uint32_t variable) {
   std::erase_if(literals_, [&](const Literal& literal) { return literal.variable == variable; });
 }
 
+// Whether it lies in the code that is followed, and not in the headers that this calls.
+bool Statements::is_in_source(Location location) const {
+  return location.line != 0 && !(is_library_ ? implements_language(location) : is_library_code(location));
+}
+
 Outline& Statements::outline_of(Location location) {
   Outlines& outlines = tracer_.unit().outlines;
   const auto found = outlines.find(location.file);
@@ -72,8 +77,7 @@ Outline& Statements::outline_of(Location location) {
 }
 
 void Statements::reach(Location location) {
-  if (pauses_ > 0 || location.line == 0) return;
-  if (is_library_ ? implements_language(location) : is_library_code(location)) return;
+  if (pauses_ > 0 || !is_in_source(location)) return;
   const Pause pause(tracer_);
   Outline& file = outline_of(location);
   const Outline::Statement& statement = file.statement_at(position_of(location));
@@ -154,7 +158,10 @@ void Statements::name_declared(const Frame& frame, const Outline::Statement& nex
       if (&statement == last || name.holds == Holds::one || calls) all.push_back({name, {frame.file, statement.scope}});
     }
   }
-  const size_t depth = frames_.size() - 1, count = variables_.count_new(depth);
+  const size_t depth = frames_.size() - 1, gained = variables_.count_new(depth);
+  const size_t surplus = gained - std::min(gained, all.size());
+  const size_t early = std::min(surplus, variables_.count_early_copies(depth, {frame.file, next.range}));
+  const size_t count = gained - early;
   const auto holds = [&](Holds wanted) {
     return std::ranges::count(own, wanted, [](const auto& entry) { return entry.first.holds; });
   };
@@ -163,7 +170,7 @@ void Statements::name_declared(const Frame& frame, const Outline::Statement& nex
   else if (count == all.size() && holds(Holds::several) == 0) own = all;
   else if (count < own.size() || (own.size() > 1 && count > own.size() && holds(Holds::one) != std::ssize(own)))
     own.clear();
-  variables_.name_new(depth, own);
+  variables_.name_new(depth, own, early);
 }
 
 void Statements::mark(Kind kind) {

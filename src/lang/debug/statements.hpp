@@ -37,7 +37,7 @@ class Statements {
   void end() { ++pauses_; }
 
   void reach(Location location);
-  void made(const void* object, Variables::Held held, const void* original = nullptr);
+  void made(const void* object, Variables::Held held, const void* original = nullptr, Location location = {});
   void assigned(const void* object, Variables::Held held);
   void destroyed(const void* object) { variables_.remove(object); }
   void named(const void* object, const void* copy, std::string_view name, ir::Value* value);
@@ -65,6 +65,7 @@ class Statements {
     uint32_t region;
   };
 
+  bool is_in_source(Location location) const;
   Outline& outline_of(Location location);
   void start(Outline& file, const Outline::Statement& first);
   void enter(Outline& file, const Outline::Function& helper);

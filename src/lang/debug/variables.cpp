@@ -22,8 +22,8 @@ Variables::Object* Variables::find(std::string_view name, const Outline& file, P
   return nullptr;
 }
 
-void Variables::add(const void* object, Held held, const void* original, size_t frame) {
-  Object made{object, held, original, frame};
+void Variables::add(const void* object, Held held, const void* original, size_t frame, bool has_line) {
+  Object made{object, held, original, frame, has_line};
   if (const Object* source = find(original)) made.parameter = source->parameter;
   objects_.push_back(std::move(made));
 }
@@ -91,12 +91,29 @@ size_t Variables::count_new(size_t frame) const {
   return std::ranges::count_if(objects_, [&](const Object& object) { return object.is_new && object.frame == frame; });
 }
 
-void Variables::name_new(size_t frame, std::span<const std::pair<Outline::Name, Scope>> names) {
-  const bool are_numbered = names.size() == 1 && names[0].first.holds != Holds::one &&
-                            (names[0].first.holds == Holds::several || count_new(frame) > 1);
+// Whether its original still lives, and is a variable that the statement names or one that has no name yet.
+bool Variables::may_be_copied_by(const Object& copy, const Scope& statement) const {
+  const std::span older(objects_.data(), &copy);
+  const auto original = std::ranges::find(older, copy.original, &Object::address);
+  if (copy.has_line || original == older.end()) return false;
+  return original->is_new || std::ranges::any_of(original->labels, [&](const Label& label) {
+           return statement.file->mentions(label.name.substr(0, label.name.find('[')), statement.range);
+         });
+}
+
+size_t Variables::count_early_copies(size_t frame, const Scope& next) const {
+  size_t count = 0;
+  for (auto object = objects_.rbegin(); object != objects_.rend(); ++object, ++count)
+    if (!object->is_new || object->frame != frame || !may_be_copied_by(*object, next)) break;
+  return count;
+}
+
+void Variables::name_new(size_t frame, std::span<const std::pair<Outline::Name, Scope>> names, size_t early) {
   std::vector<Object*> fresh;
-  for (Object& object : objects_)
+  for (Object& object : std::span(objects_).first(objects_.size() - early))
     if (object.frame == frame && std::exchange(object.is_new, false)) fresh.push_back(&object);
+  const bool are_numbered = names.size() == 1 && names[0].first.holds != Holds::one &&
+                            (names[0].first.holds == Holds::several || fresh.size() > 1);
   if (are_numbered) std::ranges::sort(fresh, std::less(), &Object::address);
   for (size_t index = 0; index < fresh.size() && (are_numbered || index < names.size()); ++index) {
     const auto& [name, scope] = names[are_numbered ? 0 : index];

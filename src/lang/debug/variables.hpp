@@ -24,7 +24,8 @@ class Variables {
   };
 
   // `frame` counts the C++ helpers in progress. An object's address serves only to tell it from others.
-  void add(const void* object, Held held, const void* original, size_t frame);
+  // `has_line` says that the trace knew which statement made it.
+  void add(const void* object, Held held, const void* original, size_t frame, bool has_line);
   // Returns whether the object was known.
   bool update(const void* object, Held held);
   void remove(const void* object);
@@ -38,8 +39,13 @@ class Variables {
 
   // How many objects the frame has gained since its last statement began.
   size_t count_new(size_t frame) const;
-  // Gives each of them the name in its place; or, if there is one name, numbers them. They are then no longer new.
-  void name_new(size_t frame, std::span<const std::pair<Outline::Name, Scope>> names);
+  // How many of the last of those may belong to the next statement instead. The trace learns that a statement has begun
+  // only at its first call that has a line, and a copy of a token or a view has none. So `wait({a, b})` copies its
+  // tokens while the statement before it still seems to run.
+  size_t count_early_copies(size_t frame, const Scope& next) const;
+  // Gives each new object but the last `early` the name in its place; or, if there is one name, numbers them. They are
+  // then no longer new.
+  void name_new(size_t frame, std::span<const std::pair<Outline::Name, Scope>> names, size_t early);
   // What deeper frames leave behind is their result, and new to this one.
   void return_to(size_t frame);
 
@@ -59,6 +65,7 @@ class Variables {
     Held held;
     const void* original;
     size_t frame;
+    bool has_line;
     bool is_new = true;
     std::optional<std::pair<size_t, size_t>> parameter = {};
     std::vector<Label> labels = {};
@@ -66,6 +73,7 @@ class Variables {
 
   Object* find(const void* address);
   Object* find(std::string_view name, const Outline& file, Position position);
+  bool may_be_copied_by(const Object& copy, const Scope& statement) const;
 
   std::vector<Object> objects_;  // the oldest first
 };
