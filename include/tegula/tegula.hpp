@@ -9,6 +9,7 @@
 #include "tegula/device.hpp"
 #include "tegula/error.hpp"
 #include "tegula/graph.hpp"
+#include "tegula/interrupt.hpp"
 #include "tegula/items.hpp"
 #include "tegula/kernel.hpp"
 #include "tegula/library.hpp"

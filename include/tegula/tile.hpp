@@ -203,6 +203,30 @@ TEGULA_API Tile count(Operand a, int axis, ReducedAxis reduced = ReducedAxis::dr
 // Inclusive: element i is the sum of elements 0 to i.
 TEGULA_API Tile prefix_sum(Operand a, int axis);
 
+// C++ would turn a float into an axis without a word, so that max(x, 0.0f), meant as a ReLU, would reduce axis 0.
+namespace detail {
+template <class T>
+concept NotAnAxis = std::floating_point<T> || (Element<T> && !std::integral<T>) || std::same_as<T, Tile>;
+}
+
+template <detail::NotAnAxis T>
+Tile max(Operand /*a*/, const T& /*axis*/, ReducedAxis /*reduced*/ = ReducedAxis::drop) {
+  static_assert(sizeof(T) == 0, "tg::max reduces along an integer axis: for the greater of two values use tg::maximum");
+  return {};
+}
+
+template <detail::NotAnAxis T>
+Tile min(Operand /*a*/, const T& /*axis*/, ReducedAxis /*reduced*/ = ReducedAxis::drop) {
+  static_assert(sizeof(T) == 0, "tg::min reduces along an integer axis: for the lesser of two values use tg::minimum");
+  return {};
+}
+
+// The axis must be an integer.
+Tile sum(Operand a, const detail::NotAnAxis auto& axis, ReducedAxis reduced = ReducedAxis::drop) = delete;
+Tile argmax(Operand a, const detail::NotAnAxis auto& axis, ReducedAxis reduced = ReducedAxis::drop) = delete;
+Tile count(Operand a, const detail::NotAnAxis auto& axis, ReducedAxis reduced = ReducedAxis::drop) = delete;
+Tile prefix_sum(Operand a, const detail::NotAnAxis auto& axis) = delete;
+
 // ---- Rearranging
 
 TEGULA_API Tile broadcast(Operand a, const Shape& shape);

@@ -1,0 +1,5 @@
+// error: use tg::maximum
+#include <tegula/tegula.hpp>
+namespace tg = tegula;
+
+const tg::Kernel kernel("kernel", [](tg::In x, tg::Out y) { tg::store(y, {0}, tg::max(tg::load(x, {0}, {4}), 0.0f)); });
