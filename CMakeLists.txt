@@ -14,7 +14,10 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+  # Without this sloppiness, ccache would pass over every file that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
+    CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 endif()
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
@@ -47,6 +50,10 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/cli/")
 add_library(tegula_objects OBJECT ${sources} ${generated}/onnx.pb.cc)
 add_dependencies(tegula_objects onnx_messages)
+# Only other projects' headers, so that changing one of ours never compiles everything again.
+set(common_headers <algorithm> <chrono> <cmath> <functional> <map> <memory> <mutex> <optional> <set> <span> <string>
+  <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+target_precompile_headers(tegula_objects PRIVATE ${common_headers})
 target_include_directories(tegula_objects PUBLIC include src)
 target_include_directories(tegula_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${OPENCL_HEADERS} ${TOML_HEADERS}
   ${generated})

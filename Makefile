@@ -12,7 +12,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache mold llvm-19-dev libonnx-dev libp
   libgtest-dev libgmock-dev ocl-icd-opencl-dev opencl-clhpp-headers libstb-dev libedit-dev
 TEST_PACKAGES := binutils-aarch64-linux-gnu gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user pocl-opencl-icd pkgconf \
   chromium gdb
-LINT_PACKAGES := clang-format-19 clang-tidy-19
+LINT_PACKAGES := clang-format-19 clang-tidy-22
 CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -o -name '*.hpp')
 # Python cannot load a library that was built with a sanitizer.
 ifneq ($(filter sanitizers threads,$(PRESET)),)

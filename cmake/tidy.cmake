@@ -13,10 +13,12 @@ list(FILTER tidy_sources INCLUDE REGEX "\\.cpp$")
 list(REMOVE_DUPLICATES tidy_sources)
 
 # clang-tidy borrows GCC's omp.h, less one attribute that it cannot parse: LLVM's package of that header conflicts with
-# every other version of itself. It also objects to a deprecated call inside libstdc++ 12's stable_sort.
+# every other version of itself. It also objects to a deprecated call inside libstdc++ 12's stable_sort, and to
+# GCC's precompiled headers. From version 22 on it leaves system headers alone, which more than halves its time.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=include
   OUTPUT_VARIABLE compiler_headers OUTPUT_STRIP_TRAILING_WHITESPACE)
-set(tidy_flags -fno-caret-diagnostics -Wno-deprecated-declarations -idirafter${compiler_headers} "-D__malloc__(...)=")
+set(tidy_flags -fno-caret-diagnostics -Wno-deprecated-declarations -Wno-ignored-gch -Qunused-arguments
+  -idirafter${compiler_headers} "-D__malloc__(...)=")
 list(TRANSFORM tidy_flags PREPEND --extra-arg=)
 
 foreach(source IN LISTS tidy_sources)
@@ -24,7 +26,7 @@ foreach(source IN LISTS tidy_sources)
   string(MAKE_C_IDENTIFIER ${name} stamp)
   set(stamp tidy/${stamp})
   add_custom_command(OUTPUT ${stamp} DEPENDS ${source} .clang-tidy DEPFILE ${stamp}.d COMMENT "clang-tidy ${name}"
-    COMMAND clang-tidy-19 --quiet -p . ${tidy_flags} --extra-arg=-Wp,-dependency-file,${stamp}.d,-MT,${stamp} ${source}
+    COMMAND clang-tidy-22 --quiet -p . ${tidy_flags} --extra-arg=-Wp,-dependency-file,${stamp}.d,-MT,${stamp} ${source}
     COMMAND ${CMAKE_COMMAND} -E touch ${stamp} VERBATIM)
   list(APPEND stamps ${stamp})
 endforeach()
