@@ -34,6 +34,9 @@ struct CompileOptions {
   bool fuse = true;      // whether neighbouring ops may share a kernel
   bool winograd = true;  // whether 3x3 convolutions may trade a little accuracy for speed
   bool tune = false;     // whether to time each kernel's best few schedules, and keep the fastest
+  // Whether to copy the constants that would be read in place, so that yours may change or go once it has compiled.
+  // All the partitions that are compiled so hold equal constants once, packed or not.
+  bool copy_constants = false;
 };
 
 // One launch of a plan. The texts are for people, and their wording may change.
@@ -120,7 +123,7 @@ class TEGULA_API Graph {
   // Needed for the graph's inputs, and for what an unsupported op makes. Tegula infers the rest, and checks it against
   // what is declared.
   void add_tensor(TensorInfo tensor);
-  // The elements must not change while the graph, or anything made from it, is in use.
+  // The elements must not change while the graph, or anything made from it, is in use; but see `copy_constants`.
   void add_constant(std::string name, Buffer elements);
   void add_op(Operation op);
   // Makes a tensor an output although an op reads it. One that no op reads is an output anyway.

@@ -55,9 +55,8 @@ void bind_records(nb::module_& module) {
       .def_ro("outputs", &Operation::outputs);
 }
 
-void call(const Holding<CompiledPartition>& self, nb::handle inputs, nb::handle outputs,
+void call(const CompiledPartition& compiled, nb::handle inputs, nb::handle outputs,
           std::optional<std::uintptr_t> given_stream) {
-  const CompiledPartition& compiled = self.value;
   Arrays arrays;
   const std::vector<Buffer> read = borrow_all(arrays, inputs, compiled.inputs(), false);
   const std::vector<Buffer> written = borrow_all(arrays, outputs, compiled.outputs(), true);
@@ -66,31 +65,25 @@ void call(const Holding<CompiledPartition>& self, nb::handle inputs, nb::handle 
   compiled.execute(read, [&](size_t index, DType /*type*/, const Shape& /*shape*/) { return written[index]; }, stream);
 }
 
-std::vector<Shape> output_shapes(const Holding<CompiledPartition>& self, const std::vector<Shape>& inputs) {
-  const std::vector<TensorInfo>& infos = self.value.inputs();
+std::vector<Shape> output_shapes(const CompiledPartition& self, const std::vector<Shape>& inputs) {
+  const std::vector<TensorInfo>& infos = self.inputs();
   if (inputs.size() != infos.size())
     throw Error(ErrorKind::argument,
                 "expected " + std::to_string(infos.size()) + " shapes, got " + std::to_string(inputs.size()));
   Shapes named;
   for (size_t index = 0; index < infos.size(); ++index) named.emplace(infos[index].name, inputs[index]);
-  const Shapes found = self.value.output_shapes(named);
+  const Shapes found = self.output_shapes(named);
   std::vector<Shape> shapes;
-  for (const TensorInfo& output : self.value.outputs()) shapes.push_back(found.at(output.name));
+  for (const TensorInfo& output : self.outputs()) shapes.push_back(found.at(output.name));
   return shapes;
 }
 
 void bind_partitions(nb::module_& module) {
-  using Compiled = Holding<CompiledPartition>;
-  nb::class_<Compiled>(module, "CompiledPartition", nb::is_final())
-      .def_prop_ro("inputs", [](const Compiled& self) { return self.value.inputs(); })
-      .def_prop_ro("outputs", [](const Compiled& self) { return self.value.outputs(); })
+  nb::class_<CompiledPartition>(module, "CompiledPartition", nb::is_final())
+      .def_prop_ro("inputs", [](const CompiledPartition& self) { return self.inputs(); })
+      .def_prop_ro("outputs", [](const CompiledPartition& self) { return self.outputs(); })
       .def("output_shapes", output_shapes, "inputs"_a)
-      .def(
-          "explain",
-          [](const Compiled& self, const Shapes& shapes) {
-            return without_gil([&] { return self.value.explain(shapes); });
-          },
-          "shapes"_a = nb::dict())
+      .def("explain", &CompiledPartition::explain, "shapes"_a = nb::dict(), nb::call_guard<WithoutGil>())
       .def("__call__", call, "inputs"_a, "outputs"_a, "stream"_a = nb::none());
 
   using Part = Holding<Partition>;
@@ -103,8 +96,8 @@ void bind_partitions(nb::module_& module) {
       .def(
           "compile",
           [](const Part& self, const std::vector<TensorInfo>& tensors, bool fuse, bool winograd, bool tune) {
-            return Compiled{without_gil([&] { return self.value.compile(tensors, {fuse, winograd, tune}); }),
-                            self.constants};
+            const CompileOptions options{.fuse = fuse, .winograd = winograd, .tune = tune, .copy_constants = true};
+            return without_gil([&] { return self.value.compile(tensors, options); });
           },
           "tensors"_a = nb::tuple(), "fuse"_a = true, "winograd"_a = true, "tune"_a = false);
 }

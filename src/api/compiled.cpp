@@ -49,6 +49,12 @@ std::unique_ptr<graph::Executor> make_executor(graph::Graph graph, const Device&
   return std::make_unique<graph::Executor>(std::move(graph), device, api::interpreter(), folder, options, pool);
 }
 
+// Never destroyed, since another thread may be compiling when the process ends.
+graph::ConstantPool& pool_of_copies() {
+  static auto* const pool = new graph::ConstantPool;
+  return *pool;
+}
+
 // Only a run tells what a dynamic model makes, so these are the file's word.
 std::vector<TensorInfo> declared_outputs(const onnx::GraphSource& graph) {
   std::vector<TensorInfo> infos;
@@ -97,7 +103,8 @@ struct api::Compiled {
         ports.inputs.push_back({input.name, input.value->dtype, input.value->shape});
       for (const TensorInfo& output : outputs) ports.outputs.push_back({output.name, output.dtype, {}});
     } else {
-      executor = make_executor(std::move(imported.graph), device, options, nullptr);
+      executor = make_executor(std::move(imported.graph), device, options,
+                               options.copy_constants ? &pool_of_copies() : nullptr);
       outputs = describe(plan().outputs, layouts);
       if (plan().symbols.empty()) executor->prepare({});
     }

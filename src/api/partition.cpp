@@ -100,7 +100,11 @@ CompiledPartition Partition::compile(const std::vector<TensorInfo>& tensors, con
   }
   for (const TensorInfo& output : results) layouts[output.name] = source.output_layouts[output.name] = output.layout;
   return api::compile({api::blaming_caller([&] { return onnx::import_source(source); })}, state_->device,
-                      {.fuse = options.fuse, .winograd = options.winograd, .tune = options.tune}, layouts);
+                      {.fuse = options.fuse,
+                       .winograd = options.winograd,
+                       .tune = options.tune,
+                       .copy_constants = options.copy_constants},
+                      layouts);
 }
 
 }  // namespace tegula

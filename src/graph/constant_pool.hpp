@@ -1,6 +1,6 @@
 #pragma once
 
-// Lets several plans of one model hold each weight once. It keeps nothing alive. Safe from many threads.
+// Lets several plans hold each weight once. It keeps nothing alive. Safe from many threads.
 
 #include <map>
 #include <memory>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <list>
+#include <set>
 
 #include "graph/growth.hpp"
 #include "runtime/device_memory.hpp"
@@ -44,13 +45,31 @@ std::vector<bool> overlapping(std::span<const Buffer> outputs, std::span<const B
   return overlaps;
 }
 
+// In memory of its own, with the same strides and alignment, which the plan's layouts rely on.
+Buffer copy_of(const Buffer& constant) {
+  const runtime::BufferState& given = runtime::state_of(constant);
+  const ByteRange range = runtime::addresses_of(given);
+  if (range.size() == 0) return runtime::allocate(given.shape, given.dtype);
+  const auto skipped = static_cast<int64_t>(range.begin % runtime::buffer_alignment);
+  const auto* lowest = std::bit_cast<const std::byte*>(range.begin);
+  runtime::BufferState copy = runtime::state_of(runtime::allocate({skipped + range.size()}, u8));
+  std::copy_n(lowest, range.size(), copy.data + skipped);
+  copy.data += skipped + (given.data - lowest);
+  std::tie(copy.dtype, copy.shape, copy.strides, copy.panel) =
+      std::tie(given.dtype, given.shape, given.strides, given.panel);
+  return runtime::make_buffer(std::move(copy));
+}
+
 Plan plan_of(Graph graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool) {
   check_folding(graph);
-  Plan plan = make_plan(std::move(graph), kernels, options);
+  Plan plan = make_plan(std::move(graph), kernels, options, pool);
   if (pool == nullptr) return plan;
+  std::set<Storage*> storages;
   for (const Step& step : plan.steps)
-    for (const Tensor& tensor : step.arguments)
-      if (std::optional<Buffer>& data = tensor.storage->data) data = pool->shared(*data);
+    for (const Tensor& tensor : step.arguments) storages.insert(tensor.storage.get());
+  for (Storage* storage : storages)
+    if (std::optional<Buffer>& data = storage->data)
+      data = pool->shared(options.copy_constants && !storage->is_packed ? copy_of(*data) : *data);
   return plan;
 }
 

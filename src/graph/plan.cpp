@@ -7,6 +7,7 @@
 #include <map>
 
 #include "graph/chains.hpp"
+#include "graph/constant_pool.hpp"
 #include "graph/fusion.hpp"
 #include "graph/launch.hpp"
 #include "graph/long_sums.hpp"
@@ -35,10 +36,11 @@ void note_origins(Step& step, Value node) {
 
 class Planner {
  public:
-  Planner(Graph& graph, KernelLibrary& kernels, const Options& options)
+  Planner(Graph& graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool)
       : graph_(graph),
         kernels_(kernels),
         options_(options),
+        pool_(pool),
         usage_(graph),
         fusion_(fuse(graph, usage_, options.fuse)),
         placement_(graph, usage_, options.fuse && detail::Internals::backend(kernels.device())->memory() == nullptr) {
@@ -191,6 +193,11 @@ class Planner {
     return result;
   }
 
+  Tensor pooled(Tensor weights) const {
+    if (std::optional<Buffer>& data = weights.storage->data; data && pool_ != nullptr) data = pool_->shared(*data);
+    return weights;
+  }
+
   // A later operand of a product, packed once if it is constant.
   Tensor weights_of(Value anchor, Value value, templates::Convolution& window) {
     const bool may_transform = anchor->op == Op::convolution && options_.winograd && options_.rewrite;
@@ -206,8 +213,8 @@ class Planner {
       if (may_transform) window.winograd = winograd_for(anchor, window, kernels_.device().target());
       const std::pair key(value, window.winograd);
       if (!packed_.contains(key))
-        packed_.emplace(key, window.winograd != 0 ? winograd_weights(tensor, window, kernels_)
-                                                  : packed_weights(tensor, kernels_.device()));
+        packed_.emplace(key, pooled(window.winograd != 0 ? winograd_weights(tensor, window, kernels_)
+                                                         : packed_weights(tensor, kernels_.device())));
       return packed_.at(key);
     }
     return anchor->op != Op::convolution || layout.is_dense() ? tensor
@@ -308,6 +315,7 @@ class Planner {
   Graph& graph_;
   KernelLibrary& kernels_;
   Options options_;
+  ConstantPool* pool_;
   Usage usage_;
   Fusion fusion_;
   Placement placement_;
@@ -319,11 +327,11 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options) {
+Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool) {
   Plan plan{{}, {}, graph.symbols, graph.guards};
   for (const NamedValue& input : graph.inputs)
     plan.inputs.push_back({input.name, input.value->dtype, input.value->shape, row_major(input.value->rank())});
-  Planner(graph, kernels, options).complete(plan);
+  Planner(graph, kernels, options, pool).complete(plan);
   if (options.rewrite) widen_activations(plan.steps, kernels.device().target());
   if (options.dtype != f32) narrow(plan.steps, options.dtype, kernels.device());
   for (const Step& step : plan.steps)

@@ -92,9 +92,11 @@ struct Plan {
   std::vector<Growth> growths = {};
 };
 
+class ConstantPool;
 class KernelLibrary;
 
-// Fuses, lays out, computes what is constant and packs the weights. Each original is freed once it has been packed.
-Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options);
+// Fuses, lays out, computes what is constant and packs the weights. Each original is freed once it has been packed,
+// and so is each packed copy that the pool already has.
+Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool = nullptr);
 
 }  // namespace tegula::graph
