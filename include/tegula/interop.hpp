@@ -36,6 +36,9 @@ struct KernelArgument {
 TEGULA_API void run_now(const Device& device, const Kernel& kernel, std::span<const KernelArgument> arguments,
                         std::optional<CudaStream> stream = {});
 
+// Whether the kernel may write its argument at this index: whether that is for an Out, an InOut or Args.
+TEGULA_API bool may_write(const Kernel& kernel, std::size_t index);
+
 struct HostMemory {
   const void* data = nullptr;  // the element whose indices are all 0
   Shape strides;               // in elements

@@ -172,7 +172,7 @@ std::optional<CudaStream> Arrays::stream_for(const Device& device, std::optional
   return stream;
 }
 
-nb::object to_array(const Buffer& buffer, bool as_torch) {
+nb::object to_array(const Buffer& buffer) {
   const HostMemory memory = host_memory(buffer);
   const nb::capsule owner(new Result(buffer, memory), [](void* held) noexcept { delete static_cast<Result*>(held); });
   const std::vector<size_t> shape(buffer.shape().begin(), buffer.shape().end());
@@ -181,7 +181,6 @@ nb::object to_array(const Buffer& buffer, bool as_torch) {
                                   memory.strides.data(), row_of(type).dlpack(), nb::device::cpu::value)
         .cast(nb::rv_policy::reference);
   };
-  if (as_torch) return make.operator()<nb::pytorch>(buffer.dtype());
   const DType plain = buffer.dtype() == bf16 ? u16 : buffer.dtype();
   nb::object array = memory.writable ? make.operator()<nb::numpy>(plain) : make.operator()<nb::numpy, nb::ro>(plain);
   if (plain == buffer.dtype()) return array;

@@ -67,8 +67,8 @@ class Arrays {
   const Exchange* stream_source_ = nullptr;
 };
 
-// A NumPy array or a PyTorch tensor that shares the buffer's memory, and keeps it alive.
-nb::object to_array(const Buffer& buffer, bool as_torch);
+// A NumPy array that shares the buffer's memory, and keeps it alive.
+nb::object to_array(const Buffer& buffer);
 
 // A read-only result, if this buffer borrows all of one that Python still holds; otherwise the buffer itself. That lets
 // a key-value cache that is fed back grow in place.

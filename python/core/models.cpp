@@ -15,7 +15,7 @@ void construct(Model* self, nb::handle source, const std::string& device, int th
   }
 }
 
-nb::list run(const Model& model, nb::handle inputs, bool as_torch) {
+nb::list run(const Model& model, nb::handle inputs) {
   Arrays arrays;
   const std::vector<Buffer> borrowed = borrow_all(arrays, inputs, model.inputs(), false);
   if (!arrays.are_on_host()) throw Error(ErrorKind::argument, "CUDA arrays must be PyTorch's; see torch.from_dlpack");
@@ -28,7 +28,7 @@ nb::list run(const Model& model, nb::handle inputs, bool as_torch) {
     return made;
   });
   nb::list outputs;
-  for (const TensorInfo& output : model.outputs()) outputs.append(to_array(results.at(output.name), as_torch));
+  for (const TensorInfo& output : model.outputs()) outputs.append(to_array(results.at(output.name)));
   return outputs;
 }
 
@@ -60,7 +60,7 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
       .def_prop_ro("device", [](const Model& model) { return model.device(); })
       .def("explain", &Model::explain, "shapes"_a, nb::call_guard<WithoutGil>())
-      .def("run", run, "inputs"_a, "as_torch"_a)
+      .def("run", run, "inputs"_a)
       .def("run_into", run_into, "inputs"_a, "empty"_a);
 }
 

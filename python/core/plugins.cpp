@@ -7,7 +7,7 @@ nb::dict defaults_of(const CustomOp& op) {
   nb::dict defaults;
   for (const auto& [name, attribute] : op.attributes) {
     const auto convert = []<class T>(const T& value) {
-      if constexpr (std::same_as<T, Buffer>) return to_array(value, false).attr("copy")();
+      if constexpr (std::same_as<T, Buffer>) return to_array(value).attr("copy")();
       else return nb::cast(value);
     };
     defaults[nb::cast(name)] = std::visit(convert, attribute);
@@ -66,6 +66,7 @@ void bind_plugins(nb::module_& module) {
       .def("count_outputs", count_outputs, "inputs"_a, "attributes"_a);
   nb::class_<Kernel>(module, "Kernel", nb::is_final())
       .def_prop_ro("name", &Kernel::name)
+      .def("may_write", may_write, "index"_a)
       .def("__call__", call, "device"_a, "arguments"_a);
   module.def(
       "load_plugin",

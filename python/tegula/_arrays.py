@@ -47,6 +47,11 @@ def writable(value: Any, label: str) -> Array:
     return value
 
 
+def note_writes(values: Iterable[object]) -> None:
+    """Counts a new version of each tensor, as an in-place op does. Autograd and frozen weights rely on that."""
+    sys.modules["torch"].autograd.graph.increment_version(filter(is_tensor, values))
+
+
 def empty(dtype: str, shape: list[int], tensor: Any) -> Array:
     """A new array beside the tensor, or NumPy's if that is None."""
     if tensor is not None:

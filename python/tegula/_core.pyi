@@ -103,7 +103,7 @@ class Graph:
     def __init__(self, opset: int, custom_ops: Sequence[CustomOp] = ...) -> None: ...
     def add_tensor(self, name: str, dtype: str, shape: Sequence[_Extent], layout: int = 0) -> None: ...
     def add_constant(self, name: str, array: _Array) -> None:
-        """The array is on the host. All that is made from the graph keeps it alive, and it must not change."""
+        """The array is on the host. The graph and its partitions keep it alive; a compiled one has its own copy."""
 
     def add_op(
         self,
@@ -133,6 +133,7 @@ class CustomOp:
 class Kernel:
     @property
     def name(self) -> str: ...
+    def may_write(self, index: int) -> bool: ...
     def __call__(self, device: Device, arguments: Sequence[Any]) -> None:
         """An argument is an array, a list of arrays for Args, or a tuple of one 0-d array for a Scalar."""
 
@@ -158,8 +159,8 @@ class Model:
     @property
     def device(self) -> Device: ...
     def explain(self, shapes: Mapping[str, Sequence[int]]) -> list[KernelInfo]: ...
-    def run(self, inputs: Sequence[_Array], as_torch: bool) -> list[_Array]:
-        """For arrays on the host, in the model's order."""
+    def run(self, inputs: Sequence[_Array]) -> list[_Array]:
+        """For arrays on the host, in the model's order. The results are NumPy's."""
 
     def run_into(self, inputs: Sequence[_Array], empty: Callable[[str, list[int]], _Array]) -> list[_Array]:
         """Calls `empty` with the type and shape of each output."""

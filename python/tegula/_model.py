@@ -65,10 +65,11 @@ class Model:
             raise self._refusal(inputs)
         arrays = [readable(inputs[name], label) for name, label in self._labels.items()]
         tensor = first_tensor(arrays)
-        if tensor is not None and tensor.is_cuda:
+        # A KV cache that grows in place shares memory with earlier results, and PyTorch has no read-only tensors.
+        if tensor is not None:
             results = self._model.run_into(arrays, lambda dtype, shape: empty(dtype, shape, tensor))
         else:
-            results = self._model.run(arrays, tensor is not None)
+            results = self._model.run(arrays)
         return dict(zip(self._output_names, results, strict=True))
 
     def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> list[KernelInfo]:

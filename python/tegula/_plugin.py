@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tegula import _core
-from tegula._arrays import Array, empty, first_tensor, readable, writable
+from tegula._arrays import Array, empty, first_tensor, note_writes, readable, writable
 from tegula._devices import device_name
 from tegula._error import Error
 
@@ -32,8 +32,15 @@ class Kernel:
         A Python int is passed as int64 and a float as float32; a NumPy scalar keeps its type.
         """
         values = [self._converted(value, place) for place, value in enumerate(arguments, 1)]
-        tensor = first_tensor(item for value in values for item in (value if isinstance(value, list) else [value]))
-        self._kernel(self._device_for(tensor), values)
+        lists = [value if isinstance(value, list) else [value] for value in values]
+        tensor = first_tensor(item for items in lists for item in items)
+        try:
+            self._kernel(self._device_for(tensor), values)
+        finally:  # a kernel may write before it faults
+            if tensor is not None:
+                note_writes(
+                    item for place, items in enumerate(lists) if self._kernel.may_write(place) for item in items
+                )
 
     def _converted(self, value: Any, place: int) -> Any:
         label = f'argument {place} of kernel "{self._kernel.name}"'

@@ -32,6 +32,13 @@ void run_now(const Device& device, const Kernel& kernel, std::span<const KernelA
   backend.run({&launch, 1}, device.threads());
 }
 
+bool may_write(const Kernel& kernel, std::size_t index) {
+  using detail::Parameter;
+  const std::vector<Parameter>& formals = detail::Internals::program(kernel)->formals();
+  if (index >= formals.size()) return !formals.empty() && formals.back() == Parameter::list;
+  return formals[index] != Parameter::in && formals[index] != Parameter::scalar;
+}
+
 HostMemory host_memory(const Buffer& buffer) {
   if (detail::Internals::state(buffer) == nullptr) fail(ErrorKind::argument, "the Buffer was moved from");
   const runtime::BufferState& state = runtime::state_of(buffer);

@@ -195,19 +195,77 @@ def test_shapes_that_depend_on_data():
 
 
 @pytest.mark.parametrize("make", [np.asarray, torch.from_numpy])
-def test_a_cache_that_is_fed_back_grows_in_place(make):
+def test_a_cache_may_be_fed_back(make):
     keys = np.random.default_rng(0).integers(-9, 9, (1, 2, 12, 4)).astype(np.float32)
     caches = [make(keys[:, :, :0])]
     for at in range(12):
         outputs = loaded(CACHE).run({"past": caches[-1], "key": make(keys[:, :, at : at + 1])})
         caches.append(outputs["present"])
         assert np.array_equal(outputs["y"], keys[:, :, : at + 1].sum(2, keepdims=True))
-    assert np.shares_memory(caches[1], caches[-1])
+    assert np.shares_memory(caches[1], caches[-1]) == (make is np.asarray)  # it grows in place
     # A search branches, from an earlier cache and from a slice of the last.
     for past in (caches[3], caches[-1][:, :, :3]):
         branch = loaded(CACHE).run({"past": past, "key": make(keys[:, :, :1] + 50)})["present"]
         assert np.array_equal(branch, np.concatenate([keys[:, :, :3], keys[:, :, :1] + 50], 2))
     assert all(np.array_equal(each, keys[:, :, :length]) for length, each in enumerate(caches))
+
+
+# Its shapes depend on data, and several of its outputs are one value, or parts of one, or an input, or a constant.
+ALIASING = """step (float[1, 2, n, 4] past, float[1, 2, 1, 4] key)
+    => (float[1, 2, ?, 4] present, float[?, ?, ?, ?] same, float[?, ?] flat, float[?, ?, ?, ?] part,
+        float[1, 2, 1, 4] given, float[2] fixed, int64[4, ?] found, int64[4, ?] again) {
+    found = NonZero(key)
+    again = Identity(found)
+    present = Concat<axis = 2>(past, key)
+    same = Identity(present)
+    flat = Flatten(present)
+    one = Constant<value_ints = [1]>()
+    two = Constant<value_ints = [2]>()
+    part = Slice(present, one, two, one)
+    given = Identity(key)
+    fixed = Constant<value_floats = [1.0, 2.0]>()
+}"""
+
+
+@pytest.mark.parametrize("text", [CACHE, ALIASING, ALIASING.replace("NonZero(key)", "Cast<to = 7>(flat)")])
+@pytest.mark.parametrize("make", [np.asarray, torch.from_numpy])
+def test_writing_a_result_changes_no_other(text, make):
+    model = loaded(text.replace("int64[4, ?]", "int64[?, ?]"))
+    key = make(np.ones((1, 2, 1, 4), np.float32))
+    arrays, past = [key], key
+    for _ in range(3):
+        outputs = model.run({"past": past, "key": key})
+        arrays, past = [*arrays, *outputs.values()], outputs["present"]
+    expected = [np.asarray(each).copy() for each in arrays]
+    for array, wanted in zip(arrays, expected, strict=True):
+        if isinstance(array, np.ndarray) and not array.flags.writeable:
+            with pytest.raises(ValueError, match="WRITEABLE"):
+                array.flags.writeable = True
+        else:
+            array[...] = wanted[...] = -7
+        assert all(map(np.array_equal, arrays, expected))
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim:cube", "opencl"])
+def test_compiled_partitions_need_neither_their_constants_nor_each_other(device):
+    require_device(device)
+
+    def compile_layer():
+        graph, w, bias = _core.Graph(21), X.T.copy(), X[0].copy()
+        graph.add_tensor("x", "float32", [4, 6])
+        graph.add_constant("w", w)
+        graph.add_constant("bias", bias[4:0:-1])
+        graph.add_op("MatMul", ["x", "w"], ["product"])
+        graph.add_op("Add", ["product", "bias"], ["y"])
+        compiled = graph.get_partitions(_core.Device(device))[0].compile()
+        w[...], bias[...] = 0, 0
+        return compiled
+
+    layers = [compile_layer(), compile_layer()]
+    while layers:
+        y = np.zeros((4, 4), np.float32)
+        layers.pop(0)([X], [y])
+        assert np.array_equal(y, X @ X.T + X[0, 4:0:-1])
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim:cube"])

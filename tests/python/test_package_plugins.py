@@ -51,6 +51,15 @@ def test_tensors_lists_and_overlaps(kernels):
     assert torch.equal(y, 6 * x)
 
 
+def test_autograd_is_told_what_a_kernel_wrote(kernels):
+    w, x, y = torch.ones(100, requires_grad=True), torch.tensor(X), torch.zeros(100)
+    of_read, of_written = (w * x).sum(), (w * y).sum()
+    kernels["axpy"](2.0, x, y)
+    assert torch.equal(torch.autograd.grad(of_read, w)[0], x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        of_written.backward()
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "kind", "message"),
     [
