@@ -13,6 +13,7 @@ from tegula.torch.sizes import Size, is_formula
 
 OPSET = 23
 ANY_LAYOUT = 1
+MAX_RANK = 8
 ONNX_TYPES = {
     torch.float32: 1,
     torch.uint8: 2,
@@ -93,7 +94,10 @@ class Value:
     def to(self, dtype: torch.dtype) -> "Value":
         if dtype == self.dtype:
             return self
-        return replace(self.op("Cast", dtype=dtype, to=ONNX_TYPES[dtype]), known_shape=self.known_shape)
+        # Eager mode wraps around where Tegula would saturate.
+        wraps = self.dtype.is_floating_point and dtype in (torch.uint8, torch.int8, torch.int16, torch.uint16)
+        source = self.to(torch.int64) if wraps else self
+        return replace(source.op("Cast", dtype=dtype, to=ONNX_TYPES[dtype]), known_shape=self.known_shape)
 
     def widened(self) -> "Value":
         return self.to(working_type(self.dtype))
@@ -148,6 +152,9 @@ class Builder:
         extents = [str(extent) if is_formula(extent) else int(extent) for extent in value.shape]
         self._declared.setdefault(value.name, (type_name(value.dtype), list(extents), layout))
         return value
+
+    def is_declared(self, name: str) -> bool:
+        return name in self._declared
 
     def input(self, name: str, dtype: torch.dtype, shape: Sequence[Size]) -> Value:
         """To Tegula an input's extent is only a name, so a reshape tells it the formula."""

@@ -179,14 +179,14 @@ def divide(call: Call, dividend: Operand, divisor: Operand, rounding: str | None
     rest, is_below = truncating_remainder(x, y)
     if not call.dtype.is_floating_point:
         return x / y - is_below.to(x.dtype)
-    return y.equals(0).where(x / y, ((x - rest) / y - is_below.to(x.dtype)).op("Round"))
+    floored = ((x - rest) / y - is_below.to(x.dtype)).op("Round")
+    # A zero takes the sign of the true quotient.
+    return y.equals(0).where(x / y, floored.equals(0).where(x / y * 0, floored))
 
 
 @lowers("_to_copy prims::convert_element_type clone lift_fresh_copy")
 def convert(call: Call, x: Value, *options: Any) -> Value:
-    # Eager mode wraps around where Tegula would saturate.
-    wraps = x.dtype.is_floating_point and call.dtype in (torch.uint8, torch.int8, torch.int16)
-    return x.to(torch.int64) if wraps else x
+    return x.to(call.dtype)
 
 
 @lowers("copy")

@@ -19,6 +19,11 @@ def strict(indices: Value, extent: Size) -> Value:
     return (wide < 0).where(extent, wide)
 
 
+def accumulation(call: Call) -> str:
+    """Bools are computed as bytes, whose sum would wrap around."""
+    return "max" if call.dtype == torch.bool else "add"
+
+
 def at_least_one_axis(*operands: Value) -> list[Value]:
     return [each if each.rank else each.reshape([1]) for each in operands]
 
@@ -55,7 +60,7 @@ def scatter(call: Call, x: Value, axis: int, indices: Value, source: Operand) ->
     updates = call.builder.operand(source, x.dtype)
     for each in range(updates.rank):
         updates = updates.slice(each, 0, indices.shape[each])
-    reduction = "add" if "add" in str(call.node.target) else "none"
+    reduction = accumulation(call) if "add" in str(call.node.target) else "none"
     operands = strict(indices, x.shape[axis]), updates.expand(indices.shape)
     return x.op("ScatterElements", *operands, axis=axis, reduction=reduction).reshape(call.shape)
 
@@ -107,7 +112,8 @@ def index_put(call: Call, x: Value, indices: Sequence[Any], values: Value, accum
     order = [indexed.axis, *(axis for axis in range(indexed.rows.rank) if axis != indexed.axis)]
     updates = updates.reshape([*indexed.before, count, *indexed.after]).permute(order)
     offsets = indexed.offsets.reshape([count, 1])
-    rows = indexed.rows.permute(order).op("ScatterND", offsets, updates, reduction="add" if accumulates else "none")
+    reduction = accumulation(call) if accumulates else "none"
+    rows = indexed.rows.permute(order).op("ScatterND", offsets, updates, reduction=reduction)
     return rows.permute(inverse(order)).reshape(x.permute(indexed.order).shape).permute(inverse(indexed.order))
 
 

@@ -1,13 +1,14 @@
 """Matrix products and attention."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import torch
 
 from tegula.torch.builder import Declined, Operand, Value
 from tegula.torch.lowering.table import Call, lowers, overloads
-from tegula.torch.sizes import Size, formulas, traced
+from tegula.torch.sizes import Size, formulas, is_formula, traced
 
 
 def batch_axes(call: Call) -> list[Size]:
@@ -31,10 +32,13 @@ def product(call: Call, a: Value, b: Value) -> Value:
 
 @lowers("addmm baddbmm addmv")
 def product_and_sum(call: Call, addend: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
-    scaled: Value = product(call, a, b).widened() * alpha
-    if beta != 0:
-        scaled += addend.widened() * beta
-    return scaled
+    """As in BLAS, a factor of 0 leaves its term out, so that a NaN there does not show."""
+    if any(is_formula(factor) and not factor.is_nonzero for factor in (beta, alpha)):
+        raise Declined("a factor that varies, and may be 0")
+    terms = [product(call, a, b).widened() * alpha] if alpha != 0 else []
+    terms += [call.promoted(addend) * beta] if beta != 0 else []
+    total = reduce(Value.__add__, terms or [call.promoted(0)])
+    return total if alpha != 0 else total.expand(call.shape)
 
 
 @lowers("tegula::attention")

@@ -14,6 +14,8 @@ Dims: TypeAlias = int | Sequence[int] | None
 
 
 def reduce(kind: str, call: Call, x: Value, dims: Dims = None, keep: bool = False, dtype: Any = None) -> Value:
+    # Bools are computed as bytes, whose sum would wrap around.
+    kind = "Max" if kind == "Sum" and call.dtype == torch.bool else kind
     return x.to(call.dtype).widened().reduce(kind, axes_of(x, dims), keep)
 
 

@@ -41,10 +41,18 @@ class Call:
         return formulas(self.result.shape)
 
     def promoted(self, operand: Operand) -> Value:
-        """In the type that the result is computed in. As in eager mode, a scalar is not rounded to 16 bits first."""
-        if isinstance(operand, Value) and operand.rank > 0:
-            operand = operand.to(self.dtype)
-        return self.builder.operand(operand, working_type(self.dtype))
+        """In the type that the result is computed in, after any rounding to the result's own."""
+        is_scalar = not isinstance(operand, Value) or operand.rank == 0
+        if is_scalar and self._keeps_scalars_wide():
+            return self.builder.operand(operand, working_type(self.dtype))
+        return self.builder.operand(operand, self.dtype).widened()
+
+    def _keeps_scalars_wide(self) -> bool:
+        """Most of eager mode's kernels round a scalar to the 16 bits of the tensor beside it, but these do not."""
+        name = self.node.target._opname
+        if name in ("add", "sub", "rsub"):
+            return bool(self.result.is_cuda)
+        return name in ("mul", "div", "true_divide", "floor_divide", "leaky_relu", "threshold_backward")
 
 
 def overloads(names: str) -> list[str]:
