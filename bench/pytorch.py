@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from collections.abc import Sequence
 from functools import partial
 
 from checking import TOLERANCE
@@ -23,11 +24,11 @@ COLUMNS = {
 }
 
 
-def measure(work: Work, method: Method) -> Row:
+def measure(work: Work, method: Method, flags: Sequence[str]) -> Row:
     with tempfile.TemporaryDirectory() as caches:
 
         def start(contestant: str, *options: str) -> Contestant:
-            command = sys.executable, ROOT / "bench" / "time_torch.py", work, contestant, *options
+            command = sys.executable, ROOT / "bench" / "time_torch.py", work, contestant, *flags, *options
             # Inductor keeps all its caches in the temporary folder.
             return method.start(*command, PYTHONPATH=str(BUILD / "python"), TEGULA_CACHE_DIR=caches, TMPDIR=caches)
 
@@ -48,12 +49,17 @@ def measure(work: Work, method: Method) -> Row:
     }
 
 
-def print_table(title: str, work: list[Work], method: Method) -> None:
+def print_table(title: str, work: list[Work], method: Method, flags: Sequence[str] = ()) -> None:
     table = Table(title, COLUMNS)
     for each in work:
-        table.add(str(each), measure(each, method))
+        table.add(str(each), measure(each, method, flags))
     table.add_geometric_means("Speed")
 
 
-print_inference = partial(print_table, "Model")
+def print_inference(work: list[Work], method: Method) -> None:
+    """Like against like: both compilers by default, and then both with frozen weights."""
+    print_table("Model, by default", work, method)
+    print_table("Model, frozen", work, method, ["--freeze"])
+
+
 print_training = partial(print_table, "Training step")

@@ -36,7 +36,7 @@ def compiled(function: Callable[..., Any], contestant: str, freezes: bool) -> An
     if contestant == "tegula":
         from tegula.torch import backend
 
-        return torch.compile(function, backend=backend)
+        return torch.compile(function, backend=backend, options={"freeze": freezes})
     from torch._inductor import config
 
     config.freezing = freezes
@@ -64,6 +64,7 @@ def main() -> None:
     parser.add_argument("contestant", choices=["tegula", "eager", "inductor"])
     parser.add_argument("--seconds", type=float, default=2, help="how long to time it")
     parser.add_argument("--turns", action="store_true", help="time a turn for each line of input instead")
+    parser.add_argument("--freeze", action="store_true", help="let the compiler fold and pack the weights")
     parser.add_argument("--explain", action="store_true", help="print Tegula's reports and kernels")
     arguments = parser.parse_args()
     kind = arguments.work.kind.removesuffix("_bf16")
@@ -71,7 +72,7 @@ def main() -> None:
     expected = work.result(work.function)
 
     start = time.perf_counter()
-    inner = compiled(work.function, arguments.contestant, isinstance(work, torch_work.Inference))
+    inner = compiled(work.function, arguments.contestant, arguments.freeze)
     function = inner if kind == arguments.work.kind else torch.autocast("cpu", torch.bfloat16)(inner)
     actual = work.result(function)
     figures = {"first_s": time.perf_counter() - start}
