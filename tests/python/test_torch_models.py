@@ -62,10 +62,11 @@ def shake(module):
 
 
 @pytest.mark.parametrize("make", [resnet, bert, gpt2, vit, encoder])
-def test_inference_is_one_partition(make):
+@pytest.mark.parametrize("freeze", [False, True])
+def test_inference_is_one_partition(make, freeze):
     model, *inputs = make()
     with torch.no_grad():
-        (report,) = Pair(model.eval()).check(*inputs)
+        (report,) = Pair(model.eval(), options={"freeze": freeze}).check(*inputs)
     assert len(report.explain()) == 1
 
 

@@ -214,3 +214,31 @@ def test_a_mode_for_inductor_is_only_a_warning():
     x = torch.randn(5)
     with pytest.warns(UserWarning, match="no effect"):
         assert torch.equal(torch.compile(lambda x: x + x, backend="tegula", mode="reduce-overhead")(x), x + x)
+
+
+def test_the_model_options_reach_the_compiler():
+    model, x = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.Tanh()).cpu(), torch.randn(1, 64, 32, 32, device="cpu")
+
+    @torch.no_grad()
+    def kernels(**options):
+        (report,) = check(model, x, tolerance=1e-4, options={"freeze": True, **options})
+        return report.explain()[0]
+
+    def uses_winograd(kernels):
+        return any("winograd" in f"{each.name} {each.schedule}".lower() for each in kernels)
+
+    usual = kernels()
+    assert uses_winograd(usual) and not uses_winograd(kernels(winograd=False))
+    assert len(kernels(fuse=False)) > len(usual)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_autotune": True}, "no option 'max_autotune'; its options are freeze, fuse, winograd, tune"),
+        ({"freeze": "no"}, "'freeze' must be True or False, got 'no'"),
+    ],
+)
+def test_a_wrong_option_is_refused(options, message):
+    with pytest.raises(RuntimeError, match=message):
+        compiled(lambda x: x + x, options=options)(torch.randn(5))

@@ -66,11 +66,11 @@ def copied(tensor):
 class Pair:
     """A function in eager mode, and under the backend. A module is copied."""
 
-    def __init__(self, function, tolerance=None, **options):
+    def __init__(self, function, tolerance=None, may_fail=False, **options):
         self.module = function if isinstance(function, torch.nn.Module) else None
         self.twin = copy.deepcopy(self.module)
         self.eager, self.compiled = self.twin if self.module else function, compiled(function, **options)
-        self.tolerance = tolerance
+        self.tolerance, self.may_fail = tolerance, may_fail
 
     def check(self, *arguments, kept=()):
         """`kept` names all the operators that may be left to PyTorch. Returns the reports."""
@@ -91,6 +91,7 @@ class Pair:
             else:
                 assert_same(ours, theirs, self.tolerance)
         assert reports
+        assert self.may_fail or not [op for report in reports for op in report.ops if op.failed]
         left = {op.operator for report in reports for op in report.ops if op.reason} - {"aten.copy_"}
         # On CUDA, PyTorch also keeps arithmetic on the host's scalars, and attention with dropout.
         assert kept is None or DEVICE != "cpu" or left == set(kept), "\n".join(map(str, reports))

@@ -1,13 +1,16 @@
 """Rewrites the ATen ops that have no lowering as ops that have one, while a graph is traced."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
+from torch.utils._pytree import tree_leaves
 
+from tegula.torch.builder import ONNX_TYPES
+from tegula.torch.failures import Failure, failure
 from tegula.torch.lowering import LOWERINGS
 
 aten = torch.ops.aten
@@ -53,6 +56,23 @@ def decomposes(*ops: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 def decompositions() -> dict[Any, Callable[..., Any]]:
     borrowed = get_decompositions([getattr(aten, name) for name in BORROWED.split()])
     return {op: function for op, function in borrowed.items() if str(op) not in LOWERINGS} | OWN
+
+
+def guarded(table: Mapping[Any, Callable[..., Any]], failed: dict[Any, Failure]) -> dict[Any, Callable[..., Any]]:
+    """The same, but an op stays whole if its decomposition raises an exception, which is noted in `failed`."""
+
+    def decompose(op: Any, *arguments: Any, **keywords: Any) -> Any:
+        operands = [each for each in tree_leaves((arguments, keywords)) if isinstance(each, Tensor)]
+        # PyTorch would run the parts as well, and its own kernel is the faster and the more exact.
+        if any(each.dtype not in ONNX_TYPES or each.layout != torch.strided for each in operands):
+            return NotImplemented
+        try:
+            return table[op](*arguments, **keywords)
+        except Exception as error:
+            failed[op] = failure(error)
+            return NotImplemented
+
+    return {op: partial(decompose, op) for op in table}
 
 
 def draw_mask(like: Tensor, probability: float) -> Tensor:

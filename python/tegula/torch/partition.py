@@ -6,17 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 from torch.fx.node import map_arg
 
 from tegula import _core
 from tegula.torch.builder import ANY_LAYOUT, Builder, Declined, Value
 from tegula.torch.lowering import LOWERINGS, Call
+from tegula.torch.options import Options
 from tegula.torch.sizes import Order, formula, formulas, inverse, memory_order, traced
-from tegula.torch.stages import Split, maker
-
-# The start of the reason for an op that only follows an unsupported one.
-CONSEQUENCE = "a declared type and shape"
+from tegula.torch.stages import Split, maker, results_of
 
 
 @dataclass(frozen=True)
@@ -41,38 +39,43 @@ class Partition:
     """If Tegula declines some of the ops, they are added to the split's reasons, and this is of no further use."""
 
     def __init__(
-        self, module: GraphModule, split: Split, given: Mapping[Node, Any], constants: Mapping[Node, torch.Tensor]
+        self,
+        split: Split,
+        options: Options,
+        given: Mapping[Node, Any],
+        constants: Mapping[Node, torch.Tensor],
+        ops: Sequence[Node],
     ) -> None:
-        self.builder = Builder()
+        self.ops, self.builder = ops, Builder()
         self.inputs: dict[str, Port] = {}
         self.outputs: dict[str, Port] = {}
-        self._module, self._split, self._given, self._constants = module, split, given, constants
+        self.compiled: _core.CompiledPartition | None = None  # stays so if no result is wanted
+        self._split, self._options, self._given, self._constants = split, options, given, constants
         self._values: dict[Node, Any] = {}
+        self._partitions: list[_core.Partition] = []
 
-    def describe(
-        self, ops: Sequence[Node], wanted: Collection[Node], free: Collection[Node], device: _core.Device
-    ) -> None:
+    def describe(self, wanted: Collection[Node], free: Collection[Node]) -> None:
         """`wanted` has the tensors that leave their stages, and `free` those that may have any strides."""
-        for node in ops:
+        for node in self.ops:
             self._lower(node)
-        results = []
-        for node in ops:
-            for each in [node, *(user for user in node.users if maker(user) is node)]:
-                if each in wanted and node not in self._split.reasons:
-                    results.append(self._output(each, each in free))
-        self._partitions = self.builder.finish(results).get_partitions(device) if results else []
+        taken = (node for node in self.ops if node not in self._split.reasons)
+        results = [self._output(each, each in free) for node in taken for each in results_of(node) if each in wanted]
+        if results:
+            device = _core.Device(str(self._split.device), torch.get_num_threads())
+            self._partitions = self.builder.finish(results).get_partitions(device)
         by_name = {node.name: node for node in self._values}
         for partition in self._partitions:
+            # An op that reads a result of unknown shape only follows an unsupported one, and may yet be Tegula's.
+            unknown: set[str] = set()
             for op, reason in zip(partition.ops, partition.reasons, strict=False):
-                if not reason.startswith(CONSEQUENCE):
+                if unknown.isdisjoint(op.inputs):
                     self._split.reasons.setdefault(maker(by_name[op.name]), reason)
+                unknown.update(name for name in op.outputs if name and not self.builder.is_declared(name))
 
-    def compile(self) -> _core.CompiledPartition | None:
-        """Nothing if no result is wanted."""
-        if not self._partitions:
-            return None
-        (partition,) = self._partitions
-        return partition.compile()
+    def compile(self) -> None:
+        if self._partitions:
+            (partition,), options = self._partitions, self._options
+            self.compiled = partition.compile(fuse=options.fuse, winograd=options.winograd, tune=options.tune)
 
     def _output(self, node: Node, is_free: bool) -> Value:
         order = tuple(range(traced(node).ndim)) if is_free else self._split.symbols.order(traced(node))
@@ -94,9 +97,12 @@ class Partition:
 
     def _source(self, node: Node) -> Value:
         if node.op == "get_attr":
-            return self.builder.constant(node.name, operator.attrgetter(node.target)(self._module).cpu())
+            return self.builder.constant(node.name, operator.attrgetter(node.target)(self._split.module).cpu())
         if node in self._constants:
-            return self.builder.constant(node.name, self._constants[node])
+            return self.builder.constant(f"{node.name}, frozen", self._constants[node].cpu())
+        return self._input(node)
+
+    def _input(self, node: Node) -> Value:
         example, shape = self._given.get(node), formulas(traced(node).shape)
         order = (
             self._split.symbols.order(traced(node))
@@ -110,7 +116,11 @@ class Partition:
         )
 
     def _lower(self, node: Node) -> None:
-        arguments = map_arg(arguments_of(node), self._value)
+        arguments = arguments_of(node)
+        # Packing does nothing for a look-up, so even a frozen table is read in place.
+        if node.target is torch.ops.aten.embedding.default and arguments[0] in self._constants:
+            arguments[0] = self._input(arguments[0])
+        arguments = map_arg(arguments, self._value)
         self.builder.origin = node.name
         try:
             made = LOWERINGS[str(node.target)](Call(self.builder, node, self._split.symbols), *arguments)

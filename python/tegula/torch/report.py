@@ -4,13 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
 from tegula import _core
+from tegula.torch.failures import Failure
 from tegula.torch.sizes import traced
 from tegula.torch.stages import Split
 
@@ -28,14 +29,20 @@ class Op:
     arithmetic: int
     reason: str
 
+    @property
+    def failed(self) -> bool:
+        """Whether Tegula meant to run it, and met the error that `reason` quotes."""
+        return isinstance(self.reason, Failure)
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False)
 class Report:
     """Of one graph, whose `kind` is "inference", "forward" or "backward". The figures are for its first call."""
 
     kind: str
     ops: tuple[Op, ...]
-    _partitions: Sequence[tuple[_core.CompiledPartition, dict[str, list[int]]]] = field(repr=False)
+    # With the shapes of their inputs.
+    partitions: dict[_core.CompiledPartition, dict[str, list[int]]] = field(default_factory=dict, repr=False)
 
     @property
     def share(self) -> float:
@@ -45,14 +52,20 @@ class Report:
 
     def explain(self) -> list[list[_core.KernelInfo]]:
         """The kernels of each partition."""
-        return [partition.explain(shapes) for partition, shapes in self._partitions]
+        return [partition.explain(shapes) for partition, shapes in self.partitions.items()]
+
+    def fail_over(self, partition: _core.CompiledPartition, nodes: Sequence[Node], reason: Failure) -> None:
+        """PyTorch has taken over a partition that failed as it ran."""
+        names = {node.name for node in nodes}
+        self.ops = tuple(replace(op, reason=reason) if op.name in names else op for op in self.ops)
+        self.partitions.pop(partition, None)
 
     def __str__(self) -> str:
         counts = Counter((op.operator, op.reason) for op in self.ops)
         ours = ", ".join(f"{count} {name}" for (name, reason), count in counts.most_common() if not reason)
         return "\n".join(
             [
-                f"{self.kind} graph: {self.share:.1%} of the arithmetic in Tegula, partitions: {len(self._partitions)}",
+                f"{self.kind} graph: {self.share:.1%} of the arithmetic in Tegula, partitions: {len(self.partitions)}",
                 f"  Tegula: {ours or 'nothing'}",
                 *(f"  PyTorch: {n} {name}, as Tegula lacks {why}" for (name, why), n in counts.most_common() if why),
             ]
@@ -97,14 +110,21 @@ def arithmetic(node: Node, split: Split) -> int:
     return max(map(math.prod, results + ([] if looks_up else operands)), default=0)
 
 
-def report_of(
-    kind: str,
-    split: Split,
-    stages: Sequence[Sequence[Node]],
-    partitions: Sequence[tuple[_core.CompiledPartition, dict[str, list[int]]]],
-) -> Report:
-    def describe(node: Node) -> Op:
-        name = str(node.target).removesuffix(".default") if hasattr(node.target, "_opname") else node.target.__name__
-        return Op(node.name, name, arithmetic(node, split), split.reasons.get(node, ""))
+def operator_of(node: Node) -> str:
+    target = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
+    if hasattr(target, "_opname"):
+        return str(target).removesuffix(".default")
+    return getattr(target, "__name__", str(target))
 
-    return Report(kind, tuple(describe(node) for stage in stages for node in stage), partitions)
+
+def report_of(kind: str, split: Split, stages: Sequence[Sequence[Node]]) -> Report:
+    def describe(node: Node) -> Op:
+        return Op(node.name, operator_of(node), arithmetic(node, split), split.reasons.get(node, ""))
+
+    return Report(kind, tuple(describe(node) for stage in stages for node in stage))
+
+
+def report_of_failure(kind: str, graph: Graph, reason: Failure) -> Report:
+    """For a graph that could not even be split. Its arithmetic is unknown, so each op counts as 1."""
+    calls = (node for node in graph.nodes if node.op == "call_function")
+    return Report(kind, tuple(Op(node.name, operator_of(node), 1, reason) for node in calls))

@@ -63,9 +63,10 @@ class Symbols:
         self.values: dict[sympy.Symbol, sympy.Integer] = {}
         for node, argument in zip(graph.find_nodes(op="placeholder"), arguments, strict=True):
             value = traced(node)
-            if isinstance(value, torch.SymInt):
+            # A jagged tensor's ragged size is no number, and the token that orders effects is no tensor.
+            if isinstance(value, torch.SymInt) and isinstance(argument, int):
                 self._note(value, argument, (node, "", 0))
-            elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
+            elif isinstance(argument, torch.Tensor) and argument.layout == torch.strided and not argument.is_nested:
                 for method in ("size", "stride"):
                     for axis, number in enumerate(getattr(value, method)()):
                         self._note(number, getattr(argument, method)(axis), (node, method, axis))

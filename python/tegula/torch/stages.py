@@ -1,16 +1,19 @@
 """Puts a graph's nodes in as few stages as their order allows. PyTorch runs the even ones, and Tegula the odd ones."""
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from tegula.torch.builder import ONNX_TYPES, type_name
+from tegula.torch.builder import MAX_RANK, ONNX_TYPES, type_name
 from tegula.torch.lowering import LOWERINGS, VIEWS
 from tegula.torch.sizes import SYMBOLIC, Symbols, traced
+
+# In a module's `meta`: the reason for each operator whose decomposition raised an exception.
+FAILED_DECOMPOSITIONS = "tegula_failed_decompositions"
 
 
 def maker(node: Node) -> Node:
@@ -18,8 +21,23 @@ def maker(node: Node) -> Node:
     return node.args[0] if node.target is operator.getitem else node
 
 
+def results_of(node: Node) -> list[Node]:
+    """Those of several that are used, or else the op itself."""
+    return list(node.users) if isinstance(traced(node), list | tuple) else [node]
+
+
 def mutates(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def written_by(node: Node) -> list[Node]:
+    """The arguments that it updates in place."""
+    if not mutates(node):
+        return []
+    formals = node.target._schema.arguments
+    given = dict(zip((formal.name for formal in formals), node.args, strict=False)) | node.kwargs
+    written = [given.get(formal.name) for formal in formals if formal.alias_info and formal.alias_info.is_write]
+    return [each for each in tree_leaves(written) if isinstance(each, Node)]
 
 
 def keeps_its_order(node: Node) -> bool:
@@ -30,8 +48,8 @@ def keeps_its_order(node: Node) -> bool:
 
 
 class Split:
-    def __init__(self, graph: Graph, symbols: Symbols) -> None:
-        self.graph, self.symbols = graph, symbols
+    def __init__(self, module: GraphModule, symbols: Symbols) -> None:
+        self.module, self.symbols, graph = module, symbols, module.graph
         devices = [each.device for node in graph.nodes if isinstance(each := traced(node), torch.Tensor)]
         self.device = next((each for each in devices if each.type == "cuda"), torch.device("cpu"))
         calls = (node for node in graph.nodes if node.op == "call_function" and node.target is not operator.getitem)
@@ -53,6 +71,11 @@ class Split:
                 yield from self.sources(read)
             elif not self.is_formula(read):
                 yield read
+
+    def sources_outside(self, ops: Sequence[Node]) -> list[Node]:
+        """What these ops read, and do not make."""
+        inside = set(ops)
+        return list(dict.fromkeys(each for node in ops for each in self.sources(node) if maker(each) not in inside))
 
     def stages(self) -> list[list[Node]]:
         reads = {node: [maker(each) for each in self.sources(node)] for node in self.ops if not self.is_view(node)}
@@ -85,8 +108,9 @@ class Split:
 
     def _obstacle(self, node: Node) -> str:
         if str(node.target) not in LOWERINGS:
-            return "updates in place" if mutates(node) else "this operator"
-        results = list(node.users) if isinstance(traced(node), list | tuple) else [node]
+            failed: Mapping[Any, str] = self.module.meta[FAILED_DECOMPOSITIONS]
+            return failed.get(node.target, "updates in place" if mutates(node) else "this operator")
+        results = results_of(node)
         operands = [traced(each) for each in node.all_input_nodes]
         if any(each is None for each in [traced(node), *operands]):
             return "tensors whose shapes were not traced"
@@ -110,6 +134,8 @@ class Split:
             return f"the type {type_name(value.dtype)}"
         if value.layout != torch.strided or value.is_neg():
             return "tensors that are not plain arrays"
+        if value.ndim > MAX_RANK:
+            return f"tensors of more than {MAX_RANK} axes"
         if value.device != self.device:
             return f"tensors on {value.device} in a graph for {self.device}"
         if not self.symbols.determine(*value.shape, *value.stride()):

@@ -1,7 +1,7 @@
 """The backend: AOTAutograd traces the forward and backward graphs, and a Runner compiles each at its first call."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,37 +12,12 @@ from torch.fx import GraphModule
 
 from tegula._error import Error
 from tegula.torch.attention import attention_decompositions
-from tegula.torch.builder import ONNX_TYPES
-from tegula.torch.decompositions import decompositions
+from tegula.torch.decompositions import decompositions, guarded
+from tegula.torch.failures import Failure
+from tegula.torch.options import parse_options
 from tegula.torch.program import VISIBLE_OUTPUTS
-from tegula.torch.sizes import traced
-from tegula.torch.stages import mutates
-from tegula.torch.weights import Runner
-
-
-def weights_of(module: GraphModule) -> list[int]:
-    """The places of the parameters and buffers that could be constants.
-
-    None on CUDA can, since some of its kernels, such as the optimisers', write in a way that cannot be watched.
-    """
-    placeholders = module.graph.find_nodes(op="placeholder")
-    written = {node.args[0] for node in module.graph.nodes if mutates(node)}
-
-    def is_plain(value: Any) -> bool:
-        return (
-            isinstance(value, torch.Tensor)
-            and value.dtype in ONNX_TYPES
-            and value.layout == torch.strided
-            and value.is_cpu
-            and all(isinstance(each, int) and each > 0 for each in value.shape)
-        )
-
-    static = set(torch._guards.TracingContext.get().fw_metadata.static_input_indices)
-    return [
-        place
-        for place, node in enumerate(placeholders)
-        if place in static and node not in written and is_plain(traced(node))
-    ]
+from tegula.torch.runner import Runner
+from tegula.torch.stages import FAILED_DECOMPOSITIONS
 
 
 def boxed(runner: Runner) -> Callable[[list[Any]], Any]:
@@ -61,24 +36,32 @@ def separate(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options
     return forward, backward
 
 
-def compile_forward(module: GraphModule, inputs: Any) -> Callable[[list[Any]], Any]:
-    # The backward graph overwrites no saved tensor, so it may run twice.
-    torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []
-    return boxed(Runner(module, "forward"))
-
-
 def backend(
-    module: GraphModule, example_inputs: Sequence[Any], *, mode: str | None = None, options: Any = None
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """What `torch.compile(model, backend="tegula")` calls."""
-    if mode or options:
-        warnings.warn("`mode` and `options` are Inductor's, and have no effect on Tegula", stacklevel=1)
+    if mode:
+        warnings.warn("`mode` is Inductor's, and has no effect on Tegula", stacklevel=1)
+    chosen = parse_options(options or {})
+    failed: dict[Any, Failure] = {}
+
+    def compile_graph(kind: str, graph: GraphModule) -> Callable[[list[Any]], Any]:
+        if kind == "forward":
+            # The backward graph overwrites no saved tensor, so it may run twice.
+            torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []
+        graph.meta[FAILED_DECOMPOSITIONS] = failed
+        return boxed(Runner(graph, kind, chosen))
+
     trace = aot_autograd(
-        inference_compiler=lambda graph, _: boxed(Runner(graph, "inference", weights_of(graph))),
-        fw_compiler=compile_forward,
-        bw_compiler=lambda graph, _: boxed(Runner(graph, "backward")),
+        inference_compiler=lambda graph, _: compile_graph("inference", graph),
+        fw_compiler=lambda graph, _: compile_graph("forward", graph),
+        bw_compiler=lambda graph, _: compile_graph("backward", graph),
         partition_fn=separate,
-        decompositions=decompositions() | attention_decompositions(module),
+        decompositions=guarded(decompositions() | attention_decompositions(module), failed),
         keep_inference_input_mutations=True,
     )
     # Or else a checkpoint on CUDA would draw other random numbers than in eager mode.

@@ -1,0 +1,51 @@
+"""Runs a graph for AOTAutograd: chooses the program for each call, and compiles it if it is new."""
+
+import os
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from tegula.torch.freezing import FrozenPrograms
+from tegula.torch.options import Options
+from tegula.torch.program import Program, program_for
+from tegula.torch.report import listeners
+
+FAKE = torch._C._TorchDispatchModeKey.FAKE
+
+
+class Runner:
+    """Safe from many threads."""
+
+    def __init__(self, module: GraphModule, kind: str, options: Options) -> None:
+        self._module, self._kind, self._options = module, kind, options
+        self._programs: dict[int, Program] = {}  # by the number of threads
+        self._frozen = FrozenPrograms(module) if options.freeze and kind == "inference" else None
+        self._lock = threading.RLock()
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        if torch._C._get_dispatch_mode(FAKE) is not None:  # as when Dynamo cuts a graph for DistributedDataParallel
+            return self._module(*arguments)
+        with self._lock:
+            program = self._choose(arguments)
+        for reports in listeners:
+            if program.report not in reports:
+                reports.append(program.report)
+        return program.run(*arguments)
+
+    def _choose(self, arguments: Sequence[Any]) -> Program:
+        if self._frozen is not None:
+            return self._frozen.choose(arguments, self._compile)
+        threads = torch.get_num_threads()
+        if threads not in self._programs:
+            self._programs[threads] = self._compile(arguments, {})
+        return self._programs[threads]
+
+    def _compile(self, arguments: Sequence[Any], constants: Mapping[int, torch.Tensor]) -> Program:
+        program = program_for(self._module, self._kind, self._options, arguments, constants)
+        if os.environ.get("TEGULA_TORCH_REPORT") == "1":
+            print(program.report, file=sys.stderr)
+        return program

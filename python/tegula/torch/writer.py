@@ -1,0 +1,186 @@
+"""Writes a program's function, as another FX graph."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from tegula import _core
+from tegula._error import Error
+from tegula.torch.failures import Failure, failure
+from tegula.torch.partition import Partition, Port, order_of
+from tegula.torch.recycling import LEAST_BYTES, recycler
+from tegula.torch.report import Report
+from tegula.torch.sizes import Size, dense_strides, evaluator, formula, formulas, is_formula, traced
+from tegula.torch.stages import Split, maker
+
+
+def with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
+    if list(tensor.stride()) == strides:
+        return tensor
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+class Writer:
+    """The function takes the values of the nodes that are `given`, and then those of the `symbols`."""
+
+    def __init__(self, split: Split, kind: str, given: Sequence[Node], symbols: Sequence[Size] = ()) -> None:
+        self.graph = Graph()
+        self._split, self._kind = split, kind
+        self._made = {node: self.graph.placeholder(node.name) for node in given}
+        self._as_traced: dict[Node, Node] = {}
+        self._numbers = {symbol: self.graph.placeholder(f"size_{symbol}") for symbol in symbols}
+
+    def value(self, node: Node) -> Any:
+        """As PyTorch's ops expect it."""
+        if self._split.is_formula(node):
+            return self._number(formula(traced(node)))
+        if node.op == "placeholder" and self._may_have_moved(traced(node)):
+            if node not in self._as_traced:
+                self._as_traced[node] = self._emit(with_strides, self._made[node], self._list(traced(node).stride()))
+            return self._as_traced[node]
+        if node not in self._made:
+            self._made[node] = self.graph.node_copy(node, self.value)
+        return self._made[node]
+
+    def call(self, partition: Partition, free: set[Node], report: Report) -> None:
+        if (compiled := partition.compiled) is None:
+            return
+        inputs, outputs, shapes, device = [], [], {}, self._split.device
+        for info in compiled.inputs:
+            if port := partition.inputs.get(info.name):
+                made = self._as_it_is(port.node)
+                # Of several results, PyTorch traces some with the wrong type, as a 16-bit batch norm's statistics.
+                if maker(port.node) is not port.node and maker(port.node) in self._split.reasons:
+                    made = self.graph.call_method("to", (made, traced(port.node).dtype))
+                inputs.append(self.in_order(made, port))
+                shape = [traced(port.node).shape[axis] for axis in port.order]
+            elif info.name in partition.builder.carriers:
+                shape = [partition.builder.carriers[info.name], 0]
+                inputs.append(self._emit(torch.empty, self._list(shape), dtype=torch.uint8, device=device))
+            else:
+                (number, dtype), shape = partition.builder.scalars[info.name], []
+                inputs.append(self._emit(torch.scalar_tensor, self._number(number), dtype=dtype, device=device))
+            shapes[info.name] = self._split.symbols.example(shape)
+        ports = []
+        for info in compiled.outputs:
+            port = partition.outputs[info.name]
+            result = traced(port.node)
+            strides = result.stride()
+            if port.node in free:
+                port = Port(port.node, order_of(info.layout, result.ndim))
+                strides = dense_strides(formulas(result.shape), port.order)
+            self._made[port.node] = self._new(result, strides)
+            outputs.append(self.in_order(self._made[port.node], port))
+            ports.append(port)
+
+        ops, symbols = partition.ops, list(self._split.symbols.sources)
+        sources = self._split.sources_outside(ops)
+        in_pytorch = cache(partial(stage_in_pytorch, self._split, self._kind, ops, sources, symbols, ports))
+        run = partition_runner(compiled, in_pytorch, partial(report.fail_over, compiled, ops), self._kind)
+        self._emit(run, inputs, outputs, [*map(self._as_it_is, sources), *map(self._number, symbols)])
+        report.partitions[compiled] = shapes
+
+    def in_order(self, tensor: Node, port: Port) -> Node:
+        return tensor if list(port.order) == sorted(port.order) else self._emit(torch.permute, tensor, port.order)
+
+    def finish(self, results: Any) -> Callable[..., Any]:
+        self.graph.output(results)
+        function: Callable[..., Any] = GraphModule(self._split.module, self.graph).forward
+        return function
+
+    def _as_it_is(self, node: Node) -> Any:
+        """With whatever strides it has."""
+        return self._made[node] if node.op == "placeholder" else self.value(node)
+
+    def _new(self, result: torch.Tensor, strides: Sequence[Any]) -> Node:
+        layout, symbols = (self._list(result.shape), self._list(strides)), self._split.symbols
+        is_large = math.prod(symbols.example(result.shape)) * result.dtype.itemsize >= LEAST_BYTES
+        if self._kind != "inference" and result.device.type == "cpu" and is_large and symbols.is_dense(result):
+            return self._emit(recycler(result.dtype), *layout)
+        return self._emit(torch.empty_strided, *layout, dtype=result.dtype, device=result.device)
+
+    def _may_have_moved(self, value: Any) -> bool:
+        """A forward graph saves tensors in the layouts that suit it."""
+        symbols = self._split.symbols
+        return (
+            self._kind == "backward"
+            and isinstance(value, torch.Tensor)
+            and value.layout == torch.strided
+            and value.ndim > 1
+            and symbols.determine(*value.shape, *value.stride())
+            and symbols.is_dense(value)
+        )
+
+    def _emit(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Node:
+        return self.graph.call_function(function, arguments, keywords)
+
+    def _list(self, numbers: Sequence[Any]) -> list[Any]:
+        return [self._number(each) if is_formula(each) else int(each) for each in formulas(numbers)]
+
+    def _number(self, number: Size) -> Any:
+        if not is_formula(number):
+            return number
+        if number not in self._numbers:
+            if number.is_Symbol:
+                source, method, axis = self._split.symbols.sources[number]
+                argument = self._made[source]
+                self._numbers[number] = self.graph.call_method(method, (argument, axis)) if method else argument
+            else:
+                symbols = sorted(number.free_symbols, key=str)
+                self._numbers[number] = self._emit(evaluator(number, symbols), *map(self._number, symbols))
+        return self._numbers[number]
+
+
+def stage_in_pytorch(
+    split: Split,
+    kind: str,
+    ops: Sequence[Node],
+    sources: Sequence[Node],
+    symbols: Sequence[Size],
+    ports: Sequence[Port],
+) -> Callable[..., Any]:
+    """A function from the sources and the symbols to what the stage's partition would have written."""
+    writer = Writer(split, kind, sources, symbols)
+    for node in ops:
+        writer.value(node)
+    return writer.finish([writer.in_order(writer.value(port.node), port) for port in ports])
+
+
+def partition_runner(
+    compiled: _core.CompiledPartition,
+    in_pytorch: Callable[[], Callable[..., Any]],
+    note_failure: Callable[[Failure], None],
+    kind: str,
+) -> Callable[..., None]:
+    """A run may fail too, as new sizes need new kernels. If PyTorch can run the stage, it does so from then on.
+
+    A partition changes nothing but its own results, so it is safe to start the stage again.
+    """
+    has_failed = False
+
+    def run_in_pytorch(written: list[torch.Tensor], sources: list[Any]) -> None:
+        for tensor, result in zip(written, in_pytorch()(*sources), strict=True):
+            tensor.copy_(result)
+
+    def run_partition(read: list[torch.Tensor], written: list[torch.Tensor], sources: list[Any]) -> None:
+        nonlocal has_failed
+        if has_failed:
+            return run_in_pytorch(written, sources)
+        try:
+            compiled(read, written)
+        except Error as error:
+            try:
+                run_in_pytorch(written, sources)
+            except Exception:
+                # The caller is at fault. But for a backward graph, the backend can get eager mode's very exception.
+                if error.kind == "fault" and kind != "backward":
+                    raise error from None
+                raise
+            has_failed = True
+            note_failure(failure(error))
+
+    return run_partition
