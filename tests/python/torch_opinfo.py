@@ -36,6 +36,8 @@ MODES = {
     "dynamic": Mode(torch.float32, dynamic=True),
     "bool": Mode(torch.bool),
     "f64": Mode(torch.float64),
+    "bf16-backward": Mode(torch.bfloat16, backward=True),
+    "dynamic-backward": Mode(torch.float32, backward=True, dynamic=True),
 }
 # From the best to the worst. An operator gets the worst of its samples' verdicts.
 VERDICTS = ["untraceable", "right", "right by f64", "as aot_eager", "failed over", "wrong", "raises"]

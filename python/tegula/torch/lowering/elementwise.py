@@ -53,8 +53,8 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "rsqrt": lambda x: 1 / x.op("Sqrt"),
     "log1p": log1p,
     "expm1": expm1,
-    "log2": lambda x: x.op("Log") / math.log(2),
-    "log10": lambda x: x.op("Log") / math.log(10),
+    "log2": lambda x: x.op("tegula.Log2"),
+    "log10": lambda x: x.op("tegula.Log10"),
     "sign sgn": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
     "silu": lambda x: x * x.op("Sigmoid"),
     "hardsigmoid": hardsigmoid,
@@ -160,7 +160,7 @@ def fmod(call: Call, x: Operand, y: Operand) -> Value:
     return truncating_remainder(call.promoted(x), divisor_of(call, y))[0]
 
 
-@lowers("remainder.Tensor remainder.Scalar")
+@lowers("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
 def remainder(call: Call, x: Operand, y: Operand) -> Value:
     divisor = divisor_of(call, y)
     rest, is_below = truncating_remainder(call.promoted(x), divisor)

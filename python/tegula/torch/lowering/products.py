@@ -30,13 +30,17 @@ def product(call: Call, a: Value, b: Value) -> Value:
     return (a.reshape(batch + a.shape[1:]) @ b.reshape(batch + b.shape[1:])).reshape(call.shape)
 
 
+def scaled(term: Value, factor: Operand) -> Value:
+    """A factor that varies may turn out to be 0."""
+    result: Value = term.widened() * factor
+    return term.builder.operand(factor, result.dtype).equals(0).where(0, result) if is_formula(factor) else result
+
+
 @lowers("addmm baddbmm addmv")
 def product_and_sum(call: Call, addend: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
     """As in BLAS, a factor of 0 leaves its term out, so that a NaN there does not show."""
-    if any(is_formula(factor) and not factor.is_nonzero for factor in (beta, alpha)):
-        raise Declined("a factor that varies, and may be 0")
-    terms = [product(call, a, b).widened() * alpha] if alpha != 0 else []
-    terms += [call.promoted(addend) * beta] if beta != 0 else []
+    terms = [scaled(product(call, a, b), alpha)] if alpha != 0 else []
+    terms += [scaled(addend, beta)] if beta != 0 else []
     total = reduce(Value.__add__, terms or [call.promoted(0)])
     return total if alpha != 0 else total.expand(call.shape)
 
