@@ -23,6 +23,14 @@ Shape inverse(const Shape& axes, size_t rank) {
   return result;
 }
 
+// Of a reshape or an unpack: where an element of the result is among its operand's, in row-major order.
+Text offset_in_operand(const Op& op, const Point& point) {
+  const Shape& shape = op.result()->shape();
+  if (op.code == Opcode::reshape) return point.offset(row_major_strides(shape));
+  return fmt::format("(({0}) / {2} * {3} + ({1})) * {2} + ({0}) % {2}", point.index[0], point.index[1],
+                     rows_in_word(op.result()->dtype()), shape[1]);
+}
+
 }  // namespace
 
 std::optional<size_t> contiguous_axis(const Value* value) {
@@ -81,11 +89,11 @@ Text Tiles::rearranged(const Op& op, const Point& point) {
   if (const std::optional<Shape> axes = operand_axes(op)) return element(operand, point.moved(*axes, from.size()));
   if (is_single(operand)) return single(operand);
   Point source{Texts(from.size(), "0")};
-  const Text flat = op.code == Opcode::reshape ? point.offset(row_major_strides(op.result()->shape())) : "";
+  const Text flat = op.code == Opcode::extract ? "" : offset_in_operand(op, point);
   const Shape strides = row_major_strides(from);
   for (size_t axis = 0; axis < from.size(); ++axis) {
     if (from[axis] == 1) continue;
-    const Text index = op.code == Opcode::reshape ? fmt::format("({}) / {} % {}", flat, strides[axis], from[axis])
+    const Text index = op.code != Opcode::extract ? fmt::format("({}) / {} % {}", flat, strides[axis], from[axis])
                                                   : plus(std::to_string(op.attributes[axis]),
                                                          times(point.index[axis], op.attributes[from.size() + axis]));
     source.index[axis] = index.find(' ') == Text::npos ? index : out.let(i32, index, "at");
