@@ -76,9 +76,14 @@ races:
 	cmake --build build/threads --target thread_tests
 	ctest --test-dir build/threads --output-on-failure --no-tests=error -R thread_tests
 
+# The bundle holds a wheel, so this Python must be of the version that the GPU machine has.
+gpu-bundle: GPU_PYTHON ?= python3
 gpu-bundle: configure
-	@scripts/install-packages xz-utils
+	@scripts/install-packages xz-utils python3-dev
 	cmake --build $(BUILD)
+	rm -rf $(BUILD)/gpu-wheel
+	$(GPU_PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/gpu-wheel \
+	  --config-settings=cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=$(CI) .
 	scripts/gpu-bundle $(BUILD)
 
 lint: configure-python lint-tools

@@ -4,6 +4,7 @@ export.py NAME FILE               with the TorchScript exporter
 export.py --dynamo NAME FOLDER    with the other, as model.onnx and its weights
 """
 
+import itertools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -52,8 +53,8 @@ def export(
     )
 
 
-def export_classifier(model: torch.nn.Module, file: Path) -> None:
-    export(model, {"image": (torch.randn(2, 3, 224, 224), BATCH)}, {"logits": BATCH}, file)
+def export_classifier(model: torch.nn.Module, file: Path, axes: Axes = BATCH) -> None:
+    export(model, {"image": (torch.randn(2, 3, 224, 224), axes)}, {"logits": axes}, file)
 
 
 def export_vit(name: str, file: Path) -> None:
@@ -61,16 +62,67 @@ def export_vit(name: str, file: Path) -> None:
     export_classifier(Call(model, lambda image: model(image).logits), file)
 
 
-def seeded(name: str) -> torch.nn.Module:
+def fitted(model: torch.nn.Module, images: torch.Tensor) -> torch.nn.Module:
     """With the default statistics of 0 and 1 the signal dies out, and any runtime would agree with any other."""
-    model = torchvision.models.get_model(name).train()
-    for layer in model.modules():
+    for layer in model.eval().modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1.0
+            layer.train().momentum = 1.0
             torch.nn.init.uniform_(layer.weight, 0.5, 1.5)
             torch.nn.init.normal_(layer.bias, 0.5, 0.25)
-    model(torch.randn(8, 3, 224, 224))
+    model(images)
     return model
+
+
+def seeded(name: str) -> torch.nn.Module:
+    return fitted(torchvision.models.get_model(name), torch.randn(8, 3, 224, 224))
+
+
+def export_detector(name: str, file: Path) -> None:
+    """With its post-processing. Scores come first: they are sorted, so they barely change where two boxes swap."""
+    model = fitted(torchvision.models.get_model(name, weights_backbone=None), torch.rand(4, 3, 320, 320))
+    parts = ("scores", "boxes", "labels")
+
+    def detect(image: torch.Tensor) -> object:
+        (found,) = model([image])
+        return tuple(found[part] for part in parts)
+
+    export(Call(model, detect), {"image": (torch.rand(3, 320, 320), {})}, {p: {0: "count"} for p in parts}, file)
+
+
+def export_unet(file: Path) -> None:
+    nn, widths = torch.nn, (32, 64, 128, 256)
+
+    def stage(inputs: int, outputs: int) -> torch.nn.Module:
+        convolutions = (nn.Conv2d(each, outputs, 3, padding=1) for each in (inputs, outputs))
+        return nn.Sequential(*(nn.Sequential(each, nn.BatchNorm2d(outputs), nn.ReLU()) for each in convolutions))
+
+    down = nn.ModuleList(stage(*pair) for pair in itertools.pairwise((3, *widths)))
+    enlarge = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in widths[-2::-1])
+    up = nn.ModuleList(stage(2 * width, width) for width in widths[-2::-1])
+    head = nn.Conv2d(widths[0], 2, 1)
+
+    def segment(image: torch.Tensor) -> torch.Tensor:
+        skipped = [down[0](image)]
+        for layer in down[1:]:
+            skipped.append(layer(nn.functional.max_pool2d(skipped[-1], 2)))
+        x = skipped.pop()
+        for larger, layer in zip(enlarge, up, strict=True):
+            x = layer(torch.cat([skipped.pop(), larger(x)], 1))
+        return head(x)
+
+    model = Call(nn.ModuleList([down, enlarge, up, head]), segment)
+    export_classifier(fitted(model, torch.randn(2, 3, 128, 128)), file, {0: "batch", 2: "height", 3: "width"})
+
+
+def export_recurrent(kind: Callable[..., torch.nn.Module], file: Path) -> None:
+    model, steps = kind(512, 512, num_layers=2), {0: "steps"}
+    export(Call(model, lambda x: model(x)[0]), {"sequence": (torch.randn(9, 1, 512), steps)}, {"states": steps}, file)
+
+
+def export_wav2vec2(file: Path) -> None:
+    model = transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    inputs = {"input_values": (torch.randn(2, 16000), {0: "batch", 1: "samples"})}
+    export(Call(model, lambda samples: model(samples).logits), inputs, {"logits": {0: "batch", 1: "frames"}}, file)
 
 
 def padded_mask(tokens: int) -> torch.Tensor:
@@ -174,6 +226,13 @@ EXPORTERS: dict[str, Callable[[Path], None]] = {
     "distilbert": lambda file: export_encoder(encoder("distilbert/distilbert-base-uncased", "sdpa"), file),
     "llama": lambda file: export_decoder(seeded_llama(), file),
     "detr": export_detr,
+    "wav2vec2": export_wav2vec2,
+    "t5_encoder": lambda file: export_encoder(transformers.T5EncoderModel.from_pretrained("google-t5/t5-small"), file),
+    "unet": export_unet,
+    "faster_rcnn": lambda file: export_detector("fasterrcnn_mobilenet_v3_large_320_fpn", file),
+    "ssdlite": lambda file: export_detector("ssdlite320_mobilenet_v3_large", file),
+    "lstm": lambda file: export_recurrent(torch.nn.LSTM, file),
+    "gru": lambda file: export_recurrent(torch.nn.GRU, file),
     "whisper_encoder": export_whisper_encoder,
     "whisper_decoder": export_whisper_decoder,
 }

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 import sys
 import tempfile
@@ -16,7 +17,7 @@ import onnxruntime
 import peers
 from calls import Call
 from checking import TOLERANCE, Array, Tensors
-from method import ROOT, Contestant, Method, build
+from method import BUILD, ROOT, Contestant, Method, build
 
 
 def multiply_adds(event: dict[str, Any]) -> int:
@@ -26,6 +27,8 @@ def multiply_adds(event: dict[str, Any]) -> int:
         return 0
     a, b, *_ = (shape for operand in event["args"]["input_type_shape"] for shape in operand.values())
     (result,) = event["args"]["output_type_shape"][0].values()
+    if 0 in result:
+        return 0
     depth = {"Conv": math.prod(b[1:]), "Gemm": math.prod(a) // result[0], "MatMul": a[-1]}[operator]
     return int(math.prod(result) * depth)
 
@@ -97,9 +100,14 @@ class Job:
             shutil.rmtree(self.folder / "kernels", ignore_errors=True)
         return self.program("bench_model", mode, *switch, threads=threads)
 
+    def python(self, script: Path, *words: object) -> Contestant:
+        """A contestant that can import the peers and Tegula, whose kernel cache is the job's."""
+        paths = os.pathsep.join(map(str, [peers.WHEELS, BUILD / "python"]))
+        cache = str(self.folder / "kernels")
+        return self.method.start(sys.executable, script, *words, PYTHONPATH=paths, TEGULA_CACHE_DIR=cache)
+
     def peer(self, runtime: str, mode: str, threads: int | None = None) -> Contestant:
-        command = (ROOT / "bench" / "time_peer.py", self.folder, threads or self.method.threads, mode, runtime)
-        return self.method.start(sys.executable, *command, PYTHONPATH=str(peers.WHEELS))
+        return self.python(ROOT / "bench" / "time_peer.py", self.folder, threads or self.method.threads, mode, runtime)
 
 
 @contextmanager

@@ -30,11 +30,11 @@ class Work:
 
     @staticmethod
     def parse(word: str) -> "Work":
-        kind, shape = word.split(":")
-        return Work(kind, tuple(map(int, shape.split("x"))))
+        kind, _, shape = word.partition(":")
+        return Work(kind, tuple(map(int, shape.split("x"))) if shape else ())
 
     def __str__(self) -> str:
-        return f"{self.kind}:{'x'.join(map(str, self.shape))}"
+        return f"{self.kind}:{'x'.join(map(str, self.shape))}" if self.shape else self.kind
 
 
 def note(text: str) -> None:

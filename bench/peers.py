@@ -16,11 +16,12 @@ ENVIRONMENT = ROOT / ".cache" / "bench" / "peers"
 WHEELS = ROOT / ".cache" / "bench" / "wheels"
 MODELS = ROOT / ".cache" / "bench" / "models"
 PACKAGES = ["python=3.12", "onednn=3.13", "pytorch-cpu=2.10", "torchvision", "timm=1.0", "transformers=5.17", "onnx"]
-WHEEL_VERSIONS = {"openvino": "2026.5.1", "ncnn": "1.0.20261020", "pnnx": "20261020"}
+WHEEL_VERSIONS = {"openvino": "2026.5.1", "ncnn": "1.0.20261020", "pnnx": "20261020", "onnxruntime-genai": "0.18.0"}
 # Each gets an environment of its own over the peers', since Optimum needs an older Transformers.
 EXPORTERS = {
     "dynamo": ["onnxscript==0.7.2"],
     "optimum": ["optimum-onnx==0.1.0", "onnxruntime==1.32.0", "accelerate"],
+    "genai": ["onnxruntime-genai==0.18.0", "onnxruntime==1.32.0", "onnx-ir"],
 }
 
 

@@ -11,9 +11,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import applications
 import peers
+import single_operators
 from against_onednn import print_blocks, print_linear
+from against_onnxruntime import print_applications, print_operators
 from aot import print_libraries
+from generation import model_folder, print_generation
 from low_precision import print_bf16_models, print_int8_blocks, print_int8_models
 from method import TEGULA, Method, Work, execute
 from models import print_models
@@ -56,9 +60,14 @@ ATTENTIONS = " ".join(f"attention:32x{shape}" for shape in HEADS.split())
 TORCH = f"torch_resnet18:{IMAGE} torch_bert_base:1x128 torch_vit_b16:{IMAGE} torch_gpt2:1x128"
 TRAINING = "train_mlp:512x479x1024x1024x512x256x1 train_bert:8x128 train_bottleneck:8x56x256x64"
 
+GENERATION = " ".join(f"smollm2_{bits}:{prompt}" for bits in ("int4", "int8", "fp32") for prompt in (128, 1024))
+
 SUITES = {
     "models": Suite(print_models, MODELS),
     "others": Suite(print_models, OTHERS, by_default=False),
+    "applications": Suite(print_applications, " ".join(applications.CASES)),
+    "operators": Suite(print_operators, " ".join(f"op_{name}" for name in single_operators.CASES)),
+    "generation": Suite(print_generation, GENERATION),
     "matmul": Suite(print_blocks, MATMULS),
     "mlp": Suite(print_blocks, MLPS),
     "attention": Suite(print_blocks, ATTENTIONS),
@@ -99,6 +108,8 @@ def parse_word(word: str) -> tuple[str, list[Work]]:
     if not usual:
         words = dict.fromkeys([*SUITES, *(each.kind for _, each in known)])
         raise argparse.ArgumentTypeError(f"expected one of {', '.join(words)}, got {kind!r}")
+    if shape and not usual[0].shape:
+        raise argparse.ArgumentTypeError(f"{kind} takes no shape")
     more_extents = "2," if "mlp" in kind else len(usual[0].shape) - 1
     if shape and not re.fullmatch(rf"[1-9][0-9]*(x[1-9][0-9]*){{{more_extents}}}", shape):
         raise argparse.ArgumentTypeError(f"expected a shape as in {usual[0]}, got {shape!r}")
@@ -111,7 +122,7 @@ def fetch(chosen: dict[str, list[Work]]) -> None:
         report = SUITES[name].report
         if report in (print_blocks, print_int8_blocks):
             peers.install()
-        if report in (print_models, print_int8_models):
+        if report in (print_models, print_int8_models, print_generation):
             peers.install_wheels()
         for each in work:
             if report in (print_models, print_regret):
@@ -120,6 +131,10 @@ def fetch(chosen: dict[str, list[Work]]) -> None:
                 peers.model_file(original_of(each.kind))
             if report == print_int8_models:
                 quantised_file(each.kind)
+            if report == print_applications:
+                applications.CASES[each.kind]()
+            if report == print_generation:
+                model_folder(each.kind)
 
 
 def print_setting(method: Method) -> None:

@@ -1,4 +1,4 @@
-"""Opens a job's model in each of the other runtimes, in the file's own precision and set up for the least latency."""
+"""Opens a job's model from Python in each runtime, in the file's own precision and set up for the least latency."""
 
 import itertools
 from collections.abc import Callable
@@ -13,6 +13,11 @@ from checking import Tensors
 # The outputs come in the model's order.
 Run = Callable[[Tensors], Tensors]
 Description = dict[str, Any]
+
+
+def open_tegula(tegula: Any, job: Description, folder: Path, threads: int) -> Run:
+    run: Run = tegula.load(job["model"], "cpu", threads=threads).run
+    return run
 
 
 def open_onnxruntime(onnxruntime: Any, job: Description, folder: Path, threads: int, exact: bool = False) -> Run:
@@ -75,6 +80,7 @@ def open_ncnn(ncnn: Any, job: Description, folder: Path, threads: int) -> Run:
 
 # Each one's module, which is imported before the clock starts.
 RUNTIMES: dict[str, tuple[str, Callable[[Any, Description, Path, int], Run]]] = {
+    "tegula": ("tegula", open_tegula),
     "onnxruntime": ("onnxruntime", open_onnxruntime),
     "exact_onnxruntime": ("onnxruntime", partial(open_onnxruntime, exact=True)),
     "openvino": ("openvino", open_openvino),

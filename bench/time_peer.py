@@ -1,4 +1,4 @@
-"""Times another runtime on a job, as model.cpp times Tegula: time_peer.py FOLDER THREADS MODE RUNTIME
+"""Times a runtime on a job from Python, as model.cpp does from C++: time_peer.py FOLDER THREADS MODE RUNTIME
 
 Every mode opens the model, and makes and checks the job's calls once. `once` ends there, `latency` repeats them in
 turns, and `serve` repeats them from eight threads.
