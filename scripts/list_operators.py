@@ -31,8 +31,8 @@ Each has the meaning that it has in the model's opset.
 
 ## tegula
 
-`Log2` and `Log10` are exact for a power of their base. The dropout, and a backward operator for each of the others, are for
-[training](training.md).
+`Log2` and `Log10` are exact for a power of their base. The dropout, and a backward operator for each of the others, are
+for [training](training.md).
 
 | Operator | Attributes |
 |---|---|
