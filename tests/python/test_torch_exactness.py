@@ -86,9 +86,9 @@ def test_a_scalar_is_rounded_to_16_bits_where_eager_mode_rounds_it(dtype):
     check_exactly(with_scalars, x)
 
 
-def test_a_zero_quotient_has_eagers_sign():
+def test_a_zero_quotient_or_remainder_has_eagers_sign():
     x, y = torch.tensor([-1.0, 1, 0, -0.0, 0, -3]), torch.tensor([-3.0, 3, -3, -3, 3, -math.inf])
-    check_exactly(lambda x, y: 1 / (x // y), x, y)
+    check_exactly(lambda x, y: (1 / (x // y), 1 / (x % y), 1 / x.fmod(y)), x, y)
 
 
 def test_sums_of_bools_and_bytes_are_eagers():

@@ -27,7 +27,8 @@ Tensor float_remainder(Tensor x, Tensor y) {
     const Tensor unit = divisor * std::ldexp(1.0, digit * digit_bits);
     rest = select(rest < unit, rest, rest - floor(rest / unit) * unit);
   }
-  return select(x < 0, -rest, rest).cast(x.dtype());
+  // A dividend below the divisor is its own remainder, which keeps the sign of -0.
+  return select(abs(x) < abs(y), x, select(x < 0, -rest, rest).cast(x.dtype()));
 }
 
 // By squaring, as f64 cannot hold every i64. Other exponents than 0 to 63 give 0, 1 or -1, or are not whole.
