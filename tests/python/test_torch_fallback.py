@@ -141,7 +141,7 @@ def test_a_partition_that_fails_as_it_runs_draws_and_updates_nothing_twice(monke
     assert all("no room" in failed[name] for name in ("aten.sin", "aten.cos", "aten.tanh_backward"))
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="on CUDA, a fault is seen later")
+@pytest.mark.skipif(DEVICE != "cpu", reason="on CUDA, PyTorch's own check ends the process's use of the GPU")
 def test_a_callers_error_is_no_failure_of_tegulas():
     function, x = compiled(F.nll_loss), torch.randn(2, 3)
     with tegula.torch.reports() as reports:

@@ -173,6 +173,11 @@ def test_a_gradients_memory_is_used_again_only_once_it_is_free(hold):
     assert ((torch.empty(0, device="cpu").set_(held) if torch.is_storage(held) else held) == 2).all()
 
 
+def test_a_gradient_that_is_negated_lazily():
+    x, gradient = torch.ones(1, requires_grad=True), torch.tensor([1j]).conj().imag
+    assert gradient.is_neg() and torch.autograd.grad(compiled(lambda x: x * 2)(x), x, gradient)[0] == -2
+
+
 def test_checkpoints_recompute_with_the_same_dropout():
     def block(x):
         return F.dropout(x.sin(), 0.5).exp()

@@ -212,7 +212,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="of operators; by default all")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
-    parser.add_argument("--samples", type=int, default=3, help="the most for an operator in each mode")
+    parser.add_argument("--samples", type=int, default=5, help="the most for an operator in each mode")
     parser.add_argument("--one-in", type=int, default=1, metavar="N", help="take only one operator in N for each mode")
     parser.add_argument("--verbose", action="store_true", help="print the right ones too")
     arguments = parser.parse_args()

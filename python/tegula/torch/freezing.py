@@ -50,12 +50,12 @@ def weights_of(module: GraphModule) -> list[int]:
     ]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Frozen:
-    program: Program
     stamps: dict[int, Stamp]  # by the id of each weight
     # Each drops the program when a weight's storage is freed, since another may then get its address.
     storages: list[weakref.ref[torch.UntypedStorage]]
+    program: Program | None = None  # until it is compiled
 
 
 class FrozenPrograms:
@@ -74,7 +74,7 @@ class FrozenPrograms:
         weights = {place: arguments[place] for place in self._places if not arguments[place].is_inference()}
         stamps = {id(weight): stamp_of(weight) for weight in weights.values()}
         key = torch.get_num_threads(), *map(id, weights.values())
-        if (frozen := self._frozen.get(key)) and frozen.stamps == stamps:
+        if (frozen := self._frozen.get(key)) and frozen.stamps == stamps and frozen.program:
             return frozen.program
         del frozen  # so that the old copies are freed before the new ones are made
 
@@ -83,9 +83,10 @@ class FrozenPrograms:
         stamps = {id(weights[place]): stamp_of(constant) for place, constant in constants.items()}
         drop_stale(stamps)
         storages = [weakref.ref(each.untyped_storage(), self._dropper(key)) for each in constants.values()]
-        program = compile_program(arguments, constants)
-        self._frozen[key] = Frozen(program, stamps, storages)
-        return program
+        # It is listed first, so that an optimiser's step in another thread meanwhile drops it.
+        frozen = self._frozen[key] = Frozen(stamps, storages)
+        frozen.program = compile_program(arguments, constants)
+        return frozen.program
 
     def drop_stale(self, current: Mapping[int, Stamp | None]) -> None:
         for key, frozen in self._frozen.copy().items():
@@ -115,4 +116,4 @@ def watch_optimisers() -> None:
     def after_step(optimiser: torch.optim.Optimizer, *arguments: Any) -> None:
         drop_stale({id(weight): None for group in optimiser.param_groups for weight in group["params"]})
 
-    register_optimizer_step_post_hook(after_step)
+    register_optimizer_step_post_hook(torch.compiler.disable(after_step))

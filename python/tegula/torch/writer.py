@@ -52,11 +52,7 @@ class Writer:
         inputs, outputs, shapes, device = [], [], {}, self._split.device
         for info in compiled.inputs:
             if port := partition.inputs.get(info.name):
-                made = self._as_it_is(port.node)
-                # Of several results, PyTorch traces some with the wrong type, as a 16-bit batch norm's statistics.
-                if maker(port.node) is not port.node and maker(port.node) in self._split.reasons:
-                    made = self.graph.call_method("to", (made, traced(port.node).dtype))
-                inputs.append(self.in_order(made, port))
+                inputs.append(self.in_order(self._readable(port.node), port))
                 shape = [traced(port.node).shape[axis] for axis in port.order]
             elif info.name in partition.builder.carriers:
                 shape = [partition.builder.carriers[info.name], 0]
@@ -95,6 +91,17 @@ class Writer:
     def _as_it_is(self, node: Node) -> Any:
         """With whatever strides it has."""
         return self._made[node] if node.op == "placeholder" else self.value(node)
+
+    def _readable(self, node: Node) -> Any:
+        """With its elements in memory as a kernel expects them."""
+        made = self._as_it_is(node)
+        # No guard checks an incoming gradient, which may be negated lazily.
+        if self._kind == "backward" and node.op == "placeholder" and node.name.startswith("tangents"):
+            return self.graph.call_method("resolve_neg", (made,))
+        # Of several results, PyTorch traces some with the wrong type, as a 16-bit batch norm's statistics.
+        if maker(node) is not node and maker(node) in self._split.reasons:
+            return self.graph.call_method("to", (made, traced(node).dtype))
+        return made
 
     def _new(self, result: torch.Tensor, strides: Sequence[Any]) -> Node:
         layout, symbols = (self._list(result.shape), self._list(strides)), self._split.symbols
