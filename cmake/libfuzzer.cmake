@@ -11,7 +11,7 @@ function(add_sources target)
 endfunction()
 
 add_library(readers STATIC)
-add_sources(readers base/.* ir/.* "cli/(image|image_outline|io|npy|tensor)" "runtime/(buffer|copy|host_memory)")
+add_sources(readers base/.* ir/.* "cli/(image|image_outline|io|npy|tensor)" "runtime/memory/(buffer|copy|host_memory)")
 target_include_directories(readers PUBLIC include src)
 target_link_libraries(readers PUBLIC ${PROJECT_BINARY_DIR}/../libtegula_archive.a fmt::fmt ${llvm_libraries} ${CPUINFO}
   ${PROTOBUF_LITE} ${STB} ZLIB::ZLIB gomp)
@@ -23,6 +23,6 @@ foreach(source IN LISTS programs)
   target_link_libraries(fuzz_${name} PRIVATE readers -fsanitize=fuzzer)
 endforeach()
 
-add_sources(fuzz_onnx "onnx/(operators/)?[^/]*" "graph/(build.*|dim|fold)")
+add_sources(fuzz_onnx "frontends/onnx/(operators/)?[^/]*" "graph/(ir|ops)/.*")
 add_dependencies(fuzz_onnx onnx_messages)
 target_include_directories(fuzz_onnx SYSTEM PRIVATE ${generated})

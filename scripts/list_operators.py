@@ -6,7 +6,7 @@ from pathlib import Path
 
 from onnx import defs
 
-TABLE = Path(__file__).resolve().parents[1] / "src/onnx/operators.def"
+TABLE = Path(__file__).resolve().parents[1] / "src/frontends/onnx/operators.def"
 OLDEST_OPSET = 7
 ENTRY = re.compile(r"^TEGULA_(?P<domain>MICROSOFT_|OWN_|)OPERATOR\((?P<row>[^)]*)\)", re.M)
 

@@ -4,9 +4,9 @@
 
 #include "aot/formulas.hpp"
 #include "aot/specialiser.hpp"
-#include "graph/arena.hpp"
-#include "runtime/buffer.hpp"
-#include "runtime/host_code.hpp"
+#include "plan/arena.hpp"
+#include "runtime/launch/host_code.hpp"
+#include "runtime/memory/buffer.hpp"
 #include "runtime/progress.hpp"
 
 namespace tegula::aot {
@@ -91,8 +91,8 @@ class Assembler {
   // Each activation has room for the most that it is in the box. What holds extents is filled first, and stays.
   Starts place(const std::vector<Call>& calls, const Box& box, Number inside) {
     Starts starts;
-    std::vector<graph::Tenant> tenants;
-    std::map<const Storage*, size_t> tenant_of;
+    std::vector<graph::LiveInterval> intervals;
+    std::map<const Storage*, size_t> interval_of;
     int64_t filled = 0;
     for (size_t now = 0; now < calls.size(); ++now)
       for (const Operand& operand : calls[now].operands) {
@@ -100,9 +100,9 @@ class Assembler {
         if (tensor == nullptr || !tensor->storage || starts.contains(tensor->storage.get())) continue;
         const Storage& storage = *tensor->storage;
         if (storage.kind == Storage::Kind::arena) {
-          const auto [tenant, is_new] = tenant_of.try_emplace(&storage, tenants.size());
-          if (is_new) tenants.push_back({std::max<int64_t>(box.greatest(storage.bytes), 0), now});
-          tenants[tenant->second].last = now;
+          const auto [interval, is_new] = interval_of.try_emplace(&storage, intervals.size());
+          if (is_new) intervals.push_back({std::max<int64_t>(box.greatest(storage.bytes), 0), now});
+          intervals[interval->second].last = now;
         } else if (storage.kind == Storage::Kind::known) {
           starts[&storage] = {Standalone::workspace_address, filled};
           for (const Dim& element : storage.elements) {
@@ -117,9 +117,9 @@ class Assembler {
               places_[storage.kind == Storage::Kind::input ? Kind::input : Kind::output][storage.index]};
         }
       }
-    program_.arena_bytes = std::max(program_.arena_bytes, filled + plan_arena(tenants));
-    for (const auto& [storage, tenant] : tenant_of)
-      starts[storage] = {Standalone::workspace_address, filled + tenants[tenant].start};
+    program_.arena_bytes = std::max(program_.arena_bytes, filled + plan_arena(intervals));
+    for (const auto& [storage, interval] : interval_of)
+      starts[storage] = {Standalone::workspace_address, filled + intervals[interval].start};
     return starts;
   }
 

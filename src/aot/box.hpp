@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "graph/dim.hpp"
+#include "graph/ir/dim.hpp"
 
 namespace tegula::aot {
 

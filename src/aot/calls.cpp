@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "graph/binder.hpp"
-#include "graph/chains.hpp"
-#include "graph/chooser.hpp"
+#include "exec/binder.hpp"
+#include "plan/chains.hpp"
+#include "schedule/scheduler.hpp"
 
 namespace tegula::aot {
 namespace {
 
-using graph::Choice;
 using graph::Merged;
+using graph::ScheduledKernel;
 using graph::Step;
 using graph::Tensor;
 
@@ -56,49 +56,49 @@ Step largest(const Step& step, const Box& box) {
 Merged merge_everywhere(std::span<const Step> steps) {
   if (std::ranges::any_of(steps, [](const Step& step) { return step.condition != 1; }))
     return {"one of them does not always run"};
-  // They could go side by side, and the chooser would take columns that are equal at their greatest for equal.
-  const auto multiplies = [](const Step& step) { return step.recipe.anchor == graph::Op::matmul; };
+  // They could go side by side, and the scheduler would take columns that are equal at their greatest for equal.
+  const auto multiplies = [](const Step& step) { return step.fused.anchor == graph::Op::matmul; };
   const auto varies = [](const Step& step) { return !step.space.back().is_constant(); };
   if (std::ranges::all_of(steps, multiplies) && std::ranges::any_of(steps, varies)) return {"their columns vary"};
   return merge(steps);
 }
 
 // A nest keeps its number of tasks as its rows get fewer.
-Dims numbers_of(const Choice& choice, const Box& box) {
-  const Step& last = choice.stages.back();
-  if (!choice.nest) return {last.pads[0], last.pads[1], 0};
-  const Dim& rows = last.space[choice.nest->outer];
-  if (rows.is_constant()) return {choice.division.band, choice.division.strip, choice.division.parts};
-  const Dim strip = ceil_div(rows, tegula::ceil_div(box.greatest(rows), choice.division.strip));
-  return {choice.nest->scratches.empty() ? strip : minimum(strip, choice.nest->tallest_band), strip,
-          choice.division.parts};
+Dims numbers_of(const ScheduledKernel& scheduled, const Box& box) {
+  const Step& last = scheduled.stages.back();
+  if (!scheduled.nest) return {last.pads[0], last.pads[1], 0};
+  const Dim& rows = last.space[scheduled.nest->outer];
+  if (rows.is_constant()) return {scheduled.division.band, scheduled.division.strip, scheduled.division.parts};
+  const Dim strip = ceil_div(rows, tegula::ceil_div(box.greatest(rows), scheduled.division.strip));
+  return {scheduled.nest->scratches.empty() ? strip : minimum(strip, scheduled.nest->tallest_band), strip,
+          scheduled.division.parts};
 }
 
 // As KernelLibrary::bind lays the arguments out.
-Call call_of(Choice choice, const Box& box, graph::KernelLibrary& kernels) {
-  for (size_t stage = 0; stage < choice.stages.size(); ++stage) {
-    const Step& step = choice.stages[stage];
-    if (auto* rows = std::get_if<templates::RowSchedule>(&choice.schedules[stage]))
+Call call_of(ScheduledKernel scheduled, const Box& box, graph::KernelLibrary& kernels) {
+  for (size_t stage = 0; stage < scheduled.stages.size(); ++stage) {
+    const Step& step = scheduled.stages[stage];
+    if (auto* rows = std::get_if<kernels::RowSchedule>(&scheduled.schedules[stage]))
       for (size_t axis = 0; axis < step.axes.size(); ++axis)
         rows->ragged |= step.axes[axis].reduced && !step.space[axis].is_constant();
   }
-  Call call{.kernel = &kernels.kernel(choice), .condition = choice.stages[0].condition};
-  const bool is_custom = choice.stages[0].recipe.custom != nullptr;
+  Call call{.kernel = &kernels.kernel(scheduled), .condition = scheduled.stages[0].condition};
+  const bool is_custom = scheduled.stages[0].fused.custom != nullptr;
   if (!is_custom)
-    for (const Dim& number : numbers_of(choice, box)) call.operands.emplace_back(number);
+    for (const Dim& number : numbers_of(scheduled, box)) call.operands.emplace_back(number);
   const auto extents_only = [](const Dims& shape) { return Tensor{nullptr, {shape, Dims(shape.size())}}; };
-  for (size_t stage = 0; stage < choice.stages.size(); ++stage) {
-    const Step& step = choice.stages[stage];
+  for (size_t stage = 0; stage < scheduled.stages.size(); ++stage) {
+    const Step& step = scheduled.stages[stage];
     if (!is_custom) call.operands.emplace_back(extents_only(step.space));
     for (size_t index = 0; index < step.arguments.size(); ++index) {
       const Tensor& tensor = step.arguments[index];
-      call.operands.emplace_back(choice.is_in_scratch(stage, index) ? extents_only(tensor.layout.shape) : tensor);
+      call.operands.emplace_back(scheduled.is_in_scratch(stage, index) ? extents_only(tensor.layout.shape) : tensor);
     }
   }
   return call;
 }
 
-std::vector<Choice> choose(std::span<const Step> chain, const Box& box, graph::Chooser& chooser) {
+std::vector<ScheduledKernel> choose(std::span<const Step> chain, const Box& box, graph::Scheduler& scheduler) {
   std::vector<Step> steps, sized;
   for (Step step : chain) {
     replace_dims(step, [&](const Dim& dim) { return box.narrowed(dim); });
@@ -107,40 +107,41 @@ std::vector<Choice> choose(std::span<const Step> chain, const Box& box, graph::C
     sized.push_back(largest(step, box));
     steps.push_back(std::move(step));
   }
-  std::vector<Choice> choices = chooser.choose(sized, [&](std::span<const Step> part) {
+  std::vector<ScheduledKernel> choices = scheduler.choose(sized, [&](std::span<const Step> part) {
     Merged merged = merge_everywhere(std::span(steps).subspan(part.data() - sized.data(), part.size()));
     if (merged.obstacle.empty())
       for (Step& stage : merged.stages) stage = largest(stage, box);
     return merged;
   });
   std::span<const Step> rest = steps;
-  for (Choice& choice : choices) {
-    choice.stages = choice.nest ? merge(rest.first(choice.stages.size())).stages : std::vector{rest[0]};
-    rest = rest.subspan(choice.stages.size());
+  for (ScheduledKernel& scheduled : choices) {
+    scheduled.stages = scheduled.nest ? merge(rest.first(scheduled.stages.size())).stages : std::vector{rest[0]};
+    rest = rest.subspan(scheduled.stages.size());
   }
   return choices;
 }
 
 }  // namespace
 
-void drop_growths(graph::Plan& plan) {
-  if (plan.growths.empty()) return;
+void drop_kv_caches(graph::Plan& plan) {
+  if (plan.kv_caches.empty()) return;
   const auto value_of = [&](const Dim& symbol) -> Dim {
     const size_t index = symbol.symbol_index().value();
     if (index < plan.symbols.size()) return symbol;
-    const graph::Growth& growth = plan.growths[(index - plan.symbols.size()) / 2];
-    return (index - plan.symbols.size()) % 2 == 0 ? plan.outputs[growth.output].shape[growth.axis] : 0;
+    const graph::KvCache& cache = plan.kv_caches[(index - plan.symbols.size()) / 2];
+    return (index - plan.symbols.size()) % 2 == 0 ? plan.outputs[cache.output].shape[cache.axis] : 0;
   };
   for (Step& step : plan.steps) replace_dims(step, [&](const Dim& dim) { return dim.substituted(value_of); });
-  plan.growths.clear();
+  plan.kv_caches.clear();
 }
 
 std::vector<Call> calls_in(const Box& box, const graph::Plan& plan, graph::KernelLibrary& kernels, const Device& device,
                            bool merges) {
-  graph::Chooser chooser(device, weight_bytes_of(plan), merges);
+  graph::Scheduler scheduler(device, weight_bytes_of(plan), merges);
   std::vector<Call> calls;
   for (const std::span<const Step> chain : graph::split_chains(plan.steps))
-    for (Choice& choice : choose(chain, box, chooser)) calls.push_back(call_of(std::move(choice), box, kernels));
+    for (ScheduledKernel& scheduled : choose(chain, box, scheduler))
+      calls.push_back(call_of(std::move(scheduled), box, kernels));
   return calls;
 }
 

@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "aot/box.hpp"
-#include "graph/launch.hpp"
+#include "plan/launch.hpp"
 
 namespace tegula::aot {
 
@@ -25,7 +25,7 @@ struct Call {
 };
 
 // With outputs that are dense, and never grow in place.
-void drop_growths(graph::Plan& plan);
+void drop_kv_caches(graph::Plan& plan);
 
 // The schedules are the best for the largest extents, on so many threads as the device has.
 std::vector<Call> calls_in(const Box& box, const graph::Plan& plan, graph::KernelLibrary& kernels, const Device& device,

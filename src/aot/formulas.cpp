@@ -1,6 +1,6 @@
 #include "aot/formulas.hpp"
 
-#include "graph/dim_terms.hpp"
+#include "graph/ir/dim_terms.hpp"
 
 namespace tegula::aot {
 

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "aot/box.hpp"
-#include "backends/cpu/standalone.hpp"
+#include "backends/cpu/standalone/standalone.hpp"
 
 namespace tegula::aot {
 

@@ -13,7 +13,7 @@ namespace {
 
 using Kind = Interface::Kind;
 
-// The struct's members are in the order that backends/cpu/crew.cpp reads them.
+// The struct's members are in the order that backends/cpu/standalone/thread_team.cpp reads them.
 constexpr std::string_view frame = R"(/* Made by Tegula for {processor}. Link with lib{name}.a. */
 
 #ifndef {name}_H_INCLUDED

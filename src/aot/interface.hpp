@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "aot/box.hpp"
-#include "backends/cpu/standalone.hpp"
+#include "backends/cpu/standalone/standalone.hpp"
 #include "tegula/aot.hpp"
 
 namespace tegula::aot {

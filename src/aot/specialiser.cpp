@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/buffer.hpp"
-#include "runtime/program.hpp"
+#include "runtime/launch/program.hpp"
+#include "runtime/memory/buffer.hpp"
 
 namespace tegula::aot {
 namespace {

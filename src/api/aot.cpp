@@ -7,12 +7,13 @@
 #include "aot/names.hpp"
 #include "api/device.hpp"
 #include "api/settings.hpp"
-#include "graph/footprint.hpp"
-#include "graph/weights.hpp"
-#include "onnx/custom.hpp"
-#include "onnx/import.hpp"
-#include "runtime/buffer.hpp"
-#include "runtime/program.hpp"
+#include "frontends/onnx/custom.hpp"
+#include "frontends/onnx/import.hpp"
+#include "planner/footprint.hpp"
+#include "planner/planner.hpp"
+#include "planner/weights.hpp"
+#include "runtime/launch/program.hpp"
+#include "runtime/memory/buffer.hpp"
 #include "tegula/tools.hpp"
 
 namespace tegula {
@@ -61,7 +62,7 @@ class Destination {
 graph::Graph import_with_shapes(const std::string& path, const LibraryOptions& options, const ModelOptions& model,
                                 aot::GivenExtents& given) {
   onnx::check_custom_ops(model.custom_ops);
-  onnx::Gaps gaps;
+  onnx::UnsupportedFeatures gaps;
   onnx::ModelSource source = onnx::naming_file(path, [&] { return onnx::read_model(path, gaps, model.custom_ops); });
   if (!gaps.features().empty()) onnx::import_file(path, {model.custom_ops});  // which lists them with all the others
   source.winograd = model.winograd;
@@ -86,7 +87,7 @@ cpu::Standalone program_of(const std::string& path, const LibraryOptions& option
   graph::KernelLibrary kernels(destination.device(own_threads), api::interpreter(), api::host(own_threads));
   graph::Plan plan =
       make_plan(std::move(graph), kernels, {.fuse = model.fuse, .winograd = model.winograd, .dtype = model.dtype});
-  aot::drop_growths(plan);
+  aot::drop_kv_caches(plan);
   const Device device = destination.device(interface.threads);
   return aot::assemble(interface, aot::size_classes(interface.ranges), plan.guards, device.target(),
                        [&](const aot::Box& box) { return aot::calls_in(box, plan, kernels, device, model.fuse); });

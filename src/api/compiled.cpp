@@ -9,15 +9,15 @@
 #include "api/device.hpp"
 #include "api/ports.hpp"
 #include "backends/gpu/gpu.hpp"
-#include "graph/executor.hpp"
-#include "graph/guessed_extents.hpp"
-#include "onnx/dynamic/model.hpp"
-#include "onnx/logical.hpp"
-#include "runtime/device_memory.hpp"
-#include "runtime/host_memory.hpp"
-#include "runtime/interrupt.hpp"
+#include "exec/executor.hpp"
+#include "exec/guessed_extents.hpp"
+#include "frontends/onnx/dynamic/model.hpp"
+#include "frontends/onnx/logical.hpp"
+#include "runtime/memory/device_memory.hpp"
+#include "runtime/memory/host_memory.hpp"
 #include "runtime/profile.hpp"
-#include "runtime/schedule.hpp"
+#include "runtime/queue/interrupt.hpp"
+#include "runtime/queue/schedule.hpp"
 
 namespace tegula {
 namespace {

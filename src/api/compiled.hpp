@@ -3,9 +3,9 @@
 #include <map>
 #include <string>
 
-#include "graph/graph.hpp"
-#include "graph/options.hpp"
-#include "onnx/import.hpp"
+#include "frontends/onnx/import.hpp"
+#include "graph/ir/graph.hpp"
+#include "plan/options.hpp"
 #include "tegula/graph.hpp"
 
 namespace tegula::api {

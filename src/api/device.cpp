@@ -14,8 +14,8 @@
 #include "backends/interp/interp.hpp"
 #include "backends/sim/sim.hpp"
 #include "debugger/debugger.hpp"
-#include "runtime/device_memory.hpp"
-#include "runtime/kernel_cache.hpp"
+#include "runtime/launch/kernel_cache.hpp"
+#include "runtime/memory/device_memory.hpp"
 #include "runtime/profile.hpp"
 #include "tegula/tools.hpp"
 

@@ -1,7 +1,7 @@
 // The arithmetic of shape rules.
 
 #include "base/error.hpp"
-#include "onnx/logical.hpp"
+#include "frontends/onnx/logical.hpp"
 
 namespace tegula {
 

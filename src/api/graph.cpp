@@ -7,7 +7,7 @@
 
 #include "api/partition.hpp"
 #include "base/internals.hpp"
-#include "onnx/custom.hpp"
+#include "frontends/onnx/custom.hpp"
 
 namespace tegula {
 namespace {

@@ -1,11 +1,11 @@
 #include "tegula/interop.hpp"
 
 #include "backends/gpu/gpu.hpp"
-#include "runtime/buffer.hpp"
-#include "runtime/private_arguments.hpp"
-#include "runtime/program.hpp"
-#include "runtime/schedule.hpp"
-#include "runtime/submit.hpp"
+#include "runtime/launch/private_arguments.hpp"
+#include "runtime/launch/program.hpp"
+#include "runtime/memory/buffer.hpp"
+#include "runtime/queue/schedule.hpp"
+#include "runtime/queue/submit.hpp"
 
 namespace tegula {
 

@@ -1,5 +1,5 @@
 #include "lang/trace.hpp"
-#include "runtime/program.hpp"
+#include "runtime/launch/program.hpp"
 
 namespace tegula {
 

@@ -6,7 +6,7 @@
 
 #include "api/compiled.hpp"
 #include "api/device.hpp"
-#include "onnx/import.hpp"
+#include "frontends/onnx/import.hpp"
 #include "runtime/profile.hpp"
 #include "tegula/tools.hpp"
 
@@ -62,7 +62,7 @@ Model::Model(std::span<const std::byte> bytes, const ModelOptions& options)
 
 std::vector<detail::FileNode> detail::list_nodes(const std::string& path) {
   return onnx::naming_file(path, [&] {
-    onnx::Gaps gaps;
+    onnx::UnsupportedFeatures gaps;
     const onnx::ModelSource model = onnx::read_model(path, gaps);
     std::vector<FileNode> nodes;
     for (const onnx::NodeSource* node : onnx::ordered_nodes(model.graph)) {

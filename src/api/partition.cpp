@@ -8,8 +8,8 @@
 #include <algorithm>
 
 #include "api/compiled.hpp"
-#include "onnx/import.hpp"
-#include "onnx/logical.hpp"
+#include "frontends/onnx/import.hpp"
+#include "frontends/onnx/logical.hpp"
 #include "runtime/profile.hpp"
 
 namespace tegula {

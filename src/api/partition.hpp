@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "onnx/source.hpp"
+#include "frontends/onnx/source.hpp"
 #include "tegula/graph.hpp"
 
 namespace tegula::api {

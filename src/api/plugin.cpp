@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <set>
 
-#include "onnx/custom.hpp"
+#include "frontends/onnx/custom.hpp"
 
 namespace tegula {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/shape.hpp"
-#include "runtime/buffer.hpp"
+#include "runtime/memory/buffer.hpp"
 
 namespace tegula::api {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "graph/plan.hpp"
+#include "plan/plan.hpp"
 #include "tegula/tensor.hpp"
 
 namespace tegula::api {

@@ -8,8 +8,8 @@
 
 #include "api/partition.hpp"
 #include "api/phases.hpp"
-#include "onnx/import.hpp"
-#include "onnx/logical.hpp"
+#include "frontends/onnx/import.hpp"
+#include "frontends/onnx/logical.hpp"
 
 namespace tegula::api {
 namespace {
@@ -197,8 +197,8 @@ class Splitter {
     for (size_t index = 0; index < parts.size(); ++index) {
       const onnx::ModelSource& source = parts[index].source;
       for (const onnx::Verdict& verdict : onnx::examine(source, {}).verdicts) {
-        if (verdict.gaps.empty()) continue;
-        found_.verdicts[groups_[index][verdict.node - source.graph.nodes.data()]].gaps = verdict.gaps;
+        if (verdict.unsupported.empty()) continue;
+        found_.verdicts[groups_[index][verdict.node - source.graph.nodes.data()]].unsupported = verdict.unsupported;
         any = true;
       }
     }

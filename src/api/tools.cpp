@@ -6,7 +6,7 @@
 #include "ir/text.hpp"
 #include "ir/verifier.hpp"
 #include "passes/passes.hpp"
-#include "runtime/host_memory.hpp"
+#include "runtime/memory/host_memory.hpp"
 
 namespace tegula::detail {
 

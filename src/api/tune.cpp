@@ -5,12 +5,12 @@
 #include "api/device.hpp"
 #include "base/shape.hpp"
 #include "ir/text.hpp"
-#include "runtime/mirrored_launch.hpp"
-#include "runtime/private_arguments.hpp"
+#include "runtime/launch/mirrored_launch.hpp"
+#include "runtime/launch/private_arguments.hpp"
+#include "runtime/launch/program.hpp"
 #include "runtime/profile.hpp"
-#include "runtime/program.hpp"
 #include "runtime/progress.hpp"
-#include "runtime/tuning.hpp"
+#include "runtime/tuning/tuning.hpp"
 
 namespace tegula {
 namespace {

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "backends/sim/chip.hpp"
-#include "runtime/program.hpp"
+#include "runtime/launch/program.hpp"
 
 namespace tegula::debugger {
 namespace {

@@ -15,7 +15,7 @@
 #include "ir/text.hpp"
 #include "passes/facts.hpp"
 #include "passes/passes.hpp"
-#include "runtime/program.hpp"
+#include "runtime/launch/program.hpp"
 
 namespace tegula::profiler {
 namespace {

@@ -1,6 +1,6 @@
 #include "runtime/backend.hpp"
 
-#include "runtime/kernel_cache.hpp"
+#include "runtime/launch/kernel_cache.hpp"
 
 namespace tegula::runtime {
 

@@ -12,9 +12,9 @@
 #include "base/settings.hpp"
 #include "base/source.hpp"
 #include "ir/text.hpp"
-#include "runtime/job.hpp"
-#include "runtime/kernel_cache.hpp"
+#include "runtime/launch/kernel_cache.hpp"
 #include "runtime/profile_log.hpp"
+#include "runtime/queue/job.hpp"
 
 namespace tegula::runtime::profile {
 namespace {

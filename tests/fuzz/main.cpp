@@ -10,15 +10,15 @@
 #include <regex>
 
 #include "backends/cpu/cpu.hpp"
-#include "backends/gpu/nvrtc.hpp"
+#include "backends/gpu/drivers/nvrtc.hpp"
 #include "backends/gpu/pipeline.hpp"
 #include "backends/sim/pipeline.hpp"
 #include "base/internals.hpp"
 #include "case.hpp"
 #include "ir/text.hpp"
 #include "passes/passes.hpp"
-#include "runtime/mirrored_launch.hpp"
-#include "runtime/program.hpp"
+#include "runtime/launch/mirrored_launch.hpp"
+#include "runtime/launch/program.hpp"
 
 namespace tegula::fuzz {
 namespace {

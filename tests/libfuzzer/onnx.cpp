@@ -6,8 +6,8 @@
 #include <random>
 #include <vector>
 
+#include "frontends/onnx/import.hpp"
 #include "onnx.pb.h"
-#include "onnx/import.hpp"
 #include "refusing.hpp"
 
 namespace {

@@ -6,9 +6,9 @@
 #include <sstream>
 
 #include "ir/text.hpp"
-#include "runtime/buffer.hpp"
-#include "runtime/mirrored_launch.hpp"
-#include "runtime/program.hpp"
+#include "runtime/launch/mirrored_launch.hpp"
+#include "runtime/launch/program.hpp"
+#include "runtime/memory/buffer.hpp"
 
 using namespace tegula;
 

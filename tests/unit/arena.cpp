@@ -1,4 +1,4 @@
-#include "graph/arena.hpp"
+#include "plan/arena.hpp"
 
 #include <gtest/gtest.h>
 
@@ -11,16 +11,16 @@ namespace {
 TEST(Arena, LiveTensorsNeverOverlap) {
   std::mt19937 random(2);
   for (int trial = 0; trial < 150; ++trial) {
-    std::vector<Tenant> tenants;
+    std::vector<LiveInterval> intervals;
     for (size_t step = 0; step < 30; ++step) {
       const int64_t sizes[] = {0, 4, 100, 7000, 1000000};
-      tenants.push_back({sizes[random() % std::size(sizes)], step, step + random() % 7});
+      intervals.push_back({sizes[random() % std::size(sizes)], step, step + random() % 7});
     }
-    const int64_t total = plan_arena(tenants);
-    for (const Tenant& one : tenants) {
+    const int64_t total = plan_arena(intervals);
+    for (const LiveInterval& one : intervals) {
       ASSERT_EQ(one.start % 64, 0);
       ASSERT_LE(one.start + one.bytes, total);
-      for (const Tenant& other : tenants) {
+      for (const LiveInterval& other : intervals) {
         if (other.first <= one.first || other.first > one.last || one.bytes == 0 || other.bytes == 0) continue;
         ASSERT_TRUE(one.start + one.bytes <= other.start || other.start + other.bytes <= one.start);
       }
@@ -29,9 +29,9 @@ TEST(Arena, LiveTensorsNeverOverlap) {
 }
 
 TEST(Arena, AChainNeedsTwoSlots) {
-  std::vector<Tenant> tenants;
-  for (size_t step = 0; step < 20; ++step) tenants.push_back({6400, step, step + 1});
-  EXPECT_EQ(plan_arena(tenants), 12800);
+  std::vector<LiveInterval> intervals;
+  for (size_t step = 0; step < 20; ++step) intervals.push_back({6400, step, step + 1});
+  EXPECT_EQ(plan_arena(intervals), 12800);
 }
 
 }  // namespace

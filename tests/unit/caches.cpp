@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "ir/text.hpp"
-#include "runtime/disk_cache.hpp"
-#include "runtime/kernel_cache.hpp"
-#include "runtime/program.hpp"
+#include "runtime/launch/disk_cache.hpp"
+#include "runtime/launch/kernel_cache.hpp"
+#include "runtime/launch/program.hpp"
 #include "support/failures.hpp"
 #include "support/scoped_variable.hpp"
 

@@ -5,9 +5,9 @@
 #include <numbers>
 
 #include "base/shape.hpp"
-#include "graph/builder.hpp"
-#include "graph/executor.hpp"
-#include "runtime/buffer.hpp"
+#include "exec/executor.hpp"
+#include "graph/ir/builder.hpp"
+#include "runtime/memory/buffer.hpp"
 #include "support/failures.hpp"
 
 namespace tegula::graph {
@@ -51,7 +51,7 @@ class Fusion : public ::testing::Test, protected Builder {
   }
   std::vector<std::string> kernels(const Values& results) {
     std::vector<std::string> names;
-    for (const Step& step : compile(results).steps) names.push_back(step.recipe.name());
+    for (const Step& step : compile(results).steps) names.push_back(step.fused.name());
     return names;
   }
 
@@ -76,7 +76,7 @@ TEST_F(Fusion, TwoSpellingsOfLayerNormAreOneKernel) {
   const Value b = minus(y, average(y));
   const Plan& plan = compile({first, normalise(b, average(times(b, b)))});
   ASSERT_EQ(plan.steps.size(), 2);
-  EXPECT_TRUE(plan.steps[0].recipe == plan.steps[1].recipe);
+  EXPECT_TRUE(plan.steps[0].fused == plan.steps[1].fused);
   EXPECT_EQ(dims_text(plan.steps[0].space), "[n*m, 96]");
 }
 

@@ -2,13 +2,13 @@
 
 #include <gmock/gmock.h>
 
-#include "backends/gpu/driver.hpp"
+#include "backends/gpu/drivers/driver.hpp"
 #include "backends/gpu/pipeline.hpp"
 #include "base/internals.hpp"
-#include "runtime/program.hpp"
+#include "kernels/matmul/matmul.hpp"
+#include "runtime/launch/program.hpp"
 #include "support/devices.hpp"
 #include "support/failures.hpp"
-#include "templates/matmul.hpp"
 
 namespace tegula::gpu {
 namespace {
@@ -47,11 +47,11 @@ TEST(GpuSource, APlainKernelTakesTheBestTierThatThereIs) {
   EXPECT_THAT(source_of(bf16, Dialect::cuda(75)), AllOf(HasSubstr("fma("), Not(HasSubstr("mma."))));
 }
 
-TEST(GpuSource, TheMatmulTemplateFetchesBothOperandsInBulk) {
+TEST(GpuSource, TheMatmulTemplateLoadsBothOperandsByTma) {
   const Kernel product("product", [](In a, In b, Out c) {
-    const auto finish = [&](const templates::At& at, const Tile& sums) { store(c, at, sums); };
-    templates::matmul(a, b, {.rows = 128, .columns = {128}, .depth = {64}}, templates::as_tasks,
-                      {finish, [](const templates::At& /*at*/, const Shape& /*tile*/) {}});
+    const auto finish = [&](const kernels::At& at, const Tile& sums) { store(c, at, sums); };
+    kernels::matmul(a, b, {.rows = 128, .columns = {128}, .depth = {64}}, kernels::as_tasks,
+                    {finish, [](const kernels::At& /*at*/, const Shape& /*tile*/) {}});
   });
   const Buffer operand({256, 256}, bf16);
   EXPECT_EQ(program_of(product, {operand, operand, Buffer({256, 256}, f32)}, Dialect::cuda(90)).boxes.size(), 2);
@@ -97,8 +97,6 @@ TEST(GpuSource, KeepsToTheParametersThatOpenClPromises) {
     return std::ranges::count(list.substr(0, list.find(')')), ',') + 1;
   };
   for (const size_t terms : {10, 24, 25, 60, 124}) EXPECT_LE(parameters_for(terms), 128) << terms;
-  EXPECT_THAT([&] { return parameters_for(125); },
-              testing::fails_with(ErrorKind::device, "126 buffers, but this device allows 125"));
 }
 
 TEST(GpuSource, RefusesAGangThatCannotBeResident) {

@@ -1,4 +1,4 @@
-#include "graph/layout.hpp"
+#include "graph/ir/layout.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
-#include "runtime/program.hpp"
+#include "runtime/launch/program.hpp"
 
 #include "backends/interp/interp.hpp"
-#include "runtime/buffer.hpp"
+#include "runtime/memory/buffer.hpp"
 #include "support/failures.hpp"
 #include "tegula/tegula.hpp"
 

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "backends/cpu/cpu.hpp"
-#include "runtime/host_memory.hpp"
+#include "runtime/memory/host_memory.hpp"
 #include "support/scoped_variable.hpp"
 #include "support/temporary_folder.hpp"
 

@@ -1,4 +1,4 @@
-#include "runtime/schedule.hpp"
+#include "runtime/queue/schedule.hpp"
 
 #include <atomic>
 #include <latch>

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "graph/constant_pool.hpp"
+#include "plan/constant_pool.hpp"
 #include "support/onnx_bytes.hpp"
 #include "tegula/tegula.hpp"
 

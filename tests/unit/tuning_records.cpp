@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "base/internals.hpp"
-#include "runtime/tuning.hpp"
+#include "runtime/tuning/tuning.hpp"
 #include "support/scoped_variable.hpp"
 #include "support/temporary_folder.hpp"
 #include "tegula/device.hpp"

@@ -5,7 +5,7 @@
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 #include "passes/vectorise/vectorise.hpp"
-#include "runtime/kernel_cache.hpp"
+#include "runtime/launch/kernel_cache.hpp"
 
 namespace tegula::cpu {
 namespace {

@@ -12,8 +12,8 @@
 
 #include "backends/cpu/gangs.hpp"
 #include "base/float_mode.hpp"
-#include "runtime/buffer.hpp"
-#include "runtime/reports.hpp"
+#include "runtime/launch/reports.hpp"
+#include "runtime/memory/buffer.hpp"
 
 namespace tegula::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/reports.hpp"
+#include "runtime/launch/reports.hpp"
 #include "tegula/control.hpp"
 
 namespace tegula::cpu {

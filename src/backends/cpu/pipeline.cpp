@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
-#include "backends/cpu/phase.hpp"
+#include "backends/cpu/codegen/phase.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "base/settings.hpp"
-#include "runtime/control_groups.hpp"
+#include "runtime/memory/control_groups.hpp"
 
 namespace tegula::cpu {
 namespace {

@@ -5,9 +5,9 @@
 #include <charconv>
 #include <mutex>
 
+#include "backends/gpu/drivers/memory.hpp"
+#include "backends/gpu/drivers/nvml.hpp"
 #include "backends/gpu/gpu.hpp"
-#include "backends/gpu/memory.hpp"
-#include "backends/gpu/nvml.hpp"
 #include "backends/gpu/pipeline.hpp"
 #include "backends/gpu/reports.hpp"
 #include "base/settings.hpp"
@@ -23,7 +23,7 @@ namespace {
 constexpr int64_t most_blocks = int64_t{1} << 30;
 constexpr int64_t most_workspace_bytes = int64_t{256} << 20;
 
-constexpr int64_t longest_bulk_stride = int64_t{1} << 40;
+constexpr int64_t longest_tma_stride = int64_t{1} << 40;
 
 struct Code final : runtime::Code {
   Program program;
@@ -33,13 +33,13 @@ struct Code final : runtime::Code {
   mutable std::shared_ptr<const runtime::Code> substitute;
 };
 
-std::optional<Call::Tensor> tensor_of(const BulkBox& box, std::span<const Word> words) {
+std::optional<Call::Tensor> tensor_of(const TensorMap& box, std::span<const Word> words) {
   Call::Tensor tensor{box, words[box.word]};
   for (int64_t at = 0; at < box.rank; ++at) {
     const int64_t extent = words[box.word + 1 + box.axes[at]];
     const int64_t stride =
         at == 0 || extent == 1 ? vector_bytes : words[box.word + 1 + box.rank + box.axes[at]] * box.element_bytes;
-    if (extent < 1 || extent > longest_bulk_axis || stride < 0 || stride >= longest_bulk_stride ||
+    if (extent < 1 || extent > longest_tma_axis || stride < 0 || stride >= longest_tma_stride ||
         stride % vector_bytes != 0)
       return std::nullopt;
     std::tie(tensor.extents[at], tensor.strides[at]) = std::pair(extent, stride);
@@ -178,7 +178,7 @@ class Backend final : public runtime::Backend {
   const Code& code_of(const runtime::Launch& launch) const {
     const auto& code = static_cast<const Code&>(*launch.executable->code);
     if (std::ranges::all_of(code.program.boxes,
-                            [&](const BulkBox& box) { return tensor_of(box, launch.words).has_value(); }))
+                            [&](const TensorMap& box) { return tensor_of(box, launch.words).has_value(); }))
       return code;
     std::call_once(code.has_substitute, [&] {
       ir::Module module = ir::clone(launch.executable->module);
@@ -194,7 +194,7 @@ class Backend final : public runtime::Backend {
         shape.workspace_bytes == 0 ? most_blocks : std::max<int64_t>(most_workspace_bytes / shape.workspace_bytes, 1);
     Call call{code.kernels, phase, shape, std::min(launch.tasks[phase] / shape.tasks, room), {}};
     if (shape.resident > 0) call.blocks = std::min(call.blocks, shape.resident * driver().dialect.processors);
-    for (const BulkBox& box : code.program.boxes)
+    for (const TensorMap& box : code.program.boxes)
       if (const std::optional<Call::Tensor> tensor = box.phase == phase ? tensor_of(box, launch.words) : std::nullopt)
         call.tensors.push_back(*tensor);
     call.arguments.reserve(code.program.arguments.size() + 4);

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "backends/gpu/phase.hpp"
-#include "backends/gpu/pipelining.hpp"
-#include "backends/gpu/uses.hpp"
+#include "backends/gpu/codegen/phase.hpp"
+#include "backends/gpu/codegen/uses.hpp"
+#include "backends/gpu/matmul/pipelining.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -50,8 +50,8 @@ Program print(const ir::Module& lowered, const Dialect& dialect) {
 
 // Only the generator knows all that a kernel keeps in shared memory, and so whether a kind of copy can be used.
 Program generate(const ir::Module& module, const Dialect& dialect) {
-  for (const Copies copies : {Copies::bulk, Copies::asynchronous}) {
-    if (copies == Copies::bulk ? !dialect.has_warpgroups() : !dialect.has_tensor_cores()) continue;
+  for (const Copies copies : {Copies::tma, Copies::asynchronous}) {
+    if (copies == Copies::tma ? !dialect.has_warpgroups() : !dialect.has_tensor_cores()) continue;
     try {
       return print(lower(module, dialect, copies), dialect);
     } catch (const Error& error) {

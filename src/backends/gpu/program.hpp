@@ -27,25 +27,25 @@ struct PhaseShape {
   bool has_number_table = false;
 };
 
-inline constexpr size_t most_bulk_axes = 5;
-inline constexpr int64_t longest_bulk_axis = 1 << 30;
+inline constexpr size_t most_tma_axes = 5;
+inline constexpr int64_t longest_tma_axis = 1 << 30;
 
 // A phase's kernel takes a description of an argument for each of its `fetch` ops, after all else.
-struct BulkBox {
-  using Numbers = std::array<int64_t, most_bulk_axes>;
+struct TensorMap {
+  using Numbers = std::array<int64_t, most_tma_axes>;
 
   size_t phase = 0;
   size_t word = 0;  // the argument's first
   int64_t rank = 0, element_bytes = 0;
   Numbers axes = {}, counts = {}, steps = {};
 
-  bool operator==(const BulkBox&) const = default;
+  bool operator==(const TensorMap&) const = default;
 };
 
 struct Program {
   std::vector<Argument> arguments;
   std::vector<PhaseShape> phases;
-  std::vector<BulkBox> boxes;
+  std::vector<TensorMap> boxes;
   bool reports = false;
   std::string code;  // source, or what the driver made of it
 };

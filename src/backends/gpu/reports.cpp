@@ -1,8 +1,8 @@
 #include "backends/gpu/reports.hpp"
 
-#include "backends/gpu/arithmetic.hpp"
-#include "backends/gpu/ops.hpp"
-#include "runtime/reports.hpp"
+#include "backends/gpu/codegen/arithmetic.hpp"
+#include "backends/gpu/codegen/ops.hpp"
+#include "runtime/launch/reports.hpp"
 
 namespace tegula::gpu {
 

@@ -4,8 +4,8 @@
 
 #include <span>
 
+#include "backends/gpu/codegen/tiles.hpp"
 #include "backends/gpu/program.hpp"
-#include "backends/gpu/tiles.hpp"
 #include "runtime/backend.hpp"
 
 namespace tegula::gpu {

@@ -4,8 +4,8 @@
 
 #include "backends/interp/work_group.hpp"
 #include "ir/scalar.hpp"
-#include "runtime/program.hpp"
-#include "runtime/reports.hpp"
+#include "runtime/launch/program.hpp"
+#include "runtime/launch/reports.hpp"
 
 namespace tegula::interp {
 

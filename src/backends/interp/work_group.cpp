@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/scalar.hpp"
-#include "runtime/reports.hpp"
+#include "runtime/launch/reports.hpp"
 
 namespace tegula::interp {
 namespace {

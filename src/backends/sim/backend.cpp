@@ -8,7 +8,7 @@
 #include "backends/sim/sim.hpp"
 #include "base/float_mode.hpp"
 #include "ir/statement.hpp"
-#include "runtime/kernel_cache.hpp"
+#include "runtime/launch/kernel_cache.hpp"
 
 namespace tegula::sim {
 namespace {

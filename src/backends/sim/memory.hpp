@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "runtime/device_memory.hpp"
+#include "runtime/memory/device_memory.hpp"
 
 namespace tegula::sim {
 

@@ -43,12 +43,12 @@ void Statements::begin(const std::vector<detail::Traced>& parameters) {
   --pauses_;
 }
 
-void Statements::made(const void* object, Variables::Held held, const void* original, Location location) {
+void Statements::made(const void* object, Variables::ValuePtr held, const void* original, Location location) {
   variables_.add(object, held, original, std::max<size_t>(frames_.size(), 1) - 1, is_in_source(location));
 }
 
 // A Tile that was declared with no value is first heard of here.
-void Statements::assigned(const void* object, Variables::Held held) {
+void Statements::assigned(const void* object, Variables::ValuePtr held) {
   if (!variables_.update(object, held)) made(object, held);
 }
 

@@ -37,8 +37,8 @@ class Statements {
   void end() { ++pauses_; }
 
   void reach(Location location);
-  void made(const void* object, Variables::Held held, const void* original = nullptr, Location location = {});
-  void assigned(const void* object, Variables::Held held);
+  void made(const void* object, Variables::ValuePtr held, const void* original = nullptr, Location location = {});
+  void assigned(const void* object, Variables::ValuePtr held);
   void destroyed(const void* object) { variables_.remove(object); }
   void named(const void* object, const void* copy, std::string_view name, ir::Value* value);
   // A loop may carry the variable from now on, so the statements that showed its literal must show that.

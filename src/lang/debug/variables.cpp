@@ -22,13 +22,13 @@ Variables::Object* Variables::find(std::string_view name, const Outline& file, P
   return nullptr;
 }
 
-void Variables::add(const void* object, Held held, const void* original, size_t frame, bool has_line) {
+void Variables::add(const void* object, ValuePtr held, const void* original, size_t frame, bool has_line) {
   Object made{object, held, original, frame, has_line};
   if (const Object* source = find(original)) made.parameter = source->parameter;
   objects_.push_back(std::move(made));
 }
 
-bool Variables::update(const void* object, Held held) {
+bool Variables::update(const void* object, ValuePtr held) {
   Object* const known = find(object);
   if (known != nullptr) known->held = held;
   return known != nullptr;
@@ -130,9 +130,9 @@ void Variables::return_to(size_t frame) {
   }
 }
 
-std::vector<std::pair<std::string, Variables::Held>> Variables::visible_at(const Outline& file,
-                                                                           Position position) const {
-  std::vector<std::pair<std::string, Held>> visible;
+std::vector<std::pair<std::string, Variables::ValuePtr>> Variables::visible_at(const Outline& file,
+                                                                               Position position) const {
+  std::vector<std::pair<std::string, ValuePtr>> visible;
   for (const Object& object : objects_)
     for (const Label& label : object.labels) {
       if (!label.holds_at(file, position)) continue;

@@ -13,7 +13,7 @@ namespace tegula::lang {
 
 class Variables {
  public:
-  struct Held {
+  struct ValuePtr {
     detail::Handle handle;
     bool is_view = false;
   };
@@ -25,9 +25,9 @@ class Variables {
 
   // `frame` counts the C++ helpers in progress. An object's address serves only to tell it from others.
   // `has_line` says that the trace knew which statement made it.
-  void add(const void* object, Held held, const void* original, size_t frame, bool has_line);
+  void add(const void* object, ValuePtr held, const void* original, size_t frame, bool has_line);
   // Returns whether the object was known.
-  bool update(const void* object, Held held);
+  bool update(const void* object, ValuePtr held);
   void remove(const void* object);
   void label(const void* object, std::string name, Scope scope);
 
@@ -49,7 +49,7 @@ class Variables {
   // What deeper frames leave behind is their result, and new to this one.
   void return_to(size_t frame);
 
-  std::vector<std::pair<std::string, Held>> visible_at(const Outline& file, Position position) const;
+  std::vector<std::pair<std::string, ValuePtr>> visible_at(const Outline& file, Position position) const;
 
  private:
   struct Label {
@@ -62,7 +62,7 @@ class Variables {
   };
   struct Object {
     const void* address;
-    Held held;
+    ValuePtr held;
     const void* original;
     size_t frame;
     bool has_line;

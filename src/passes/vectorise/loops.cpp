@@ -119,12 +119,13 @@ class LoopWidener : public Widener {
   }
 
   static bool may_keep(const Value* next, const Value* carried) {
-    const std::optional<Choice> choice = carried->block->encloses(next->block) ? Choice::of(next) : std::nullopt;
+    const std::optional<ScheduledKernel> choice =
+        carried->block->encloses(next->block) ? ScheduledKernel::of(next) : std::nullopt;
     return next == carried || (choice && (may_keep(choice->if_true, carried) || may_keep(choice->if_false, carried)));
   }
 
   Value* replaces(const Value* next, const Value* carried) {
-    const std::optional<Choice> choice = Choice::of(next);
+    const std::optional<ScheduledKernel> choice = ScheduledKernel::of(next);
     if (!choice || !may_keep(next, carried)) return builder().truth(next != carried);
     return lanes().select(mapped(choice->condition), replaces(choice->if_true, carried),
                           replaces(choice->if_false, carried));

@@ -85,7 +85,7 @@ class Follower {
   // The conditions must be at hand when the trip ends.
   bool is_only_kept(const Value* value, int depth) const {
     if (value == carried_ || !follows(value)) return true;
-    const std::optional<Choice> choice = Choice::of(value);
+    const std::optional<ScheduledKernel> choice = ScheduledKernel::of(value);
     return choice && depth < 8 && choice->condition->block->encloses(&body_) && !follows(choice->condition) &&
            is_only_kept(choice->if_true, depth + 1) && is_only_kept(choice->if_false, depth + 1);
   }
@@ -116,7 +116,7 @@ class Follower {
 
   // The comparison may choose other carried values too, and do nothing else.
   std::optional<Recurrence> extreme() const {
-    const std::optional<Choice> choice = Choice::of(next_);
+    const std::optional<ScheduledKernel> choice = ScheduledKernel::of(next_);
     if (!choice || choice->if_false != carried_ || follows(choice->if_true) || choice->condition->block != &body_ ||
         !(choice->condition->is(Opcode::lt) || choice->condition->is(Opcode::le)))
       return std::nullopt;
@@ -195,12 +195,14 @@ std::string name_of(const Op& loop, size_t place) {
 
 }  // namespace
 
-std::optional<Choice> Choice::of(const Value* value) {
-  if (value->is(Opcode::select)) return Choice{value->op->operands[0], value->op->operands[1], value->op->operands[2]};
+std::optional<ScheduledKernel> ScheduledKernel::of(const Value* value) {
+  if (value->is(Opcode::select))
+    return ScheduledKernel{value->op->operands[0], value->op->operands[1], value->op->operands[2]};
   if (!value->is(Opcode::branch)) return std::nullopt;
   const Op& op = *value->op;
   const auto place = std::ranges::find(op.results, value, &std::unique_ptr<Value>::get) - op.results.begin();
-  return Choice{op.operands[0], op.region(0).terminator().operands[place], op.region(1).terminator().operands[place]};
+  return ScheduledKernel{op.operands[0], op.region(0).terminator().operands[place],
+                         op.region(1).terminator().operands[place]};
 }
 
 std::variant<std::vector<Recurrence>, std::string> recurrences_of(const Op& loop, const Module& module) {
@@ -222,8 +224,9 @@ std::variant<std::vector<Recurrence>, std::string> recurrences_of(const Op& loop
   for (size_t leader = 0; leader < found.size(); ++leader) {
     for (size_t place = 0; found[leader].kind == Kind::extreme && place < found.size(); ++place) {
       if (place == leader || !followers[leader].follows(yielded[place])) continue;
-      const std::optional<Choice> choice = Choice::of(yielded[place]);
-      if (found[place].kind != Kind::latest || !choice || choice->condition != Choice::of(yielded[leader])->condition ||
+      const std::optional<ScheduledKernel> choice = ScheduledKernel::of(yielded[place]);
+      if (found[place].kind != Kind::latest || !choice ||
+          choice->condition != ScheduledKernel::of(yielded[leader])->condition ||
           choice->if_false != loop.region().argument(1 + place) || followers[leader].follows(choice->if_true) ||
           followers[place].follows(choice->if_true))
         return depends(leader);

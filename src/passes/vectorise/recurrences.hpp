@@ -9,8 +9,8 @@
 namespace tegula::passes {
 
 // A select, or a result of a branch.
-struct Choice {
-  static std::optional<Choice> of(const ir::Value* value);
+struct ScheduledKernel {
+  static std::optional<ScheduledKernel> of(const ir::Value* value);
 
   const ir::Value *condition, *if_true, *if_false;
 };

@@ -1,0 +1,146 @@
+// Edge tiles and strided tiles pass through these copies, so that no other loop needs masks or gathers.
+
+#include "backends/cpu/codegen/copies.hpp"
+
+namespace tegula::cpu {
+namespace {
+
+constexpr int64_t small_side = 8;
+
+// One side of a copy of rows and columns.
+struct Plane {
+  Reg address, row_stride, column_stride;
+};
+
+// Each round interleaves the first half of the rows with the second; log2(n) rounds transpose them.
+Regs transposed(const Emitter& out, Regs rows) {
+  const auto count = std::ssize(rows);
+  for (int64_t round = 1; round < count; round *= 2) {
+    Regs next;
+    for (int64_t row = 0; row < count; ++row) {
+      Shape lanes;
+      for (int64_t lane = 0; lane < count; ++lane) lanes.push_back(row % 2 * count / 2 + lane / 2 + lane % 2 * count);
+      next.push_back(out.shuffle(rows[row / 2], rows[row / 2 + count / 2], lanes));
+    }
+    rows = next;
+  }
+  return rows;
+}
+
+class PlaneCopier {
+ public:
+  PlaneCopier(const Emitter& out, DType dtype)
+      : out_(out),
+        dtype_(dtype),
+        to_{out.parameter(0), out.parameter(1), out.parameter(2)},
+        from_{out.parameter(3), out.parameter(4), out.parameter(5)},
+        rows_(out.parameter(6)),
+        columns_(out.parameter(7)) {}
+
+  void copy_rows() const {
+    const Reg joined = both(equal(to_.row_stride, columns_), equal(from_.row_stride, columns_));
+    const Reg bytes = select(joined, rows_ * columns_, columns_) * bytes_of(dtype_), zero = out_.number(0);
+    out_.loop(select(joined, out_.number(1), rows_),
+              [&](Reg row) { LLVMBuildMemCpy(out_.builder(), at(to_, row, zero), 1, at(from_, row, zero), 1, bytes); });
+  }
+
+  void copy_any() {
+    out_.when(
+        both(equal(to_.column_stride, 1), equal(from_.column_stride, 1)), [&] { copy_rows(); },
+        [&] {
+          turn_if(equal(to_.row_stride, 1));
+          const int64_t side = out_.machine().vector_of(dtype_);
+          turn_if(both(columns_ < side, columns_ < rows_));  // no square fits, so make the inner loop the long one
+          const Reg crosswise = both(equal(to_.column_stride, 1), equal(from_.row_stride, 1));
+          const Reg shortest = select(crosswise, least(rows_, columns_), 0);
+          out_.when(
+              shortest >= side, [&] { copy_squares(side); },
+              [&] {
+                // The nine taps of a filter.
+                if (side <= small_side) copy_elements();
+                else out_.when(shortest >= small_side, [&] { copy_squares(small_side); }, [&] { copy_elements(); });
+              });
+        });
+  }
+
+ private:
+  Reg at(const Plane& plane, Reg row, Reg column) const {
+    return out_.at(plane.address, row * plane.row_stride + column * plane.column_stride, dtype_);
+  }
+
+  void turn_if(Reg condition) {
+    const auto swap = [&](Reg& a, Reg& b) { a = select(condition, std::exchange(b, select(condition, a, b)), a); };
+    swap(rows_, columns_);
+    swap(to_.row_stride, to_.column_stride);
+    swap(from_.row_stride, from_.column_stride);
+  }
+
+  void copy_elements() const {
+    out_.loop(rows_, [&](Reg row) {
+      out_.loop(columns_, [&](Reg column) {
+        out_.store(at(to_, row, column), out_.load(at(from_, row, column), dtype_), dtype_);
+      });
+    });
+  }
+
+  // The last squares overlap their neighbours.
+  void copy_squares(int64_t side) const {
+    out_.loop(out_.number(0), columns_, side, [&](Reg left) {
+      out_.loop(out_.number(0), rows_, side, [&](Reg top) {
+        const Reg row = least(top, rows_ - side), column = least(left, columns_ - side);
+        Regs lines;
+        for (int64_t line = 0; line < side; ++line)
+          lines.push_back(out_.load(at(from_, row, column + line), dtype_, side));
+        lines = transposed(out_, lines);
+        for (int64_t line = 0; line < side; ++line) out_.store(at(to_, row + line, column), lines[line], dtype_);
+      });
+    });
+  }
+
+  const Emitter& out_;
+  DType dtype_;
+  Plane to_, from_;
+  Reg rows_, columns_;
+};
+
+LLVMValueRef plane_copier(const Emitter& caller, DType dtype, bool whole_rows) {
+  const DType bits = size_of(dtype) == 1 ? u8 : size_of(dtype) == 2 ? u16 : size_of(dtype) == 4 ? f32 : f64;
+  const std::string name = fmt::format("copy_{}_{}", whole_rows ? "rows" : "any", size_of(dtype));
+  if (LLVMValueRef function = caller.function_named(name)) return function;
+  const Emitter out(caller, name, "piipiiii");
+  PlaneCopier copier(out, bits);
+  if (whole_rows) copier.copy_rows();
+  else copier.copy_any();
+  return out.function();
+}
+
+}  // namespace
+
+void copy_box(const Tiles& tiles, const Memory& to, const Memory& from, const Shape& shape, const Regs& begins,
+              const Regs& ends) {
+  const Emitter& out = tiles.out;
+  Regs counts;
+  Reg any = out.truth(true);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    counts.push_back(ends[axis] - begins[axis]);
+    any = both(any, counts.back() > 0);
+  }
+  const size_t columns = vector_axis(shape);
+  const bool whole_rows = to.strides[columns].known() == 1 && from.strides[columns].known() == 1;
+  size_t rows = vector_axis(Shape(shape.begin(), shape.begin() + static_cast<int64_t>(columns)));
+  for (size_t axis = 0; axis < columns && !whole_rows; ++axis)
+    if (shape[axis] > 1 && (from.strides[axis].known() == 1 || to.strides[axis].known() == 1)) rows = axis;
+
+  const Reg column_count = std::exchange(counts[columns], out.number(1));
+  const Reg row_count = std::exchange(counts[rows], out.number(1));
+  out.when(any, [&] {
+    tiles.each_element(counts, [&](Regs index) {
+      for (size_t axis = 0; axis < shape.size(); ++axis) index[axis] = index[axis] + begins[axis];
+      out.call(plane_copier(out, to.dtype, whole_rows),
+               {tiles.address(to, index), to.strides[rows], to.strides[columns], tiles.address(from, index),
+                from.strides[rows], from.strides[columns], row_count, column_count});
+    });
+  });
+}
+
+}  // namespace tegula::cpu

@@ -1,0 +1,156 @@
+#include "backends/cpu/standalone/thread_team.hpp"
+
+namespace tegula::cpu {
+namespace {
+
+constexpr int64_t line = 8;  // words
+constexpr int64_t spins_before_yielding = 2000;
+
+// The words that the threads share. Tasks are numbered on from phase to phase, so the counters only ever rise: `done`,
+// and for each thread the end of what has been taken from its run.
+enum Shared : std::uint8_t { status, count, yield, yield_context, joined, done = line, taken = 2 * line };
+
+// A thread's Host. Of the kernels' own words it needs only the first.
+enum Own : std::uint8_t { report, shared = 3, place, passed, own_words };
+static_assert(report == static_cast<int>(HostWord::report) && shared > static_cast<int>(HostWord::context));
+
+// The members of NAME_threads.
+enum class Member : std::uint8_t { count, run, context, yield };
+
+Reg word(const Emitter& out, Reg words, auto index) {
+  return out.at(words, out.number(static_cast<int64_t>(index)), i64);
+}
+
+Reg pointer(const Emitter& out, Reg words, auto index) {
+  return out.load_pointer(words, out.number(static_cast<int64_t>(index)));
+}
+
+Reg ordered(Reg access, LLVMAtomicOrdering ordering) {
+  LLVMSetOrdering(access, ordering);
+  return access;
+}
+
+Reg peek(const Emitter& out, Reg address) { return ordered(out.load(address, i64), LLVMAtomicOrderingMonotonic); }
+
+Reg change(const Emitter& out, LLVMAtomicRMWBinOp how, Reg address, Reg value) {
+  return out.reg(LLVMBuildAtomicRMW(out.builder(), how, address, value, LLVMAtomicOrderingRelease, 0));
+}
+
+Reg replace(const Emitter& out, Reg address, Reg expected, Reg value) {
+  LLVMValueRef outcome = LLVMBuildAtomicCmpXchg(out.builder(), address, expected, value, LLVMAtomicOrderingMonotonic,
+                                                LLVMAtomicOrderingMonotonic, 0);
+  return out.reg(LLVMBuildExtractValue(out.builder(), outcome, 1, ""));
+}
+
+void set_status(const Emitter& out, Reg host, Status value) {
+  change(out, LLVMAtomicRMWBinOpXchg, word(out, pointer(out, host, shared), status),
+         out.number(static_cast<int64_t>(value)));
+}
+
+void pause(const Emitter& out, Reg state, Reg attempt) {
+  if (out.machine().is_x86()) out.intrinsic("llvm.x86.sse2.pause", {}, {});
+  else out.intrinsic("llvm.aarch64.hint", {}, {out.constant(1, i32)});
+  out.when(both(attempt > spins_before_yielding, !equal(out.load(word(out, state, yield), i64), 0)),
+           [&] { out.call(pointer(out, state, yield), {pointer(out, state, yield_context)}); });
+}
+
+// There is nowhere to print.
+LLVMValueRef report_function(const Emitter& caller) {
+  const Emitter out(caller, "report", "piii");
+  out.when(equal(out.parameter(3), 0), [&] { set_status(out, out.parameter(0), Status::fault); });
+  return out.function();
+}
+
+}  // namespace
+
+int64_t ThreadTeam::scratches() const { return start_ + (taken + threads_ * line) * bytes_of(i64); }
+
+Reg ThreadTeam::run(const Emitter& out, Reg workspace, Reg threads, LLVMValueRef work) const {
+  const Reg state = out.at(workspace, out.number(start_), u8), zero = out.number(0);
+  for (const Shared each : {status, joined, done}) out.store(word(out, state, each), zero, i64);
+  const Variable wanted = out.variable(out.number(1));
+  out.when(!equal(convert(LLVMPtrToInt, threads, zero.type()), 0), [&] {
+    out.when(!equal(out.load(word(out, threads, Member::run), i64), 0), [&] {
+      wanted.set(least(convert(LLVMSExt, out.load(word(out, threads, Member::count), i32), zero.type()), threads_));
+    });
+  });
+  out.store(word(out, state, count), greatest(wanted.get(), 1), i64);
+  out.when(wanted.get() > 1, [&] {
+    out.loop(wanted.get(),
+             [&](Reg owner) { out.store(out.at(word(out, state, taken), owner * line, i64), zero, i64); });
+    const Reg context = pointer(out, threads, Member::context);
+    out.store(word(out, state, yield), pointer(out, threads, Member::yield), i64);
+    out.store(word(out, state, yield_context), context, i64);
+    out.call(pointer(out, threads, Member::run),
+             {context, convert(LLVMTrunc, wanted.get(), out.type_of(i32)), out.reg(work), workspace});
+  });
+  out.when(equal(out.load(word(out, state, joined), i64), 0), [&] { out.call(work, {workspace}); });
+  return out.load(word(out, state, status), i64);
+}
+
+std::pair<Reg, Reg> ThreadTeam::join(const Emitter& out, Reg workspace) const {
+  const Reg state = out.at(workspace, out.number(start_), u8), host = out.on_stack(i64, own_words);
+  const Reg ticket = change(out, LLVMAtomicRMWBinOpAdd, word(out, state, joined), out.number(1));
+  out.return_if(ticket >= out.load(word(out, state, count), i64), [] {});
+  out.store(word(out, host, report), out.reg(report_function(out)), i64);
+  out.store(word(out, host, shared), state, i64);
+  out.store(word(out, host, place), ticket, i64);
+  out.store(word(out, host, passed), out.number(0), i64);
+  return {host, out.at(workspace, ticket * scratch_bytes_ + scratches(), u8)};
+}
+
+void ThreadTeam::fail(const Emitter& out, Status status) const { set_status(out, out.parameter(4), status); }
+
+Reg ThreadTeam::has_failed(const Emitter& out, Reg host) const {
+  return !equal(peek(out, word(out, pointer(out, host, shared), status)), 0);
+}
+
+void ThreadTeam::share(const Emitter& out, LLVMValueRef phase, Reg tasks) const {
+  if (out.function_named("share") == nullptr) emit_share(Emitter(out, "share", "pppip"));
+  out.call(out.function_named("share"), {out.parameter(0), out.parameter(1), out.reg(phase), tasks, out.parameter(4)});
+}
+
+void ThreadTeam::emit_share(const Emitter& out) const {
+  const Reg tasks = out.parameter(3), host = out.parameter(4), state = pointer(out, host, shared);
+  const Reg threads = out.load(word(out, state, count), i64);
+  const auto run_tasks = [&](Reg first, Reg last) {
+    out.call(out.parameter(2), {out.parameter(0), out.parameter(1), first, last, host});
+  };
+  out.return_if(either(equal(tasks, 0), has_failed(out, host)), [] {});
+  out.return_if(equal(threads, 1), [&] { run_tasks(out.number(0), tasks); });
+
+  const Reg before = out.load(word(out, host, passed), i64), each = tasks / threads, chunk = greatest(each / 32, 1);
+  out.store(word(out, host, passed), before + tasks, i64);
+  const auto start_of = [&](Reg owner) { return before + each * owner + least(tasks % threads, owner); };
+  const Variable finished = out.variable(out.number(0));
+  out.loop(threads, [&](Reg step) {
+    const Reg owner = (out.load(word(out, host, place), i64) + step) % threads;
+    const Reg counter = out.at(word(out, state, taken), owner * line, i64);
+    const Reg start = start_of(owner), end = start_of(owner + 1);
+    Reg seen;
+    const auto has_more = [&] {
+      seen = peek(out, counter);
+      return both(greatest(seen, start) < end, !has_failed(out, host));
+    };
+    out.loop_while(has_more, [&] {
+      const Reg first = greatest(seen, start), last = least(first + chunk, end);
+      out.when(replace(out, counter, seen, last), [&] {
+        run_tasks(first - before, last - before);
+        finished.set(finished.get() + (last - first));
+      });
+    });
+  });
+
+  change(out, LLVMAtomicRMWBinOpAdd, word(out, state, done), finished.get());
+  const Variable attempt = out.variable(out.number(0));
+  const auto must_wait = [&] {
+    const Reg so_far = ordered(out.load(word(out, state, done), i64), LLVMAtomicOrderingAcquire);
+    return both(so_far < before + tasks, !has_failed(out, host));
+  };
+  out.loop_while(must_wait, [&] {
+    pause(out, state, attempt.get());
+    attempt.set(attempt.get() + 1);
+  });
+}
+
+}  // namespace tegula::cpu

@@ -1,0 +1,199 @@
+// Reads and writes through windows. A thread moves up to 16 bytes at once wherever the strides, the alignment and the
+// edges allow, which is decided as the kernel runs.
+
+#include "backends/gpu/codegen/halves.hpp"
+#include "backends/gpu/codegen/ops.hpp"
+#include "backends/gpu/matmul/operands.hpp"
+
+namespace tegula::gpu {
+
+using namespace ir;
+
+namespace {
+
+// How many of a thread's elements one access can take.
+int64_t run_of(const Box& box, const Layout& layout) {
+  const Digit run = layout.run();
+  int64_t length = vector_bytes / bytes_of(box.type);
+  while (length > 1 && (run.size % length != 0 || box.shape[run.axis] % length != 0)) length /= 2;
+  return length;
+}
+
+// Writes `in_runs` for where the memory allows it, and `singly` for where it does not.
+void either(Source& out, const Box& box, const Layout& layout, const std::function<void(int64_t)>& in_runs,
+            const std::function<void()>& singly) {
+  const int64_t run = run_of(box, layout);
+  const std::optional<Text> regular = run > 1 ? box.has_runs(layout.run().axis, run) : std::nullopt;
+  if (regular) out.when(*regular, [&] { in_runs(run); }, singly);
+  else singly();
+}
+
+bool moves_in_pairs(const Tiles& tiles, const Box& box, const Layout& layout) {
+  return tiles.out.dialect.is_cuda() && size_of(box.type) == 2 && run_of(box, layout) > 1 && layout.slot_count() <= 256;
+}
+
+// NVRTC often splits the assignment of a run into a store for each word.
+Text whole_store(Source& out, int64_t words) {
+  Text name = fmt::format("store_{}_words", words);
+  out.define(name, fmt::format(R"(FUNCTION void {0}(void* to, const void* run) {{
+  u32 w[4] = {{}};
+  memcpy(w, run, 4 * {1});
+  asm volatile("st.global.v{1}.b32 [%0], {{%1, %2{2}}};" ::"l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+}}
+)",
+                               name, words, words == 4 ? ", %3, %4" : ""));
+  return name;
+}
+
+// What a run is moved as: its elements, or the pairs of them in `pairs`.
+struct Run {
+  Run(Source& out, const Registers& tile, DType element, const Text& pairs, int64_t length)
+      : array(pairs.empty() ? tile.array : pairs),
+        together(pairs.empty() ? 1 : 2),
+        count(length / together),
+        type(out.vector_type(pairs.empty() ? element : u32, count)) {}
+
+  Text at(const Point& first, const Text& step) const {
+    return fmt::format("{}[({}) / {} + {}]", array, first.slot(), together, step);
+  }
+
+  Text array;
+  int64_t together, count;
+  Text type;
+};
+
+}  // namespace
+
+Box::Box(const Tiles& tiles, const Value* window)
+    : area(tiles.areas.at(Window(window).memory)), type(window->dtype()), shape(window->shape()) {
+  const Window parts(window);
+  inside = tiles.single(parts.inside) == "1" ? "" : tiles.single(parts.inside);
+  offset = tiles.single(parts.offset);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    strides.push_back(shape[axis] == 1 ? "0" : tiles.single(parts.strides[axis]));
+    begins.push_back(tiles.single(parts.begins[axis]));
+    ends.push_back(tiles.single(parts.ends[axis]));
+  }
+}
+
+Text Box::holds(const Point& point) const {
+  Text condition = inside;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (begins[axis] != "0") condition = both(condition, fmt::format("{} >= (i32){}", point.index[axis], begins[axis]));
+    if (known(ends[axis]) != shape[axis])
+      condition = both(condition, fmt::format("{} < (i32){}", point.index[axis], ends[axis]));
+  }
+  return condition;
+}
+
+Text Box::at(const Point& point) const {
+  Text sum = offset;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    sum = plus(sum, times(point.index[axis], known(strides[axis]) > 1 || strides[axis].starts_with('(')
+                                                 ? "(i64)" + strides[axis]
+                                                 : strides[axis]));
+  return fmt::format("{}[{}]", area.pointer, sum);
+}
+
+std::optional<Text> Box::has_runs(size_t axis, int64_t run) const {
+  if (known(strides[axis]).value_or(1) != 1) return std::nullopt;
+  Text bits = fmt::format("(u64)({} + {}) / {}", area.pointer, offset, bytes_of(type));
+  for (size_t other = 0; other < shape.size(); ++other)
+    for (const Text& number : other == axis ? Texts{begins[axis], ends[axis]} : Texts{strides[other]}) {
+      if (known(number).value_or(0) % run != 0) return std::nullopt;
+      if (!known(number)) bits += " | " + number;
+    }
+  return both(known(strides[axis]) ? "" : strides[axis] + " == 1", fmt::format("(({}) & {}) == 0", bits, run - 1));
+}
+
+Text read_element(Tiles& tiles, const Op& read, const Point& point) {
+  if (is_slot(read.operands[0])) return tiles.out.let(read.result()->dtype(), landed_slot(tiles, read).at(point));
+  const Box box(tiles, read.operands[0]);
+  tiles.reads(box.area);
+  const Text holds = box.holds(point);
+  return tiles.out.let(
+      box.type,
+      holds.empty() ? box.at(point) : fmt::format("{} ? {} : {}", holds, box.at(point), tiles.single(read.operands[1])),
+      read.result()->name);
+}
+
+Registers read_tile(Tiles& tiles, const Op& read, const Layout& wanted) {
+  Source& out = tiles.out;
+  Registers result = tiles.declare(read.result()->dtype(), wanted, read.result()->name);
+  if (is_slot(read.operands[0])) {
+    const Operand slot = landed_slot(tiles, read);
+    tiles.each(wanted, slot.shape, [&](const Point& point) { out.line("{} = {};", result.at(point), slot.at(point)); });
+    return result;
+  }
+  const Box box(tiles, read.operands[0]);
+  const Text& pad = tiles.single(read.operands[1]);
+  const Text pairs = moves_in_pairs(tiles, box, wanted) ? declare_pairs(out, wanted) : "";
+  const Layout layout = pairs.empty() ? wanted : widened(wanted).value_or(wanted);
+  const Registers tile = {result.array, layout};
+  const auto in_runs = [&](int64_t length) {
+    const Run run(out, tile, box.type, pairs, length);
+    const auto load = [&](const Point& point) {
+      const Text holds = box.holds(point), vector = out.variable(run.type, "run");
+      if (!holds.empty())
+        out.loop(run.count, true, [&](const Text& step) {
+          out.line("{}.e[{}] = {};", vector, step, pairs.empty() ? pad : fmt::format("(u16){} * 0x10001U", pad));
+        });
+      out.when(holds, [&] { out.line("{} = *({} const {}*)&{};", vector, box.area.space(), run.type, box.at(point)); });
+      out.loop(run.count, true,
+               [&](const Text& step) { out.line("{} = {}.e[{}];", run.at(point, step), vector, step); });
+    };
+    tiles.each(layout, box.shape, load, length);
+  };
+  tiles.memories.order(box.area, false);
+  either(out, box, layout, in_runs, [&] {
+    tiles.each(layout, box.shape, [&](const Point& point) {
+      const Text holds = box.holds(point);
+      out.line("{} = {};", tile.at(point),
+               holds.empty() ? box.at(point) : fmt::format("{} ? {} : {}", holds, box.at(point), pad));
+    });
+    if (!pairs.empty()) pack(out, tile, pairs);
+  });
+  if (!pairs.empty()) unpack(out, layout == wanted ? pairs : narrow(out, pairs, wanted), result, box.type);
+  return result;
+}
+
+void emit_write(Tiles& tiles, const Op& write) {
+  if (is_slot(write.operands[0])) return fill_slot(tiles, write);
+  Source& out = tiles.out;
+  const Value* value = write.operands[1];
+  const Box box(tiles, write.operands[0]);
+  const size_t axis = contiguous_axis(write.operands[0]).value_or(last_long_axis(box.shape));
+  Registers tile = tiles.in_layout(value, tiles.own_layout(value).value_or(tiles.blocked(box.shape, axis)));
+  Text pairs;
+  if (moves_in_pairs(tiles, box, tile.layout)) {
+    pack(out, tile, pairs = declare_pairs(out, tile.layout));
+    const std::optional<Layout> wide = widened(tile.layout);
+    if (wide) pairs = widen(out, pairs, tile.layout);
+    tile = tiles.declare(box.type, wide.value_or(tile.layout), value->name);
+  }
+  const auto in_runs = [&](int64_t length) {
+    const Run run(out, tile, box.type, pairs, length);
+    const auto store = [&](const Point& point) {
+      out.when(box.holds(point), [&] {
+        const Text vector = out.variable(run.type, "run");
+        out.loop(run.count, true,
+                 [&](const Text& step) { out.line("{}.e[{}] = {};", vector, step, run.at(point, step)); });
+        if (out.dialect.is_cuda() && !box.area.is_shared && length * bytes_of(box.type) >= 8)
+          out.line("{}(&{}, &{});", whole_store(out, length * bytes_of(box.type) / 4), box.at(point), vector);
+        else out.line("*({} {}*)&{} = {};", box.area.space(), run.type, box.at(point), vector);
+      });
+    };
+    tiles.each(tile.layout, box.shape, store, length);
+  };
+  tiles.memories.order(box.area, true);
+  out.when(Tiles::owns(tile.layout), [&] {
+    either(out, box, tile.layout, in_runs, [&] {
+      if (!pairs.empty()) unpack(out, pairs, tile, box.type);
+      tiles.each(tile.layout, box.shape, [&](const Point& point) {
+        out.when(box.holds(point), [&] { out.line("{} = {};", box.at(point), tile.at(point)); });
+      });
+    });
+  });
+}
+
+}  // namespace tegula::gpu

@@ -1,0 +1,53 @@
+#pragma once
+
+// The generators of the ops that have no regions. Each family has a file of its own.
+
+#include "backends/gpu/codegen/tiles.hpp"
+
+namespace tegula::gpu {
+
+// ---- access.cpp
+
+// A `window` op's operands.
+struct Box {
+  Box(const Tiles& tiles, const ir::Value* window);
+
+  Text holds(const Point& point) const;
+  Text at(const Point& point) const;
+  // Whether runs of this many elements along the axis are aligned in memory, and exist whole or not at all.
+  std::optional<Text> has_runs(size_t axis, int64_t run) const;
+
+  Area area;
+  DType type;
+  Shape shape;
+  Text inside, offset;
+  Texts strides, begins, ends;
+};
+
+Text read_element(Tiles& tiles, const ir::Op& read, const Point& point);
+Registers read_tile(Tiles& tiles, const ir::Op& read, const Layout& layout);
+void emit_write(Tiles& tiles, const ir::Op& write);
+
+// ---- scattered.cpp: read_at, write_at and atomic_at
+
+void emit_scattered(Tiles& tiles, const ir::Op& op);
+
+// ---- reductions.cpp
+
+Shape axes_after_reducing(const ir::Op& op);
+void emit_reduction(Tiles& tiles, const ir::Op& op);
+// Whether the flag, an array of one boolean, is set in any of the task's threads.
+Text in_any_thread(Tiles& tiles, const Text& flag);
+
+// ---- mma.cpp
+
+// Whether the product runs on tensor cores, given enough threads.
+bool suits_tensor_cores(const Dialect& dialect, const ir::Op& mma);
+Layout product_layout(const Tiles& tiles, const ir::Op& mma);
+// Puts a tile in shared memory for good, if only tensor cores read it.
+bool keep_as_operand(Tiles& tiles, const ir::Value* tile);
+void emit_mma(Tiles& tiles, const ir::Op& mma);
+// After a loop that may have left products running.
+void finish_products(Tiles& tiles);
+
+}  // namespace tegula::gpu

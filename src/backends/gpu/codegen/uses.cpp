@@ -1,0 +1,87 @@
+#include "backends/gpu/codegen/uses.hpp"
+
+#include <algorithm>
+
+#include "backends/gpu/codegen/layout.hpp"
+
+namespace tegula::gpu {
+
+using namespace ir;
+
+namespace {
+
+bool is_view(const Op& op) { return op.info().family == Family::rearrange && op.code != Opcode::concat; }
+
+bool may_be_lazy(const Op& op) {
+  if (op.code == Opcode::window) return true;
+  return (is_elementwise(op.code) || is_view(op) || op.code == Opcode::read) && !is_single(op.result());
+}
+
+}  // namespace
+
+std::optional<Shape> operand_axes(const Op& op) {
+  if (op.code == Opcode::transpose) return op.attributes;
+  if (op.code != Opcode::reshape && op.code != Opcode::broadcast) return std::nullopt;
+  const Shape &from = op.operands[0]->shape(), &to = op.result()->shape();
+  Shape axes;
+  int64_t next = op.code == Opcode::broadcast ? std::ssize(from) - std::ssize(to) : 0;
+  for (const int64_t extent : to) {
+    if (op.code == Opcode::broadcast) {
+      axes.push_back(next >= 0 && from[next] != 1 ? next : no_axis);
+      ++next;
+      continue;
+    }
+    while (extent != 1 && from[next] == 1) ++next;
+    if (extent != 1 && from[next] != extent) return std::nullopt;
+    axes.push_back(extent == 1 ? no_axis : next++);
+  }
+  return axes;
+}
+
+bool is_only_read(const Module& module, const Value* view) {
+  return std::ranges::none_of(module.kernel.body->arguments, [&](const auto& other) {
+    return other->type.is_view() && other->type.writable && may_overlap(module, view, other.get());
+  });
+}
+
+Uses::Uses(const Module& module, const Block& body) : Numbering(body), module_(module) {
+  for (size_t index = ops_.size(); index-- > 0;)
+    if (may_be_lazy(*ops_[index]) || ops_[index]->code == Opcode::scratch) follow(*ops_[index]);
+}
+
+void Uses::follow(const Op& op) {
+  const Value* value = op.result();
+  const size_t here = spans_.at(&op).first;
+  Span needed{ops_.size(), here};
+  std::unordered_set<const Op*> consumers;
+  for (const Op* user : users_of(value)) {
+    const Value* next = may_be_lazy(*user) && !is_pinned(user->result()) ? user->result() : nullptr;
+    const Op* beside = user;
+    for (; beside->block != op.block; beside = beside->block->parent)
+      if (const Opcode outer = beside->block->parent->code; outer == Opcode::loop || outer == Opcode::loop_while)
+        repeated_.insert(value);
+    if (repeated_.contains(next)) repeated_.insert(value);
+    const Span span = next != nullptr && beside == user ? needed_.at(next) : spans_.at(beside);
+    needed = {std::min(needed.first, span.first), std::max(needed.last, span.last)};
+    consumers.insert(beside != user ? nullptr : has_one_consumer(next) ? consumers_.at(next) : user);
+  }
+  needed_[value] = needed;
+  if (!value->type.is_tile()) return;
+
+  const auto spoils = [&](const Op* later) {
+    if (later->code == Opcode::barrier || later->code == Opcode::call) return true;
+    return later->info().effect == Effect::writes &&
+           may_overlap(module_, memory_of(later->operands[0]), memory_of(op.operands[0]));
+  };
+  if ((repeated_.contains(value) && !is_view(op)) ||
+      (op.code == Opcode::read && std::ranges::any_of(std::span(ops_).first(needed.last + 1).subspan(here), spoils)))
+    pinned_.insert(value);
+  else if (consumers.size() == 1 && *consumers.begin() != nullptr) consumers_[value] = *consumers.begin();
+}
+
+bool Uses::starts(const Op& op, const Value* scratch) const {
+  return spans_.at(&op).first == needed_.at(scratch).first;
+}
+bool Uses::ends(const Op& op, const Value* scratch) const { return spans_.at(&op).last == needed_.at(scratch).last; }
+
+}  // namespace tegula::gpu

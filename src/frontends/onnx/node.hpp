@@ -1,0 +1,134 @@
+#pragma once
+
+// All that an operator's function sees of the file.
+
+#include <array>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.hpp"
+#include "frontends/onnx/graph_break.hpp"
+#include "frontends/onnx/source.hpp"
+#include "frontends/onnx/tensor.hpp"
+
+namespace tegula::onnx {
+
+// The values of a node's first outputs. If the node names any more, they are reported as unsupported.
+struct Results {
+  Results(Tensor tensor) : values{tensor.value()} {}
+  Results(graph::Value value) : values{value} {}
+  Results(graph::Values all) : values(std::move(all)) {}
+
+  graph::Values values;
+};
+
+// Errors need not name the node. An unsupported one names the feature: "Resize in cubic mode".
+class Node {
+ public:
+  using ImportSubgraph = std::function<graph::Values(const GraphSource&)>;
+  // Gives what an earlier segment has left under this name, or null.
+  using Recall = std::function<graph::Value(const std::string&)>;
+
+  // `inputs` has a null for each that is left out.
+  Node(const NodeSource& source, graph::Values inputs, int64_t version, graph::Builder& builder,
+       ImportSubgraph import_subgraph, const Recall& recall);
+
+  graph::Builder& graph;
+  const int64_t opset;
+
+  // ---- Inputs and outputs
+
+  Tensor input(size_t index);
+  std::optional<Tensor> optional_input(size_t index);
+  std::vector<Tensor> inputs();
+  // An input of one element, with rank 0.
+  Tensor scalar_input(size_t index);
+  size_t output_count() const { return source_.outputs.size(); }
+  // Throws if the node has an input that its operator never asked for.
+  void check_inputs_read() const;
+
+  // ---- Lists of numbers, which are attributes in older opsets and inputs in newer ones. If one depends on data, the
+  // operator's function is abandoned, and called again once the model has run that far.
+
+  // They may be symbolic, so prefer these: new values compile nothing.
+  std::optional<Dims> optional_dims(size_t index, std::string_view name);
+  Dims dims(size_t index, std::string_view name);
+  // Constants. Each new list compiles what follows again.
+  std::optional<Integers> optional_integers(size_t index, std::string_view name);
+  Integers integers(size_t index, std::string_view name);
+  std::optional<std::vector<double>> optional_reals(size_t index, std::string_view name);
+  std::vector<double> reals(size_t index, std::string_view name);
+  // The axes counted from the first. Throws if one is out of range or repeated.
+  std::set<size_t> distinct_axes(const Integers& axes, size_t rank) const;
+
+  // ---- What the operator has computed itself, likewise. Each `name` differs from the node's others.
+
+  // The one element of an integer tensor, which must not be negative. It may be symbolic.
+  Dim count(Tensor tensor, std::string_view name);
+  // As a constant.
+  int64_t fixed(const Dim& dim, std::string_view name);
+  // The same tensor. If a `count` follows, it is not computed a second time.
+  Tensor kept(Tensor tensor, std::string_view name);
+  // Leaves the whole node to the host: see dynamic/flow.hpp. `feature` is as for an unsupported error.
+  [[noreturn]] static void hand_over(std::string feature) { throw GraphBreak{std::move(feature)}; }
+
+  // ---- Attributes
+
+  bool has(std::string_view name) const { return source_.attributes.contains(name); }
+  template <class T>
+  const T& attribute(std::string_view name) const {
+    if (const T* value = std::get_if<T>(&find(name))) return *value;
+    fail(ErrorKind::file, "the attribute '{}' must be {}", name, kind_names.at(index_of<T>(Attribute())));
+  }
+  template <class T>
+  T attribute(std::string_view name, const T& otherwise) const {
+    return has(name) ? attribute<T>(name) : otherwise;
+  }
+  int64_t integer(std::string_view name, int64_t otherwise) const { return attribute(name, otherwise); }
+  bool flag(std::string_view name, bool otherwise = false) const;
+  double real(std::string_view name, float otherwise) const { return attribute(name, otherwise); }
+  // A text that must be one of these. The first is the default.
+  std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+  // Builds a subgraph that has no inputs, and gives its outputs.
+  graph::Values subgraph(std::string_view name) const;
+
+  // ---- Sources
+
+  Tensor wrap(graph::Value value) const { return {graph, value}; }
+  // An i64 scalar.
+  Tensor index(const Dim& value) const { return wrap(graph.known({value}, {})); }
+  Tensor iota(const Dim& count) const { return wrap(graph.iota(count)); }
+
+ private:
+  static constexpr std::array<std::string_view, std::variant_size_v<Attribute>> kind_names = {
+      "",        "an integer",       "a float", "a string", "a tensor", "a list of integers", "a list of floats",
+      "a graph", "a list of strings"};
+  template <class T, class... Kinds>
+  static size_t index_of(const std::variant<Kinds...>& /*kinds*/) {
+    return std::variant<std::type_identity<Kinds>...>(std::type_identity<T>()).index();
+  }
+  const Attribute& find(std::string_view name) const;
+  // Nothing if it is left out.
+  std::optional<Tensor> list_input(size_t index, std::string_view name, bool of_floats);
+  std::string own_key(std::string_view name) const;
+  [[noreturn]] void ask(Tensor tensor, const std::string& key, std::string_view name, Reading reading);
+
+  const NodeSource& source_;
+  graph::Values inputs_;
+  size_t inputs_read_ = 0;  // one more than the highest index asked for
+  ImportSubgraph import_subgraph_;
+  const Recall& recall_;
+  std::map<std::string, graph::Value> kept_;
+};
+
+// Throws a file error unless the condition holds.
+template <class... Values>
+void expect(bool holds, fmt::format_string<Values...> format, Values&&... values) {
+  if (!holds) fail(ErrorKind::file, format, std::forward<Values>(values)...);
+}
+
+}  // namespace tegula::onnx

@@ -1,0 +1,132 @@
+// Operators that keep all the elements, and arrange or repeat them.
+
+#include <algorithm>
+
+#include "frontends/onnx/operators.hpp"
+
+namespace tegula::onnx::operators {
+namespace {
+
+// The operands of the operators that move square blocks between channels and pixels.
+struct Blocks {
+  explicit Blocks(Node& node) : x(node.input(0)), side(node.attribute<int64_t>("blocksize")) {
+    expect(x.rank() == 4, "the input must have rank 4, not {}", x.rank());
+    node.graph.require(less(0, side), "a positive 'blocksize'");
+  }
+
+  Tensor x;
+  Dim side;
+};
+
+}  // namespace
+
+Results Reshape(Node& node) {
+  const Tensor x = node.input(0);
+  Dims shape = node.dims(1, "shape");
+  const std::string wanted = graph::dims_text(shape);
+  const bool zero_copies = !node.flag("allowzero");
+  Dim* inferred = nullptr;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    Dim& extent = shape[axis];
+    if (extent == -1 && !inferred) {
+      inferred = &(extent = 1);
+    } else if (zero_copies && axis < x.rank()) {
+      if (extent == 0) extent = x.shape()[axis];
+      // One that varies must not turn into a 0 or a -1 that means something else.
+      node.graph.require(maximum(less(0, extent), equal(extent, x.shape()[axis])), "a valid shape, not " + wanted);
+    } else {
+      node.graph.require(less(zero_copies ? 0 : -1, extent), "a valid shape, not " + wanted);
+    }
+  }
+  if (inferred) {
+    const Dim others = graph::product(shape);
+    expect(others != 0, "the -1 in {} could stand for any extent", wanted);
+    *inferred = floor_div(graph::product(x.shape()), others);
+  }
+  return x.reshape(std::move(shape));
+}
+
+Results Flatten(Node& node) {
+  const Tensor x = node.input(0);
+  const int64_t axis = node.integer("axis", 1);
+  const std::span extents(x.shape());
+  const size_t split = axis == std::ssize(extents) ? x.rank() : x.axis(axis);
+  return x.reshape({graph::product(extents.first(split)), graph::product(extents.subspan(split))});
+}
+
+Results Squeeze(Node& node) {
+  const Tensor x = node.input(0);
+  const Integers axes = node.optional_integers(1, "axes").value_or(Integers());
+  const std::set<size_t> named = node.distinct_axes(axes, x.rank());
+  Dims shape;
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    const Dim& extent = x.shape()[axis];
+    const Dim is_one = equal(extent, 1);
+    if (named.contains(axis))
+      node.graph.require(is_one, fmt::format("axis {} to have extent 1, not {}", axis, extent.text()));
+    else if (!axes.empty() || node.fixed(is_one, fmt::format("whether axis {} goes", axis)) == 0)
+      shape.push_back(extent);
+  }
+  return x.reshape(std::move(shape));
+}
+
+Results Unsqueeze(Node& node) {
+  const Tensor x = node.input(0);
+  const Integers axes = node.integers(1, "axes");
+  Dims shape = x.shape();
+  for (const size_t axis : node.distinct_axes(axes, x.rank() + axes.size())) shape.insert(shape.begin() + axis, 1);
+  return x.reshape(std::move(shape));
+}
+
+Results Transpose(Node& node) {
+  const Tensor x = node.input(0);
+  Integers reversed = x.axes_from(0);
+  std::ranges::reverse(reversed);
+  return x.transpose(node.attribute("perm", reversed));
+}
+
+Results Expand(Node& node) {
+  const Tensor x = node.input(0);
+  return x.broadcast(node.graph.broadcast_shapes(x.shape(), node.dims(1, "shape")));
+}
+
+Results Tile(Node& node) {
+  Tensor x = node.input(0);
+  const Dims repeats = node.dims(1, "repeats");
+  expect(repeats.size() == x.rank(), "{} repeats do not fit an input of rank {}", repeats.size(), x.rank());
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    Dims shape = x.shape();
+    const Dim outer = graph::product(std::span(shape).first(axis));
+    const Dim inner = graph::product(std::span(shape).subspan(axis));
+    shape[axis] = shape[axis] * repeats[axis];
+    if (x.shape()[axis] == 1) x = x.broadcast(shape);
+    else x = x.reshape({outer, 1, inner}).broadcast({outer, repeats[axis], inner}).reshape(shape);
+  }
+  return x;
+}
+
+Results Concat(Node& node) {
+  graph::Values parts;
+  for (const Tensor& part : node.inputs()) parts.push_back(part.value());
+  return node.graph.concatenate(std::move(parts), node.attribute<int64_t>("axis"));
+}
+
+Results DepthToSpace(Node& node) {
+  const auto [x, side] = Blocks(node);
+  const Dim images = x.extent(0), channels = floor_div(x.extent(1), side * side);
+  const Dim height = x.extent(2), width = x.extent(3);
+  const Tensor moved = node.choice("mode", {"DCR", "CRD"}) == "DCR"
+                           ? x.reshape({images, side, side, channels, height, width}).transpose({0, 3, 4, 1, 5, 2})
+                           : x.reshape({images, channels, side, side, height, width}).transpose({0, 1, 4, 2, 5, 3});
+  return moved.reshape({images, channels, height * side, width * side});
+}
+
+Results SpaceToDepth(Node& node) {
+  const auto [x, side] = Blocks(node);
+  const Dim images = x.extent(0), channels = x.extent(1);
+  const Dim height = floor_div(x.extent(2), side), width = floor_div(x.extent(3), side);
+  const Tensor moved = x.reshape({images, channels, height, side, width, side}).transpose({0, 3, 5, 1, 2, 4});
+  return moved.reshape({images, channels * side * side, height, width});
+}
+
+}  // namespace tegula::onnx::operators

@@ -1,0 +1,116 @@
+// Operators whose results have as many elements as the data decides.
+
+#include <algorithm>
+#include <cmath>
+
+#include "frontends/onnx/operators.hpp"
+#include "kernels/index/selection.hpp"
+
+namespace tegula::onnx::operators {
+namespace {
+
+// Unique sorts once for each.
+constexpr int64_t slice_limit = 256;
+
+Tensor flat(Tensor x) { return x.reshape({graph::product(x.shape())}); }
+
+// The row-major positions at which a mask holds.
+Tensor positions_of(Node& node, Tensor mask) {
+  mask = flat(mask);
+  const std::vector<Tensor> made = launch("compaction", kernels::compaction, {mask}, {{i64, mask.shape()}, {i64, {1}}});
+  const Tensor positions = node.kept(made[0], "positions");
+  return positions.slice(0, 0, node.count(made[1], "count"));
+}
+
+// For each axis, a row of the positions' coordinates.
+Tensor coordinates_of(const Node& node, Tensor positions, const Dims& shape) {
+  const auto column = [&](Dims values) {
+    return node.wrap(node.graph.known(std::move(values), {std::ssize(shape), 1}));
+  };
+  Dims strides;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    strides.push_back(graph::product(std::span(shape).subspan(axis + 1)));
+  return positions / column(strides) % column(shape);
+}
+
+// As [images, 5, boxes]: the least y and x, the greatest, and the area.
+Tensor corners_of(Tensor boxes, bool are_centred) {
+  const Tensor first = boxes.slice(2, 0, 2).transpose({0, 2, 1}), second = boxes.slice(2, 2, 2).transpose({0, 2, 1});
+  const Tensor low = are_centred ? first - second / 2 : minimum(first, second);
+  const Tensor high = are_centred ? first + second / 2 : maximum(first, second);
+  const Tensor sides = are_centred ? second : high - low;
+  return concatenate({low, high, sides.slice(1, 0, 1) * sides.slice(1, 1, 1)}, 1);
+}
+
+}  // namespace
+
+Results NonZero(Node& node) {
+  const Tensor x = node.input(0);
+  return coordinates_of(node, positions_of(node, x.cast(boolean)), x.shape());
+}
+
+// A condition that is shorter than the axis drops the rest, and what is longer is ignored.
+Results Compress(Node& node) {
+  const Tensor x = node.has("axis") ? node.input(0) : flat(node.input(0)), condition = node.input(1);
+  expect(condition.dtype() == boolean && condition.rank() == 1, "the condition must be a list of booleans, not {} {}",
+         condition.dtype(), graph::dims_text(condition.shape()));
+  const int64_t axis = node.integer("axis", 0);
+  return x.gather(positions_of(node, condition.slice(0, 0, minimum(condition.extent(0), x.extent(axis)))), axis);
+}
+
+Results Unique(Node& node) {
+  const Tensor x = node.has("axis") ? node.input(0) : flat(node.input(0));
+  const int64_t axis = node.integer("axis", 0);
+  const Dim& length = x.extent(axis);
+  const Tensor moved = x.moved(axis, 0);
+  const int64_t width = node.fixed(graph::product(std::span(moved.shape()).subspan(1)), "width");
+  if (width > slice_limit) fail(ErrorKind::unsupported, "Unique of slices of more than {} elements", slice_limit);
+  const Tensor rows = (x.dtype() == boolean ? moved.cast(u8) : moved).reshape({length, width});
+
+  // Stable sorts from the last column to the first order the rows, with the earliest of equal ones in front.
+  Tensor order = node.iota(length);
+  for (int64_t column = width; column-- > 0;)
+    order = order.gather(flat(rows.slice(1, column, 1)).gather(order, 0).sorted(0, length).second, 0);
+  order = node.kept(order, "order");
+  const Tensor place = node.iota(length), before = order.gather(maximum(place - 1, 0), 0);
+  const Tensor changes = differs(rows.gather(order, 0), rows.gather(before, 0));
+  const Tensor is_first = equal(place, 0) | (changes.cast(i32).reduce(Reduction::sum, {1}, false) > 0);
+
+  const Tensor starts = positions_of(node, is_first);
+  const Dim& count = starts.extent(0);
+  const Tensor ends = concatenate({starts, node.index(length).reshape({1})}, 0).slice(0, 1, count);
+  Tensor firsts = order.gather(starts, 0), counts = ends - starts;
+  Tensor groups = node.wrap(node.graph.scan(is_first.cast(i64).value(), 0)) - 1;
+  if (!node.flag("sorted", true)) {
+    const auto [in_turn, turns] = firsts.sorted(0, count);
+    groups = node.iota(count).scatter(turns, node.iota(count), 0).gather(groups, 0);
+    counts = counts.gather(turns, 0);
+    firsts = in_turn;
+  }
+  return graph::Values{x.gather(firsts, axis).value(), firsts.value(), place.scatter(order, groups, 0).value(),
+                       counts.value()};
+}
+
+Results NonMaxSuppression(Node& node) {
+  const Tensor boxes = node.input(0), scores = node.input(1);
+  expect(boxes.dtype() == f32 && scores.dtype() == f32 && boxes.rank() == 3 && scores.rank() == 3,
+         "the boxes and the scores must be f32, and of rank 3");
+  const Dim images = node.graph.unify(boxes.extent(0), scores.extent(0), "numbers of images");
+  const Dim length = node.graph.unify(boxes.extent(1), scores.extent(2), "numbers of boxes");
+  node.graph.unify(boxes.extent(2), 4, "numbers of coordinates");
+  const Tensor most = node.optional_input(2) ? node.scalar_input(2).cast(i64) : node.index(0);
+  const Tensor overlap = node.optional_input(3) ? node.scalar_input(3).cast(f32) : scores.number(0);
+  const Tensor threshold = node.optional_input(4) ? node.scalar_input(4).cast(f32) : scores.number(std::nan(""));
+
+  const std::optional<Dims> known_most = graph::Builder::dims_of(most.value());
+  const Dims shape = {images, scores.extent(1), known_most ? minimum(maximum(known_most->front(), 0), length) : length};
+  const Tensor corners = corners_of(boxes, node.flag("center_point_box"));
+  const std::vector<Tensor> operands = {corners, scores, flat(most), flat(overlap), flat(threshold)};
+  const Tensor chosen = node.kept(
+      launch("suppression", kernels::suppression, operands, {{i64, scores.shape()}, {i64, shape}})[1], "boxes");
+  const Tensor positions = positions_of(node, chosen >= 0);
+  const Tensor image_and_class = coordinates_of(node, positions, shape).slice(0, 0, 2).transpose({1, 0});
+  return concatenate({image_and_class, flat(chosen).gather(positions, 0).with_rank(2)}, 1);
+}
+
+}  // namespace tegula::onnx::operators

@@ -1,0 +1,106 @@
+// Fourier transforms, and the windows and filters that go with them.
+
+#include <numbers>
+
+#include "frontends/onnx/operators.hpp"
+#include "frontends/onnx/operators/formulas.hpp"
+
+namespace tegula::onnx::operators {
+namespace {
+
+constexpr double turn = 2 * std::numbers::pi;
+// A transform is a product with a matrix, which has twice the square of this many elements.
+constexpr int64_t longest_transform = 4096;
+
+DType output_type(const Node& node) { return element_type(node.integer("output_datatype", 1)); }
+
+// A sum of cosines whose frequencies are 0, 1, 2...
+Tensor cosine_window(Node& node, std::initializer_list<double> amplitudes) {
+  const Dim size = single_dim(node, 0, "size");
+  const Tensor period = number_of(node, node.flag("periodic", true) ? size : size - 1, f64);
+  const Tensor angles = node.iota(size).cast(f64) * turn / period;
+  Tensor sum = angles.number(0);
+  for (double frequency = 0; const double amplitude : amplitudes) sum = sum + amplitude * cos(angles * frequency++);
+  return sum.cast(output_type(node));
+}
+
+// Of `x`, [..., samples, 1 or 2], which is cut or padded to the wanted length. An inverse takes one side, and is real.
+Tensor transform(Node& node, Tensor x, const Dim& wanted, bool is_inverse, bool is_one_sided) {
+  const int64_t length = node.fixed(wanted, "length");
+  expect(length > 0, "the length must be positive, not {}", length);
+  if (length > longest_transform)
+    fail(ErrorKind::unsupported, "a Fourier transform of more than {} points", longest_transform);
+  const int64_t parts = node.fixed(x.extent(-1), "last extent");
+  expect(parts == 1 || parts == 2, "the last extent must be 1 or 2, not {}", parts);
+  const Dim side = is_one_sided ? length / 2 + 1 : length;
+  const Dim inputs = minimum(x.extent(-2), is_inverse ? side : length), outputs = is_inverse ? length : side;
+  const Dim results = is_inverse ? 1 : 2;
+
+  // The matrix is [inputs, parts, outputs, results]. Each entry is a cosine, whose angle counts in quarter steps.
+  const Tensor input = node.iota(inputs).with_rank(4), output = node.iota(outputs).with_rank(2);
+  const Tensor points = node.index(length), shift = (node.iota(parts).with_rank(3) - node.iota(results)) * points;
+  const Tensor phase = abs(input * output * (is_inverse ? 4 : -4) + shift) % (4 * points);
+  // As the sine of a small angle, it is exactly 0 where it should be.
+  const Tensor angle = (abs(phase - 2 * points) - points).cast(f64) * (turn / 4) / points.cast(f64);
+  Tensor matrix = sin(angle);
+  if (is_inverse) matrix = select(equal(2 * input % points, 0), matrix, 2 * matrix) / points.cast(f64);
+
+  // Sums in f32 would leave noise where the result is 0.
+  const Tensor rows = x.slice(-2, 0, inputs).cast(f64).regrouped(-2, 2, {inputs * parts});
+  return matmul(rows, matrix.reshape({inputs * parts, outputs * results}))
+      .cast(x.dtype())
+      .regrouped(-1, 1, {outputs, results});
+}
+
+}  // namespace
+
+Results HannWindow(Node& node) { return cosine_window(node, {0.5, -0.5}); }
+Results HammingWindow(Node& node) { return cosine_window(node, {25.0 / 46, -21.0 / 46}); }
+Results BlackmanWindow(Node& node) { return cosine_window(node, {0.42, -0.5, 0.08}); }
+
+Results DFT(Node& node) {
+  const Tensor x = node.input(0);
+  const Integers axes =
+      node.optional_input(2) ? node.integers(2, "axis") : Integers{node.integer("axis", node.opset < 20 ? 1 : -2)};
+  expect(axes.size() == 1 && x.axis(axes[0]) + 1 < x.rank(), "it needs one axis, which is not the last");
+  const bool is_inverse = node.flag("inverse"), is_one_sided = node.flag("onesided");
+  if (is_inverse && !is_one_sided) fail(ErrorKind::unsupported, "the inverse DFT of a two-sided spectrum");
+  const Dim& given = x.extent(axes[0]);
+  const Dim usual = is_inverse ? 2 * (given - 1) : given;
+  const Dim length = node.optional_input(1) ? single_dim(node, 1, "dft_length") : usual;
+  return transform(node, x.moved(axes[0], -2), length, is_inverse, is_one_sided).moved(-2, axes[0]);
+}
+
+Results STFT(Node& node) {
+  const Tensor x = node.input(0).rank() == 2 ? node.input(0).with_rank(3) : node.input(0);
+  expect(x.rank() == 3, "the signal must have rank 3, not {}", x.rank());
+  const std::optional<Tensor> window = node.optional_input(2);
+  const Dim step = single_dim(node, 1, "frame_step");
+  const Dim length = node.optional_input(3) ? single_dim(node, 3, "frame_length")
+                     : window               ? window->extent(0)
+                                            : x.extent(1);
+  node.graph.require(minimum(less(0, step), 1 - less(x.extent(1), length)), "a positive step, and a frame that fits");
+  const Tensor starts = node.iota(floor_div(x.extent(1) - length, step) + 1) * node.index(step);
+  // In f64 the products with the window are exact. Rounded ones can cancel, and so make a bin exactly 0 where the true
+  // transform is only small. A vocoder that takes the phase as atan(imaginary / real) would then give NaN.
+  Tensor frames = x.gather(starts.with_rank(2) + node.iota(length), 1).cast(f64);
+  if (window) frames = frames * shaped(*window, {length}, "the window").cast(f64).with_rank(2);
+  return transform(node, frames, length, false, node.flag("onesided", true)).cast(x.dtype());
+}
+
+// Triangles whose corners are evenly spaced in the logarithm of 700 + the frequency, and rounded down to bins.
+Results MelWeightMatrix(Node& node) {
+  const Dim filters = single_dim(node, 0, "num_mel_bins"), length = single_dim(node, 1, "dft_length");
+  const Tensor low = log(1 + node.scalar_input(3).cast(f64) / 700),
+               high = log(1 + node.scalar_input(4).cast(f64) / 700);
+  const Tensor pitches = node.iota(filters + 2).cast(f64) * ((high - low) / number_of(node, filters + 2, f64)) + low;
+  const Tensor corners =
+      floor(number_of(node, length + 1, f64) * 700 * (exp(pitches) - 1) / node.scalar_input(2).cast(f64));
+  const Tensor left = corners.slice(0, 0, filters), peak = corners.slice(0, 1, filters),
+               right = corners.slice(0, 2, filters);
+  const Tensor bin = node.iota(floor_div(length, 2) + 1).cast(f64).with_rank(2);
+  const Tensor slope = select(bin < peak, (bin - left) / (peak - left), (right - bin) / (right - peak));
+  return select(equal(bin, peak), 1, maximum(slope, 0)).cast(output_type(node));
+}
+
+}  // namespace tegula::onnx::operators

@@ -1,0 +1,192 @@
+// Where windows lie, and the pools and their inverses.
+
+#include "frontends/onnx/operators/windows.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/shape.hpp"
+#include "frontends/onnx/operators.hpp"
+#include "frontends/onnx/operators/formulas.hpp"
+
+namespace tegula::onnx::operators {
+namespace {
+
+Integers kernel_shape(const Node& node, Tensor x) {
+  expect(node.has("kernel_shape"), "the attribute 'kernel_shape' is missing");
+  return list_of(node, "kernel_shape", spatial_extents(x).size(), 1);
+}
+
+Windows pool_windows(const Node& node, Tensor x) {
+  return windows_over(node, spatial_extents(x), kernel_shape(node, x));
+}
+
+// Where each tap of each window falls in the flattened image, or for padding the image's size: [taps, windows].
+Tensor tap_offsets(const Node& node, const Dims& image, const std::vector<WindowAxis>& axes) {
+  Tensor offsets = node.index(0).with_rank(2);
+  Dim size = 1;
+  for (size_t index = 0; index < axes.size(); ++index) {
+    const Tensor earlier = offsets.reshape({offsets.extent(0), 1, offsets.extent(1), 1}),
+                 extent = node.index(image[index]);
+    const Tensor position = tap_positions(node, axes[index]).regrouped(1, 0, {1});
+    const Tensor inside = (earlier < node.index(size)) & (position >= 0) & (position < extent);
+    size = size * image[index];
+    offsets = select(inside, earlier * extent + position, node.index(size))
+                  .reshape({offsets.extent(0) * axes[index].size, offsets.extent(1) * axes[index].extent});
+  }
+  return offsets;
+}
+
+// The offset in `x` of each window's first maximum.
+Tensor offsets_of_maxima(const Node& node, Tensor x, Tensor maxima, const std::vector<WindowAxis>& axes) {
+  const Dims image = spatial_extents(x);
+  const Dim planes = x.extent(0) * x.extent(1);
+  const Tensor taps = tap_offsets(node, image, axes), size = node.index(graph::product(image));
+  const Tensor values = x.reshape({planes, graph::product(image)}).gather(minimum(taps, size - 1), 1);
+  const Tensor is_greatest = equal(values, maxima.reshape({planes, 1, taps.extent(1)})) | differs(values, values);
+  Tensor offsets = select(is_greatest, taps, size).reduce(Reduction::min, {1}, false);
+  if (node.flag("storage_order")) {
+    Tensor rest = std::exchange(offsets, node.index(0));
+    for (auto extent = image.rbegin(); extent != image.rend(); ++extent) {
+      offsets = offsets * node.index(*extent) + rest % node.index(*extent);
+      rest = rest / node.index(*extent);
+    }
+  }
+  return (offsets + node.iota(planes).with_rank(2) * size).reshape(maxima.shape());
+}
+
+// The p-norms of whatever `sum` adds up.
+template <class Sum>
+Tensor norms(Node& node, Sum sum) {
+  const Tensor x = node.input(0);
+  const auto order = static_cast<double>(node.integer("p", 2));
+  expect(order > 0, "'p' must be positive, not {}", order);
+  return elementwise(Opcode::pow, {sum(elementwise(Opcode::pow, {abs(x.widened()), order})), 1 / order})
+      .cast(x.dtype());
+}
+
+// How many elements each window takes from an image of these extents.
+Tensor window_sizes(Tensor like, const Dims& extents, const std::vector<WindowAxis>& axes) {
+  Dims image = {1, 1};
+  double whole = 1;
+  bool all_are_whole = true;
+  for (size_t index = 0; index < axes.size(); ++index) {
+    const WindowAxis& axis = axes[index];
+    const Dim reach = (axis.extent - 1) * axis.stride + span_of(axis);
+    all_are_whole &= axis.pad == 0 && less(extents[index], reach) == 0;
+    whole *= static_cast<double>(axis.size);
+    image.push_back(extents[index]);
+  }
+  if (all_are_whole) return like.number(whole);
+  return like.with(like.builder().pool(Reduction::sum, like.number(1).broadcast(image).value(), axes));
+}
+
+}  // namespace
+
+Integers list_of(const Node& node, std::string_view name, size_t count, int64_t least) {
+  Integers values = node.attribute(name, Integers(count, least));
+  expect(values.size() == count && std::ranges::all_of(values, [&](int64_t value) { return value >= least; }),
+         "'{}' must be {} integers of at least {}, not {}", name, count, least, shape_text(values));
+  return values;
+}
+
+Dims spatial_extents(Tensor x) {
+  expect(x.rank() >= 3, "the input needs a batch axis, channels and a spatial axis, but has rank {}", x.rank());
+  return {x.shape().begin() + 2, x.shape().end()};
+}
+
+Windows windows_over(const Node& node, const Dims& image, const Integers& sizes) {
+  const size_t rank = sizes.size();
+  const Integers strides = list_of(node, "strides", rank, 1), dilations = list_of(node, "dilations", rank, 1);
+  const Integers pads = list_of(node, "pads", 2 * rank, 0);
+  const std::string_view padding = node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  expect(padding == "NOTSET" || pads == Integers(2 * rank), "'pads' cannot be given with auto_pad = {}", padding);
+  Windows windows;
+  for (size_t index = 0; index < rank; ++index) {
+    WindowAxis axis{.size = sizes[index], .stride = strides[index], .dilation = dilations[index], .pad = pads[index]};
+    const Dim& extent = image[index];
+    Dim padded = extent + axis.pad + pads[rank + index];
+    if (padding.starts_with("SAME")) {
+      axis.extent = ceil_div(extent, axis.stride);
+      padded = maximum((axis.extent - 1) * axis.stride + span_of(axis), extent);
+      axis.pad = padding == "SAME_UPPER" ? floor_div(padded - extent, 2) : ceil_div(padded - extent, 2);
+    } else if (padding == "NOTSET" && node.flag("ceil_mode")) {
+      // The last window may hang over the padding, but must start before it.
+      axis.extent =
+          minimum(ceil_div(padded - span_of(axis), axis.stride) + 1, ceil_div(extent + axis.pad, axis.stride));
+    } else {
+      axis.extent = floor_div(padded - span_of(axis), axis.stride) + 1;
+    }
+    node.graph.require(less(0, axis.extent), fmt::format("a window of {} to fit the padded extent {} of axis {}",
+                                                         span_of(axis).text(), padded.text(), index + 2));
+    windows.axes.push_back(axis);
+    windows.padded.push_back(padded);
+  }
+  return windows;
+}
+
+Tensor tap_positions(const Node& node, const WindowAxis& axis) {
+  return node.iota(axis.size).with_rank(2) * node.index(axis.dilation) +
+         (node.iota(axis.extent) * node.index(axis.stride) - node.index(axis.pad));
+}
+
+Results MaxPool(Node& node) {
+  const Tensor x = node.input(0);
+  const std::vector<WindowAxis> axes = pool_windows(node, x).axes;
+  const Tensor maxima = x.with(node.graph.pool(Reduction::max, x.value(), axes));
+  if (node.output_count() == 1) return maxima;
+  return graph::Values{maxima.value(), offsets_of_maxima(node, x, maxima, axes).value()};
+}
+
+Results AveragePool(Node& node) {
+  const Tensor input = node.input(0), x = input.widened();
+  expect(is_float(x.dtype()), "the input must be floating, not {}", x.dtype());
+  auto [axes, padded] = pool_windows(node, x);
+  const Tensor sums = x.with(node.graph.pool(Reduction::sum, x.value(), axes));
+  Dims counted = spatial_extents(x);
+  if (node.flag("count_include_pad")) {
+    counted = padded;
+    for (WindowAxis& axis : axes) axis.pad = 0;
+  }
+  return (sums / window_sizes(x, counted, axes)).cast(input.dtype());
+}
+
+Results LpPool(Node& node) {
+  return norms(
+      node, [&](Tensor x) { return x.with(node.graph.pool(Reduction::sum, x.value(), pool_windows(node, x).axes)); });
+}
+
+Results GlobalLpPool(Node& node) {
+  return norms(node, [](Tensor x) { return x.reduce(Reduction::sum, x.axes_from(2)); });
+}
+
+// The indices count within the result. Unless `output_shape` gives that a shape, it has the one that the window
+// implies.
+Results MaxUnpool(Node& node) {
+  const Tensor x = node.input(0), indices = shaped(indices_of(node, 1), x.shape(), "the indices");
+  const Integers sizes = kernel_shape(node, x);
+  const size_t rank = sizes.size();
+  const Integers strides = list_of(node, "strides", rank, 1), pads = list_of(node, "pads", 2 * rank, 0);
+  Dims implied = x.shape();
+  for (size_t axis = 0; axis < rank; ++axis)
+    implied[2 + axis] = (implied[2 + axis] - 1) * strides[axis] + sizes[axis] - pads[axis] - pads[rank + axis];
+  const Dims shape = node.optional_dims(2, "output_shape").value_or(implied);
+  expect(shape.size() == x.rank(), "'output_shape' must be {} integers, not {}", x.rank(), shape.size());
+  return x.number(0).broadcast({graph::product(shape)}).scatter(indices, x, 0).reshape(shape);
+}
+
+Results Col2Im(Node& node) {
+  const Dims image = node.dims(1, "image_shape");
+  const Integers sizes = node.integers(2, "block_shape");
+  expect(!sizes.empty() && sizes.size() == image.size() && std::ranges::min(sizes) > 0,
+         "the blocks {} do not fit the image {}", shape_text(sizes), graph::dims_text(image));
+  const Tensor input = node.input(0), offsets = tap_offsets(node, image, windows_over(node, image, sizes).axes);
+  const Dim& images = input.extent(0);
+  const Dim channels = floor_div(input.extent(1), offsets.extent(0)), size = graph::product(image);
+  const Tensor x = shaped(input.widened(), {images, channels * offsets.extent(0), offsets.extent(1)}, "the input");
+  // One more element takes what falls on the padding.
+  const Tensor sums = x.number(0).broadcast({images, channels, size + 1}).scatter(offsets, x, 2, Reduction::sum);
+  return sums.slice(2, 0, size).regrouped(2, 1, image).cast(input.dtype());
+}
+
+}  // namespace tegula::onnx::operators

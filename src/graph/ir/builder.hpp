@@ -1,0 +1,171 @@
+#pragma once
+
+// Builds a graph. Every function checks its operands, folds what depends only on shapes and small constants, and reuses
+// an equal node if there is one. So an importer just decomposes its operators, and needs no fast paths.
+//
+// Ill-formed operands throw a `file` error, and what the core cannot do an `unsupported` one; both messages start with
+// the origin. What depends on the inputs' extents becomes a guard. A negative axis counts from the last.
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/error.hpp"
+#include "graph/ir/graph.hpp"
+
+namespace tegula::graph {
+
+// How a convolution or a pool moves along one spatial axis. Result i reads the elements i * stride - pad + k * dilation
+// for k below `size`; those outside the operand, on either side, are left out.
+struct WindowAxis {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  Dim pad = 0;
+  Dim extent = 0;  // of the result
+};
+
+class Builder {
+ public:
+  // With no rewrites, every formula stays as it is given.
+  explicit Builder(bool rewrites = true, bool winograd = true) : rewrites_(rewrites), winograd_(winograd) {}
+
+  // Names the file's node that is being imported, as messages and `explain` should: "Conv 'stem'".
+  void set_origin(std::string origin) { origin_ = std::move(origin); }
+  void output(std::string name, Value value, bool any_order = false);
+  bool rewrites() const { return rewrites_; }
+  bool allows_winograd() const { return rewrites_ && winograd_; }
+  Graph finish() && { return std::move(graph_); }
+
+  // ---- Shapes
+
+  // The same name gives the same symbol. Each must be an extent of some input.
+  Dim symbol(const std::string& name);
+  // `holds` is a condition. `need` completes "<origin> needs ...".
+  void require(const Dim& holds, const std::string& need);
+  // Requires them to be equal, and gives the simpler. `what` completes "<origin> needs equal ...".
+  Dim unify(const Dim& a, const Dim& b, const std::string& what);
+  // NumPy's rule. A symbolic extent may turn out to be 1.
+  Dims broadcast_shapes(const Dims& a, const Dims& b);
+  // Checks the axis, and makes it non-negative.
+  size_t axis_of(int64_t axis, size_t rank) const;
+  // The elements of an integer or boolean tensor, in row-major order, if they depend on nothing but shapes.
+  static std::optional<Dims> dims_of(Value value);
+  // The elements of a constant of any type, if it came from `constant` or is small enough to have been folded.
+  static std::optional<std::vector<Word>> words_of(Value value);
+
+  // ---- Sources
+
+  // Each extent is a constant or a symbol.
+  Value input(std::string name, DType type, Dims shape);
+  // Keep no copy of the buffer, so that it is freed once it has been packed.
+  Value constant(Buffer data);
+  // Of rank 0; `value` is converted to the type.
+  Value scalar(double value, DType type);
+  // An integer or boolean tensor of these elements. `Shape` is known(x->shape, {rank}).
+  Value known(Dims elements, const Shape& shape, DType type = i64);
+  // 0, 1, ... count - 1, as i64.
+  Value iota(const Dim& count);
+
+  // ---- Arithmetic
+
+  // Any element-wise or maths op of ir/ops.def but `cast` and `bitcast`, with NumPy's broadcasting. The operands
+  // have one type, but for a select's mask.
+  Value elementwise(ir::Opcode code, Values operands);
+  Value cast(Value x, DType type);
+  // No axes reduce nothing; `argmax` takes exactly one. An empty reduction gives the identity.
+  Value reduce(Reduction reduction, Value x, const std::vector<int64_t>& axes, bool keep_axes);
+  // The sum divided by the count.
+  Value mean(Value x, const std::vector<int64_t>& axes, bool keep_axes);
+  // Inclusive sums along the axis.
+  Value scan(Value x, int64_t axis);
+
+  // ---- Rearranging
+
+  // The shape is final: the caller resolves -1, with floor_div. The counts are required to be equal.
+  Value reshape(Value x, Dims shape);
+  // Axis d of the result is axis order[d] of `x`.
+  Value transpose(Value x, const std::vector<int64_t>& order);
+  // Elements start, start + step... along the axis, `count` in all. The caller has clamped them to lie inside. The step
+  // may be negative.
+  Value slice(Value x, int64_t axis, const Dim& start, const Dim& count, int64_t step = 1);
+  // To exactly this shape, which may have more axes. To broadcast both ways, pass it through `broadcast_shapes` first.
+  Value broadcast(Value x, const Dims& shape);
+  Value concatenate(Values parts, int64_t axis);
+  // Adds copies of `fill`, which has one element, before and after each axis. A negative amount crops.
+  Value pad(Value x, const Dims& before, const Dims& after, Value fill);
+  // NumPy's `take`: the axis is replaced by those of `indices`. A negative index counts from the end; one out of range
+  // is a fault when the model runs.
+  Value gather(Value data, Value indices, int64_t axis);
+
+  // ---- Anchors
+
+  // NumPy's `matmul`: batch axes broadcast, and either operand may have rank 1. The result has the operands' type.
+  // But if it `widens`, they are bytes, each with or without signs, and it is i32.
+  Value matmul(Value a, Value b, bool widens = false);
+  // The product of `a`, [..., K], and weights of a few bits, as kernels/matmul/quantised.hpp has them.
+  Value block_scaled_matmul(Value a, Value words, Value scales, Value zeros, int64_t bits, int64_t block);
+  // `x` is [images, channels, spatial...] and `weights` [outputs, channels / groups, window...], with 1 or 2 spatial
+  // axes. Add a bias to the result.
+  Value convolution(Value x, Value weights, int64_t groups, std::vector<WindowAxis> window, bool widens = false);
+  // The sum or the maximum of each window of `x`, [images, channels, spatial...], with any number of spatial axes. For
+  // an average, divide by the same sum over ones of shape [1, 1, spatial...].
+  Value pool(Reduction reduction, Value x, std::vector<WindowAxis> window);
+
+  // ---- Users' operators
+
+  // With NumPy's broadcasting.
+  Value custom_elementwise(std::shared_ptr<const Custom> op, Values operands, DType result);
+  Values custom(const std::shared_ptr<const Custom>& op, const Values& operands,
+                const std::vector<std::pair<DType, Dims>>& results);
+
+  // ---- Differentiating
+
+  // A value like this one, of which nothing else is known. Nothing that is built on it may reach an output.
+  Value stand_in(Value like);
+  // The same op on other operands of the same types and shapes.
+  Value with_operands(Value node, Values operands);
+  // In order, `last` and what it is made from, but for nodes that are older than `first`.
+  Values nodes_since(Value first, Value last) const;
+
+  // ---- Control
+
+  // Builds only the chosen arm if the condition is constant. Otherwise builds both, whose results must agree in number,
+  // type and rank; an arm's guards then hold, and its kernels run, only when it is chosen.
+  Values branch(const Dim& condition, const std::function<Values()>& if_true, const std::function<Values()>& if_false);
+
+ private:
+  template <class... Arguments>
+  [[noreturn]] void refuse(ErrorKind kind, fmt::format_string<Arguments...> format, Arguments&&... arguments) const {
+    fail(kind, "{}{}{}", origin_, origin_.empty() ? "" : ": ",
+         fmt::format(format, std::forward<Arguments>(arguments)...));
+  }
+  Value add(Node node);
+  Value intern(Node node);
+  void require_type(Value x, DType type) const;
+  void require_extents(const Dims& shape);
+  Value add_elementwise(ir::Opcode code, DType type, Values operands, std::shared_ptr<const Custom> op = nullptr);
+  // What computes the same as the op but is cheaper, or null.
+  Value simplify(ir::Opcode code, const Values& operands);
+  // `x` with the extent that it is required to have along the axis.
+  Value with_extent(Value x, size_t axis, const Dim& extent, const std::string& what);
+  // A batch of matrices that repeats along some batch axes, with those axes kept apart; or null.
+  Value with_repeats_apart(Value matrices);
+  Value to_channels_last(Value x, std::vector<WindowAxis>& window);
+  Value from_channels_last(Value y, size_t rank);
+
+  bool rewrites_, winograd_;
+  Graph graph_;
+  std::unordered_multimap<size_t, Node*> by_hash_;
+  struct Precedes {
+    bool operator()(const Dim& a, const Dim& b) const { return order(a, b) < 0; }
+  };
+  std::set<Dim, Precedes> guarded_;
+  std::string origin_;
+  Dim reached_ = 1;  // whether the arm being built is chosen
+};
+
+}  // namespace tegula::graph

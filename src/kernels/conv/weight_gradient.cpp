@@ -1,0 +1,228 @@
+#include "kernels/conv/weight_gradient.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/shape.hpp"
+#include "kernels/conv/winograd_points.hpp"
+#include "kernels/conv/winograd_ranges.hpp"
+#include "kernels/summation.hpp"
+
+namespace tegula::kernels {
+namespace {
+
+constexpr int64_t patch_pixels = 128;
+constexpr int64_t varying_side = 8;
+constexpr int64_t enough_tasks = 32;
+constexpr int64_t depthwise_channels = 16;
+
+// What a task covers. Only a processor's caches have room for much.
+struct TaskExtents {
+  int64_t taps, inputs, outputs;
+  int64_t height, width;
+};
+
+TaskExtents task_extents(const WeightGradient& plan, bool is_roomy) {
+  const Convolution& convolution = plan.convolution;
+  const int64_t taps = convolution.window[0] * convolution.window[1];
+  const int64_t height = is_roomy ? plan.height : 4, width = is_roomy ? plan.width : varying_side;
+  if (convolution.depthwise())
+    return {is_roomy ? even_share(taps, 9) : 1, 1, std::min(convolution.outputs, depthwise_channels), height, width};
+  const int64_t inputs = even_share(convolution.inputs / convolution.groups, is_roomy ? 64 : 32);
+  const int64_t outputs = std::min(convolution.outputs / convolution.groups, is_roomy ? 2 * usual_columns : 32);
+  return {is_roomy ? even_share(taps, std::min<int64_t>(576 / inputs, 64)) : 1, inputs, std::max<int64_t>(outputs, 1),
+          height, width};
+}
+
+// One patch of the gradient, and the inputs under it.
+struct Patch {
+  const Convolution& convolution;
+  const TaskExtents& block;
+  View image, gradients;
+  Tile row, column, top, left;
+
+  // As a view, so that what lies under no pixel of the gradient reads as 0.
+  View tap(const Tile& number) const {
+    const auto &stride = convolution.stride, &dilation = convolution.dilation;
+    return image.slice(
+        {top + number / convolution.window[1] * dilation[0], left + number % convolution.window[1] * dilation[1], 0},
+        {gradients.extent(0) - row, gradients.extent(1) - column, image.extent(2)}, {stride[0], stride[1], 1});
+  }
+  Tile gradient(const Tile& channel) const {
+    return load(gradients, {row, column, channel}, {block.height, block.width, block.outputs});
+  }
+};
+
+using EachPatch = std::function<void(const std::function<void(const Patch&)>&)>;
+
+void depthwise_sums(const TaskExtents& block, const EachPatch& each_patch, const Tile& first_tap, const Tile& channel,
+                    const View& sums) {
+  const Shape tile = {block.height, block.width, block.outputs};
+  std::vector<Tile> totals(block.taps, zeros({block.outputs}, sums.dtype()));
+  each_patch([&](const Patch& patch) {
+    const Tile gradient = cast(patch.gradient(channel), sums.dtype());
+    for (int64_t tap = 0; tap < block.taps; ++tap) {
+      const Tile pixels = cast(load(patch.tap(first_tap + tap), {0, 0, channel}, tile), sums.dtype());
+      totals[tap] += sum(sum(pixels * gradient, 0), 0);
+    }
+  });
+  for (int64_t tap = 0; tap < block.taps; ++tap)
+    store(sums, {(first_tap + tap) / sums.extent(1), (first_tap + tap) % sums.extent(1), channel}, totals[tap]);
+}
+
+// [taps, inputs, pixels]
+Tile listed_inputs(const Patch& patch, const Tile& first_tap, const Tile& channel) {
+  const TaskExtents& block = patch.block;
+  const auto turned = [&](const Tile& tap) {
+    return load(patch.tap(tap).permute({2, 0, 1}), {channel, 0, 0}, {block.inputs, block.height, block.width});
+  };
+  const Shape shape = {block.taps, block.inputs, block.height * block.width};
+  if (block.taps == 1) return reshape(turned(first_tap), shape);
+  const Scratch list(shape, patch.image.dtype(), Space::cluster);
+  for (const Tile& tap : range(block.taps))
+    store(list, {tap, 0, 0}, reshape(turned(first_tap + tap), {shape[1], shape[2]}));
+  return load(list, {0, 0, 0}, shape);
+}
+
+// A processor then keeps a patch in registers.
+int64_t channels_at_once() { return (target().kind == DeviceKind::gpu ? 8 : 1) * transformed_channels; }
+
+// From `side` x `side` pixels of the image to `points`, [points, channels].
+void transform_patch(const View& image, const Tile& top, const Tile& left, int64_t side,
+                     Line (*transformed)(const Line&), const View& points, int64_t channels) {
+  constexpr int64_t span = patch_side + 2;
+  const int64_t step = channels_at_once();
+  for (const Tile& channel : range(0, channels, step)) {
+    std::vector<Line> halfway;
+    for (int64_t j = 0; j < side; ++j)
+      halfway.push_back(
+          transformed(line_of(side, [&](int64_t i) { return load(image, {top + i, left + j, channel}, {step}); })));
+    for (int64_t i = 0; i < span; ++i) {
+      const Line made = transformed(line_of(side, [&](int64_t j) { return halfway[j][i]; }));
+      for (int64_t j = 0; j < span; ++j) store(points, {i * span + j, channel}, made[j]);
+    }
+  }
+}
+
+}  // namespace
+
+std::string WeightGradient::text() const {
+  return fmt::format("weight_gradient {} {} {} {} {} {} {} {}", convolution.groups, convolution.inputs,
+                     convolution.outputs, convolution.window, convolution.stride, convolution.dilation, height, width);
+}
+
+WeightGradient plan_weight_gradient(const Convolution& convolution, std::optional<int64_t> height,
+                                    std::optional<int64_t> width) {
+  WeightGradient plan{.convolution = convolution, .pixels_in_part = 8 * patch_pixels};
+  plan.width = width ? even_share(*width, patch_pixels) : height == 1 ? varying_side * varying_side : varying_side;
+  plan.height = height ? even_share(*height, 2 * patch_pixels / plan.width) : varying_side;
+  const TaskExtents block = task_extents(plan, true);
+  const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
+  const int64_t blocks = groups * ceil_div(convolution.window[0] * convolution.window[1], block.taps) *
+                         ceil_div(convolution.inputs / convolution.groups, block.inputs) *
+                         ceil_div(convolution.outputs / groups, block.outputs);
+  plan.most_parts = ceil_div(enough_tasks, std::max<int64_t>(blocks, 1));
+  return plan;
+}
+
+Kernel weight_gradient_kernel(const WeightGradient& plan) {
+  const auto body = [plan](In x, In gradients, In pads, Out sums) {
+    const Convolution& convolution = plan.convolution;
+    const TaskExtents block = task_extents(plan, target().kind == DeviceKind::cpu);
+    const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
+    const int64_t taps = convolution.window[0] * convolution.window[1];
+    const int64_t inputs = convolution.inputs / convolution.groups, outputs = convolution.outputs / groups;
+    const Tile down = tiles_over(gradients.extent(1), block.height),
+               across = tiles_over(gradients.extent(2), block.width);
+    const Tile patches = x.extent(0) * down * across, parts = sums.extent(0);
+    for (const auto& task : tasks({parts, groups, ceil_div(outputs, block.outputs), ceil_div(inputs, block.inputs),
+                                   ceil_div(taps, block.taps)})) {
+      const Tile &part = task[0], &group = task[1];
+      const Tile output = task[2] * block.outputs, input = task[3] * block.inputs, first_tap = task[4] * block.taps;
+      const EachPatch each_patch = [&](const auto& visit) {
+        for (const Tile& patch : range(patches * part / parts, patches * (part + 1) / parts)) {
+          const Tile image = patch / (down * across);
+          const Tile row = patch / across % down * block.height, column = patch % across * block.width;
+          visit({convolution, block, x[image], gradients[image], row, column, row * convolution.stride[0] - pads(0),
+                 column * convolution.stride[1] - pads(1)});
+        }
+      };
+      if (convolution.depthwise()) {
+        depthwise_sums(block, each_patch, first_tap, output, sums[part]);
+        continue;
+      }
+      Tile total = zeros({block.taps, block.inputs, block.outputs}, sums.dtype());
+      each_patch([&](const Patch& patch) {
+        total =
+            mma(listed_inputs(patch, first_tap, group * inputs + input),
+                reshape(patch.gradient(group * outputs + output), {block.height * block.width, block.outputs}), total);
+      });
+      if (inputs > 0) store(sums[part][group].split(0, inputs), {first_tap, input, output}, total);
+    }
+  };
+  return {"weight_gradient", body, {.vectorise = false}};
+}
+
+Kernel patch_transform_kernel() {
+  const auto body = [](In x, In gradients, In pads, Out input_points, Out gradient_points, Out flags) {
+    constexpr int64_t span = patch_side + 2;
+    const int64_t inputs = x.pin(-1), outputs = gradients.pin(-1), step = channels_at_once();
+    for (const auto& task : tasks({flags.extent(0), flags.extent(1), flags.extent(2)})) {
+      const Tile &image = task[0], row = task[1] * patch_side, column = task[2] * patch_side;
+      const Tile top = row - pads(0), left = column - pads(1);
+      const Tile pixels = pixel_magnitudes(x[image], top, left, inputs, {span, span, step});
+      const Tile weights = pixel_magnitudes(gradients[image], row, column, outputs, {patch_side, patch_side, step});
+      const Tile exists =
+          reshape(valid(gradients, {image, row, column, 0}, {patch_side, patch_side, 1}), {patch_side, patch_side});
+      const Tile is_even = has_even_windows(pixels, exists) & has_even_taps(pixels, weights);
+      store(flags, {image, task[1], task[2]}, !is_even);
+      // Above the image, a patch reads as zeros.
+      const auto unless_flagged = [&](const Tile& first_row) { return select(is_even, first_row, -span); };
+      const auto own = [&](const View& points) { return points.permute({1, 2, 3, 0, 4})[image][task[1]][task[2]]; };
+      transform_patch(x[image], unless_flagged(top), left, span, transformed_inputs, own(input_points), inputs);
+      transform_patch(gradients[image], unless_flagged(row), column, patch_side, transformed_gradients,
+                      own(gradient_points), outputs);
+    }
+  };
+  return {"transform_patches", body, {.vectorise = false}};
+}
+
+Kernel flagged_patches_kernel() {
+  const auto body = [](In x, In gradients, In pads, In flags, Out sums) {
+    const Convolution convolution{.window = {3, 3}};
+    const bool is_roomy = target().kind == DeviceKind::cpu;
+    const TaskExtents block{winograd_taps, is_roomy ? 32 : 4, is_roomy ? usual_columns : 32, patch_side, patch_side};
+    constexpr int64_t pixels = patch_side * patch_side, flags_at_once = terms_in_block / pixels;
+    const Tile down = tiles_over(gradients.extent(1), patch_side), across = tiles_over(gradients.extent(2), patch_side);
+    const auto is_any_flagged = [&](const Tile& first) { return max(load(flags, {first}, {flags_at_once}), 0); };
+    const auto add_patch = [&](const Tile& number, const Tile& output, const Tile& input, Tile& sum) {
+      const Tile image = number / (down * across);
+      const Tile row = number / across % down * patch_side, column = number % across * patch_side;
+      const Patch patch{convolution, block, x[image], gradients[image], row, column, row - pads(0), column - pads(1)};
+      sum = mma(listed_inputs(patch, int64_t{0}, input), reshape(patch.gradient(output), {pixels, block.outputs}), sum);
+    };
+    const auto sum_of_flagged = [&](const Tile& output, const Tile& input) {
+      const Tile none = zeros({block.taps, block.inputs, block.outputs}, f32);
+      CompensatedSum blocks(none);
+      for (const Tile& first : range(0, flags.extent(0), flags_at_once))
+        when(is_any_flagged(first), [&] {
+          Tile sum = none;
+          for (const Tile& number : range(first, first + flags_at_once))
+            when(flags(number), [&] { add_patch(number, output, input, sum); });
+          blocks.add(sum);
+        });
+      return blocks.total();
+    };
+    for (const auto& task : tiles(sums, {block.outputs, block.inputs, block.taps})) {
+      Tile has_work = false;
+      for (const Tile& first : range(0, flags.extent(0), flags_at_once)) has_work |= is_any_flagged(first);
+      when(has_work, [&] {
+        store(sums.permute({2, 1, 0}), {0, task[1], task[0]}, sum_of_flagged(task[0], task[1]));
+      }).otherwise([&] { store(sums, {task[0], task[1], 0}, zeros({block.outputs, block.inputs, block.taps}, f32)); });
+    }
+  };
+  return {"flagged_patches", body, {.vectorise = false}};
+}
+
+}  // namespace tegula::kernels

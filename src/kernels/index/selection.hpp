@@ -1,0 +1,19 @@
+#pragma once
+
+// Kernels that choose some of their operands' elements. Each result has room for them all.
+
+#include "tegula/kernel.hpp"
+
+namespace tegula::kernels {
+
+// (mask [n], positions [n], count [1]): writes the `count` positions at which the mask holds, in order.
+Kernel compaction();
+
+// (boxes [images, 5, n], scores [images, classes, n], most [1], overlap [1], threshold [1], scratch [images, classes,
+// n], chosen [images, classes, k]). A box is its least y and x, its greatest, and its area. For each image and class it
+// takes the box with the highest score, drops those that share more than `overlap` of their union with it, and so on,
+// `most` times; -1 follows. Of equal scores the first wins. A score counts if it is above the threshold, or that is a
+// NaN.
+Kernel suppression();
+
+}  // namespace tegula::kernels

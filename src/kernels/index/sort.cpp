@@ -1,0 +1,95 @@
+// A merge sort on tiles. An element's place in a tile is the number of others that go before it. A sorted run is cut
+// off after k elements, so for a small k each pass does half the work of the one before.
+
+#include "kernels/index/sort.hpp"
+
+#include "base/dtype.hpp"
+#include "kernels/loops.hpp"
+#include "kernels/reduce/reduction.hpp"
+
+namespace tegula::kernels {
+namespace {
+
+constexpr std::int64_t run = 32;
+
+// Signed integers in the order of the elements.
+Tile keys_of(const Tile& x) {
+  const DType type = sort_key_type(x.dtype());
+  const Tile greatest = literal(highest(type), type);
+  if (x.dtype() == u32 || x.dtype() == u64) return bitcast(x, type) ^ ~greatest;
+  if (!is_float(x.dtype())) return cast(x, type);
+  const Tile wide = is_half(x.dtype()) ? cast(x, f32) : x, magnitude = bitcast(wide, type) & greatest;
+  return select(wide != wide, greatest, select(wide < 0, -magnitude, magnitude));
+}
+
+Tile down(const Tile& x) { return reshape(x, {run, 1}); }
+Tile count_down(const Tile& mask) { return cast(sum(cast(mask, i32), 0), i64); }
+
+// Keys, and the positions that they came from.
+struct Entries {
+  View keys, positions;
+
+  Entries operator[](const Tile& index) const { return {keys[index], positions[index]}; }
+  Entries part(const Tile& start, const Tile& count) const {
+    return {keys.slice({start}, {count}), positions.slice({start}, {count})};
+  }
+  void put(const Tile& places, const Tile& new_keys, const Tile& new_positions) const {
+    scatter(keys, {places}, new_keys);
+    scatter(positions, {places}, new_positions);
+  }
+};
+
+// Of equal keys, those of `a` go first. Whatever lies past a run's end is placed past the end of `to`.
+void merge(const Entries& a, const Entries& b, const Entries& to) {
+  Tile taken = std::int64_t{0};  // from a
+  for (const Tile& done : range(0, to.keys.extent(0), run)) {
+    const Tile from_b = done - taken;
+    const Tile left = load(a.keys, {taken}, {run}, Pad::highest), right = load(b.keys, {from_b}, {run}, Pad::highest);
+    const Tile is_left = valid(a.keys, {taken}, {run});
+    const Tile left_places = select(is_left, iota({run}, 0) + count_down(down(right) < left), run);
+    const Tile right_places = iota({run}, 0) + minimum(count_down(down(left) <= right), a.keys.extent(0) - taken);
+    const Entries next = to.part(done, run);
+    next.put(left_places, left, load(a.positions, {taken}, {run}));
+    next.put(right_places, right, load(b.positions, {from_b}, {run}));
+    taken += count(left_places < run, 0);
+  }
+}
+
+}  // namespace
+
+DType sort_key_type(DType type) { return size_of(type) == 8 ? i64 : i32; }
+
+Kernel sort_kernel(bool descending) {
+  const auto body = [=](In x, Out sorted, Out sources, InOut keys, InOut positions) {
+    const Tile length = x.extent(1), wanted = sorted.extent(1);
+    const Entries all = {keys, positions};
+    for (const auto& [row, first] : tiles(x, {1, run})) {
+      const Tile rising = keys_of(load(x, {row, first}, {run})), lane = iota({run}, 0);
+      const Tile greatest = literal(highest(rising.dtype()), rising.dtype());
+      const Tile key = select(valid(x, {row, first}, {run}), descending ? ~rising : rising, greatest);
+      const Tile goes_before = select(down(lane) < lane, down(key) <= key, down(key) < key);
+      all[row][0].part(first, run).put(count_down(goes_before), key, first + lane);
+    }
+    for (const auto& [row] : tasks({x.extent(0)})) {
+      Tile side = std::int64_t{0}, width = run;
+      const auto pass = [&] {
+        const auto kept = [&](const Tile& half, const Tile& start, const Tile& span) {
+          return all[row][half].part(start, minimum(minimum(span, wanted), length - start));
+        };
+        for (const Tile& start : range(0, length, 2 * width))
+          merge(kept(side, start, width), kept(side, start + width, width), kept(1 - side, start, 2 * width));
+        side = 1 - side;
+        width *= 2;
+      };
+      loop_while([&] { return width < length; }, pass);
+      for (const Tile& first : range(0, wanted, run)) {
+        const Tile found = load(all[row][side].part(0, wanted).positions, {first}, {run});
+        store(sources, {row, first}, found);
+        store(sorted, {row, first}, gather(x, {row, found}));
+      }
+    }
+  };
+  return {"sort", body, {.vectorise = false}};
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,145 @@
+#include "kernels/matmul/matmul.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/dtype.hpp"
+#include "base/shape.hpp"
+#include "kernels/summation.hpp"
+
+namespace tegula::kernels {
+namespace {
+
+constexpr int64_t varying_depth = 32;
+// For each vector of a `b` that is not packed, and so is copied, or even transposed, for each tile.
+constexpr double repacking_cycles = 3;
+constexpr double turning_cycles = 6;
+// A `b` of this many elements is unlikely to be in a core's cache. Wide, shallow tiles then make each copy serve more
+// products, and leave room in the cache for the next operands.
+constexpr int64_t large_operand = 1 << 17;
+constexpr int64_t shallow_step = 128, tallest_tile = 516;
+// The deepest products that are summed in one run. The result of 16-bit factors is rounded far more than their sum is.
+constexpr int64_t longest_plain_depth = 1 << 13, longest_plain_half_depth = 1 << 17;
+
+MatmulSchedule cut(const MatmulProblem& problem, int64_t width, bool fetches_ahead) {
+  const int64_t varying_columns =
+      std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.columns), usual_columns / 4, width);
+  const int64_t deepest = fetches_ahead ? shallow_step : deepest_step;
+  const Steps varying_steps{fetches_ahead && problem.depth >= 4 * shallow_step ? shallow_step : varying_depth};
+  MatmulSchedule schedule{
+      .columns = problem.columns_are_fixed ? Steps::exactly(problem.columns, width) : Steps{varying_columns},
+      .depth = problem.depth_is_fixed ? depth_steps(problem.depth, problem.right, deepest) : varying_steps,
+      .packed = problem.packed,
+      .fetches_ahead = fetches_ahead};
+  // Either step divides a block, so every schedule adds in the same order.
+  const int64_t long_step = fetches_ahead ? shallow_step : 2 * shallow_step;
+  schedule.block = depth_block(problem.depth, long_step, problem.left);
+  if (schedule.block != 0) schedule.depth = {long_step};
+  return schedule;
+}
+
+}  // namespace
+
+int64_t depth_block(int64_t depth, int64_t step, DType factors) {
+  if (!is_float(factors) || depth <= (is_half(factors) ? longest_plain_half_depth : longest_plain_depth)) return 0;
+  return round_up(terms_in_block, step);
+}
+
+std::string MatmulSchedule::text() const {
+  return fmt::format("matmul, tiles of {} x {}, {} deep, {} fastest", rows, columns.size, depth.size,
+                     rows_fastest ? "rows" : "columns");
+}
+
+// Rows that hang over cost nothing, so a few heights serve every problem.
+std::vector<MatmulSchedule> matmul_schedules(const MatmulProblem& problem) {
+  if (problem.rows == 1) return {cut(problem, usual_columns, false)};
+  const bool is_large = !problem.packed && problem.depth * std::max(problem.columns, problem.rows) >= large_operand;
+  Shape heights = problem.rows_are_fixed ? Shape{204, 102, 48, 24, 12} : Shape{204, 48, 12};
+  if (is_large && problem.rows > heights[0]) heights.insert(heights.begin(), tallest_tile);
+  std::vector<MatmulSchedule> schedules;
+  for (int64_t width = is_large ? 4 * usual_columns : usual_columns; width >= usual_columns; width /= 2) {
+    if (width > usual_columns && width / 2 >= problem.columns) continue;
+    MatmulSchedule schedule = cut(problem, width, is_large);
+    for (const int64_t height : heights) {
+      if (height >= problem.rows && height != heights[0]) continue;
+      schedule.rows = is_large && problem.rows_are_fixed ? round_up(even_share(problem.rows, height), 6) : height;
+      for (const bool rows_fastest : {false, true}) {
+        schedule.rows_fastest = rows_fastest;
+        if (!rows_fastest || (problem.rows > height && problem.columns > schedule.columns.size))
+          schedules.push_back(schedule);
+      }
+    }
+  }
+  return schedules;
+}
+
+Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const Target& target) {
+  const int64_t row_tiles = ceil_div(problem.rows, schedule.rows);
+  const int64_t column_tiles = ceil_div(problem.columns, schedule.columns.size);
+  const int64_t height = std::min(schedule.rows, problem.rows);
+  const double repacking =
+      problem.packed ? 0 : repacking_cycles * double(row_tiles * problem.depth) * vectors_in(problem.columns, target);
+  const double turning = problem.left_is_turned
+                             ? turning_cycles * double(column_tiles * problem.depth) * vectors_in(problem.rows, target)
+                             : 0;
+  const int64_t steps = ceil_div(problem.depth, products_at_once(problem.left, target));
+  const double product = product_cycles(double(problem.rows), problem.columns, steps, height, target);
+  return {.cycles = double(problem.batch) * (product + repacking + turning),
+          .batches = double(problem.batch),
+          .row_tiles = double(row_tiles),
+          .column_tiles = double(column_tiles),
+          .rows_fastest = schedule.rows_fastest,
+          .fullness = double(problem.rows * problem.columns) /
+                      double(row_tiles * height * column_tiles * std::min(schedule.columns.size, problem.columns))};
+}
+
+void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const Loops& loops, const Epilogue& finish) {
+  const int batch = a.rank() - 2;
+  const int64_t height = schedule.rows;
+  At grid;
+  for (int axis = 0; axis < batch; ++axis) grid.push_back(a.extent(axis));
+  grid.push_back(tiles_over(a.extent(-2), height * schedule.together));
+  grid.push_back(tiles_over(b.extent(-1), schedule.columns.size));
+  if (schedule.rows_fastest) std::swap(grid[batch], grid[batch + 1]);
+  if (schedule.together > 1) grid.back() *= schedule.together;
+
+  const auto multiply = [&](At at) {
+    const Tile row = at[batch] *= height, column = at[batch + 1] = first_column(schedule.columns, at[batch + 1]);
+    View left = a, right = b;
+    for (int axis = 0; axis < batch; ++axis) {
+      left = left[at[axis]];
+      if (b.rank() > 2) right = right[at[axis]];
+    }
+    with_width(schedule.columns, column, b.extent(-1), [&](int64_t width) {
+      const int64_t padded = schedule.packed ? padded_width(width, b.dtype()) : width;
+      Shape tile(batch, 1);
+      tile.insert(tile.end(), {height, width});
+      if (height > 1) finish.expect(at, tile);
+      Tile sum = zeros({height, padded}, accumulator_for(a.dtype()));
+      const auto add = [&](const Tile& k, int64_t depth) {
+        if (schedule.fetches_ahead) {
+          // After the last step comes the next task.
+          const Tile is_last = k + depth >= a.extent(-1), next = select(is_last, 0, k + depth);
+          const Tile down = select(is_last, Tile(schedule.rows_fastest ? height : 0), 0);
+          const Tile across = select(is_last, Tile(schedule.rows_fastest ? 0 : width), 0);
+          prefetch(right, {next, column + across}, {schedule.depth.size, width});
+          prefetch(left, {row + down, next}, {height, schedule.depth.size});
+        }
+        sum = multiply_add(load(left, {row, k}, {height, depth}), load(right, {k, column}, {depth, padded}), sum);
+      };
+      const int64_t step = schedule.depth.size;
+      if (schedule.block == 0) for_each_step(schedule.depth, a.extent(-1), add);
+      else accumulate(sum, a.extent(-1), step, schedule.block, [&](const Tile& k) { add(k, step); });
+      finish(at, trimmed(sum, width, a.rank()));
+    });
+  };
+  loops(grid, [&](At at) {
+    if (schedule.rows_fastest) std::swap(at[batch], at[batch + 1]);
+    if (schedule.together == 1) return multiply(at);
+    at[batch] = at[batch] * schedule.together + at.back() % schedule.together;
+    at.back() /= schedule.together;
+    when(at[batch] * height < a.extent(-2), [&] { multiply(at); });
+  });
+}
+
+}  // namespace tegula::kernels

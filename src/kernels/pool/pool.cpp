@@ -1,0 +1,61 @@
+#include "kernels/pool/pool.hpp"
+
+#include "base/dtype.hpp"
+#include "base/shape.hpp"
+#include "kernels/reduce/rows.hpp"
+#include "kernels/summation.hpp"
+
+namespace tegula::kernels {
+namespace {
+
+constexpr int64_t tile_columns = 8;
+constexpr int64_t tile_channels = 64;
+// Past either, the taps become loops.
+constexpr int64_t unrolled_taps = 32;
+constexpr int64_t patch_limit = 16384;
+
+}  // namespace
+
+Shape schedule_pool(const Shape& result, bool width_is_fixed, bool channels_are_fixed) {
+  return {1, 1, width_is_fixed ? tile_width(result[2], tile_columns) : tile_columns,
+          channels_are_fixed ? tile_width(result[3], tile_channels) : tile_channels};
+}
+
+int64_t largest_pool_patch(const Target& target, DType type) {
+  return target.kind == DeviceKind::sim ? target.capacity(Space::core) / 4 / bytes_of(type) : patch_limit;
+}
+
+void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, const Convolution& window,
+          Reduction reduction, const Shape& tile, const Loops& loops, const Epilogue& finish) {
+  const auto [height, width] = window.window;
+  const auto [down, across] = window.dilation;
+  const Shape step = {1, 1, window.stride[1], 1};
+  const Shape halo = {1, (height - 1) * down + 1, (tile[2] - 1) * step[2] + (width - 1) * across + 1, tile[3]};
+  const DType partial = partial_type(x.dtype());
+  At grid;
+  for (int axis = 0; axis < result.rank(); ++axis) grid.push_back(tiles_over(result.extent(axis), tile[axis]));
+  loops(grid, [&](At at) {
+    for (size_t axis = 0; axis < at.size(); ++axis) at[axis] *= tile[axis];
+    const Tile top = at[1] * window.stride[0] - pad[0];
+    const Tile left = at[2] * window.stride[1] - pad[1];
+    const Tile outside = identity_of(reduction, x.dtype());
+    Tile total = broadcast(identity_of(reduction, partial), tile);
+    if (height * width <= unrolled_taps && element_count(halo) <= largest_pool_patch(target(), x.dtype())) {
+      const Tile patch = load(x, {at[0], top, left, at[3]}, halo, outside);
+      for (int64_t tap = 0; tap < height * width; ++tap) {
+        const Tile part = cast(slice(patch, {0, tap / width * down, tap % width * across, 0}, tile, step), partial);
+        total = tap == 0 ? part : combine(reduction, total, part);
+      }
+    } else {
+      // Only a sum rounds, so a maximum counts as no terms.
+      const int64_t terms_each = reduction == Reduction::sum ? 1 : 0;
+      sum_over_window(total, window.window, terms_each, [&](const Tile& row, const Tile& column) {
+        const View taps = x.slice({at[0], top + row * down, left + column * across, at[3]}, tile, step);
+        total = combine(reduction, total, cast(load(taps, {0, 0, 0, 0}, tile, outside), partial));
+      });
+    }
+    finish(at, total);
+  });
+}
+
+}  // namespace tegula::kernels

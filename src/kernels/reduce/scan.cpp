@@ -1,0 +1,44 @@
+#include "kernels/reduce/scan.hpp"
+
+#include "kernels/reduce/rows.hpp"
+#include "kernels/summation.hpp"
+
+namespace tegula::kernels {
+namespace {
+
+constexpr std::int64_t step_length = 64;
+constexpr std::int64_t tile_columns = 32;
+
+}  // namespace
+
+Shape schedule_scan(const Shape& result, bool inner_is_fixed) {
+  return {1, step_length, inner_is_fixed ? tile_width(result[2], tile_columns) : tile_columns};
+}
+
+void scan(const View& x, const Shape& tile, const Epilogue& finish) {
+  const DType partial = partial_type(x.dtype());
+  const Shape row = {1, 1, tile[2]};
+  for (const auto& [outer, block] : tasks({x.extent(0), (x.extent(2) + (tile[2] - 1)) / tile[2]})) {
+    CompensatedSum carry(zeros(row, partial));
+    for (const Tile& step : range(0, x.extent(1), tile[1])) {
+      const std::vector<Tile> at = {outer, step, block * tile[2]};
+      const Tile sums = prefix_sum(cast(load(x, at, tile), partial), 1);
+      finish(at, carry.with(sums));
+      carry.add(slice(sums, {0, tile[1] - 1, 0}, row));
+    }
+  }
+}
+
+Kernel products_kernel() {
+  return {"products", [](In x, Out products) {
+            for (const auto& [block] : tasks({tiles_over(x.extent(1), tile_columns)})) {
+              Tile product = full({tile_columns}, 1, x.dtype());
+              for (const Tile& row : range(x.extent(0))) {
+                product *= load(x, {row, block * tile_columns}, {tile_columns});
+                store(products, {row, block * tile_columns}, product);
+              }
+            }
+          }};
+}
+
+}  // namespace tegula::kernels

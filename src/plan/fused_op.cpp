@@ -1,0 +1,318 @@
+// Traces a fused op: a template of src/kernels, with the instructions as its hook.
+
+#include "plan/fused_op.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "base/dtype.hpp"
+#include "base/error.hpp"
+#include "base/shape.hpp"
+#include "kernels/index/gather.hpp"
+#include "kernels/pool/pool.hpp"
+#include "kernels/reduce/scan.hpp"
+#include "plan/softmax.hpp"
+
+namespace tegula::graph {
+namespace {
+
+using ir::Opcode;
+using Kind = Instruction::Kind;
+using kernels::At;
+using kernels::Loops;
+using Views = std::vector<View>;
+
+Tile trace_elementwise(Opcode code, DType type, const std::vector<Tile>& x) {
+  switch (code) {
+    case Opcode::neg: return -x[0];
+    case Opcode::abs: return abs(x[0]);
+    case Opcode::bit_not: return type == boolean ? !x[0] : ~x[0];
+    case Opcode::floor: return floor(x[0]);
+    case Opcode::ceil: return ceil(x[0]);
+    case Opcode::round: return round(x[0]);
+    case Opcode::sqrt: return sqrt(x[0]);
+    case Opcode::add: return x[0] + x[1];
+    case Opcode::sub: return x[0] - x[1];
+    case Opcode::mul: return x[0] * x[1];
+    case Opcode::div: return x[0] / x[1];
+    case Opcode::rem: return x[0] % x[1];
+    case Opcode::min: return tegula::minimum(x[0], x[1]);
+    case Opcode::max: return tegula::maximum(x[0], x[1]);
+    case Opcode::bit_and: return x[0] & x[1];
+    case Opcode::bit_or: return x[0] | x[1];
+    case Opcode::bit_xor: return x[0] ^ x[1];
+    case Opcode::shl: return x[0] << x[1];
+    case Opcode::shr: return x[0] >> x[1];
+    case Opcode::fma: return fma(x[0], x[1], x[2]);
+    case Opcode::eq: return x[0] == x[1];
+    case Opcode::ne: return x[0] != x[1];
+    case Opcode::lt: return x[0] < x[1];
+    case Opcode::le: return x[0] <= x[1];
+    case Opcode::select: return tegula::select(x[0], x[1], x[2]);
+    case Opcode::cast: return cast(x[0], type);
+    case Opcode::rsqrt: return rsqrt(x[0]);
+    case Opcode::exp: return exp(x[0]);
+    case Opcode::log: return log(x[0]);
+    case Opcode::log2: return log2(x[0]);
+    case Opcode::log10: return log10(x[0]);
+    case Opcode::pow: return pow(x[0], x[1]);
+    case Opcode::sin: return sin(x[0]);
+    case Opcode::cos: return cos(x[0]);
+    case Opcode::tanh: return tanh(x[0]);
+    case Opcode::erf: return erf(x[0]);
+    case Opcode::sigmoid: return sigmoid(x[0]);
+    case Opcode::gelu: return gelu(x[0]);
+    default: fail(ErrorKind::internal, "a graph cannot hold the op {}", ir::info(code).name);
+  }
+}
+
+// Rounding between a kernel's ops would cost more than the ops do.
+DType carried(DType type) {
+  return is_half(type) && (target().kind == DeviceKind::gpu || target().kind == DeviceKind::cpu) ? f32 : type;
+}
+
+Tile trace_custom(const Custom& op, DType type, const std::vector<Tile>& operands) {
+  const Tile result = op.on_tiles(operands);
+  if (result.dtype() != type)
+    fail(ErrorKind::argument, "the operator {} must give {}, but gave {}", op.name, type, result.dtype());
+  return result;
+}
+
+// The values of a fused op's instructions in one tile, traced on demand. A value keeps an extent of 1 along the axes
+// where it repeats.
+class Evaluator {
+ public:
+  Evaluator(const FusedOp& fused, const Views& arguments, Shape tile)
+      : instructions_(fused.instructions), arguments_(arguments), tile_(std::move(tile)) {}
+
+  void define(size_t index, const Tile& value) {
+    values_.emplace(index, cast(value, carried(instructions_[index].dtype)));
+  }
+
+  Tile value(size_t index, const At& at) {
+    if (!values_.contains(index)) define(index, compute(instructions_[index], at));
+    return values_.at(index);
+  }
+
+  // A value that is stored in 16 bits reaches other kernels rounded, and so must its users in this one.
+  Tile as_operand(size_t index, const At& at) {
+    const Tile wide = value(index, at);
+    for (const Instruction& store : instructions_) {
+      if (store.kind != Kind::store || store.operands[0] != index) continue;
+      if (const DType stored = arguments_[store.argument].dtype(); is_half(stored))
+        return cast(cast(wide, stored), wide.dtype());
+    }
+    return wide;
+  }
+
+  // Computes all the values before it stores any, so that no load has to be kept safe from a store.
+  void store_all(const At& at, const std::function<bool(const Instruction&)>& chosen) {
+    std::vector<const Instruction*> stores;
+    for (const Instruction& instruction : instructions_)
+      if (instruction.kind == Kind::store && chosen(instruction)) stores.push_back(&instruction);
+    for (const Instruction* instruction : stores) value(instruction->operands[0], at);
+    for (const Instruction* instruction : stores)
+      store(arguments_[instruction->argument], offsets(*instruction, at),
+            broadcast(cast(value(instruction->operands[0], at), arguments_[instruction->argument].dtype()),
+                      extents(*instruction)));
+  }
+
+  // Leaves out what repeats, which is small.
+  void prefetch_all(const At& at, const std::vector<bool>& is_at_hand) const {
+    for (const Instruction& access : instructions_)
+      if (access.argument != 0 && !is_at_hand[access.argument] && extents(access) == tile_)
+        prefetch(arguments_[access.argument], offsets(access, at), tile_);
+  }
+
+ private:
+  static At offsets(const Instruction& access, const At& at) {
+    At result;
+    // The stages of a nest know nothing of its outer axes, where a tile is one element long.
+    const size_t outer = at.size() - access.repeats.size();
+    for (size_t axis = 0; axis < at.size(); ++axis)
+      result.push_back(axis >= outer && access.repeats[axis - outer] ? Tile(int64_t{0}) : at[axis]);
+    return result;
+  }
+
+  Shape extents(const Instruction& access) const {
+    Shape shape = tile_;
+    for (size_t axis = 0; axis < access.repeats.size(); ++axis)
+      if (access.repeats[axis]) shape[axis + shape.size() - access.repeats.size()] = 1;
+    return shape;
+  }
+
+  Tile compute(const Instruction& instruction, const At& at) {
+    if (instruction.kind == Kind::literal) return kernels::literal(instruction.literal, instruction.dtype);
+    if (instruction.kind == Kind::iota) return at[0] + iota(tile_, 0);
+    if (instruction.kind == Kind::load)
+      return load(arguments_[instruction.argument], offsets(instruction, at), extents(instruction));
+    std::vector<Tile> operands;
+    operands.reserve(instruction.operands.size());
+    for (const size_t operand : instruction.operands)
+      operands.push_back(instruction.custom ? cast(as_operand(operand, at), instructions_[operand].dtype)
+                                            : as_operand(operand, at));
+    if (instruction.custom) return trace_custom(*instruction.custom, instruction.dtype, operands);
+    return trace_elementwise(instruction.code, instruction.dtype, operands);
+  }
+
+  const std::vector<Instruction>& instructions_;
+  const Views& arguments_;
+  Shape tile_;
+  std::map<size_t, Tile> values_;
+};
+
+void trace_rows(const FusedOp& fused, const kernels::RowSchedule& schedule, const Views& arguments, const Loops& loops,
+                const std::vector<bool>& is_at_hand) {
+  kernels::for_rows(arguments[0], schedule, loops, [&](const kernels::Rows& rows) {
+    Evaluator known(fused, arguments, schedule.tile);
+    if (schedule.fetches_ahead) known.prefetch_all(rows.next_start(), is_at_hand);
+    // Rows that fit in a tile keep every value. Longer ones keep only the reductions, and each pass computes the rest.
+    const auto in_pass = [&](const auto& work) {
+      Evaluator scratch = known;
+      return work(schedule.whole ? known : scratch);
+    };
+    for (size_t index = 0; index < fused.instructions.size(); ++index) {
+      const Instruction& instruction = fused.instructions[index];
+      if (instruction.kind != Kind::reduce) continue;
+      const size_t operand = instruction.operands[0];
+      known.define(index,
+                   rows.reduce(instruction.reduction, carried(fused.instructions[operand].dtype), [&](const At& at) {
+                     return in_pass([&](Evaluator& values) { return values.as_operand(operand, at); });
+                   }));
+    }
+    const auto is_per_row = [](const Instruction& store) { return std::ranges::count(store.repeats, true) > 0; };
+    rows.sweep(
+        [&](const At& at) { in_pass([&](Evaluator& values) { values.store_all(at, std::not_fn(is_per_row)); }); });
+    known.store_all(rows.start(), is_per_row);
+  });
+}
+
+kernels::Epilogue epilogue_of(const FusedOp& fused, const Views& views, std::vector<bool> is_at_hand) {
+  const auto finish = [&fused, &views](const At& at, const Tile& result) {
+    Evaluator values(fused, views, result.shape());
+    values.define(0, result);
+    values.store_all(at, [](const Instruction& /*store*/) { return true; });
+  };
+  return {finish, [&fused, &views, is_at_hand = std::move(is_at_hand)](const At& at, const Shape& tile) {
+            Evaluator(fused, views, tile).prefetch_all(at, is_at_hand);
+          }};
+}
+
+// The three stages are a product, a softmax and a product, and nothing is stored between them.
+void trace_attention(const KernelKey& key, const kernels::AttentionSchedule& schedule, const Views& arguments) {
+  std::vector<Views> views;
+  auto next = arguments.begin();
+  for (const kernels::Nest::Stage& stage : key.nest->stages) {
+    views.emplace_back(next, next + std::ssize(stage.arguments));
+    next += std::ssize(stage.arguments);
+  }
+  const std::vector<FusedOp>& fused_ops = key.fused_ops;
+  const Softmax softmax = find_softmax(fused_ops[1]).value();
+  const auto scores = [&](const At& at, const Tile& products) {
+    Evaluator first(fused_ops[0], views[0], products.shape()), second(fused_ops[1], views[1], products.shape());
+    first.define(0, products);
+    const Tile stored =
+        first.value(std::ranges::find(fused_ops[0].instructions, Kind::store, &Instruction::kind)->operands[0], at);
+    for (size_t index = 0; const Instruction& load : fused_ops[1].instructions) {
+      const bool is_passed = key.nest->stages[1].arguments[load.argument].part == kernels::Nest::Part::scratch;
+      if (load.kind == Kind::load && is_passed) second.define(index, stored);
+      ++index;
+    }
+    return second.value(softmax.scores, at);
+  };
+  kernels::attention(views[0][1], views[0][2], views[2][2], schedule, softmax.clears_nan, scores,
+                     epilogue_of(fused_ops[2], views[2], {}));
+}
+
+void trace(const FusedOp& fused, const Schedule& schedule, const Views& views, const std::array<Tile, 2>& pad,
+           const Loops& loops, const std::vector<bool>& is_at_hand) {
+  if (!fused.anchor) return trace_rows(fused, std::get<kernels::RowSchedule>(schedule), views, loops, is_at_hand);
+  const kernels::Epilogue finish = epilogue_of(fused, views, is_at_hand);
+  if (const auto* tiling = std::get_if<kernels::MatmulSchedule>(&schedule))
+    return kernels::matmul(views[1], views[2], *tiling, loops, finish);
+  if (const auto* tiling = std::get_if<kernels::ConvolutionSchedule>(&schedule))
+    return kernels::convolve(views[1], views[2], views[0], pad, fused.window, *tiling, loops, finish);
+  const auto& tile = std::get<Shape>(schedule);
+  if (fused.anchor == Op::pool)
+    kernels::pool(views[1], views[0], pad, fused.window, fused.reduction, tile, loops, finish);
+  else if (fused.anchor == Op::gather) kernels::take(views[1], views[2], views[0], tile, finish);
+  else if (fused.anchor == Op::scan) kernels::scan(views[1], tile, finish);
+  else kernels::block_scaled_matmul(views[1], views[2], views[3], views[4], fused.block_scaled, tile, finish);
+}
+
+}  // namespace
+
+kernels::Convolution window_of(Value anchor) {
+  const std::vector<int64_t>& n = anchor->numbers;
+  kernels::Convolution window{.window = {n[0], n[1]}, .stride = {n[2], n[3]}, .dilation = {n[4], n[5]}};
+  if (anchor->op == Op::convolution) {
+    window.groups = n[6];
+    window.inputs = anchor->operands[0]->shape[3].evaluate({});
+    window.outputs = anchor->shape[3].evaluate({});
+  }
+  return window;
+}
+
+std::string FusedOp::name() const {
+  constexpr std::string_view anchors[] = {"matmul", "convolution", "pool", "gather", "scan", "block_scaled_matmul"};
+  constexpr std::string_view reductions[] = {"sum", "product", "rowmax", "rowmin", "argmax"};
+  std::vector<std::string_view> words;
+  if (custom) return custom->name;
+  if (window.winograd != 0) words.emplace_back("winograd");
+  else if (anchor) words.push_back(anchors[static_cast<size_t>(*anchor) - static_cast<size_t>(Op::matmul)]);
+  for (const Instruction& instruction : instructions) {
+    if (instruction.kind == Kind::iota) words.emplace_back("iota");
+    if (instruction.kind == Kind::elementwise)
+      words.push_back(instruction.custom ? std::string_view(instruction.custom->name)
+                                         : ir::info(instruction.code).name);
+    if (instruction.kind == Kind::reduce) words.push_back(reductions[static_cast<size_t>(instruction.reduction)]);
+  }
+  std::string text;
+  for (const std::string_view word : words) text.append(text.empty() ? "" : "_").append(word);
+  return text.empty() ? "copy" : text;
+}
+
+bool FusedOp::stores_to(size_t argument) const {
+  return std::ranges::any_of(instructions, [&](const Instruction& access) {
+    return access.kind == Kind::store && access.argument == argument;
+  });
+}
+
+std::string KernelKey::name() const {
+  std::string text;
+  for (const FusedOp& fused : fused_ops) text.append(text.empty() ? "" : "+").append(fused.name());
+  return text;
+}
+
+std::string schedule_text(const Schedule& schedule) {
+  return std::visit(
+      []<class ScheduledKernel>(const ScheduledKernel& scheduled) {
+        if constexpr (std::same_as<ScheduledKernel, Shape>) return "tiles of " + shape_text(scheduled);
+        else return scheduled.text();
+      },
+      schedule);
+}
+
+Kernel make_kernel(const KernelKey& key) {
+  if (const auto& custom = key.fused_ops[0].custom) return custom->kernel.value();
+  const auto body = [key](const Scalar& first, const Scalar& second, const Scalar& third, const Args& arguments) {
+    const auto stage = [&](size_t index, const Views& views, const std::array<Tile, 2>& pad, const Loops& loops) {
+      std::vector<bool> is_at_hand(views.size(), target().kind != DeviceKind::cpu);
+      for (size_t argument = 0; key.nest && argument < views.size(); ++argument)
+        if (key.nest->stages[index].arguments[argument].part == kernels::Nest::Part::scratch)
+          is_at_hand[argument] = true;
+      trace(key.fused_ops[index], key.schedules[index], views, pad, loops, is_at_hand);
+    };
+    if (const auto* online = std::get_if<kernels::AttentionSchedule>(key.schedules.data()))
+      trace_attention(key, *online, arguments);
+    else if (key.nest) kernels::run_nest(*key.nest, {first, second, third}, arguments, stage);
+    else stage(0, arguments, {first, second}, kernels::as_tasks);
+  };
+  // Which products could be contracted depends on what else is in the kernel, or in one pass over its rows. So a value
+  // that is computed twice would have two roundings, and x - max(x) need not be 0 anywhere. Templates and operators
+  // ask for their fmas.
+  const bool is_repeated = std::ranges::any_of(key.fused_ops, &FusedOp::is_recomputed);
+  return {key.name(), body, {.vectorise = false, .rough = !is_repeated, .contract = false}};
+}
+
+}  // namespace tegula::graph

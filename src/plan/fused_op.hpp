@@ -1,0 +1,75 @@
+#pragma once
+
+// What a fused kernel computes, with no names, extents or addresses: equal layers have equal fused ops, and share code.
+
+#include <compare>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/ir/graph.hpp"
+#include "kernels/attention/attention.hpp"
+#include "kernels/conv/convolution.hpp"
+#include "kernels/matmul/matmul.hpp"
+#include "kernels/matmul/quantised.hpp"
+#include "kernels/nest.hpp"
+#include "kernels/reduce/rows.hpp"
+
+namespace tegula::graph {
+
+struct Instruction {
+  enum class Kind : std::uint8_t { anchor, load, literal, iota, elementwise, reduce, store };
+
+  Kind kind{};
+  DType dtype = f32;
+  std::vector<size_t> operands = {};  // earlier instructions
+  ir::Opcode code{};
+  Reduction reduction{};
+  Word literal = 0;
+  size_t argument = 0;                        // that a load or store goes through
+  std::vector<bool> repeats = {};             // the axes of the space along which that argument has just one element
+  std::shared_ptr<const Custom> custom = {};  // in place of `code`
+
+  auto operator<=>(const Instruction&) const = default;
+};
+
+// Its arguments are the anchor's operands, and then what the instructions load and store. They count from 1.
+struct FusedOp {
+  std::optional<Op> anchor;
+  kernels::Convolution window = {};  // of a convolution or a pool
+  Reduction reduction{};             // of a pool
+  kernels::WeightFormat block_scaled = {};
+  std::vector<Instruction> instructions = {};
+  std::shared_ptr<const Custom> custom = {};  // a user's kernel; the instructions only say what it loads and stores
+  bool is_recomputed = false;  // another kernel computes some of its values too, and must get the same bits
+
+  auto operator<=>(const FusedOp&) const = default;
+  std::string name() const;
+  bool stores_to(size_t argument) const;
+};
+
+// Of a convolution or a pool.
+kernels::Convolution window_of(Value anchor);
+
+// The plain Shape is a tile, for the templates that need no more.
+using Schedule = std::variant<kernels::MatmulSchedule, kernels::ConvolutionSchedule, kernels::RowSchedule,
+                              kernels::AttentionSchedule, Shape>;
+
+std::string schedule_text(const Schedule& schedule);
+
+// All that a kernel's code depends on: one stage, or the stages of a nest.
+struct KernelKey {
+  std::vector<FusedOp> fused_ops;
+  std::vector<Schedule> schedules;
+  std::optional<kernels::Nest> nest = {};
+
+  auto operator<=>(const KernelKey&) const = default;
+  std::string name() const;
+};
+
+// The kernel takes three numbers: two pads, or a nest's Division. Then comes a list with, for each stage, a view that
+// gives only the extents of its space, and its arguments.
+Kernel make_kernel(const KernelKey& key);
+inline constexpr size_t kernel_numbers = 3;
+
+}  // namespace tegula::graph

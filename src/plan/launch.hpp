@@ -1,0 +1,68 @@
+#pragma once
+
+// Turns evaluated steps into a launch.
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "plan/plan.hpp"
+#include "runtime/backend.hpp"
+
+namespace tegula::graph {
+
+// One kernel for one step, or for several in a nest.
+struct ScheduledKernel {
+  std::vector<Step> stages;
+  std::vector<Schedule> schedules;
+  std::optional<kernels::Nest> nest = {};
+  kernels::Division<int64_t> division = {};
+  kernels::Prediction prediction = {};
+  std::vector<std::string> declined = {};
+
+  bool is_in_scratch(size_t stage, size_t argument) const;
+  // Its place among the kernel's parameters.
+  size_t parameter_of(size_t stage, size_t argument) const;
+  std::string name() const;
+  std::string text() const;
+};
+
+// Where a storage starts.
+using Bases = std::function<std::byte*(const Storage&)>;
+
+// An evaluated tensor, in a storage that starts at `base`.
+Buffer locate(const Tensor& tensor, std::byte* base);
+// One in a constant storage.
+Buffer locate(const Tensor& tensor);
+Buffer buffer_of(const Dims& elements, DType type, Symbols symbols);
+
+// A model's kernels, one for each kernel key. Safe from many threads.
+class KernelLibrary {
+ public:
+  // The interpreter computes small constants, and the folder, whose kernels can use the host's memory, the others.
+  KernelLibrary(Device device, Device interpreter, Device folder)
+      : device_(std::move(device)), interpreter_(std::move(interpreter)), folder_(std::move(folder)) {}
+
+  const Device& device() const { return device_; }
+  const Kernel& kernel(const ScheduledKernel& scheduled);
+  // Compiles the kernel if need be.
+  runtime::Launch bind(const ScheduledKernel& scheduled, const Bases& bases) { return bind(scheduled, bases, device_); }
+  // For a device whose tiles must fit in a core's memory. It compiles the kernel.
+  ScheduledKernel fit(const Step& step, const Bases& bases);
+  // Runs a step whose arguments are all constant.
+  void run_now(const Step& step);
+
+ private:
+  runtime::Launch bind(const ScheduledKernel& scheduled, const Bases& bases, const Device& device);
+
+  Device device_;
+  Device interpreter_;
+  Device folder_;
+  std::mutex mutex_;
+  std::map<KernelKey, Kernel> kernels_;
+};
+
+}  // namespace tegula::graph

@@ -1,0 +1,148 @@
+#include "planner/narrowing.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "planner/placement.hpp"
+#include "planner/weights.hpp"
+#include "runtime/memory/buffer.hpp"
+
+namespace tegula::graph {
+namespace {
+
+using Kind = Storage::Kind;
+
+bool multiplies(const Step& step) {
+  return (step.fused.anchor == Op::matmul || step.fused.anchor == Op::convolution) &&
+         step.arguments[0].storage->dtype == f32;
+}
+
+// Whether a product of activations is stored, as scores are. They may have had the lowest float added.
+bool stores_scores(const Step& step) { return step.is_batched() && step.arguments[1].storage->kind != Kind::constant; }
+
+Buffer converted(const Buffer& given, DType type, int threads) {
+  const Buffer wide = runtime::allocate(given.shape(), f32);
+  Buffer narrow = runtime::allocate(given.shape(), type);
+  runtime::copy_elements(runtime::state_of(wide), runtime::state_of(given), threads);
+  const auto* from = reinterpret_cast<const float*>(runtime::state_of(wide).data);
+  auto* to = reinterpret_cast<std::uint16_t*>(runtime::state_of(narrow).data);
+  const int64_t count = wide.size();
+#pragma omp parallel for num_threads(threads)
+  for (int64_t index = 0; index < count; ++index)
+    to[index] = type == f16 ? float16(from[index]).bits : bfloat16(from[index]).bits;
+  return narrow;
+}
+
+class Narrower {
+ public:
+  Narrower(DType type, const Device& device)
+      : type_(type), device_(device), is_cpu_(device.target().kind == DeviceKind::cpu) {}
+
+  void run(std::vector<Step>& steps) {
+    const std::set<Storage*> chosen = is_cpu_ ? choose_for_cpu(steps) : choose(steps);
+    std::vector<bool> is_product;
+    for (const Step& step : steps) is_product.push_back(is_cpu_ ? gains_on_cpu(step) : multiplies(step));
+    for (Storage* storage : chosen)
+      std::tie(storage->dtype, storage->bytes) = std::pair(type_, floor_div(storage->bytes, 2));
+    std::vector<Step> narrowed;
+    for (size_t index = 0; index < steps.size(); ++index) {
+      Step& step = steps[index];
+      for (size_t side = is_cpu_ ? 1 : 0; side < 2 && is_product[index]; ++side)
+        if (step.arguments[side].storage->dtype == f32) step.arguments[side] = operand(step, side, narrowed);
+      narrowed.push_back(std::move(step));
+    }
+    steps = std::move(narrowed);
+  }
+
+ private:
+  static std::set<Storage*> choose(const std::vector<Step>& steps) {
+    std::set<Storage*> chosen, kept;
+    for (const Step& step : steps) {
+      const auto is_chosen = [&](const Tensor& tensor) { return chosen.contains(tensor.storage.get()); };
+      const bool follows = multiplies(step) || std::ranges::any_of(step.arguments, is_chosen);
+      for (size_t index = 0; index < step.arguments.size(); ++index) {
+        Storage* storage = step.arguments[index].storage.get();
+        if (storage->kind != Kind::arena || storage->dtype != f32) continue;
+        if (step.fused.custom) kept.insert(storage);
+        else if (step.writes(index) ? follows && !stores_scores(step) : index < 2 && multiplies(step))
+          chosen.insert(storage);
+      }
+    }
+    for (Storage* storage : kept) chosen.erase(storage);
+    return chosen;
+  }
+
+  // A processor widens weights as it multiplies. So rounding an activation pays only if it has an instruction for the
+  // type, and only products read it that way.
+  std::set<Storage*> choose_for_cpu(const std::vector<Step>& steps) const {
+    std::set<Storage*> chosen, kept;
+    for (const Step& step : steps)
+      for (size_t index = 0; index < step.arguments.size(); ++index) {
+        Storage* storage = step.arguments[index].storage.get();
+        if (storage->kind != Kind::arena || storage->dtype != f32) continue;
+        if (index == 0 && gains_on_cpu(step) && device_.target().has_matrix_unit(type_)) chosen.insert(storage);
+        else if (step.fused.custom || (index < 2 && multiplies(step) && !step.writes(index))) kept.insert(storage);
+      }
+    for (Storage* storage : kept) chosen.erase(storage);
+    return chosen;
+  }
+
+  // Winograd's transforms save more than narrow weights would, and magnify their rounding.
+  bool gains_on_cpu(const Step& step) const {
+    const kernels::Convolution& window = step.fused.window;
+    return multiplies(step) && step.arguments[1].is_packed() && window.winograd == 0 &&
+           (step.fused.anchor == Op::matmul || window.inputs / window.groups % rows_in_word(type_) == 0);
+  }
+
+  // A constant is converted now, and anything else by a step of its own.
+  Tensor operand(const Step& step, size_t side, std::vector<Step>& steps) {
+    const Tensor& tensor = step.arguments[side];
+    if (tensor.storage->kind == Kind::constant) {
+      Tensor& made = constants_[tensor.storage];
+      if (!made.storage) {
+        const Buffer data = converted(span_of(*tensor.storage), type_, device_.threads());
+        made = constant_tensor(tensor.is_packed() ? pack(data, device_) : data, {});
+        made.storage->is_packed = tensor.is_packed();
+      }
+      return {made.storage, tensor.layout};
+    }
+    Tensor copy = fresh_tensor(type_, tensor.layout.shape, tensor.layout.order(), false);
+    Step cast = cast_step(tensor, copy);
+    cast.condition = step.condition;
+    if (!step.origins.empty()) cast.origins = {step.origins[0]};
+    steps.push_back(std::move(cast));
+    return copy;
+  }
+
+  // The elements at the offsets that layouts give.
+  static Buffer span_of(const Storage& storage) {
+    const runtime::BufferState& data = runtime::state_of(storage.data.value());
+    if (storage.is_packed) return storage.data.value();
+    return Buffer::wrap(data.data, f32, {runtime::addresses_of(data).size() / bytes_of(f32)});
+  }
+
+  DType type_;
+  const Device& device_;
+  bool is_cpu_;
+  std::map<std::shared_ptr<Storage>, Tensor> constants_;
+};
+
+}  // namespace
+
+void widen_activations(const std::vector<Step>& steps, const Target& target) {
+  if (target.kind != DeviceKind::cpu) return;
+  std::set<Storage*> chosen, kept;
+  for (const Step& step : steps)
+    for (const Tensor& tensor : step.arguments) {
+      Storage* storage = tensor.storage.get();
+      if (storage->kind == Kind::arena && is_half(storage->dtype) && !target.has_matrix_unit(storage->dtype))
+        (step.fused.custom ? kept : chosen).insert(storage);
+    }
+  for (Storage* storage : chosen)
+    if (!kept.contains(storage)) std::tie(storage->dtype, storage->bytes) = std::pair(f32, 2 * storage->bytes);
+}
+
+void narrow(std::vector<Step>& steps, DType type, const Device& device) { Narrower(type, device).run(steps); }
+
+}  // namespace tegula::graph

@@ -1,0 +1,343 @@
+// Walks the fused groups in order, giving each value a tensor and each group a step.
+
+#include "planner/planner.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "graph/passes/fusion.hpp"
+#include "kernels/conv/winograd.hpp"
+#include "plan/chains.hpp"
+#include "plan/constant_pool.hpp"
+#include "plan/launch.hpp"
+#include "planner/narrowing.hpp"
+#include "planner/placement.hpp"
+#include "planner/row_space.hpp"
+#include "planner/split_reductions.hpp"
+#include "planner/weights.hpp"
+#include "runtime/memory/buffer.hpp"
+
+namespace tegula::graph {
+namespace {
+
+using Kind = Instruction::Kind;
+
+bool is_fixed_constant(const Tensor& tensor) {
+  const auto& [shape, strides, offset] = tensor.layout;
+  return tensor.storage->kind == Storage::Kind::constant && constants(shape) && constants(strides) &&
+         offset.is_constant();
+}
+
+void note_origins(Step& step, Value node) {
+  for (const std::string& origin : node->origins)
+    if (std::ranges::count(step.origins, origin) == 0) step.origins.push_back(origin);
+}
+
+class Planner {
+ public:
+  Planner(Graph& graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool)
+      : graph_(graph),
+        kernels_(kernels),
+        options_(options),
+        pool_(pool),
+        usage_(graph),
+        fusion_(fuse(graph, usage_, options.fuse)),
+        placement_(graph, usage_, options.fuse && detail::Internals::backend(kernels.device())->memory() == nullptr) {
+    for (const auto& node : graph.nodes) {
+      uses_left_.push_back(usage_.count(node.get()));
+      if (uses_left_.back() == 0) node->data.reset();
+    }
+  }
+
+  void complete(Plan& plan) && {
+    for (const Group& group : fusion_.groups) {
+      const Op op = group.members[0]->op;
+      if (op == Op::concatenate) plan_concatenation(group.leader);
+      else if (op == Op::branch) plan_branch(group.leader);
+      else if (op == Op::custom) plan_custom(group.leader);
+      else plan_kernel(group);
+      for (const Value member : group.members)
+        for (const Value operand : member->operands) release(operand);
+    }
+    for (const auto& [name, value, any_order] : graph_.outputs) {
+      const Tensor made = tensor_of(value);
+      const Tensor& output = placement_.output(plan.outputs.size(), made.layout.order());
+      copy(made, output, value, 1);
+      const Order order = any_order ? output.layout.order() : row_major(value->rank());
+      plan.outputs.push_back({name, value->dtype, output.layout.transposed(order).shape, order});
+    }
+    plan.steps = std::move(steps_);
+    plan.kv_caches = placement_.kv_caches();
+  }
+
+ private:
+  // Dropping a constant's last tensor frees its memory.
+  void release(Value value) {
+    if (--uses_left_[value->id] > 0) return;
+    tensors_.erase(value);
+    packed_.erase(packed_.lower_bound({value, 0}), packed_.upper_bound({value, std::numeric_limits<int64_t>::max()}));
+    if (value->is_view()) release(value->operands[0]);
+  }
+
+  Tensor tensor_of(Value value) {
+    if (!tensors_.contains(value))
+      tensors_.emplace(value, value->is_view() ? view_tensor(value) : source_tensor(value));
+    return tensors_.at(value);
+  }
+
+  Tensor source_tensor(Value value) {
+    Layout layout = Layout::dense(value->shape);
+    if (value->op == Op::constant) {
+      Buffer data = std::exchange(graph_.nodes[value->id]->data, std::nullopt).value();
+      for (size_t axis = 0; axis < layout.rank(); ++axis)
+        if (layout.shape[axis] != 1) layout.strides[axis] = runtime::state_of(data).strides[axis];
+      return constant_tensor(std::move(data), layout);
+    }
+    if (value->is_constant) return constant_tensor(buffer_of(value->dims, value->dtype, {}), layout);
+    Storage storage{.kind = Storage::Kind::known, .dtype = value->dtype, .elements = value->dims};
+    if (value->op == Op::input) storage = {Storage::Kind::input, value->dtype, static_cast<size_t>(value->numbers[0])};
+    return {std::make_shared<Storage>(std::move(storage)), layout};
+  }
+
+  Tensor view_tensor(Value view) {
+    Tensor base = tensor_of(view->operands[0]);
+    if (const std::optional<Layout> layout = base.layout.viewed(*view)) return {base.storage, *layout};
+    // A reshape that strides cannot express. The copy may as well go where the result is wanted.
+    const std::optional<Tensor> wished = placement_.wish(view, row_major(view->rank()));
+    if (const std::optional<Layout> back = wished ? wished->layout.reshaped(base.layout.shape) : std::nullopt) {
+      copy(base, {wished->storage, *back}, view, usage_.needed(view));
+      return *wished;
+    }
+    return {dense_copy(base, row_major(base.layout.rank()), view).storage, Layout::dense(view->shape)};
+  }
+
+  Tensor dense_copy(const Tensor& from, const Order& order, Value cause) {
+    Tensor to = fresh_tensor(from.storage->dtype, from.layout.shape, order, is_fixed_constant(from));
+    copy(from, to, cause, usage_.needed(cause));
+    return to;
+  }
+
+  void copy(const Tensor& from, const Tensor& to, Value cause, const Dim& condition) {
+    if (from == to) return;
+    if (is_fixed_constant(to))
+      return runtime::copy_elements(runtime::state_of(locate(to)), runtime::state_of(locate(from)),
+                                    kernels_.device().threads());
+    Step step{.fused = {}, .space = to.layout.shape, .condition = condition};
+    append_access(step, to, {append_access(step, from)});
+    note_origins(step, cause);
+    arrange_row_space(step, {});
+    note_repeats(step);
+    steps_.push_back(std::move(step));
+  }
+
+  void plan_concatenation(Value node) {
+    std::vector<Layout> layouts;
+    for (const Value part : node->operands) layouts.push_back(tensor_of(part).layout);
+    const Order order = dominant_order(layouts, node->rank());
+    for (size_t index = 0; index < layouts.size(); ++index)
+      copy(tensor_of(node->operands[index]), placement_.part(node, index, order), node,
+           usage_.needed(node) * (1 - placement_.is_in_place(node, index)));
+    tensors_.emplace(node, placement_.choose(node, order));
+    placement_.forget(node);
+  }
+
+  void plan_branch(Value node) {
+    const Tensor result = placement_.choose(node, row_major(node->rank()));
+    for (size_t arm = 0; arm < 2; ++arm) {
+      Tensor to = result;
+      to.layout.shape = node->operands[arm]->shape;
+      copy(tensor_of(node->operands[arm]), to, node, usage_.needed_by(node, arm));
+    }
+    tensors_.emplace(node, result);
+  }
+
+  void plan_custom(Value node) {
+    if (tensors_.contains(node)) return;  // with an earlier result of the same call
+    Step step{.fused = {.anchor = {}, .custom = node->custom}, .space = {}, .condition = 0};
+    for (const Value operand : node->operands) {
+      const Tensor tensor = tensor_of(operand);
+      append_access(step, tensor.layout.is_dense() ? tensor : dense_copy(tensor, row_major(operand->rank()), node));
+    }
+    for (int64_t index = 0; index < node->numbers[1]; ++index) {
+      const Value result = graph_.nodes[node->id - node->numbers[0] + index].get();
+      const Order order = row_major(result->rank());
+      Tensor tensor = placement_.choose(result, order);
+      if (!tensor.layout.is_dense()) tensor = fresh_tensor(result->dtype, result->shape, order, false);
+      append_access(step, tensor, {0});
+      tensors_.emplace(result, tensor);
+      step.condition = maximum(step.condition, usage_.needed(result));
+    }
+    note_origins(step, node);
+    steps_.push_back(std::move(step));
+  }
+
+  // ---- Kernels
+
+  // Filters that change from run to run are transformed in each.
+  Tensor transformed(Value anchor, const kernels::Convolution& window) {
+    const Value filters = anchor->operands[1];
+    Tensor given = tensor_of(filters->op == Op::reshape ? filters->operands[0] : filters);
+    Dims apart = given.layout.shape;
+    if (apart.back() != window.outputs) apart = (given = tensor_of(filters)).layout.shape;
+    const int64_t columns = kernels::winograd_columns(window), panels = window.outputs / columns;
+    apart.back() = panels;
+    apart.emplace_back(columns);
+    Order order = row_major(apart.size());
+    std::rotate(order.begin(), order.end() - 2, order.end() - 1);
+    const Tensor dense = dense_copy({given.storage, given.layout.reshaped(apart).value()}, order, anchor);
+    auto [step, result] = winograd_step({dense.storage, Layout::dense({panels, filters->shape[1], columns})}, window);
+    step.condition = usage_.needed(anchor);
+    note_origins(step, anchor);
+    steps_.push_back(std::move(step));
+    return result;
+  }
+
+  Tensor pooled(Tensor weights) const {
+    if (std::optional<Buffer>& data = weights.storage->data; data && pool_ != nullptr) data = pool_->shared(*data);
+    return weights;
+  }
+
+  // A later operand of a product, packed once if it is constant.
+  Tensor weights_of(Value anchor, Value value, kernels::Convolution& window) {
+    const bool may_transform = anchor->op == Op::convolution && options_.winograd && options_.rewrite;
+    if (may_transform && !value->is_constant) {
+      window.winograd = winograd_for(anchor, window, kernels_.device().target());
+      if (window.winograd != 0) return transformed(anchor, window);
+    }
+    const Tensor tensor = tensor_of(value);
+    const Layout& layout = tensor.layout;
+    const bool repeats = std::ranges::count(layout.strides, 0) > std::ranges::count(layout.shape, 1);
+    const bool is_depthwise = anchor->op == Op::convolution && window.depthwise();
+    if (value->is_constant && !anchor->is_constant && !repeats && !is_depthwise) {
+      if (may_transform) window.winograd = winograd_for(anchor, window, kernels_.device().target());
+      const std::pair key(value, window.winograd);
+      if (!packed_.contains(key))
+        packed_.emplace(key, pooled(window.winograd != 0 ? winograd_weights(tensor, window, kernels_)
+                                                         : packed_weights(tensor, kernels_.device())));
+      return packed_.at(key);
+    }
+    return anchor->op != Op::convolution || layout.is_dense() ? tensor
+                                                              : dense_copy(tensor, row_major(layout.rank()), anchor);
+  }
+
+  void begin_anchor(Step& step, Value anchor) {
+    step.fused.anchor = anchor->op;
+    for (const Dim& extent : step.space) step.axes.push_back({.fixed = extent.is_constant()});
+    step.depth_is_fixed = anchor->operands[0]->shape.back().is_constant();
+    Tensor first = tensor_of(anchor->operands[0]);
+    if (anchor->op == Op::convolution || anchor->op == Op::pool) {
+      step.fused.window = window_of(anchor);
+      step.fused.reduction = anchor->reduction;
+      step.pads = anchor->dims;
+      // Every pixel is read many times, so one copy is cheaper than strided loads.
+      if (first.layout.shape[3] != 1 && first.layout.strides[3] != 1) first = dense_copy(first, row_major(4), anchor);
+    }
+    step.arguments.push_back(first);
+    if (anchor->op == Op::block_scaled) step.fused.block_scaled = {anchor->numbers[0], anchor->numbers[1]};
+    for (const Value operand : std::span(anchor->operands).subspan(1))
+      step.arguments.push_back(anchor->op == Op::gather ? tensor_of(operand)
+                                                        : weights_of(anchor, operand, step.fused.window));
+  }
+
+  // A tensor of a member's shape, as the group's kernel sees it. Nothing if no strides express that.
+  std::optional<Tensor> in_space(const Group& group, Value member, const Tensor& tensor) const {
+    if (group.leader == nullptr) return tensor;
+    const auto layout = tensor.layout.transposed(fusion_.positions[member->id].order()).reshaped(group.space);
+    return layout ? std::optional(Tensor{tensor.storage, *layout}) : std::nullopt;
+  }
+
+  size_t append_operand(Step& step, const Group& group, Value member, Value operand) {
+    if (const std::optional<Word> word = uniform_value(operand))
+      return append(step, {.kind = Kind::literal, .dtype = operand->dtype, .literal = *word});
+    const Tensor tensor = tensor_of(operand);
+    std::optional<Tensor> seen = in_space(group, member, tensor);
+    if (!seen) seen = in_space(group, member, dense_copy(tensor, fusion_.positions[member->id].order(), member));
+    const auto same = std::ranges::find_if(step.fused.instructions, [&](const Instruction& instruction) {
+      return instruction.kind == Kind::load && step.arguments[instruction.argument - 1] == seen;
+    });
+    if (same != step.fused.instructions.end()) return static_cast<size_t>(same - step.fused.instructions.begin());
+    return append_access(step, seen.value());
+  }
+
+  bool is_read_outside(const Group& group, Value value) const {
+    return !usage_.outputs(value).empty() || std::ranges::any_of(usage_.users(value), [&](Value user) {
+      return user->is_view() ? is_read_outside(group, user) : std::ranges::count(group.members, user) == 0;
+    });
+  }
+
+  void append_store(Step& step, const Group& group, Value member, size_t instruction, const Order& natural) {
+    Tensor tensor = placement_.choose(member, natural);
+    if (!in_space(group, member, tensor)) tensor = fresh_tensor(member->dtype, member->shape, natural, false);
+    append_access(step, in_space(group, member, tensor).value(), {instruction});
+    tensors_.emplace(member, tensor);
+  }
+
+  void plan_kernel(const Group& group) {
+    Step step{
+        .fused = {}, .space = group.space, .condition = usage_.needed(group.members[0]), .declined = group.declined};
+    std::map<Value, size_t> instructions;
+    if (group.leader != nullptr) {
+      begin_anchor(step, group.leader);
+      note_origins(step, group.leader);
+      instructions[group.leader] = append(step, {Kind::anchor, group.leader->dtype});
+    }
+    for (const Value member : group.members) {
+      if (member == group.leader) continue;
+      Instruction instruction{
+          .dtype = member->dtype, .code = member->code, .reduction = member->reduction, .custom = member->custom};
+      instruction.kind = member->op == Op::iota     ? Kind::iota
+                         : member->op == Op::reduce ? Kind::reduce
+                                                    : Kind::elementwise;
+      for (const Value operand : member->operands) {
+        const auto made_here = instructions.find(root_of(operand));
+        instruction.operands.push_back(made_here != instructions.end() ? made_here->second
+                                                                       : append_operand(step, group, member, operand));
+      }
+      instructions[member] = append(step, std::move(instruction));
+      note_origins(step, member);
+    }
+
+    std::vector<Layout> operands;
+    for (const Tensor& tensor : step.arguments) operands.push_back(tensor.layout);
+    for (const Value member : group.members) {
+      if (!is_read_outside(group, member)) continue;
+      append_store(
+          step, group, member, instructions[member],
+          group.leader != nullptr ? fusion_.positions[member->id].order() : dominant_order(operands, member->rank()));
+    }
+    if (group.leader == nullptr) arrange_row_space(step, group.reduced);
+    note_repeats(step);
+    if (group.members[0]->is_constant) kernels_.run_now(step);
+    else std::ranges::move(split_reduction(std::move(step)), std::back_inserter(steps_));
+  }
+
+  Graph& graph_;
+  KernelLibrary& kernels_;
+  Options options_;
+  ConstantPool* pool_;
+  Usage usage_;
+  Fusion fusion_;
+  Placement placement_;
+  std::vector<size_t> uses_left_;
+  std::map<Value, Tensor> tensors_;
+  std::map<std::pair<Value, int64_t>, Tensor> packed_;  // by the weights and Convolution::winograd
+  std::vector<Step> steps_;
+};
+
+}  // namespace
+
+Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool) {
+  Plan plan{{}, {}, graph.symbols, graph.guards};
+  for (const NamedValue& input : graph.inputs)
+    plan.inputs.push_back({input.name, input.value->dtype, input.value->shape, row_major(input.value->rank())});
+  Planner(graph, kernels, options, pool).complete(plan);
+  if (options.rewrite) widen_activations(plan.steps, kernels.device().target());
+  if (options.dtype != f32) narrow(plan.steps, options.dtype, kernels.device());
+  for (const Step& step : plan.steps)
+    for (const Tensor& tensor : step.arguments) ++tensor.storage->accesses;
+  if (options.fuse) gather_chains(plan.steps);
+  return plan;
+}
+
+}  // namespace tegula::graph

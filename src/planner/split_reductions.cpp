@@ -1,0 +1,205 @@
+// The reductions fall into rounds, each of which needs the results of those before. A round becomes a step that reduces
+// parts, and a small one that joins them. Each step computes again the element-wise values that it needs, unless
+// an earlier one has stored them.
+
+#include "planner/split_reductions.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/shape.hpp"
+#include "planner/placement.hpp"
+#include "planner/row_space.hpp"
+
+namespace tegula::graph {
+namespace {
+
+using Kind = Instruction::Kind;
+
+// In elements.
+constexpr double least_split = 1 << 17, most_results = 1 << 12, fewest_rows = 8;
+// A part that fits in a tile takes one pass for all its reductions.
+constexpr double run_in_tile = 8192, rows_in_tile = 128;
+
+// Copies the instructions that some values need into a new step.
+class Extract {
+ public:
+  using View = std::function<Layout(const Layout&)>;
+
+  Extract(const Step& whole, const std::map<size_t, Tensor>& reduced, Dims space, View view)
+      : whole_(whole), reduced_(reduced), view_(std::move(view)) {
+    step_ = {.fused = {.anchor = {}, .is_recomputed = true},
+             .space = std::move(space),
+             .condition = whole.condition,
+             .origins = whole.origins};
+  }
+
+  size_t value(size_t index) {
+    if (copies_.contains(index)) return copies_.at(index);
+    Instruction copy = whole_.fused.instructions[index];
+    if (reduced_.contains(index)) return copies_[index] = load(reduced_.at(index));
+    if (copy.kind == Kind::load) return copies_[index] = load(whole_.arguments[copy.argument - 1]);
+    for (size_t& operand : copy.operands) operand = value(operand);
+    const size_t made = append(std::move(copy));
+    return copies_[index] = is_stored_as_half(index) ? rounded(made) : made;
+  }
+
+  size_t append(Instruction instruction) { return graph::append(step_, std::move(instruction)); }
+  size_t load(const Tensor& tensor) {
+    Layout layout = view_(tensor.layout);
+    layout.shape = step_.space;
+    return append_access(step_, {tensor.storage, layout});
+  }
+  void store(size_t made, const Tensor& tensor) { append_access(step_, tensor, {made}); }
+
+  void finish(const std::vector<int64_t>& reduced_axes, std::vector<Step>& steps) {
+    if (step_.arguments.empty()) return;
+    arrange_row_space(step_, reduced_axes);
+    note_repeats(step_);
+    steps.push_back(std::move(step_));
+  }
+
+ private:
+  bool is_stored_as_half(size_t index) const {
+    return std::ranges::any_of(whole_.fused.instructions, [&](const Instruction& each) {
+      return each.kind == Kind::store && each.operands[0] == index && is_half(each.dtype);
+    });
+  }
+  // A kernel carries 16-bit floats as f32, unless it is told to round them.
+  size_t rounded(size_t made) {
+    return append({Kind::elementwise, step_.fused.instructions[made].dtype, {made}, ir::Opcode::cast});
+  }
+
+  const Step& whole_;
+  const std::map<size_t, Tensor>& reduced_;
+  View view_;
+  Step step_;
+  std::map<size_t, size_t> copies_;
+};
+
+// For each instruction, how many reductions lie on its longest path from the loads.
+std::vector<int> rounds_of(const FusedOp& fused) {
+  std::vector<int> rounds;
+  for (const Instruction& instruction : fused.instructions) {
+    int round = 0;
+    for (const size_t operand : instruction.operands) round = std::max(round, rounds[operand]);
+    rounds.push_back(round + (instruction.kind == Kind::reduce ? 1 : 0));
+  }
+  return rounds;
+}
+
+// The leading reduced axes stop being reduced, but for a part of the last of them.
+struct Cut {
+  size_t axis;
+  Dim parts, length;
+
+  Dims replaced(Dims dims, const Dim& outer, const Dim& inner) const {
+    dims[axis] = outer;
+    dims.insert(dims.begin() + std::ssize(std::span(dims).first(axis + 1)), inner);
+    return dims;
+  }
+  Layout of(const Layout& layout) const {
+    const Dim& stride = layout.strides[axis];
+    return {replaced(layout.shape, parts, length), replaced(layout.strides, stride * length, stride), layout.offset};
+  }
+};
+
+std::optional<Cut> cut_for(const Step& step, const Dims& results) {
+  const auto is_positional = [](const Instruction& each) {
+    return each.kind == Kind::iota || (each.kind == Kind::reduce && each.reduction == Reduction::argmax);
+  };
+  const auto leading =
+      static_cast<size_t>(std::ranges::find(step.axes, false, &kernels::RowAxis::reduced) - step.axes.begin());
+  if (leading == 0 || std::ssize(step.space) >= max_rank || std::ranges::any_of(step.fused.instructions, is_positional))
+    return std::nullopt;
+  // Long runs along the last axis stream well enough, unless they are too few.
+  const bool has_runs = step.axes.back().reduced;
+  const double kept = product(results).estimate(), all = product(step.space).estimate();
+  if (all < least_split || kept > (has_runs ? fewest_rows : most_results)) return std::nullopt;
+  const Dim& extent = step.space[leading - 1];
+  const double behind = all / kept / product(std::span(step.space).first(leading)).estimate();
+  const auto most = static_cast<int64_t>(std::ceil((has_runs ? run_in_tile : rows_in_tile) / behind));
+  const std::optional<Dim> length = even_part(extent, tegula::ceil_div(most, 8), most);
+  if (length) return Cut{leading - 1, exact_div(extent, *length).value(), *length};
+  return leading > 1 ? std::optional(Cut{leading - 1, 1, extent}) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Dim> even_part(const Dim& extent, int64_t least, int64_t most) {
+  for (int64_t length = most; length >= least; --length)
+    if (extent != length && exact_div(extent, length)) return length;
+  for (const Dim& symbol : extent.symbols())
+    if (const std::optional<Dim> rest = exact_div(extent, symbol); rest && !rest->is_constant()) return rest;
+  return std::nullopt;
+}
+
+std::vector<Step> split_reduction(Step step) {
+  Dims results = step.space;
+  for (size_t axis = 0; axis < step.axes.size(); ++axis)
+    if (step.axes[axis].reduced) results[axis] = 1;
+  const std::optional<Cut> cut = step.fused.anchor ? std::nullopt : cut_for(step, results);
+  if (!cut) return {std::move(step)};
+  const Dims space = cut->replaced(step.space, cut->parts, cut->length);
+  Dims partials = space;
+  std::vector<int64_t> within, across;  // the reduced axes of that space
+  for (size_t axis = 0; axis < space.size(); ++axis) {
+    if (axis > cut->axis && !step.axes[axis - 1].reduced) continue;
+    (axis > cut->axis ? within : across).push_back(static_cast<int64_t>(axis));
+    if (axis > cut->axis) partials[axis] = 1;
+  }
+  const auto same = [](const Layout& layout) { return layout; };
+  const auto in_parts = [&](const Layout& layout) { return cut->of(layout); };
+
+  const std::vector<Instruction>& instructions = step.fused.instructions;
+  const std::vector<int> rounds = rounds_of(step.fused);
+  const int last_round = std::ranges::max(rounds);
+  const auto is_whole_store = [&](const Instruction& each) {
+    return each.kind == Kind::store && step.arguments[each.argument - 1].layout.shape == step.space;
+  };
+  std::vector<Step> steps;
+  std::map<size_t, Tensor> reduced;
+  for (int round = 1; round <= last_round; ++round) {
+    Extract partial(step, reduced, space, in_parts);
+    Extract joining(step, reduced, partials, same);
+    std::map<size_t, Tensor> made;
+    for (size_t index = 0; index < instructions.size(); ++index) {
+      Instruction reduction = instructions[index];
+      if (is_whole_store(reduction) && rounds[index] == round - 1) {
+        const Tensor& target = step.arguments[reduction.argument - 1];
+        partial.store(partial.value(reduction.operands[0]), {target.storage, in_parts(target.layout)});
+        made[reduction.operands[0]] = target;  // later steps load it
+      }
+      if (reduction.kind != Kind::reduce || rounds[index] != round) continue;
+      const DType type = reduction.dtype = kernels::partial_type(reduction.dtype);
+      const Tensor sums = fresh_tensor(type, partials, row_major(partials.size()), false);
+      reduction.operands = {partial.value(reduction.operands[0])};
+      partial.store(partial.append(reduction), sums);
+      reduction.operands = {joining.load(sums)};
+      const auto store = std::ranges::find_if(
+          instructions, [&](const Instruction& each) { return each.kind == Kind::store && each.operands[0] == index; });
+      made[index] = store != instructions.end()
+                        ? step.arguments[store->argument - 1]
+                        : fresh_tensor(instructions[index].dtype, results, row_major(results.size()), false);
+      Layout result = made[index].layout;
+      result.shape = cut->replaced(result.shape, 1, 1);
+      result.strides = cut->replaced(result.strides, 0, 0);
+      joining.store(joining.append(reduction), {made[index].storage, result});
+    }
+    partial.finish(within, steps);
+    joining.finish(across, steps);
+    reduced.merge(made);
+  }
+  Extract per_row(step, reduced, results, same), per_element(step, reduced, step.space, same);
+  for (const Instruction& store : instructions) {
+    if (store.kind != Kind::store || reduced.contains(store.operands[0])) continue;
+    Extract& last = is_whole_store(store) ? per_element : per_row;
+    last.store(last.value(store.operands[0]), step.arguments[store.argument - 1]);
+  }
+  per_row.finish({}, steps);
+  per_element.finish({}, steps);
+  return steps;
+}
+
+}  // namespace tegula::graph
