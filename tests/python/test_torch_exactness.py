@@ -44,7 +44,8 @@ def check_exactly(function, *arguments, **options):
 def test_whole_powers_and_their_logarithms(dtype, base, exponents):
     def there_and_back(powers, exponents):
         made = [base**exponents, torch.full_like(exponents, base) ** exponents]
-        made += [exponents.exp2(), torch.ones_like(exponents).ldexp(exponents.int())] if base == 2 else []
+        if base == 2 and exponents.is_cpu:  # these stay with PyTorch, whose exp2 is not exact on a GPU
+            made += [exponents.exp2(), torch.ones_like(exponents).ldexp(exponents.int())]
         return made, {2: [powers.log2()], 10: [powers.log10()], 3: []}[base]
 
     powers = torch.tensor([float(base**each) for each in exponents], dtype=dtype)
@@ -112,3 +113,11 @@ def test_a_factor_of_zero_hides_a_nan(alpha, beta, dynamic):
     c, a = torch.full([4], 5.0 if beta else math.nan), torch.full([4, 4], 2.0 if alpha else math.nan)
     expected = torch.full([4, 4], 16.0 * alpha + 5.0 * beta)
     assert_equal(run(lambda c, a: sums(c, a, alpha=alpha, beta=beta), c, a, dynamic=dynamic), (expected,) * 3)
+
+
+def test_attention_in_bf16_is_about_as_accurate_as_eagers():
+    """A head size of 8 gives a scale that is no power of two, and would round the queries again."""
+    operands = [(torch.randn(4, 4, 16, 8) * 5).bfloat16() for _ in range(3)]
+    attend = F.scaled_dot_product_attention
+    exact = attend(*(each.double() for each in operands))
+    assert (run(attend, *operands) - exact).norm() < 2 * (attend(*operands) - exact).norm()

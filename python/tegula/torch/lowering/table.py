@@ -42,10 +42,15 @@ class Call:
 
     def promoted(self, operand: Operand) -> Value:
         """In the type that the result is computed in, after any rounding to the result's own."""
-        is_scalar = not isinstance(operand, Value) or operand.rank == 0
+        # A GPU's kernels convert a tensor of rank 0 as they do any other, unless it is on the host.
+        is_scalar = not isinstance(operand, Value) or (operand.rank == 0 and not self._has_scalar_on_gpu())
         if is_scalar and self._keeps_scalars_wide():
             return self.builder.operand(operand, working_type(self.dtype))
         return self.builder.operand(operand, self.dtype).widened()
+
+    def _has_scalar_on_gpu(self) -> bool:
+        examples = (each.meta.get("val") for each in self.node.all_input_nodes)
+        return any(torch.is_tensor(each) and each.is_cuda and each.ndim == 0 for each in examples)
 
     def _keeps_scalars_wide(self) -> bool:
         """Most of eager mode's kernels round a scalar to the 16 bits of the tensor beside it, but these do not."""
