@@ -19,10 +19,14 @@ COLUMNS = {"Tegula, ms": TIME, "ONNX Runtime, ms": TIME, "Speed": RATIO, "First 
 def measure(job: Job, model: Path, calls: Sequence[Call]) -> Row:
     job.write(model, calls, {"extents": {}})  # neither side is told the shapes ahead
     cold = job.peer("tegula", "once").finish()
-    ours, theirs = job.method.alternate(
-        partial(job.peer, "tegula", "latency"), partial(job.peer, "onnxruntime", "latency")
+    folder = job.method.baseline
+    ours, theirs, *baseline = job.method.alternate(
+        partial(job.peer, "tegula", "latency"),
+        partial(job.peer, "onnxruntime", "latency"),
+        *([partial(job.peer, "tegula", "latency", build=folder)] if folder else []),
     )
     return {
+        **{"Over baseline": each["median_ms"] / ours["median_ms"] for each in baseline},
         "Tegula, ms": ours["median_ms"],
         "ONNX Runtime, ms": theirs["median_ms"],
         "Speed": theirs["median_ms"] / ours["median_ms"],
@@ -37,10 +41,10 @@ def print_worst_first(title: str, work: list[Work], method: Method, lay_out: Cal
         note(f"Timing {each}")
         with new_job(method) as job:
             rows[each.kind] = lay_out(each.kind, job)
-    table = Table(title, COLUMNS)
+    table = Table(title, COLUMNS | ({"Over baseline": RATIO} if method.baseline else {}))
     for name in sorted(rows, key=lambda name: rows[name]["Speed"]):
         table.add(name, rows[name])
-    table.add_geometric_means("Speed")
+    table.add_geometric_means("Speed", "Over baseline")
 
 
 def measure_application(name: str, job: Job) -> Row:

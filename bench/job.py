@@ -100,14 +100,15 @@ class Job:
             shutil.rmtree(self.folder / "kernels", ignore_errors=True)
         return self.program("bench_model", mode, *switch, threads=threads)
 
-    def python(self, script: Path, *words: object) -> Contestant:
+    def python(self, script: Path, *words: object, build: Path = BUILD) -> Contestant:
         """A contestant that can import the peers and Tegula, whose kernel cache is the job's."""
-        paths = os.pathsep.join(map(str, [peers.WHEELS, BUILD / "python"]))
+        paths = os.pathsep.join(map(str, [peers.WHEELS, build / "python"]))
         cache = str(self.folder / "kernels")
         return self.method.start(sys.executable, script, *words, PYTHONPATH=paths, TEGULA_CACHE_DIR=cache)
 
-    def peer(self, runtime: str, mode: str, threads: int | None = None) -> Contestant:
-        return self.python(ROOT / "bench" / "time_peer.py", self.folder, threads or self.method.threads, mode, runtime)
+    def peer(self, runtime: str, mode: str, threads: int | None = None, build: Path = BUILD) -> Contestant:
+        words = self.folder, threads or self.method.threads, mode, runtime
+        return self.python(ROOT / "bench" / "time_peer.py", *words, build=build)
 
 
 @contextmanager

@@ -117,6 +117,7 @@ class Contestant:
 class Method:
     threads: int
     rounds: int
+    baseline: Path | None = None  # the build folder of another version of Tegula, to be timed beside this one
 
     def start(self, *command: object, **environment: str) -> Contestant:
         return Contestant([str(word) for word in command], {"OMP_NUM_THREADS": str(self.threads), **environment})

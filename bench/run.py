@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import applications
 import peers
@@ -154,13 +155,16 @@ def main() -> None:
     )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--baseline", type=Path, help="another build folder, for the applications, operators and generation suites"
+    )
     arguments = parser.parse_args()
     if min(arguments.threads, arguments.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
     chosen: dict[str, list[Work]] = {}
     for name, work in arguments.work or [parse_word(name) for name, suite in SUITES.items() if suite.by_default]:
         chosen.setdefault(name, []).extend(work)
-    method = Method(arguments.threads, arguments.rounds)
+    method = Method(arguments.threads, arguments.rounds, arguments.baseline)
     fetch(chosen)
     if list(chosen) != ["sim"]:
         print_setting(method)
