@@ -144,6 +144,20 @@ TEST_F(Caches, WhatOthersOwnIsNotUsed) {
   EXPECT_TRUE(compiles(1));
 }
 
+// As in a container image that was built by root, and runs as another user.
+TEST_F(Caches, WhatRootOwnsIsUsedThoughItIsReadOnly) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
+  compiles(1);
+  fs::permissions(entries()[0], fs::perms::others_read, fs::perm_options::add);
+  for (fs::path above = folder; above != root.parent_path(); above = above.parent_path())
+    fs::permissions(above, fs::perms::others_read | fs::perms::others_exec, fs::perm_options::add);
+  ASSERT_EQ(seteuid(1000), 0);
+  EXPECT_FALSE(compiles(1));
+  EXPECT_TRUE(compiles(2));
+  ASSERT_EQ(seteuid(0), 0);
+  EXPECT_EQ(entries().size(), 1);
+}
+
 TEST_F(Caches, NoUsableFolderIsNoError) {
   std::ofstream(root / "file") << "mine";
   for (const fs::path& path : {root / "file", root / "file" / "below", fs::path()}) {

@@ -38,8 +38,9 @@ std::string entry_name(std::string_view key) {
 // Entries, and what a killed writer left. The folder may hold the user's own files too.
 bool is_ours(const char* name) { return fnmatch("????????????????.tegula*", name, 0) == 0; }
 
-bool is_private(const struct stat& status, const std::string& path) {
-  if (status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) return true;
+// Root could replace the program itself, so what root owns is as safe as what the user does.
+bool is_trusted(const struct stat& status, const std::string& path) {
+  if ((status.st_uid == geteuid() || status.st_uid == 0) && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) return true;
   static std::atomic_flag warned;
   if (!warned.test_and_set())
     std::fprintf(stderr, "tegula: not using %s as a kernel cache: another user owns it or can write to it\n",
@@ -47,7 +48,7 @@ bool is_private(const struct stat& status, const std::string& path) {
   return false;
 }
 
-int open_private_folder(const std::string& path) {
+int open_trusted_folder(const std::string& path) {
   if (path.empty()) return -1;
   for (size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
@@ -55,7 +56,7 @@ int open_private_folder(const std::string& path) {
   }
   const int folder = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   struct stat status{};
-  if (folder < 0 || (fstat(folder, &status) == 0 && is_private(status, path))) return folder;
+  if (folder < 0 || (fstat(folder, &status) == 0 && is_trusted(status, path))) return folder;
   close(folder);
   return -1;
 }
@@ -75,14 +76,14 @@ std::string cache_folder() {
 }
 
 DiskCache::DiskCache(std::string folder, std::int64_t byte_limit)
-    : path_(std::move(folder)), folder_(open_private_folder(path_)), byte_limit_(byte_limit) {}
+    : path_(std::move(folder)), folder_(open_trusted_folder(path_)), byte_limit_(byte_limit) {}
 
 std::optional<std::string> DiskCache::find(std::string_view key) const {
   if (!folder_.is_open()) return std::nullopt;
   const std::string name = entry_name(key);
   const Descriptor file(openat(folder_.number(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   struct stat status{};
-  if (!file.is_open() || fstat(file.number(), &status) != 0 || !is_private(status, path_ + '/' + name) ||
+  if (!file.is_open() || fstat(file.number(), &status) != 0 || !is_trusted(status, path_ + '/' + name) ||
       status.st_size > byte_limit_)
     return std::nullopt;
   std::string entry(static_cast<size_t>(status.st_size), '\0');

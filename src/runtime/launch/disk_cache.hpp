@@ -26,7 +26,7 @@ class Descriptor {
 std::string cache_folder();
 
 // Bytes by key, one file each, in a folder that processes share. Since the bytes are run as code, it uses only what
-// nobody but this user can write. No failure is an error: the entry is simply not there.
+// nobody but this user or root can write. No failure is an error: the entry is simply not there.
 class DiskCache {
  public:
   explicit DiskCache(std::string folder, std::int64_t byte_limit = std::int64_t{512} << 20);
