@@ -22,9 +22,14 @@ struct OptRequest {
   std::string cpu;
 };
 
-// Parses and verifies IR text, runs the passes, and prints the result.
-TEGULA_API std::string opt(std::string_view text, const OptRequest& request);
-TEGULA_API std::vector<std::string> pass_names();
+// Each runs the passes, and prints the result. The text is verified first.
+TEGULA_API std::string opt_tiles(std::string_view text, const OptRequest& request);
+TEGULA_API std::string opt_graph(std::string_view text, const OptRequest& request);
+// The file is an ONNX model.
+TEGULA_API std::string opt_model(const OptRequest& request);
+TEGULA_API std::vector<std::string> tile_pass_names();
+// "all" runs the whole pipeline.
+TEGULA_API std::vector<std::string> graph_pass_names();
 
 // As `devices` would list it. The name may be a device file's.
 TEGULA_API DeviceInfo describe_device(const std::string& name);

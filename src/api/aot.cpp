@@ -9,7 +9,6 @@
 #include "api/settings.hpp"
 #include "frontends/onnx/custom.hpp"
 #include "frontends/onnx/import.hpp"
-#include "planner/footprint.hpp"
 #include "planner/planner.hpp"
 #include "planner/weights.hpp"
 #include "runtime/launch/program.hpp"
@@ -65,7 +64,6 @@ graph::Graph import_with_shapes(const std::string& path, const LibraryOptions& o
   onnx::UnsupportedFeatures gaps;
   onnx::ModelSource source = onnx::naming_file(path, [&] { return onnx::read_model(path, gaps, model.custom_ops); });
   if (!gaps.features().empty()) onnx::import_file(path, {model.custom_ops});  // which lists them with all the others
-  source.winograd = model.winograd;
   given = aot::apply_shapes(source.graph.inputs, options);
   return onnx::naming_file(path, [&] { return onnx::import_source(source); });
 }
@@ -82,7 +80,6 @@ cpu::Standalone program_of(const std::string& path, const LibraryOptions& option
   interface.symbols = graph.symbols;
   interface.ranges = aot::ranges_of(interface, given);
 
-  check_folding(graph);
   const int own_threads = cpu::default_threads();
   graph::KernelLibrary kernels(destination.device(own_threads), api::interpreter(), api::host(own_threads));
   graph::Plan plan =

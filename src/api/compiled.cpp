@@ -94,7 +94,7 @@ struct api::Compiled {
   Compiled(onnx::Imported imported, const Device& chosen, const graph::Options& options, const Layouts& layouts)
       : device(chosen) {
     if (imported.source) {
-      dynamic.emplace(imported, device, options.rewrite, [=](graph::Graph graph, graph::ConstantPool& pool) {
+      dynamic.emplace(imported, device, [=](graph::Graph graph, graph::ConstantPool& pool) {
         return make_executor(std::move(graph), chosen, options, &pool);
       });
       outputs = declared_outputs(imported.source->graph);

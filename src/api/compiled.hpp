@@ -5,7 +5,7 @@
 
 #include "frontends/onnx/import.hpp"
 #include "graph/ir/graph.hpp"
-#include "plan/options.hpp"
+#include "graph/passes/options.hpp"
 #include "tegula/graph.hpp"
 
 namespace tegula::api {

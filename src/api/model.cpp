@@ -40,9 +40,10 @@ double work_of(const graph::Graph& graph, const Tensors& inputs) {
   double total = 0;
   for (const auto& node : graph.nodes) {
     double each = node->operands.empty() || node->is_view() ? 0 : element_cost;
-    if (node->op == graph::Op::matmul) each += count(node->operands[0]->shape.back());
-    if (node->op == graph::Op::convolution)
-      each += count(product(node->operands[1]->shape)) / count(node->shape.back());
+    if (node->op == graph::Op::dot) each += count(node->operands[0]->shape.back());
+    if (node->op == graph::Op::conv_nchw) each += count(product(node->operands[1]->shape)) / count(node->shape[1]);
+    if (node->op == graph::Op::weight_gradient)
+      each += count(product(node->operands[1]->shape)) / count(node->operands[1]->shape.back());
     total += each * count(product(node->shape));
   }
   return total;
@@ -51,14 +52,10 @@ double work_of(const graph::Graph& graph, const Tensors& inputs) {
 }  // namespace
 
 Model::Model(const std::string& path, const ModelOptions& options)
-    : whole_(compile_model(options, [&] {
-        return onnx::import_file(path, {.custom_ops = options.custom_ops, .winograd = options.winograd});
-      })) {}
+    : whole_(compile_model(options, [&] { return onnx::import_file(path, {.custom_ops = options.custom_ops}); })) {}
 
 Model::Model(std::span<const std::byte> bytes, const ModelOptions& options)
-    : whole_(compile_model(options, [&] {
-        return onnx::import_bytes(bytes, {.custom_ops = options.custom_ops, .winograd = options.winograd});
-      })) {}
+    : whole_(compile_model(options, [&] { return onnx::import_bytes(bytes, {.custom_ops = options.custom_ops}); })) {}
 
 std::vector<detail::FileNode> detail::list_nodes(const std::string& path) {
   return onnx::naming_file(path, [&] {
@@ -77,14 +74,12 @@ std::vector<detail::FileNode> detail::list_nodes(const std::string& path) {
 
 Tensors detail::compute(const std::string& path, const ModelOptions& options, const Tensors& inputs,
                         const std::vector<std::string>& values) {
-  return compile_model(
-             options, [&] { return onnx::import_file(path, {options.custom_ops, true, values, {}, options.winograd}); })
-      .execute(inputs);
+  return compile_model(options, [&] { return onnx::import_file(path, {options.custom_ops, values}); }).execute(inputs);
 }
 
 detail::Reference detail::compute_reference(const std::string& path, const ModelOptions& options, const Tensors& inputs,
                                             const std::vector<std::string>& values, const Tensors& given) {
-  onnx::FileOptions file{options.custom_ops, false, values};
+  onnx::FileOptions file{options.custom_ops, values};
   Tensors all = inputs;
   for (const auto& [name, buffer] : given) {
     const TensorInfo input{name + ", as given", buffer.dtype(), {buffer.shape().begin(), buffer.shape().end()}};

@@ -75,7 +75,6 @@ CompiledPartition Partition::compile(const std::vector<TensorInfo>& tensors, con
     fail(ErrorKind::unsupported, "cannot compile an unsupported partition: {} '{}' needs {}", ops()[0].kind,
          ops()[0].name, reasons()[0]);
   onnx::ModelSource source = state_->source;
-  source.winograd = options.winograd;
   std::vector<TensorInfo> results = outputs();
   std::map<std::string_view, TensorInfo*> ports;
   for (auto* list : {&source.graph.inputs, &results})

@@ -131,7 +131,7 @@ class Splitter {
       return Dim::symbol(0, extent_name(extent));
     };
     graph::Dims elements;
-    for (const Dim& element : known->dims)
+    for (const Dim& element : known->elements())
       elements.push_back(extents.contains(element) ? local(element) : element.substituted(local));
     source.known.push_back({name, known->dtype, graph::constants(known->shape).value(), std::move(elements)});
   }
@@ -152,7 +152,8 @@ class Splitter {
       for (const std::string& name : node(op).inputs) {
         if (!seen.insert(name).second) continue;
         if (constants_.contains(name)) source.graph.constants.emplace_back(name, *constants_.at(name));
-        else if (is_ours && value(name)->data) source.graph.constants.emplace_back(name, *value(name)->data);
+        else if (is_ours && value(name)->op == graph::Op::constant)
+          source.graph.constants.emplace_back(name, value(name)->as<graph::attr::Constant>().data.value());
         else if (is_ours && value(name)->op == graph::Op::known) known.push_back(name);
         else add_input(name, source, extents);
       }

@@ -1,16 +1,40 @@
 #include "tegula/tools.hpp"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
 #include "api/settings.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "backends/gpu/gpu.hpp"
+#include "frontends/onnx/import.hpp"
+#include "graph/ir/text.hpp"
+#include "graph/passes/pipeline.hpp"
 #include "ir/text.hpp"
 #include "ir/verifier.hpp"
 #include "passes/passes.hpp"
 #include "runtime/memory/host_memory.hpp"
 
 namespace tegula::detail {
+namespace {
 
-std::string opt(std::string_view text, const OptRequest& request) {
+std::string after_passes(graph::Graph graph, const OptRequest& request) {
+  if (request.emit != "ir") fail(ErrorKind::argument, "a graph can be printed only as ir, not as {}", request.emit);
+  for (const std::string& name : request.passes) {
+    const auto pass = std::ranges::find(graph::pipeline(), name, &graph::Pass::name);
+    if (name == "all") run_pipeline(graph, {}, DeviceKind::cpu);
+    else if (pass != graph::pipeline().end()) run_pass(graph, *pass);
+    else
+      fail(ErrorKind::argument, "there is no pass '{}' on graphs; theirs are {}", name,
+           fmt::join(graph_pass_names(), ", "));
+  }
+  remove_dead_nodes(graph);
+  return print(graph);
+}
+
+}  // namespace
+
+std::string opt_tiles(std::string_view text, const OptRequest& request) {
   if (request.emit != "ir" && request.emit != "llvm" && request.emit != "asm" && request.emit != "cuda" &&
       request.emit != "opencl")
     fail(ErrorKind::argument, "cannot emit \"{}\"; the choices are ir, llvm, asm, cuda and opencl", request.emit);
@@ -25,7 +49,26 @@ std::string opt(std::string_view text, const OptRequest& request) {
   return request.emit == "llvm" ? cpu::emit_llvm(module, options) : cpu::emit_assembly(module, options);
 }
 
-std::vector<std::string> pass_names() {
+std::string opt_graph(std::string_view text, const OptRequest& request) {
+  return after_passes(graph::parse(text, request.file), request);
+}
+
+std::string opt_model(const OptRequest& request) {
+  onnx::Imported imported = onnx::import_file(request.file);
+  if (imported.source)
+    fail(ErrorKind::unsupported, "{} has shapes or control flow that depend on data, and so is not one graph",
+         request.file);
+  return after_passes(std::move(imported.graph), request);
+}
+
+std::vector<std::string> graph_pass_names() {
+  std::vector<std::string> names = {"all"};
+  for (const graph::Pass& pass : graph::pipeline())
+    if (std::ranges::count(names, pass.name) == 0) names.emplace_back(pass.name);
+  return names;
+}
+
+std::vector<std::string> tile_pass_names() {
   std::vector<std::string> names;
   for (const passes::Pass& pass : passes::all_passes()) names.emplace_back(pass.name);
   return names;

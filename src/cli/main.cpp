@@ -18,7 +18,10 @@ enum Status : std::uint8_t { success, failure, wrong_usage, unsupported };
 void opt(const Arguments& arguments) {
   detail::OptRequest request = arguments.opt;
   request.file = arguments.file;
-  print_verbatim(detail::opt(InputFile(arguments.file).read(), request));
+  const std::filesystem::path kind = std::filesystem::path(arguments.file).extension();
+  if (kind == ".onnx") return print_verbatim(detail::opt_model(request));
+  const auto run = kind == ".graph" ? detail::opt_graph : detail::opt_tiles;
+  print_verbatim(run(InputFile(arguments.file).read(), request));
 }
 
 void load_plugins(Arguments& arguments) {
@@ -54,7 +57,8 @@ void declare(CLI::App& app, Arguments& arguments) {
       add("explain", "Show a model's inputs, outputs and kernels", explain, "model.onnx --shape input_ids=1x128");
   CLI::App* compiling = add("compile", "Write a static library and a C header that need no Tegula", compile,
                             "model.onnx --shape input_ids=1x1..256 --name encoder -o out");
-  CLI::App* optimising = add("opt", "Run passes on tile IR", opt, "kernel.tile --pass simplify --emit asm");
+  CLI::App* optimising =
+      add("opt", "Run passes on tile IR or on a graph", opt, "kernel.tile --pass simplify --emit asm");
   CLI::App* listing = add("devices", "List the devices", list_devices, "--json");
   CLI::App* watching = add("monitor", "Show how busy the devices are", monitor, "--device cuda --live 0.5");
   CLI::App* profiling = add("profile", "Record what a program does", profile, "-o trace.json -- ./my_program 1000");
@@ -127,9 +131,10 @@ void declare(CLI::App& app, Arguments& arguments) {
   debugging->add_option("-x,--command", arguments.file, "Take the commands from a file")->type_name("SCRIPT");
   debugging->get_option("--device")->description("What stands in for real devices: a sim: device, else interp");
 
-  optimising->add_option("file", arguments.file, "A .tile file")->required();
-  optimising->add_option("--pass", arguments.opt.passes, "Run in the order given")
-      ->check(CLI::IsMember(detail::pass_names()));
+  optimising->add_option("file", arguments.file, "A .tile, .graph or .onnx file")->required();
+  std::vector<std::string> passes = detail::tile_pass_names();
+  std::ranges::copy(detail::graph_pass_names(), std::back_inserter(passes));
+  optimising->add_option("--pass", arguments.opt.passes, "Run in the order given")->check(CLI::IsMember(passes));
   optimising->add_option("--emit", arguments.opt.emit, "What to print; else ir")
       ->check(CLI::IsMember({"ir", "llvm", "asm", "cuda", "opencl"}));
   optimising->add_option("--target", arguments.opt.triple, "A triple such as aarch64-linux-gnu; else the host's");

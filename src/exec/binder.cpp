@@ -114,7 +114,7 @@ double weight_bytes_of(const Plan& plan) {
   std::set<const Storage*> weights;
   for (const Step& step : plan.steps)
     for (const auto& [storage, layout] : step.arguments)
-      if (storage->data && step.fused.anchor != Op::gather && weights.insert(storage.get()).second)
+      if (storage->data && !step.fused.traits().reads_sparsely && weights.insert(storage.get()).second)
         bytes += double(storage->data->size() * bytes_of(storage->dtype));
   return bytes;
 }

@@ -62,7 +62,6 @@ Buffer copy_of(const Buffer& constant) {
 }
 
 Plan plan_of(Graph graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool) {
-  check_folding(graph);
   Plan plan = make_plan(std::move(graph), kernels, options, pool);
   if (pool == nullptr) return plan;
   std::set<Storage*> storages;

@@ -1,34 +1,13 @@
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <unordered_map>
 #include <utility>
 
 #include "ir/spelling.hpp"
 #include "ir/text.hpp"
+#include "ir/tokens.hpp"
 
 namespace tegula::ir {
 namespace {
-
-std::string quote(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
-    if (letter == '"' || letter == '\\') quoted += {'\\', letter};
-    else if (code < ' ' || code == 0x7f) quoted += fmt::format("\\{:02x}", code);
-    else quoted += letter;
-  }
-  return quoted + '"';
-}
-
-// A NaN with a payload prints as its Word, since a bitcast could tell it from the others.
-std::string number_text(Word word, DType type) {
-  const double magnitude = std::fabs(to_double(word));
-  const bool has_payload =
-      is_float(type) && std::isnan(magnitude) &&
-      std::bit_cast<Word>(magnitude) != std::bit_cast<Word>(std::numeric_limits<double>::quiet_NaN());
-  return has_payload ? fmt::format("{:#x}", static_cast<uint64_t>(word)) : word_text(word, type);
-}
 
 std::string parameter_text(const Parameter& parameter, size_t index) {
   std::string text = fmt::format(" {} {}", access_names.at(static_cast<size_t>(parameter.access)),

@@ -5,6 +5,7 @@
 
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
+#include "kernels/families.hpp"
 
 namespace tegula::kernels {
 namespace {
@@ -13,7 +14,6 @@ namespace {
 constexpr int64_t row_tiles_together = 8;
 // What a tile costs beyond its area, for fetching its operands: as if each side were this much longer.
 constexpr int64_t margin = 48;
-constexpr int64_t longest_head = 256;
 
 int64_t covering(int64_t extent, int64_t least, int64_t most) {
   return std::clamp(static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(extent, most))), least, most);
@@ -38,22 +38,6 @@ Sides best_sides(int64_t rows, int64_t columns, int64_t depth, DType type, const
     if (best.rows == 0 || cost < least) std::tie(best, least) = std::pair(sides, cost);
   }
   return best;
-}
-
-}  // namespace
-
-MatmulSchedule gpu_matmul(const Axes& result, const RowAxis& depth, DType type, const Target& target) {
-  const int64_t rows = result[result.size() - 2].extent;
-  int64_t batch = 1;
-  for (const RowAxis& axis : std::span(result).first(result.size() - 2)) batch *= axis.extent;
-  const Sides sides = best_sides(rows, result.back().extent, depth.extent, type, target,
-                                 [&](int64_t height) { return batch * ceil_div(rows, height); });
-  const bool is_large = std::min(rows / sides.rows, result.back().extent / sides.columns) >= 2 * row_tiles_together;
-  return {.rows = sides.rows,
-          .columns = {sides.columns},
-          .depth = {sides.depth},
-          .together = is_large ? row_tiles_together : 1,
-          .block = depth_block(depth.extent, sides.depth, type)};
 }
 
 ConvolutionSchedule gpu_convolution(const Axes& result, const Convolution& convolution, DType type,
@@ -83,6 +67,38 @@ ConvolutionSchedule gpu_convolution(const Axes& result, const Convolution& convo
           .width = width_for(sides.rows),
           .channels = convolution.groups == 1 ? Steps{sides.columns} : Steps::exactly(outputs, sides.columns),
           .slab = Steps{sides.depth}};
+}
+
+}  // namespace
+
+MatmulSchedule Matmul::on_gpu(const Problem& problem, const Target& target) {
+  const Axes& result = problem.result;
+  const RowAxis depth = problem.depth();
+  const DType type = problem.operands[0].dtype;
+  const int64_t rows = result[result.size() - 2].extent;
+  int64_t batch = 1;
+  for (const RowAxis& axis : std::span(result).first(result.size() - 2)) batch *= axis.extent;
+  const Sides sides = best_sides(rows, result.back().extent, depth.extent, type, target,
+                                 [&](int64_t height) { return batch * ceil_div(rows, height); });
+  const bool is_large = std::min(rows / sides.rows, result.back().extent / sides.columns) >= 2 * row_tiles_together;
+  return {.rows = sides.rows,
+          .columns = {sides.columns},
+          .depth = {sides.depth},
+          .together = is_large ? row_tiles_together : 1,
+          .block = depth_block(depth.extent, sides.depth, type)};
+}
+
+ConvolutionSchedule Convolution::on_gpu(const Problem& problem, const Target& target) const {
+  return gpu_convolution(problem.result, *this, problem.operands[0].dtype, target);
+}
+
+AttentionSchedule FlashAttention::on_gpu(const Problem& problem, const Target& target) {
+  Shape scores = extents_of(problem.result);
+  const int64_t width = std::exchange(scores.back(), std::max<int64_t>(problem.operands[1].shape.back(), 1));
+  AttentionSchedule schedule =
+      gpu_attention(scores, problem.depth().extent, width, problem.operands[0].dtype, target).value();
+  schedule.ragged = false;  // each query's own bounds hide what lies past the last key
+  return schedule;
 }
 
 std::optional<AttentionSchedule> gpu_attention(const Shape& scores, int64_t depth, int64_t width, DType type,

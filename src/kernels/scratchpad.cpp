@@ -5,7 +5,7 @@
 
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
-#include "kernels/pool/pool.hpp"
+#include "kernels/families.hpp"
 
 namespace tegula::kernels {
 namespace {
@@ -118,22 +118,6 @@ int64_t halo(const Convolution& convolution, int axis, int64_t positions) {
   return (positions - 1) * convolution.stride[axis] + (convolution.window[axis] - 1) * convolution.dilation[axis] + 1;
 }
 
-}  // namespace
-
-MatmulSchedule fit_matmul(const Axes& result, const RowAxis& depth, const Room& room) {
-  const size_t batch = result.size() - 2;
-  const auto bytes = [&](const Shape& tile) {
-    const int64_t rows = tile[0], columns = tile[1], step = tile[2];
-    return sum_bytes({rows, columns}, operand_bytes({rows + columns, step}, room), room);
-  };
-  const Shape tile = cut(product_sides(result[batch], result[batch + 1], depth, room), room, bytes,
-                         count_of(std::span(result).first(batch)));
-  return {.rows = tile[0],
-          .columns = {tile[1]},
-          .depth = {tile[2]},
-          .block = depth_block(depth.extent, tile[2], room.operand)};
-}
-
 ConvolutionSchedule fit_convolution(const Axes& result, const Convolution& convolution, const Room& room) {
   const bool depthwise = convolution.depthwise();
   const int64_t sets = depthwise ? 1 : convolution.groups, outputs = convolution.outputs / sets;
@@ -158,7 +142,30 @@ ConvolutionSchedule fit_convolution(const Axes& result, const Convolution& convo
           .slab = depthwise ? std::nullopt : std::optional(Steps::exactly(inputs, tile[3]))};
 }
 
-Shape fit_pool(const Axes& result, const Convolution& window, const Room& room) {
+}  // namespace
+
+MatmulSchedule Matmul::on_scratchpad(const Problem& problem, const Room& room) {
+  const Axes& result = problem.result;
+  const RowAxis depth = problem.depth();
+  const size_t batch = result.size() - 2;
+  const auto bytes = [&](const Shape& tile) {
+    const int64_t rows = tile[0], columns = tile[1], step = tile[2];
+    return sum_bytes({rows, columns}, operand_bytes({rows + columns, step}, room), room);
+  };
+  const Shape tile = cut(product_sides(result[batch], result[batch + 1], depth, room), room, bytes,
+                         count_of(std::span(result).first(batch)));
+  return {.rows = tile[0],
+          .columns = {tile[1]},
+          .depth = {tile[2]},
+          .block = depth_block(depth.extent, tile[2], room.operand)};
+}
+
+ConvolutionSchedule Convolution::on_scratchpad(const Problem& problem, const Room& room) const {
+  return fit_convolution(problem.result, *this, room);
+}
+
+Shape Pool::on_scratchpad(const Problem& problem, const Room& room) const {
+  const Axes& result = problem.result;
   const auto bytes = [&](const Shape& tile) {
     const double patch = operand_bytes({halo(window, 0, 1), halo(window, 1, tile[0]), tile[1]}, room);
     return std::min(patch, operand_bytes({largest_pool_patch(room.target, room.operand)}, room)) +
@@ -169,7 +176,8 @@ Shape fit_pool(const Axes& result, const Convolution& window, const Room& room) 
   return {1, 1, tile[0], tile[1]};
 }
 
-Shape fit_gather(const Axes& result, const Room& room) {
+Shape Gather::on_scratchpad(const Problem& problem, const Room& room) {
+  const Axes& result = problem.result;
   constexpr double index_bytes = 3 * sizeof(int64_t);
   const auto bytes = [&](const Shape& run) { return index_bytes * elements(run) + result_bytes(run, room); };
   Shape tile(result.size(), 1);
@@ -178,7 +186,8 @@ Shape fit_gather(const Axes& result, const Room& room) {
   return tile;
 }
 
-Shape fit_scan(const Axes& result, const Room& room) {
+Shape Scan::on_scratchpad(const Problem& problem, const Room& room) {
+  const Axes& result = problem.result;
   Sides sides = {Side(result[1]), run_along(result[2], room, 1)};
   sides[0].parallel = false;
   const auto bytes = [&](const Shape& tile) { return operand_bytes(tile, room) + result_bytes(tile, room); };

@@ -9,7 +9,9 @@ namespace {
 constexpr std::ptrdiff_t farthest_move = 32;
 constexpr size_t longest_chain = 256;
 
-bool can_be_a_stage(const Step& step) { return !step.fused.custom && step.fused.anchor < Op::gather; }
+bool can_be_a_stage(const Step& step) {
+  return step.fused.family ? step.fused.traits().joins_nests : !step.fused.custom;
+}
 
 // How many of the reader's arguments lie in the storage.
 size_t reads(const Step& reader, const Storage* storage) {
@@ -31,14 +33,14 @@ bool only_feeds(const Step& writer, const Step& reader) {
   for (size_t index = 0; index < writer.arguments.size(); ++index) {
     const Storage* storage = writer.arguments[index].storage.get();
     if (!writer.writes(index)) continue;
-    if (reader.fused.anchor ? storage != reader.arguments[0].storage.get() : !writer.fused.anchor) return false;
+    if (reader.fused.anchor() ? storage != reader.arguments[0].storage.get() : !writer.fused.anchor()) return false;
     if (storage->accesses != 1 + reads(reader, storage)) return false;
   }
   return true;
 }
 
 bool are_siblings(const Step& a, const Step& b) {
-  return a.fused.anchor == Op::matmul && b.fused.anchor == Op::matmul && !a.is_batched() &&
+  return a.fused.anchor() == Op::matmul && b.fused.anchor() == Op::matmul && !a.is_batched() &&
          a.arguments[0] == b.arguments[0];
 }
 
@@ -76,13 +78,13 @@ std::vector<std::span<const Step>> split_chains(std::span<const Step> steps) {
     const bool continues = index > first && index - first < longest_chain && can_be_a_stage(step) &&
                            can_be_a_stage(steps[index - 1]) &&
                            (feeds(steps[index - 1], step) || are_siblings(steps[index - 1], step)) &&
-                           (anchor == nullptr || !step.fused.anchor || anchor->is_batched() == step.is_batched());
+                           (anchor == nullptr || !step.fused.anchor() || anchor->is_batched() == step.is_batched());
     if (index > first && !continues) {
       chains.push_back(steps.subspan(first, index - first));
       first = index;
       anchor = nullptr;
     }
-    if (step.fused.anchor) anchor = &step;
+    if (step.fused.anchor()) anchor = &step;
   }
   if (!steps.empty()) chains.push_back(steps.subspan(first));
   return chains;

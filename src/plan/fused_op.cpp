@@ -8,9 +8,6 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/shape.hpp"
-#include "kernels/index/gather.hpp"
-#include "kernels/pool/pool.hpp"
-#include "kernels/reduce/scan.hpp"
 #include "plan/softmax.hpp"
 
 namespace tegula::graph {
@@ -226,40 +223,25 @@ void trace_attention(const KernelKey& key, const kernels::AttentionSchedule& sch
 
 void trace(const FusedOp& fused, const Schedule& schedule, const Views& views, const std::array<Tile, 2>& pad,
            const Loops& loops, const std::vector<bool>& is_at_hand) {
-  if (!fused.anchor) return trace_rows(fused, std::get<kernels::RowSchedule>(schedule), views, loops, is_at_hand);
+  if (!fused.family) return trace_rows(fused, std::get<kernels::RowSchedule>(schedule), views, loops, is_at_hand);
   const kernels::Epilogue finish = epilogue_of(fused, views, is_at_hand);
-  if (const auto* tiling = std::get_if<kernels::MatmulSchedule>(&schedule))
-    return kernels::matmul(views[1], views[2], *tiling, loops, finish);
-  if (const auto* tiling = std::get_if<kernels::ConvolutionSchedule>(&schedule))
-    return kernels::convolve(views[1], views[2], views[0], pad, fused.window, *tiling, loops, finish);
-  const auto& tile = std::get<Shape>(schedule);
-  if (fused.anchor == Op::pool)
-    kernels::pool(views[1], views[0], pad, fused.window, fused.reduction, tile, loops, finish);
-  else if (fused.anchor == Op::gather) kernels::take(views[1], views[2], views[0], tile, finish);
-  else if (fused.anchor == Op::scan) kernels::scan(views[1], tile, finish);
-  else kernels::block_scaled_matmul(views[1], views[2], views[3], views[4], fused.block_scaled, tile, finish);
+  const std::span operands = std::span(views).subspan(1, kernels::operand_count(*fused.family));
+  kernels::trace(*fused.family, schedule, {views[0], operands, pad, loops, finish});
 }
 
 }  // namespace
 
-kernels::Convolution window_of(Value anchor) {
-  const std::vector<int64_t>& n = anchor->numbers;
-  kernels::Convolution window{.window = {n[0], n[1]}, .stride = {n[2], n[3]}, .dilation = {n[4], n[5]}};
-  if (anchor->op == Op::convolution) {
-    window.groups = n[6];
-    window.inputs = anchor->operands[0]->shape[3].evaluate({});
-    window.outputs = anchor->shape[3].evaluate({});
-  }
-  return window;
+kernels::Convolution FusedOp::window() const {
+  if (anchor() == Op::convolution) return std::get<kernels::Convolution>(family.value());
+  return anchor() == Op::pool ? std::get<kernels::Pool>(family.value()).window : kernels::Convolution{};
 }
 
 std::string FusedOp::name() const {
-  constexpr std::string_view anchors[] = {"matmul", "convolution", "pool", "gather", "scan", "block_scaled_matmul"};
   constexpr std::string_view reductions[] = {"sum", "product", "rowmax", "rowmin", "argmax"};
   std::vector<std::string_view> words;
   if (custom) return custom->name;
-  if (window.winograd != 0) words.emplace_back("winograd");
-  else if (anchor) words.push_back(anchors[static_cast<size_t>(*anchor) - static_cast<size_t>(Op::matmul)]);
+  if (window().winograd != 0) words.emplace_back("winograd");
+  else if (family) words.push_back(info(op_of(*family)).name);
   for (const Instruction& instruction : instructions) {
     if (instruction.kind == Kind::iota) words.emplace_back("iota");
     if (instruction.kind == Kind::elementwise)
@@ -284,15 +266,6 @@ std::string KernelKey::name() const {
   return text;
 }
 
-std::string schedule_text(const Schedule& schedule) {
-  return std::visit(
-      []<class ScheduledKernel>(const ScheduledKernel& scheduled) {
-        if constexpr (std::same_as<ScheduledKernel, Shape>) return "tiles of " + shape_text(scheduled);
-        else return scheduled.text();
-      },
-      schedule);
-}
-
 Kernel make_kernel(const KernelKey& key) {
   if (const auto& custom = key.fused_ops[0].custom) return custom->kernel.value();
   const auto body = [key](const Scalar& first, const Scalar& second, const Scalar& third, const Args& arguments) {
@@ -303,7 +276,7 @@ Kernel make_kernel(const KernelKey& key) {
           is_at_hand[argument] = true;
       trace(key.fused_ops[index], key.schedules[index], views, pad, loops, is_at_hand);
     };
-    if (const auto* online = std::get_if<kernels::AttentionSchedule>(key.schedules.data()))
+    if (const auto* online = std::get_if<kernels::AttentionSchedule>(key.schedules.data()); online && key.nest)
       trace_attention(key, *online, arguments);
     else if (key.nest) kernels::run_nest(*key.nest, {first, second, third}, arguments, stage);
     else stage(0, arguments, {first, second}, kernels::as_tasks);

@@ -8,12 +8,7 @@
 #include <vector>
 
 #include "graph/ir/graph.hpp"
-#include "kernels/attention/attention.hpp"
-#include "kernels/conv/convolution.hpp"
-#include "kernels/matmul/matmul.hpp"
-#include "kernels/matmul/quantised.hpp"
 #include "kernels/nest.hpp"
-#include "kernels/reduce/rows.hpp"
 
 namespace tegula::graph {
 
@@ -35,27 +30,21 @@ struct Instruction {
 
 // Its arguments are the anchor's operands, and then what the instructions load and store. They count from 1.
 struct FusedOp {
-  std::optional<Op> anchor;
-  kernels::Convolution window = {};  // of a convolution or a pool
-  Reduction reduction{};             // of a pool
-  kernels::WeightFormat block_scaled = {};
+  std::optional<kernels::Family> family = {};  // of its anchor; with none, the row-wise template runs it
   std::vector<Instruction> instructions = {};
   std::shared_ptr<const Custom> custom = {};  // a user's kernel; the instructions only say what it loads and stores
   bool is_recomputed = false;  // another kernel computes some of its values too, and must get the same bits
 
   auto operator<=>(const FusedOp&) const = default;
+  std::optional<Op> anchor() const { return family ? std::optional(op_of(*family)) : std::nullopt; }
+  kernels::Traits traits() const { return family ? kernels::traits_of(*family) : kernels::Traits{}; }
+  // Of a convolution or a pool. Any other op has that of a single pixel.
+  kernels::Convolution window() const;
   std::string name() const;
   bool stores_to(size_t argument) const;
 };
 
-// Of a convolution or a pool.
-kernels::Convolution window_of(Value anchor);
-
-// The plain Shape is a tile, for the templates that need no more.
-using Schedule = std::variant<kernels::MatmulSchedule, kernels::ConvolutionSchedule, kernels::RowSchedule,
-                              kernels::AttentionSchedule, Shape>;
-
-std::string schedule_text(const Schedule& schedule);
+using kernels::Schedule;
 
 // All that a kernel's code depends on: one stage, or the stages of a nest.
 struct KernelKey {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "graph/ir/layout.hpp"
+#include "graph/passes/options.hpp"
 #include "plan/fused_op.hpp"
-#include "plan/options.hpp"
 #include "tegula/device.hpp"
 
 namespace tegula::graph {
@@ -53,7 +53,7 @@ struct Step {
   std::vector<std::string> declined = {};
 
   bool writes(size_t index) const { return fused.stores_to(index + 1); }
-  bool is_batched() const { return fused.anchor == Op::matmul && space.size() > 2; }
+  bool is_batched() const { return fused.anchor() == Op::matmul && space.size() > 2; }
 };
 
 // Both give the instruction's index. An access is a load, or with an operand a store.

@@ -9,7 +9,7 @@ using Kind = Instruction::Kind;
 
 std::optional<Softmax> find_softmax(const FusedOp& fused) {
   const std::vector<Instruction>& all = fused.instructions;
-  if (fused.anchor || fused.custom || std::ranges::count(all, Kind::store, &Instruction::kind) != 1 ||
+  if (fused.anchor() || fused.custom || std::ranges::count(all, Kind::store, &Instruction::kind) != 1 ||
       std::ranges::count(all, Kind::reduce, &Instruction::kind) != 2)
     return std::nullopt;
   const auto is = [&](size_t at, Opcode code) {

@@ -25,14 +25,14 @@ void check_folding(const Graph& graph) {
   const Usage usage(graph);
   std::set<Value> lasting;
   for (const auto& node : graph.nodes) {
-    if (usage.count(node.get()) == 0 || node->is_view() || node->data) continue;
+    if (usage.count(node.get()) == 0 || node->is_view() || node->op == Op::constant) continue;
     // An operand that only repeats itself takes no memory, but going through it would take as long.
     if (node->is_constant) runtime::require_memory(bytes_in(node->shape, node->dtype, {}), subject(node->origins));
     for (Value operand : node->operands) {
       if (node->is_constant && node->op != Op::gather)
         runtime::require_memory(bytes_in(operand->shape, operand->dtype, {}), subject(node->origins));
       while (operand->is_view()) operand = operand->operands[0];
-      if (!node->is_constant && operand->is_constant && !operand->data) lasting.insert(operand);
+      if (!node->is_constant && operand->is_constant && operand->op != Op::constant) lasting.insert(operand);
     }
   }
   double total = 0;

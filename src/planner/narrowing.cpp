@@ -13,10 +13,7 @@ namespace {
 
 using Kind = Storage::Kind;
 
-bool multiplies(const Step& step) {
-  return (step.fused.anchor == Op::matmul || step.fused.anchor == Op::convolution) &&
-         step.arguments[0].storage->dtype == f32;
-}
+bool multiplies(const Step& step) { return step.fused.traits().multiplies && step.arguments[0].storage->dtype == f32; }
 
 // Whether a product of activations is stored, as scores are. They may have had the lowest float added.
 bool stores_scores(const Step& step) { return step.is_batched() && step.arguments[1].storage->kind != Kind::constant; }
@@ -90,9 +87,9 @@ class Narrower {
 
   // Winograd's transforms save more than narrow weights would, and magnify their rounding.
   bool gains_on_cpu(const Step& step) const {
-    const kernels::Convolution& window = step.fused.window;
+    const kernels::Convolution window = step.fused.window();
     return multiplies(step) && step.arguments[1].is_packed() && window.winograd == 0 &&
-           (step.fused.anchor == Op::matmul || window.inputs / window.groups % rows_in_word(type_) == 0);
+           (step.fused.anchor() == Op::matmul || window.inputs / window.groups % rows_in_word(type_) == 0);
   }
 
   // A constant is converted now, and anything else by a step of its own.

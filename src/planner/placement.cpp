@@ -14,7 +14,8 @@ constexpr int lookahead_limit = 256;
 bool is_appended_to(Value output, const Usage& usage) {
   if (output->op != Op::concatenate || usage.outputs(output).size() != 1) return false;
   const Value past = output->operands[0];
-  return past->op == Op::input && usage.count(past) == 1 && !past->shape[output->numbers[0]].is_constant();
+  return past->op == Op::input && usage.count(past) == 1 &&
+         !past->shape[output->as<attr::Concatenate>().axis].is_constant();
 }
 
 }  // namespace
@@ -31,13 +32,13 @@ Placement::Placement(const Graph& graph, const Usage& usage, bool grows) : usage
     const Storage storage{.kind = Storage::Kind::output, .dtype = value->dtype, .index = outputs_.size()};
     Layout layout = any_order ? Layout{value->shape, {}} : Layout::dense(value->shape);
     if (grows && !any_order && is_appended_to(value, usage)) {
-      const auto axis = static_cast<size_t>(value->numbers[0]);
+      const auto axis = static_cast<size_t>(value->as<attr::Concatenate>().axis);
       const size_t symbol = graph.symbols.size() + 2 * kv_caches_.size();
       Dims with_capacity = value->shape;
       with_capacity[axis] = Dim::symbol(symbol, "capacity");
       layout.strides = Layout::dense(with_capacity).strides;
       appended_in_place_.emplace(value, Dim::symbol(symbol + 1, "in_place"));
-      kv_caches_.push_back({static_cast<size_t>(value->operands[0]->numbers[0]), outputs_.size(), axis});
+      kv_caches_.push_back({static_cast<size_t>(value->operands[0]->as<attr::Input>().place), outputs_.size(), axis});
     }
     outputs_.push_back({std::make_shared<Storage>(storage), layout});
   }
@@ -73,8 +74,9 @@ std::optional<Tensor> Placement::wish_of(Value user, Value value, const Order& n
 
   const std::optional<Layout> view = Layout::dense(value->shape, natural).viewed(*user);
   if (const std::optional<Tensor> wished = wish(user, view ? view->order() : row_major(user->rank()))) {
-    const std::optional<Layout> back = user->op == Op::transpose ? wished->layout.transposed(inverse(user->numbers))
-                                                                 : wished->layout.reshaped(value->shape);
+    const std::optional<Layout> back = user->op == Op::transpose
+                                           ? wished->layout.transposed(inverse(user->as<attr::Transpose>().order))
+                                           : wished->layout.reshaped(value->shape);
     if (back) return Tensor{wished->storage, *back};
   }
   if (view || usage_.count(value) > 1) return std::nullopt;
@@ -90,7 +92,7 @@ Tensor Placement::choose(Value value, const Order& natural) {
 }
 
 Tensor Placement::part(Value concatenation, size_t operand, const Order& natural) {
-  const auto axis = static_cast<size_t>(concatenation->numbers[0]);
+  const auto axis = static_cast<size_t>(concatenation->as<attr::Concatenate>().axis);
   Dim start = 0;
   for (size_t earlier = 0; earlier < operand; ++earlier) start = start + concatenation->operands[earlier]->shape[axis];
   const Tensor whole = choose(concatenation, natural);

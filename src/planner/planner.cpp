@@ -7,10 +7,13 @@
 #include <map>
 
 #include "graph/passes/fusion.hpp"
+#include "graph/passes/pipeline.hpp"
 #include "kernels/conv/winograd.hpp"
 #include "plan/chains.hpp"
 #include "plan/constant_pool.hpp"
 #include "plan/launch.hpp"
+#include "planner/footprint.hpp"
+#include "planner/literals.hpp"
 #include "planner/narrowing.hpp"
 #include "planner/placement.hpp"
 #include "planner/row_space.hpp"
@@ -44,10 +47,7 @@ class Planner {
         usage_(graph),
         fusion_(fuse(graph, usage_, options.fuse)),
         placement_(graph, usage_, options.fuse && detail::Internals::backend(kernels.device())->memory() == nullptr) {
-    for (const auto& node : graph.nodes) {
-      uses_left_.push_back(usage_.count(node.get()));
-      if (uses_left_.back() == 0) node->data.reset();
-    }
+    for (const auto& node : graph.nodes) uses_left_.push_back(usage_.count(node.get()));
   }
 
   void complete(Plan& plan) && {
@@ -55,7 +55,7 @@ class Planner {
       const Op op = group.members[0]->op;
       if (op == Op::concatenate) plan_concatenation(group.leader);
       else if (op == Op::branch) plan_branch(group.leader);
-      else if (op == Op::custom) plan_custom(group.leader);
+      else if (op == Op::call) plan_call(group.leader);
       else plan_kernel(group);
       for (const Value member : group.members)
         for (const Value operand : member->operands) release(operand);
@@ -89,14 +89,16 @@ class Planner {
   Tensor source_tensor(Value value) {
     Layout layout = Layout::dense(value->shape);
     if (value->op == Op::constant) {
-      Buffer data = std::exchange(graph_.nodes[value->id]->data, std::nullopt).value();
+      Buffer data = std::exchange(std::get<attr::Constant>(graph_.nodes[value->id]->attributes).data, {}).value();
       for (size_t axis = 0; axis < layout.rank(); ++axis)
         if (layout.shape[axis] != 1) layout.strides[axis] = runtime::state_of(data).strides[axis];
       return constant_tensor(std::move(data), layout);
     }
-    if (value->is_constant) return constant_tensor(buffer_of(value->dims, value->dtype, {}), layout);
-    Storage storage{.kind = Storage::Kind::known, .dtype = value->dtype, .elements = value->dims};
-    if (value->op == Op::input) storage = {Storage::Kind::input, value->dtype, static_cast<size_t>(value->numbers[0])};
+    if (value->is_constant) return constant_tensor(buffer_of(value->elements(), value->dtype, {}), layout);
+    Storage storage{.kind = value->op == Op::input ? Storage::Kind::input : Storage::Kind::known,
+                    .dtype = value->dtype};
+    if (value->op == Op::input) storage.index = static_cast<size_t>(value->as<attr::Input>().place);
+    else storage.elements = value->elements();
     return {std::make_shared<Storage>(std::move(storage)), layout};
   }
 
@@ -152,15 +154,16 @@ class Planner {
     tensors_.emplace(node, result);
   }
 
-  void plan_custom(Value node) {
+  void plan_call(Value node) {
     if (tensors_.contains(node)) return;  // with an earlier result of the same call
-    Step step{.fused = {.anchor = {}, .custom = node->custom}, .space = {}, .condition = 0};
+    const auto& call = node->as<attr::Call>();
+    Step step{.fused = {.custom = call.custom}, .space = {}, .condition = 0};
     for (const Value operand : node->operands) {
       const Tensor tensor = tensor_of(operand);
       append_access(step, tensor.layout.is_dense() ? tensor : dense_copy(tensor, row_major(operand->rank()), node));
     }
-    for (int64_t index = 0; index < node->numbers[1]; ++index) {
-      const Value result = graph_.nodes[node->id - node->numbers[0] + index].get();
+    for (int64_t index = 0; index < call.results; ++index) {
+      const Value result = graph_.nodes[node->id - call.result + index].get();
       const Order order = row_major(result->rank());
       Tensor tensor = placement_.choose(result, order);
       if (!tensor.layout.is_dense()) tensor = fresh_tensor(result->dtype, result->shape, order, false);
@@ -222,22 +225,30 @@ class Planner {
   }
 
   void begin_anchor(Step& step, Value anchor) {
-    step.fused.anchor = anchor->op;
+    const auto& [family, pads] = anchor->as<attr::Anchor>();
+    step.fused.family = family;
     for (const Dim& extent : step.space) step.axes.push_back({.fixed = extent.is_constant()});
     step.depth_is_fixed = anchor->operands[0]->shape.back().is_constant();
     Tensor first = tensor_of(anchor->operands[0]);
-    if (anchor->op == Op::convolution || anchor->op == Op::pool) {
-      step.fused.window = window_of(anchor);
-      step.fused.reduction = anchor->reduction;
-      step.pads = anchor->dims;
-      // Every pixel is read many times, so one copy is cheaper than strided loads.
+    if (!pads.empty()) {
+      step.pads = pads;
+      // A window reads every pixel many times, so one copy is cheaper than strided loads.
       if (first.layout.shape[3] != 1 && first.layout.strides[3] != 1) first = dense_copy(first, row_major(4), anchor);
     }
     step.arguments.push_back(first);
-    if (anchor->op == Op::block_scaled) step.fused.block_scaled = {anchor->numbers[0], anchor->numbers[1]};
+    kernels::Convolution window = step.fused.window();
     for (const Value operand : std::span(anchor->operands).subspan(1))
-      step.arguments.push_back(anchor->op == Op::gather ? tensor_of(operand)
-                                                        : weights_of(anchor, operand, step.fused.window));
+      step.arguments.push_back(step.fused.traits().packs_weights ? weights_of(anchor, operand, window)
+                                                                 : tensor_of(operand));
+    if (window.winograd != 0) step.fused.family = window;
+  }
+
+  static Instruction instruction_for(Value member) {
+    if (member->op == Op::iota) return {Kind::iota, member->dtype};
+    if (member->op == Op::reduce)
+      return {.kind = Kind::reduce, .dtype = member->dtype, .reduction = member->as<attr::Reduce>().reduction};
+    const auto& [code, custom] = member->as<attr::Elementwise>();
+    return {.kind = Kind::elementwise, .dtype = member->dtype, .code = code, .custom = custom};
   }
 
   // A tensor of a member's shape, as the group's kernel sees it. Nothing if no strides express that.
@@ -284,11 +295,7 @@ class Planner {
     }
     for (const Value member : group.members) {
       if (member == group.leader) continue;
-      Instruction instruction{
-          .dtype = member->dtype, .code = member->code, .reduction = member->reduction, .custom = member->custom};
-      instruction.kind = member->op == Op::iota     ? Kind::iota
-                         : member->op == Op::reduce ? Kind::reduce
-                                                    : Kind::elementwise;
+      Instruction instruction = instruction_for(member);
       for (const Value operand : member->operands) {
         const auto made_here = instructions.find(root_of(operand));
         instruction.operands.push_back(made_here != instructions.end() ? made_here->second
@@ -328,10 +335,13 @@ class Planner {
 }  // namespace
 
 Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool) {
+  run_pipeline(graph, options, kernels.device().target().kind);
+  check_folding(graph);
   Plan plan{{}, {}, graph.symbols, graph.guards};
   for (const NamedValue& input : graph.inputs)
     plan.inputs.push_back({input.name, input.value->dtype, input.value->shape, row_major(input.value->rank())});
   Planner(graph, kernels, options, pool).complete(plan);
+  pass_varying_literals(plan.steps);
   if (options.rewrite) widen_activations(plan.steps, kernels.device().target());
   if (options.dtype != f32) narrow(plan.steps, options.dtype, kernels.device());
   for (const Step& step : plan.steps)

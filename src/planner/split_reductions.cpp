@@ -29,7 +29,7 @@ class Extract {
 
   Extract(const Step& whole, const std::map<size_t, Tensor>& reduced, Dims space, View view)
       : whole_(whole), reduced_(reduced), view_(std::move(view)) {
-    step_ = {.fused = {.anchor = {}, .is_recomputed = true},
+    step_ = {.fused = {.is_recomputed = true},
              .space = std::move(space),
              .condition = whole.condition,
              .origins = whole.origins};
@@ -127,19 +127,11 @@ std::optional<Cut> cut_for(const Step& step, const Dims& results) {
 
 }  // namespace
 
-std::optional<Dim> even_part(const Dim& extent, int64_t least, int64_t most) {
-  for (int64_t length = most; length >= least; --length)
-    if (extent != length && exact_div(extent, length)) return length;
-  for (const Dim& symbol : extent.symbols())
-    if (const std::optional<Dim> rest = exact_div(extent, symbol); rest && !rest->is_constant()) return rest;
-  return std::nullopt;
-}
-
 std::vector<Step> split_reduction(Step step) {
   Dims results = step.space;
   for (size_t axis = 0; axis < step.axes.size(); ++axis)
     if (step.axes[axis].reduced) results[axis] = 1;
-  const std::optional<Cut> cut = step.fused.anchor ? std::nullopt : cut_for(step, results);
+  const std::optional<Cut> cut = step.fused.anchor() ? std::nullopt : cut_for(step, results);
   if (!cut) return {std::move(step)};
   const Dims space = cut->replaced(step.space, cut->parts, cut->length);
   Dims partials = space;

@@ -26,7 +26,7 @@ Tensor as_packed(const Buffer& weights) {
 // Takes `b`, [panels, taps, elements], to `c`, [panels, planes, elements].
 Step transform_step(int64_t side, const Tensor& b, const Tensor& c) {
   const Buffer a(kernels::winograd_weight_matrix(side), {kernels::winograd_planes(side), taps});
-  Step step{.fused = {.anchor = Op::matmul}, .space = c.layout.shape};
+  Step step{.fused = {.family = kernels::Matmul{}}, .space = c.layout.shape};
   step.fused.instructions = {
       {.kind = Instruction::Kind::anchor},
       {.kind = Instruction::Kind::store, .operands = {0}, .argument = 3, .repeats = {false, false, false}}};

@@ -25,7 +25,7 @@ std::optional<Dim> divided(const Dim& a, const Dim& b) {
   return *a.constant() % *b.constant() == 0 ? std::optional(Dim(*a.constant() / *b.constant())) : std::nullopt;
 }
 
-bool has_window(const Step& step) { return step.fused.anchor == Op::convolution || step.fused.anchor == Op::pool; }
+bool has_window(const Step& step) { return step.fused.anchor() == Op::convolution || step.fused.anchor() == Op::pool; }
 bool reduces(const Step& step) { return std::ranges::any_of(step.axes, &kernels::RowAxis::reduced); }
 
 bool is_written_in(std::span<const Step> steps, const Tensor& tensor) {
@@ -38,7 +38,7 @@ bool is_written_in(std::span<const Step> steps, const Tensor& tensor) {
 // The coarsest leading axes that those of every step can be split into. The last of them is the rows. Empty if there
 // are none.
 Dims common_axes(std::span<const Step> steps) {
-  const auto anchor = std::ranges::find_if(steps, [](const Step& step) { return step.fused.anchor.has_value(); });
+  const auto anchor = std::ranges::find_if(steps, [](const Step& step) { return step.fused.anchor().has_value(); });
   const std::span<const Dim> space = anchor->space;
   const Dim all = product(space.first(space.size() - 1)), batch = product(space.first(space.size() - 2));
   Dims cuts = {1, batch};
@@ -79,7 +79,7 @@ class Merger {
 
   // Also settles the leading axes before and after it.
   Obstacle find_window() {
-    if (std::ranges::none_of(steps_, [](const Step& step) { return step.fused.anchor.has_value(); }))
+    if (std::ranges::none_of(steps_, [](const Step& step) { return step.fused.anchor().has_value(); }))
       return "neither has an anchor";
     for (size_t index = 0; index < steps_.size(); ++index) {
       const Step& step = steps_[index];
@@ -90,7 +90,7 @@ class Merger {
         return "the image's size varies";
       if (is_written_in(steps_.first(index), step.arguments[0])) {
         if (nest().window) return "a nest moves only one window over its own results";
-        if (step.fused.window.reach(0) < step.fused.window.stride[0] || numbers(step.pads)[1] < 0)
+        if (step.fused.window().reach(0) < step.fused.window().stride[0] || numbers(step.pads)[1] < 0)
           return "the window skips part of its operand";
         nest().window = {.stage = index};
         before_ = step.arguments[0].layout.shape;
@@ -115,7 +115,7 @@ class Merger {
       return shape;
     };
     const std::optional<Dim> columns = divided(product(step.space), product(leading));
-    const bool keeps_last = step.fused.anchor || reduces(step);
+    const bool keeps_last = step.fused.anchor() || reduces(step);
     if (!columns || (keeps_last && step.space.back() != columns)) return other_rows;
     if (std::ranges::count(step.fused.instructions, Instruction::Kind::iota, &Instruction::kind) > 0) return other_rows;
     if (std::any_of(step.axes.begin(), step.axes.end() - 1, std::mem_fn(&kernels::RowAxis::reduced)))
@@ -138,12 +138,12 @@ class Merger {
     }
     if (has_window(step)) {
       seen.arguments[1] = {.part = Part::batch, .padded = true};
-      if (step.fused.anchor == Op::convolution) seen.arguments[2].part = Part::whole;
+      if (step.fused.anchor() == Op::convolution) seen.arguments[2].part = Part::whole;
       seen.pad = {numbers(step.pads)[0], numbers(step.pads)[1]};
-      seen.stride = step.fused.window.stride[0];
+      seen.stride = step.fused.window().stride[0];
       return stage.space == step.space ? "" : other_rows;
     }
-    if (!step.fused.anchor) return "";
+    if (!step.fused.anchor()) return "";
 
     Layout &a = stage.arguments[0].layout, &b = stage.arguments[1].layout;
     const Dim depth = a.shape.back();
@@ -154,8 +154,7 @@ class Merger {
       // Between convolutions, a product is one with a single tap.
       if (b.rank() != 2 || !stage.arguments[1].is_packed()) return "its weights are not constant";
       if (!depth.is_constant() || !columns->is_constant()) return other_rows;
-      stage.fused.anchor = Op::convolution;
-      stage.fused.window = {.inputs = most(depth), .outputs = most(*columns)};
+      stage.fused.family = kernels::Convolution{.inputs = most(depth), .outputs = most(*columns)};
       return "";
     }
     if (b.rank() == 2) return "";
@@ -166,7 +165,7 @@ class Merger {
   }
 
   bool rows_have_fixed_length() const {
-    return std::ranges::all_of(steps_, [](const Step& step) { return !step.fused.anchor || step.axes.back().fixed; });
+    return std::ranges::all_of(steps_, [](const Step& step) { return !step.fused.anchor() || step.axes.back().fixed; });
   }
 
   static bool reshape(Layout& layout, const Dims& shape) {
@@ -203,8 +202,8 @@ class Merger {
   Obstacle check_reader(size_t maker, const Layout& made, size_t stage, size_t index) {
     const bool is_window = nest().window && nest().window->stage == stage && index == 0;
     const Step& reader = steps_[stage];
-    if (reader.fused.anchor &&
-        (index == 1 ? reader.fused.anchor != Op::pool : index == 0 && has_window(reader) && !is_window))
+    if (reader.fused.anchor() &&
+        (index == 1 ? reader.fused.anchor() != Op::pool : index == 0 && has_window(reader) && !is_window))
       return "each task would need all of that result";
     if (nest().runs_ahead(maker) && !nest().runs_ahead(stage) && !is_window)
       return "what the window reads is also needed elsewhere";
@@ -236,15 +235,16 @@ class Merger {
     if (!nest().window) return "";
     Nest::Window& window = *nest().window;
     const Step& stage = merged_.stages[window.stage];
-    const kernels::Convolution& moves = stage.fused.window;
+    const kernels::Convolution moves = stage.fused.window();
     const int64_t left = nest().stages[window.stage].pad[1];
     window.scratch = nest().stages[window.stage].arguments[1].scratch;
     window.reach = moves.reach(0);
     window.width = std::max(left + most(before_[2]), (most(after_[2]) - 1) * moves.stride[1] + moves.reach(1));
-    window.border = stage.fused.anchor == Op::pool ? stage.fused.reduction : Reduction::sum;
+    const auto* pool = std::get_if<kernels::Pool>(&stage.fused.family.value());
+    window.border = pool != nullptr ? pool->reduction : Reduction::sum;
     // Its patches would move with the bands, and round differently.
     for (const Step& ahead : steps_.first(window.stage))
-      if (ahead.fused.window.winograd != 0) return "Winograd's patches do not line up with the window";
+      if (ahead.fused.window().winograd != 0) return "Winograd's patches do not line up with the window";
     return "";
   }
 
@@ -275,7 +275,7 @@ class Merger {
 
 bool Merged::holds_scores() const {
   const auto is_product_of_activations = [](const Step& stage) {
-    return stage.fused.anchor == Op::matmul && stage.arguments[1].storage->kind != Storage::Kind::constant;
+    return stage.fused.anchor() == Op::matmul && stage.arguments[1].storage->kind != Storage::Kind::constant;
   };
   return is_product_of_activations(stages.front()) && is_product_of_activations(stages.back()) &&
          std::ranges::any_of(stages, reduces) && !nest.scratches.empty();

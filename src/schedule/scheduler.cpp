@@ -44,7 +44,7 @@ bool are_side_by_side(const Merged& merged) {
       for (size_t index = 0; index < earlier.arguments.size(); ++index)
         if (earlier.writes(index) && earlier.space != stage.space && reads(stage, earlier.arguments[index]))
           return false;
-    return stage.fused.anchor == Op::matmul && stage.arguments[0] == merged.stages[0].arguments[0];
+    return stage.fused.anchor() == Op::matmul && stage.arguments[0] == merged.stages[0].arguments[0];
   };
   return merged.nest.outer == 0 && std::ranges::all_of(merged.stages, suits);
 }
@@ -55,7 +55,7 @@ int64_t band_class(int64_t rows) { return rows == 1 ? 1 : rows <= 48 ? 48 : rows
 // Of the axes that the stage's template sees.
 std::vector<kernels::RowAxis> axes_in_band(const Nest& nest, const Step& stage, int64_t rows) {
   std::vector<kernels::RowAxis> axes(stage.axes.begin() + nest.outer, stage.axes.end());
-  axes[0] = {.extent = rows, .fixed = nest.images || !stage.fused.anchor};
+  axes[0] = {.extent = rows, .fixed = nest.images || !stage.fused.anchor()};
   if (nest.images) axes.insert(axes.begin(), kernels::RowAxis{});
   return axes;
 }
@@ -101,7 +101,7 @@ std::vector<Division<int64_t>> Scheduler::divisions(const Merged& merged) const 
   const int64_t rows = rows_of(merged), outer = outer_count(merged);
   const int64_t multiple = outer >= 8 * threads_ ? 1 : threads_ / std::gcd<int64_t>(outer, threads_);
   int64_t patch = 1;
-  for (const Step& stage : merged.stages) patch = std::max(patch, stage.fused.window.winograd);
+  for (const Step& stage : merged.stages) patch = std::max(patch, stage.fused.window().winograd);
   std::vector<Division<int64_t>> found;
   for (const int64_t limit : merged.nest.images ? Shape{32, 16, 8, 4, 2, 1} : Shape{204, 102, 48, 12}) {
     const int64_t count = round_up(tegula::ceil_div(rows, limit), multiple);
@@ -159,7 +159,7 @@ ScheduledKernel Scheduler::in_bands(const Merged& merged, Division<int64_t> divi
     }
     const bool is_window = nest.window && nest.window->stage == stage;
     const int64_t stride = nest.runs_ahead(stage) ? nest.stages[nest.window->stage].stride : 1;
-    const int64_t height = step.fused.anchor ? division.band * stride : std::min(nest.rows_of(stage), int64_t{48});
+    const int64_t height = step.fused.anchor() ? division.band * stride : std::min(nest.rows_of(stage), int64_t{48});
     for (kernels::Traffic& each : traffic) each.bytes *= double(height) / double(division.band * stride);
     const Candidate best =
         candidates({step, axes_in_band(nest, step, height), footprint_of(step, traffic), is_window}, target_, 1)[0];

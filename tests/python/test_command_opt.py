@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import onnx
 import pytest
 from command import call, refusal
+from harness import Net
 
 KERNEL = """
 kernel "square" (%x: view<f32[?]> in dense aligned, %y: mut view<f32[?]> out dense aligned) {
@@ -71,3 +73,17 @@ def test_faults_are_named():
     assert "absent.tile: No such file" in refusal("opt", "absent.tile")
     assert "abacus" in refusal("opt", "square.tile", "--emit", "asm", "--cpu", "abacus")
     assert "abacus" in refusal("opt", "square.tile", "--emit", "asm", "--target", "abacus")
+
+
+def test_a_model_prints_as_a_graph_that_reads_back_and_lowers_alike():
+    net = Net(operands="symbolic")
+    image = net.op("Relu", net.convolution(net.data((2, 3, 9, 9), fixed=(1,)), 3, 8, (3, 3), strides=[2, 2]))
+    net.case("Softmax", net.op("MatMul", net.op("ReduceMean", image, [2, 3], keepdims=0), net.random((8, 16))))
+    onnx.save(net.model(), "model.onnx")
+    imported = call("opt", "model.onnx").stdout
+    Path("model.graph").write_text(imported)
+    assert "conv_nchw" in imported and call("opt", "model.graph").stdout == imported
+    lowered = call("opt", "model.onnx", "--pass", "all").stdout
+    assert "conv_nchw" not in lowered and "= convolution" in lowered and "= matmul" in lowered
+    assert call("opt", "model.graph", "--pass", "all").stdout == lowered
+    assert "no pass 'simplify' on graphs" in refusal("opt", "model.graph", "--pass", "simplify")

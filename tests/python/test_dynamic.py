@@ -399,3 +399,14 @@ def test_modelled_time_covers_every_trip(sim):
     feeds = {"first": True, "x": noise(3), "bound": floats(np.inf)}
     few, many = (command(sim, "bench", model, most=integers(most), **feeds)["median_ms"] for most in (2, 20))
     assert 8 * few < many < 14 * few
+
+
+def test_two_sequences_that_grow_from_one_keep_their_own_items(interp):
+    net = Net()
+    a, b, c = (net.data((length, 2)) for length in (1, 2, 3))
+    stem = net.op("SequenceConstruct", a)
+    left, right = net.op("SequenceInsert", stem, b), net.op("SequenceInsert", stem, c)
+    regrown = net.op("SequenceInsert", net.op("SequenceErase", left), a)
+    for sequence in stem, left, right, regrown:
+        net.case("ConcatFromSequence", sequence, axis=0)
+    interp.check(net)

@@ -1,7 +1,9 @@
 """Arithmetic, comparison, logic, activations and casts."""
 
 import numpy as np
+import onnx
 import pytest
+from command import call_json
 from harness import FLOATS, SIGNED, UNSIGNED, Net, reference, type_code
 from onnx import TensorProto
 
@@ -207,3 +209,17 @@ def test_bit_casts(tegula):
     for array, (_, target) in zip(arrays, pairs, strict=True):
         net.case("BitCast", net.data(array), to=type_code(target))
     tegula.check(net, [array.view(target) for array, (_, target) in zip(arrays, pairs, strict=True)], tolerance=0)
+
+
+def test_layers_that_differ_only_in_a_scalar_share_a_kernel(tegula, tmp_path):
+    net = Net()
+    x = net.data((70, 12))
+    columns = net.op("Split", x, axis=1, num_outputs=12, results=12)
+    for index, column in enumerate(columns):
+        net.case("Mul", column, np.float32(index + 1.5))
+    tegula.check(net)
+    if tegula.device == "cpu":
+        onnx.save(net.model(), tmp_path / "model.onnx")
+        assert (
+            call_json("bench", tmp_path / "model.onnx", environment={"TEGULA_CACHE_DIR": ""})["kernels_compiled"] <= 2
+        )

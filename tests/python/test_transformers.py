@@ -34,8 +34,8 @@ def test_attention(tegula, operands):
 
 @pytest.mark.parametrize("operands", ["static", "symbolic"])
 def test_attention_is_one_kernel(cpu, operands):
-    products = [kernel["name"] for kernel in cpu.explain(decoder_attention(operands)) if "matmul" in kernel["name"]]
-    assert [(name.count("matmul"), name.count("exp")) for name in products] == [(2, 1)]
+    names = [kernel["name"] for kernel in cpu.explain(decoder_attention(operands))]
+    assert [name for name in names if "matmul" in name or "attention" in name or "exp" in name] == ["flash_attention"]
 
 
 def test_a_mask_does_not_hide_a_nan(cpu):

@@ -2,8 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include <numbers>
-
 #include "base/shape.hpp"
 #include "exec/executor.hpp"
 #include "graph/ir/builder.hpp"
@@ -85,20 +83,6 @@ TEST_F(Fusion, SiblingReductionsShareAKernel) {
   const Value centre = mean(x, {1}, true);
   const Value variance = minus(mean(times(x, x), {1}, true), times(centre, centre));
   EXPECT_EQ(kernels({over(minus(x, centre), apply(Opcode::sqrt, variance))}).size(), 1);
-}
-
-TEST_F(Fusion, GeluIsFoundInAnyAssociation) {
-  const auto gate = [&](Value x) { return plus(apply(Opcode::erf, over(x, number(std::numbers::sqrt2))), number(1)); };
-  const Value a = floats({n});
-  const Value b = floats({n});
-  const Value c = times(floats({n}), b);
-  const Value d = floats({n});
-  const Value other_gate = plus(number(1), apply(Opcode::erf, times(number(1 / std::numbers::sqrt2), b)));
-  EXPECT_TRUE(times(times(a, gate(a)), number(0.5))->is(Opcode::gelu));
-  EXPECT_TRUE(times(times(number(0.5), b), other_gate)->is(Opcode::gelu));
-  EXPECT_TRUE(times(c, over(gate(c), number(2)))->is(Opcode::gelu));
-  EXPECT_FALSE(times(times(d, gate(a)), number(0.5))->is(Opcode::gelu));
-  EXPECT_FALSE(times(times(d, gate(d)), number(0.51))->is(Opcode::gelu));
 }
 
 TEST_F(Fusion, AResidualBlockIsThreeKernels) {

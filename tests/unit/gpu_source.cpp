@@ -50,8 +50,10 @@ TEST(GpuSource, APlainKernelTakesTheBestTierThatThereIs) {
 TEST(GpuSource, TheMatmulTemplateLoadsBothOperandsByTma) {
   const Kernel product("product", [](In a, In b, Out c) {
     const auto finish = [&](const kernels::At& at, const Tile& sums) { store(c, at, sums); };
-    kernels::matmul(a, b, {.rows = 128, .columns = {128}, .depth = {64}}, kernels::as_tasks,
-                    {finish, [](const kernels::At& /*at*/, const Shape& /*tile*/) {}});
+    const kernels::Epilogue epilogue{finish, [](const kernels::At& /*at*/, const Shape& /*tile*/) {}};
+    const std::vector<View> operands = {a, b};
+    kernels::Matmul::trace({.rows = 128, .columns = {128}, .depth = {64}},
+                           {c, operands, {Tile(0), Tile(0)}, kernels::as_tasks, epilogue});
   });
   const Buffer operand({256, 256}, bf16);
   EXPECT_EQ(program_of(product, {operand, operand, Buffer({256, 256}, f32)}, Dialect::cuda(90)).boxes.size(), 2);

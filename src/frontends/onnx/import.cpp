@@ -11,9 +11,9 @@ namespace {
 // Imports a model from its inputs on, as far as it can be without running it.
 class WholeModel {
  public:
-  WholeModel(const ModelSource& model, UnsupportedFeatures unsupported, bool rewrite, bool allows_segments)
+  WholeModel(const ModelSource& model, UnsupportedFeatures unsupported, bool allows_segments)
       : model_(model),
-        importer_(model, std::move(unsupported), rewrite, [](const std::string& /*name*/) { return nullptr; }),
+        importer_(model, std::move(unsupported), [](const std::string& /*name*/) { return nullptr; }),
         allows_segments_(allows_segments) {}
 
   bool needs_segments() const { return needs_segments_; }
@@ -107,7 +107,6 @@ Imported read_and_import(const std::string& name, const Location& location, cons
   return naming_file(name, [&]() -> Imported {
     UnsupportedFeatures unsupported;
     const auto model = std::make_shared<ModelSource>(read_model(location, unsupported, options.custom_ops));
-    model->winograd = options.winograd;
     if (!options.outputs.empty()) {
       model->graph.outputs = options.outputs;
       model->graph.declared_outputs.assign(options.outputs.size(), {});
@@ -116,7 +115,7 @@ Imported read_and_import(const std::string& name, const Location& location, cons
     for (NodeSource& node : model->graph.nodes)
       for (std::string& read : node.inputs)
         if (options.replaced.contains(read)) read = options.replaced.at(read).name;
-    WholeModel whole(*model, std::move(unsupported), options.rewrite, true);
+    WholeModel whole(*model, std::move(unsupported), true);
     graph::Graph graph = whole.run();
     return {std::move(graph), whole.needs_segments() ? model : nullptr, name};
   });
@@ -137,10 +136,10 @@ bool quantises(const NodeSource& node) {
                                    node.op.starts_with("com.microsoft.QLinear") || node.op == "com.microsoft.QGemm");
 }
 
-graph::Graph import_source(const ModelSource& model) { return WholeModel(model, {}, true, false).run(); }
+graph::Graph import_source(const ModelSource& model) { return WholeModel(model, {}, false).run(); }
 
 Examination examine(const ModelSource& model, const std::map<std::string, TensorInfo>& declared) {
-  return WholeModel(model, {}, true, false).examine(declared);
+  return WholeModel(model, {}, false).examine(declared);
 }
 
 }  // namespace tegula::onnx

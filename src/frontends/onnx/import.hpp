@@ -15,10 +15,8 @@ namespace tegula::onnx {
 
 struct FileOptions {
   std::vector<CustomOp> custom_ops = {};
-  bool rewrite = true;
   std::vector<std::string> outputs = {};            // any values of the file, in place of its own outputs
   std::map<std::string, TensorInfo> replaced = {};  // values whose readers take a new input instead
-  bool winograd = true;
 };
 
 struct Imported {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "frontends/onnx/gradients/gradients.hpp"
+#include "frontends/onnx/backward.hpp"
 #include "frontends/onnx/operators.hpp"
 
 namespace tegula::onnx {
@@ -47,12 +47,8 @@ struct Blocked {};
 
 }  // namespace
 
-Importer::Importer(const ModelSource& model, UnsupportedFeatures found, bool rewrite, Node::Recall recall)
-    : builder(rewrite, model.winograd),
-      unsupported(std::move(found)),
-      model_(model),
-      customs_(model.custom_ops),
-      recall_(std::move(recall)) {}
+Importer::Importer(const ModelSource& model, UnsupportedFeatures found, Node::Recall recall)
+    : unsupported(std::move(found)), model_(model), customs_(model.custom_ops), recall_(std::move(recall)) {}
 
 void Importer::survey(const GraphSource& source) {
   for (const NodeSource& node : source.nodes) survey(node);

@@ -19,7 +19,7 @@ struct Scope {
 
 class Importer {
  public:
-  Importer(const ModelSource& model, UnsupportedFeatures found, bool rewrite, Node::Recall recall);
+  Importer(const ModelSource& model, UnsupportedFeatures found, Node::Recall recall);
 
   graph::Builder builder;
   UnsupportedFeatures unsupported;

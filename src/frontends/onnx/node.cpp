@@ -117,7 +117,7 @@ Dim Node::count(Tensor tensor, std::string_view name) {
 
 int64_t Node::fixed(const Dim& dim, std::string_view name) {
   const graph::Value answer = recall_(own_key(name));
-  const std::optional<int64_t> value = (answer ? answer->dims.at(0) : dim).constant();
+  const std::optional<int64_t> value = (answer ? answer->elements().at(0) : dim).constant();
   if (!value) ask(index(dim), own_key(name), name, Reading::values);
   return *value;
 }

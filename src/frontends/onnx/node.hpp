@@ -13,9 +13,20 @@
 #include "base/error.hpp"
 #include "frontends/onnx/graph_break.hpp"
 #include "frontends/onnx/source.hpp"
-#include "frontends/onnx/tensor.hpp"
+#include "graph/ops/tensor.hpp"
 
 namespace tegula::onnx {
+
+using graph::Dim;
+using graph::Dims;
+using graph::Reduction;
+using graph::ops::concatenate;
+using graph::ops::elementwise;
+using graph::ops::Integers;
+using graph::ops::launch;
+using graph::ops::Operand;
+using graph::ops::Tensor;
+using ir::Opcode;
 
 // The values of a node's first outputs. If the node names any more, they are reported as unsupported.
 struct Results {

@@ -73,7 +73,6 @@ struct ModelSource {
   std::vector<CustomOp> custom_ops = {};
   std::vector<KnownSource> known = {};
   std::map<std::string, TensorLayout> output_layouts = {};  // one that is left out is row-major
-  bool winograd = true;
 
   int64_t opset_of(const NodeSource& node) const { return node.opset.value_or(opset); }
 };

@@ -1,8 +1,4 @@
-// The builder's element-wise ops and reductions, and the algebra that it knows.
-
-#include <algorithm>
-#include <cmath>
-#include <numbers>
+// The builder's element-wise ops and reductions.
 
 #include "graph/ir/builder.hpp"
 
@@ -10,77 +6,6 @@ namespace tegula::graph {
 namespace {
 
 using ir::Opcode;
-
-std::optional<double> number_in(Value value) {
-  const std::optional<Word> word = uniform_value(value);
-  if (!word) return std::nullopt;
-  return is_float(value->dtype) ? to_double(*word) : static_cast<double>(*word);
-}
-
-// A product, however it was associated.
-struct Product {
-  static constexpr int depth_limit = 3;
-
-  double scale = 1;
-  Values factors;
-
-  // `whole` is not taken apart.
-  void include(Value value, Value whole, int depth = 0) {
-    const bool opens = value != whole && depth < depth_limit;
-    const std::optional<double> divisor = value->is(Opcode::div) ? number_in(value->operands[1]) : std::nullopt;
-    if (const std::optional<double> number = number_in(value)) {
-      scale *= *number;
-    } else if (opens && value->is(Opcode::mul)) {
-      for (const Value operand : value->operands) include(operand, whole, depth + 1);
-    } else if (opens && divisor) {
-      scale /= *divisor;
-      include(value->operands[0], whole, depth + 1);
-    } else {
-      factors.push_back(value);
-    }
-  }
-};
-
-// The x of 1 + erf(x / sqrt 2), or null.
-Value gelu_argument(Value gate) {
-  if (!gate->is(Opcode::add)) return nullptr;
-  const Value erf = gate->operands[number_in(gate->operands[0]) == 1 ? 1 : 0];
-  const Value one = gate->operands[erf == gate->operands[0] ? 1 : 0];
-  if (!erf->is(Opcode::erf) || number_in(one) != 1) return nullptr;
-  Product scaled;
-  scaled.include(erf->operands[0], nullptr, Product::depth_limit - 1);
-  const double rounding = gate->dtype == f64 ? 1e-15 : 2e-7;
-  const bool matches = scaled.factors.size() == 1 && std::abs(scaled.scale * std::numbers::sqrt2 - 1) < rounding;
-  return matches ? scaled.factors[0] : nullptr;
-}
-
-// The x of x (1 + erf(x / sqrt 2)) / 2, or null.
-Value find_gelu(Value value) {
-  Product all;
-  all.include(value, nullptr);
-  for (const Value gate : all.factors) {
-    const Value x = gelu_argument(gate);
-    if (x == nullptr) continue;
-    Product parts;
-    parts.include(value, x);
-    if (parts.scale == 0.5 && std::ranges::is_permutation(parts.factors, Values{x, gate})) return x;
-  }
-  return nullptr;
-}
-
-bool is_reduction(Value value, Reduction reduction, Value of) {
-  return value->op == Op::reduce && value->reduction == reduction && value->operands[0] == of;
-}
-
-// Whether the divisor is a norm's square root, or a softmax's sum. Their reciprocals neither overflow nor vanish.
-bool normalises(Value divisor, Value x) {
-  if (divisor->is(Opcode::sqrt)) return !divisor->is_constant;
-  if (!is_reduction(divisor, Reduction::sum, x) || !x->is(Opcode::exp) || !x->operands[0]->is(Opcode::sub))
-    return false;
-  const Values& shifted = x->operands[0]->operands;
-  return shifted[1]->op == Op::broadcast && is_reduction(shifted[1]->operands[0], Reduction::max, shifted[0]) &&
-         shifted[1]->operands[0]->numbers == divisor->numbers;
-}
 
 Opcode opcode_of(Reduction reduction) {
   constexpr Opcode codes[] = {Opcode::add, Opcode::mul, Opcode::max, Opcode::min, Opcode::max};
@@ -105,26 +30,8 @@ Value mean_without_a_sum(Builder& graph, Value x, const std::vector<int64_t>& ax
 
 }  // namespace
 
-Value Builder::simplify(Opcode code, const Values& operands) {
-  const Value x = operands[0];
-  const std::optional<double> last = number_in(operands.back());
-  if ((code == Opcode::mul || code == Opcode::div || code == Opcode::pow) && last == 1) return x;
-  if (code == Opcode::pow && last == 2) return elementwise(Opcode::mul, {x, x});
-  if (code == Opcode::pow && last == 3) return elementwise(Opcode::mul, {elementwise(Opcode::mul, {x, x}), x});
-  if (code == Opcode::select && number_in(x)) return operands[number_in(x) != 0 ? 1 : 2];
-  // Only a power of two has an exact reciprocal; any other could change what a later floor or comparison gives.
-  int exponent = 0;
-  if (code == Opcode::div && is_float(x->dtype) && last && std::frexp(*last, &exponent) == 0.5 &&
-      std::abs(exponent) < 14)
-    return elementwise(Opcode::mul, {x, scalar(1 / *last, x->dtype)});
-  const Value divisor = operands.back()->op == Op::broadcast ? operands.back()->operands[0] : nullptr;
-  if (code == Opcode::div && x->dtype == f32 && divisor != nullptr && normalises(divisor, x))
-    return elementwise(Opcode::mul, {x, elementwise(Opcode::div, {scalar(1, f32), divisor})});
-  return nullptr;
-}
-
 // The operands have one shape. Axes along which they all repeat are broadcast after the op, and not before.
-Value Builder::add_elementwise(Opcode code, DType type, Values operands, std::shared_ptr<const Custom> op) {
+Value Builder::add_elementwise(attr::Elementwise attributes, DType type, Values operands) {
   const Dims shape = operands[0]->shape;
   Dims inner(shape.size(), 1);
   for (Value& operand : operands) {
@@ -133,13 +40,7 @@ Value Builder::add_elementwise(Opcode code, DType type, Values operands, std::sh
       if (operand->shape[axis] != 1) inner[axis] = shape[axis];
   }
   for (Value& operand : operands) operand = broadcast(operand, inner);
-  return broadcast(add({.op = Op::elementwise,
-                        .dtype = type,
-                        .shape = inner,
-                        .operands = operands,
-                        .code = code,
-                        .custom = std::move(op)}),
-                   shape);
+  return broadcast(add({Op::elementwise, type, inner, operands, std::move(attributes)}), shape);
 }
 
 Value Builder::elementwise(Opcode code, Values operands) {
@@ -154,23 +55,8 @@ Value Builder::elementwise(Opcode code, Values operands) {
     shape = broadcast_shapes(shape, operands[index]->shape);
   }
   for (Value& operand : operands) operand = broadcast(operand, shape);
-  if (const Value simpler = rewrites_ ? simplify(code, operands) : nullptr) return simpler;
   const bool compares = code >= Opcode::eq && code <= Opcode::le;
-  const Value result = add_elementwise(code, compares ? boolean : type, operands);
-  const Value gated = rewrites_ && is_float(type) && code == Opcode::mul ? find_gelu(result) : nullptr;
-  if (gated == nullptr) return result;
-
-  // The new node stands for all that lay between, and so for their origins.
-  const Value gelu = elementwise(Opcode::gelu, {gated});
-  std::vector<std::string>& origins = graph_.nodes[gelu->id]->origins;
-  const std::function<void(Value)> inherit = [&](Value part) {
-    if (part == gated || part->op != Op::elementwise || uniform_value(part)) return;
-    std::ranges::for_each(part->operands, inherit);
-    origins.insert(origins.end(), part->origins.begin(), part->origins.end());
-  };
-  origins.clear();
-  inherit(result);
-  return gelu;
+  return add_elementwise({code}, compares ? boolean : type, std::move(operands));
 }
 
 Value Builder::custom_elementwise(std::shared_ptr<const Custom> op, Values operands, DType result) {
@@ -178,10 +64,10 @@ Value Builder::custom_elementwise(std::shared_ptr<const Custom> op, Values opera
   Dims shape;
   for (const Value operand : operands) shape = broadcast_shapes(shape, operand->shape);
   for (Value& operand : operands) operand = broadcast(operand, shape);
-  return add_elementwise({}, result, std::move(operands), std::move(op));
+  return add_elementwise({.custom = std::move(op)}, result, std::move(operands));
 }
 
-Value Builder::cast(Value x, DType type) { return x->dtype == type ? x : add_elementwise(Opcode::cast, type, {x}); }
+Value Builder::cast(Value x, DType type) { return x->dtype == type ? x : add_elementwise({Opcode::cast}, type, {x}); }
 
 Value Builder::reduce(Reduction reduction, Value x, const std::vector<int64_t>& axes, bool keep_axes) {
   const bool finds_index = reduction == Reduction::argmax;
@@ -191,7 +77,8 @@ Value Builder::reduce(Reduction reduction, Value x, const std::vector<int64_t>& 
   std::vector<bool> chosen(x->rank());
   for (const int64_t axis : axes) chosen[axis_of(axis, x->rank())] = true;
 
-  Node node{.op = Op::reduce, .dtype = finds_index ? i64 : x->dtype, .shape = x->shape, .reduction = reduction};
+  Node node{.op = Op::reduce, .dtype = finds_index ? i64 : x->dtype, .shape = x->shape};
+  Shape reduced;
   Dims dropped;
   for (int64_t axis = 0; axis < std::ssize(chosen); ++axis) {
     const Dim extent = x->shape[axis];
@@ -201,19 +88,20 @@ Value Builder::reduce(Reduction reduction, Value x, const std::vector<int64_t>& 
     }
     node.shape[axis] = 1;
     if (finds_index) require(less(0, extent), "an axis that is not empty");
-    if (x->op == Op::known && !is_float(x->dtype) && !finds_index && !x->dims.empty()) {
+    if (x->op == Op::known && !is_float(x->dtype) && !finds_index && !x->elements().empty()) {
       // Shape arithmetic, spelled out so that it folds.
       Value folded = slice(x, axis, 0, 1);
       for (int64_t index = 1; index < extent.evaluate({}); ++index)
         folded = elementwise(opcode_of(reduction), {folded, slice(x, axis, index, 1)});
       x = folded;
     } else if (extent != 1) {
-      node.numbers.push_back(axis);
+      reduced.push_back(axis);
     }
   }
   const Dims shape = keep_axes ? node.shape : dropped;
-  if (node.numbers.empty()) return finds_index ? broadcast(scalar(0, i64), shape) : reshape(x, shape);
+  if (reduced.empty()) return finds_index ? broadcast(scalar(0, i64), shape) : reshape(x, shape);
   node.operands = {x};
+  node.attributes = attr::Reduce{reduction, reduced};
   return reshape(add(std::move(node)), shape);
 }
 

@@ -27,11 +27,11 @@ Value Builder::transpose(Value x, const std::vector<int64_t>& order) {
   Dims shape;
   for (size_t axis = 0; axis < order.size(); ++axis) {
     shape.push_back(x->shape[order[axis]]);
-    axes[axis] = nested ? x->numbers[order[axis]] : order[axis];
+    axes[axis] = nested ? x->as<attr::Transpose>().order[order[axis]] : order[axis];
   }
   if (nested) x = x->operands[0];
   if (std::ranges::is_sorted(axes)) return x;
-  return add({.op = Op::transpose, .dtype = x->dtype, .shape = shape, .operands = {x}, .numbers = axes});
+  return add({Op::transpose, x->dtype, shape, {x}, attr::Transpose{axes}});
 }
 
 Value Builder::slice(Value x, int64_t axis, const Dim& start, const Dim& count, int64_t step) {
@@ -44,13 +44,12 @@ Value Builder::slice(Value x, int64_t axis, const Dim& start, const Dim& count, 
   require(maximum(less(count, 1), minimum(inside(start), inside(start + (count - 1) * step))),
           fmt::format("{} elements from index {} of axis {} of {}", count.text(), start.text(), along,
                       dims_text(x->shape)));
-  Node node{.op = Op::slice, .dtype = x->dtype, .shape = x->shape, .operands = {x}};
-  node.numbers.resize(x->rank(), 1);
-  node.dims.resize(x->rank());
-  node.shape[along] = count;
-  node.numbers[along] = step;
-  node.dims[along] = start;
-  return add(std::move(node));
+  Dims shape = x->shape;
+  attr::Slice part{Dims(x->rank()), Shape(x->rank(), 1)};
+  shape[along] = count;
+  part.starts[along] = start;
+  part.steps[along] = step;
+  return add({Op::slice, x->dtype, std::move(shape), {x}, std::move(part)});
 }
 
 Value Builder::with_extent(Value x, size_t axis, const Dim& extent, const std::string& what) {
@@ -80,6 +79,13 @@ Value Builder::broadcast(Value x, const Dims& shape) {
   return add({.op = Op::broadcast, .dtype = x->dtype, .shape = shape, .operands = {x}});
 }
 
+Value Builder::viewed_as(Value x, Value view) {
+  if (view->op == Op::reshape) return reshape(x, view->shape);
+  if (view->op == Op::transpose) return transpose(x, view->as<attr::Transpose>().order);
+  if (view->op == Op::broadcast) return broadcast(x, view->shape);
+  return add({Op::slice, x->dtype, view->shape, {x}, view->attributes});
+}
+
 Value Builder::concatenate(Values parts, int64_t axis) {
   if (parts.empty()) refuse(ErrorKind::file, "there is nothing to concatenate");
   const Value first = parts[0];
@@ -100,11 +106,7 @@ Value Builder::concatenate(Values parts, int64_t axis) {
     for (const Value part : parts) shape[other] = unify(shape[other], part->shape[other], what);
     for (Value& part : parts) part = with_extent(part, other, shape[other], what);
   }
-  return add({.op = Op::concatenate,
-              .dtype = first->dtype,
-              .shape = shape,
-              .operands = parts,
-              .numbers = {static_cast<int64_t>(along)}});
+  return add({Op::concatenate, first->dtype, shape, parts, attr::Concatenate{static_cast<int64_t>(along)}});
 }
 
 // A concatenation with borders, so that whatever makes `x` can write it in place.
@@ -136,8 +138,8 @@ Value Builder::gather(Value data, Value indices, int64_t axis) {
   shape.insert(shape.begin(), outer.begin(), outer.end());
   shape.insert(shape.end(), inner.begin(), inner.end());
 
-  if (indices->op == Op::known && indices->dims.size() == 1) {
-    const Dim& index = indices->dims[0];
+  if (indices->op == Op::known && indices->elements().size() == 1) {
+    const Dim& index = indices->elements()[0];
     require(minimum(1 - less(index, -extent), less(index, extent)),
             fmt::format("the index {} to be in range for an extent of {}", index.text(), extent.text()));
     return reshape(slice(data, axis, index + less(index, 0) * extent, 1), shape);
@@ -149,8 +151,7 @@ Value Builder::gather(Value data, Value indices, int64_t axis) {
     table.push_back(product(inner));
     result.push_back(table[2]);
   }
-  const Values operands = {reshape(data, table), indices};
-  return reshape(add({.op = Op::gather, .dtype = data->dtype, .shape = result, .operands = operands}), shape);
+  return reshape(anchor(kernels::Gather{}, {reshape(data, table), indices}, data->dtype, result), shape);
 }
 
 }  // namespace tegula::graph

@@ -18,17 +18,17 @@ namespace {
 // Later passes recurse along chains of views.
 constexpr int view_chain_limit = 1000;
 
-auto identity(const Node& node) {
-  return std::tie(node.op, node.dtype, node.code, node.reduction, node.operands, node.numbers, node.shape, node.dims,
-                  node.custom);
-}
+auto identity(const Node& node) { return std::tie(node.op, node.dtype, node.operands, node.attributes, node.shape); }
 
 size_t hash_of(const Node& node) {
   auto hash = static_cast<size_t>(node.op);
   const auto mix = [&](size_t word) { hash = hash * 1000003 + word; };
   for (const Value operand : node.operands) mix(operand->id);
-  for (const int64_t number : node.numbers) mix(number);
-  for (const Dim& dim : node.dims) mix(dim.constant().value_or(-1));
+  for_each_field(node.attributes, [&]<class Field>(std::string_view /*name*/, const Field& field) {
+    if constexpr (std::same_as<Field, int64_t>) mix(field);
+    else if constexpr (std::same_as<Field, Dims>)
+      for (const Dim& dim : field) mix(dim.constant().value_or(-1));
+  });
   return hash;
 }
 
@@ -50,26 +50,27 @@ Value Builder::add(Node node) {
   for (Value link = &node; link->is_view(); link = link->operands[0]) ++views;
   if (views > view_chain_limit)
     refuse(ErrorKind::unsupported, "more than {} rearrangements in a row", view_chain_limit);
-  std::optional<Dims> elements = node.custom ? std::nullopt : fold(node);
-  if (!elements) return intern(std::move(node));
-  return intern({.op = Op::known, .dtype = node.dtype, .shape = node.shape, .dims = std::move(*elements)});
+  if (std::optional<Dims> elements = fold(node))
+    node = {Op::known, node.dtype, std::move(node.shape), {}, attr::Known{std::move(*elements)}};
+  auto owned = std::make_unique<Node>(std::move(node));
+  Node* const found = intern(owned);
+  note_origins(*found);
+  return found;
 }
 
-Value Builder::intern(Node node) {
-  const size_t hash = hash_of(node);
+Node* Builder::intern(std::unique_ptr<Node>& node) {
+  // The results of a call must stay together.
+  if (node->op == Op::constant || node->op == Op::call) return graph_.append(std::move(node));
+  const size_t hash = hash_of(*node);
   const auto [first, last] = by_hash_.equal_range(hash);
-  const auto match = std::find_if(first, last, [&](auto& entry) { return identity(*entry.second) == identity(node); });
-  Node* found = match != last && !node.data && node.op != Op::custom ? match->second : nullptr;
-  if (found == nullptr) {
-    node.id = graph_.nodes.size();
-    node.is_constant = node.op != Op::input && constants(node.shape) && constants(node.dims) && node.op != Op::custom &&
-                       std::ranges::all_of(node.operands, &Node::is_constant);
-    found = graph_.nodes.emplace_back(std::make_unique<Node>(std::move(node))).get();
-    if (!found->data) by_hash_.emplace(hash, found);
-  }
-  const bool is_new_origin = !origin_.empty() && (found->origins.empty() || found->origins.back() != origin_);
-  if (is_new_origin && found->op != Op::known) found->origins.push_back(origin_);
-  return found;
+  const auto match = std::find_if(first, last, [&](auto& entry) { return identity(*entry.second) == identity(*node); });
+  return match != last ? match->second : by_hash_.emplace(hash, graph_.append(std::move(node)))->second;
+}
+
+void Builder::note_origins(Node& node) const {
+  if (origin().empty() || node.op == Op::known) return;
+  if (node.origins.empty() || node.origins.back() != origins_.back())
+    node.origins.insert(node.origins.end(), origins_.begin(), origins_.end());
 }
 
 void Builder::output(std::string name, Value value, bool any_order) {
@@ -85,7 +86,7 @@ Dim Builder::symbol(const std::string& name) {
 void Builder::require(const Dim& holds, const std::string& need) {
   const Dim where_reached = maximum(holds, 1 - reached_);
   if (where_reached.bounds().low >= 1) return;
-  const std::string message = fmt::format("{} needs {}", origin_.empty() ? "the model" : origin_, need);
+  const std::string message = fmt::format("{} needs {}", origin().empty() ? "the model" : origin(), need);
   if (where_reached == 0) fail(ErrorKind::file, "{}", message);
   if (guarded_.insert(where_reached).second) graph_.guards.push_back({where_reached, message});
 }
@@ -127,20 +128,22 @@ size_t Builder::axis_of(int64_t axis, size_t rank) const {
 
 std::optional<Dims> Builder::dims_of(Value value) {
   if (is_float(value->dtype)) return std::nullopt;
-  if (value->op == Op::known) return value->dims;
+  if (value->op == Op::known) return value->elements();
   const std::optional<std::vector<Word>> words = words_of(value);
   return words ? std::optional(to_dims(*words)) : std::nullopt;
 }
 
 std::optional<std::vector<Word>> Builder::words_of(Value value) {
-  if (value->data) return read_words(*value->data);
-  return value->op == Op::known ? constants(value->dims) : std::nullopt;
+  if (value->op == Op::constant) return read_words(value->as<attr::Constant>().data.value());
+  return value->op == Op::known ? constants(value->elements()) : std::nullopt;
 }
 
 Value Builder::input(std::string name, DType type, Dims shape) {
   require_extents(shape);
-  const Value value =
-      add({.op = Op::input, .dtype = type, .shape = std::move(shape), .numbers = {std::ssize(graph_.inputs)}});
+  const Value value = add({.op = Op::input,
+                           .dtype = type,
+                           .shape = std::move(shape),
+                           .attributes = attr::Input{std::ssize(graph_.inputs)}});
   graph_.inputs.push_back({std::move(name), value});
   return value;
 }
@@ -154,7 +157,10 @@ Value Builder::constant(Buffer data) {
     data.copy_to(runtime::state_of(plain).data);
     data = std::move(plain);
   }
-  return add({.op = Op::constant, .dtype = data.dtype(), .shape = to_dims(data.shape()), .data = std::move(data)});
+  return add({.op = Op::constant,
+              .dtype = data.dtype(),
+              .shape = to_dims(data.shape()),
+              .attributes = attr::Constant{std::move(data)}});
 }
 
 Value Builder::scalar(double value, DType type) {
@@ -165,7 +171,7 @@ Value Builder::scalar(double value, DType type) {
 Value Builder::known(Dims elements, const Shape& shape, DType type) {
   if (std::ssize(elements) != element_count(shape))
     refuse(ErrorKind::file, "{} elements cannot have the shape {}", elements.size(), shape_text(shape));
-  return add({.op = Op::known, .dtype = type, .shape = to_dims(shape), .dims = std::move(elements)});
+  return add({.op = Op::known, .dtype = type, .shape = to_dims(shape), .attributes = attr::Known{std::move(elements)}});
 }
 
 Value Builder::iota(const Dim& count) {
@@ -182,24 +188,33 @@ Values Builder::custom(const std::shared_ptr<const Custom>& op, const Values& op
   Values values;
   for (const auto& [type, shape] : results) {
     require_extents(shape);
-    values.push_back(add({.op = Op::custom,
-                          .dtype = type,
-                          .shape = shape,
-                          .operands = operands,
-                          .numbers = {std::ssize(values), std::ssize(results)},
-                          .custom = op}));
+    values.push_back(add({Op::call, type, shape, operands, attr::Call{op, std::ssize(values), std::ssize(results)}}));
   }
   return values;
 }
 
 Value Builder::stand_in(Value like) {
-  return add({.op = Op::input, .dtype = like->dtype, .shape = like->shape, .numbers = {-1 - std::ssize(graph_.nodes)}});
+  return add({.op = Op::input,
+              .dtype = like->dtype,
+              .shape = like->shape,
+              .attributes = attr::Input{-1 - std::ssize(graph_.nodes)}});
 }
 
+Value Builder::anchor(kernels::Family family, Values operands, DType type, Dims shape, Dims pads) {
+  const Op op = op_of(family);
+  return add({op, type, std::move(shape), std::move(operands), attr::Anchor{family, std::move(pads)}});
+}
+
+Value Builder::composite(Op op, Attributes attributes, Values operands, DType type, Dims shape) {
+  return add({op, type, std::move(shape), std::move(operands), std::move(attributes)});
+}
+
+// The new operands may be views, which some ops see through.
 Value Builder::with_operands(Value node, Values operands) {
-  Node copy = *node;
-  copy.operands = std::move(operands);
-  return add(std::move(copy));
+  if (node->is_view()) return viewed_as(operands[0], node);
+  if (node->op == Op::elementwise)
+    return add_elementwise(node->as<attr::Elementwise>(), node->dtype, std::move(operands));
+  return add({node->op, node->dtype, node->shape, std::move(operands), node->attributes});
 }
 
 Values Builder::nodes_since(Value first, Value last) const {
@@ -217,7 +232,7 @@ Values Builder::branch(const Dim& condition, const std::function<Values()>& if_t
                        const std::function<Values()>& if_false) {
   if (condition.is_constant()) return condition != 0 ? if_true() : if_false();
   const Dim outer = reached_;
-  const std::string origin = origin_;
+  const std::vector<std::string> origins = origins_;
   Values results, others;
   try {
     reached_ = minimum(outer, condition);
@@ -229,7 +244,7 @@ Values Builder::branch(const Dim& condition, const std::function<Values()>& if_t
     throw;
   }
   reached_ = outer;
-  origin_ = origin;
+  origins_ = origins;
   if (results.size() != others.size())
     refuse(ErrorKind::file, "the branches give {} and {} results", results.size(), others.size());
   for (size_t index = 0; index < results.size(); ++index) {
@@ -241,8 +256,7 @@ Values Builder::branch(const Dim& condition, const std::function<Values()>& if_t
       refuse(ErrorKind::unsupported, "branches whose results have ranks {} and {}", x->rank(), y->rank());
     Dims shape;
     for (size_t axis = 0; axis < x->rank(); ++axis) shape.push_back(select(condition, x->shape[axis], y->shape[axis]));
-    results[index] =
-        add({.op = Op::branch, .dtype = x->dtype, .shape = shape, .operands = {x, y}, .dims = {condition}});
+    results[index] = add({Op::branch, x->dtype, shape, {x, y}, attr::Branch{condition}});
   }
   return results;
 }

@@ -1,7 +1,8 @@
 #pragma once
 
 // Builds a graph. Every function checks its operands, folds what depends only on shapes and small constants, and reuses
-// an equal node if there is one. So an importer just decomposes its operators, and needs no fast paths.
+// an equal node if there is one. It also keeps views in one canonical form. It changes no formula: that is for the
+// passes.
 //
 // Ill-formed operands throw a `file` error, and what the core cannot do an `unsupported` one; both messages start with
 // the origin. What depends on the inputs' extents becomes a guard. A negative axis counts from the last.
@@ -18,26 +19,13 @@
 
 namespace tegula::graph {
 
-// How a convolution or a pool moves along one spatial axis. Result i reads the elements i * stride - pad + k * dilation
-// for k below `size`; those outside the operand, on either side, are left out.
-struct WindowAxis {
-  int64_t size = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  Dim pad = 0;
-  Dim extent = 0;  // of the result
-};
-
 class Builder {
  public:
-  // With no rewrites, every formula stays as it is given.
-  explicit Builder(bool rewrites = true, bool winograd = true) : rewrites_(rewrites), winograd_(winograd) {}
-
   // Names the file's node that is being imported, as messages and `explain` should: "Conv 'stem'".
-  void set_origin(std::string origin) { origin_ = std::move(origin); }
+  void set_origin(std::string origin) { origins_ = {std::move(origin)}; }
+  // Of what a pass builds in place of several nodes.
+  void set_origins(std::vector<std::string> origins) { origins_ = std::move(origins); }
   void output(std::string name, Value value, bool any_order = false);
-  bool rewrites() const { return rewrites_; }
-  bool allows_winograd() const { return rewrites_ && winograd_; }
   Graph finish() && { return std::move(graph_); }
 
   // ---- Shapes
@@ -94,6 +82,8 @@ class Builder {
   Value slice(Value x, int64_t axis, const Dim& start, const Dim& count, int64_t step = 1);
   // To exactly this shape, which may have more axes. To broadcast both ways, pass it through `broadcast_shapes` first.
   Value broadcast(Value x, const Dims& shape);
+  // What a view node does to its operand, done to `x`, which has that operand's shape.
+  Value viewed_as(Value x, Value view);
   Value concatenate(Values parts, int64_t axis);
   // Adds copies of `fill`, which has one element, before and after each axis. A negative amount crops.
   Value pad(Value x, const Dims& before, const Dims& after, Value fill);
@@ -101,19 +91,27 @@ class Builder {
   // is a fault when the model runs.
   Value gather(Value data, Value indices, int64_t axis);
 
-  // ---- Anchors
+  // ---- Matmuls and windows
 
-  // NumPy's `matmul`: batch axes broadcast, and either operand may have rank 1. The result has the operands' type.
-  // But if it `widens`, they are bytes, each with or without signs, and it is i32.
-  Value matmul(Value a, Value b, bool widens = false);
+  // NumPy's `matmul`: batch axes broadcast, and either operand may have rank 1. The result has the operands' type,
+  // unless a `wider` one is given: i32 for bytes, each with or without signs, or f32 for 16-bit floats.
+  Value matmul(Value a, Value b, std::optional<DType> wider = {});
   // The product of `a`, [..., K], and weights of a few bits, as kernels/matmul/quantised.hpp has them.
   Value block_scaled_matmul(Value a, Value words, Value scales, Value zeros, int64_t bits, int64_t block);
   // `x` is [images, channels, spatial...] and `weights` [outputs, channels / groups, window...], with 1 or 2 spatial
   // axes. Add a bias to the result.
-  Value convolution(Value x, Value weights, int64_t groups, std::vector<WindowAxis> window, bool widens = false);
+  Value convolution(Value x, Value weights, int64_t groups, const std::vector<WindowAxis>& window,
+                    std::optional<DType> wider = {});
   // The sum or the maximum of each window of `x`, [images, channels, spatial...], with any number of spatial axes. For
   // an average, divide by the same sum over ones of shape [1, 1, spatial...].
   Value pool(Reduction reduction, Value x, std::vector<WindowAxis> window);
+
+  // ---- Ops whose operands the caller has checked, as ops.def describes them
+
+  Value anchor(kernels::Family family, Values operands, DType type, Dims shape, Dims pads = {});
+  Value composite(Op op, Attributes attributes, Values operands, DType type, Dims shape);
+  // The same op on other operands of the same types and shapes.
+  Value with_operands(Value node, Values operands);
 
   // ---- Users' operators
 
@@ -126,8 +124,6 @@ class Builder {
 
   // A value like this one, of which nothing else is known. Nothing that is built on it may reach an output.
   Value stand_in(Value like);
-  // The same op on other operands of the same types and shapes.
-  Value with_operands(Value node, Values operands);
   // In order, `last` and what it is made from, but for nodes that are older than `first`.
   Values nodes_since(Value first, Value last) const;
 
@@ -138,33 +134,33 @@ class Builder {
   Values branch(const Dim& condition, const std::function<Values()>& if_true, const std::function<Values()>& if_false);
 
  private:
+  friend class Rewriter;
+
   template <class... Arguments>
   [[noreturn]] void refuse(ErrorKind kind, fmt::format_string<Arguments...> format, Arguments&&... arguments) const {
-    fail(kind, "{}{}{}", origin_, origin_.empty() ? "" : ": ",
+    fail(kind, "{}{}{}", origin(), origin().empty() ? "" : ": ",
          fmt::format(format, std::forward<Arguments>(arguments)...));
   }
+  std::string_view origin() const { return origins_.empty() ? std::string_view() : origins_[0]; }
+  // Folds the node if it can, and then interns it.
   Value add(Node node);
-  Value intern(Node node);
+  // Gives an equal node if there is one. Otherwise it moves this one into the graph.
+  Node* intern(std::unique_ptr<Node>& node);
+  void note_origins(Node& node) const;
   void require_type(Value x, DType type) const;
   void require_extents(const Dims& shape);
-  Value add_elementwise(ir::Opcode code, DType type, Values operands, std::shared_ptr<const Custom> op = nullptr);
-  // What computes the same as the op but is cheaper, or null.
-  Value simplify(ir::Opcode code, const Values& operands);
+  Value add_elementwise(attr::Elementwise attributes, DType type, Values operands);
   // `x` with the extent that it is required to have along the axis.
   Value with_extent(Value x, size_t axis, const Dim& extent, const std::string& what);
-  // A batch of matrices that repeats along some batch axes, with those axes kept apart; or null.
-  Value with_repeats_apart(Value matrices);
-  Value to_channels_last(Value x, std::vector<WindowAxis>& window);
-  Value from_channels_last(Value y, size_t rank);
+  attr::Window checked_window(Value x, const std::vector<WindowAxis>& window);
 
-  bool rewrites_, winograd_;
   Graph graph_;
   std::unordered_multimap<size_t, Node*> by_hash_;
   struct Precedes {
     bool operator()(const Dim& a, const Dim& b) const { return order(a, b) < 0; }
   };
   std::set<Dim, Precedes> guarded_;
-  std::string origin_;
+  std::vector<std::string> origins_;
   Dim reached_ = 1;  // whether the arm being built is chosen
 };
 

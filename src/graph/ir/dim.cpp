@@ -363,6 +363,14 @@ std::strong_ordering order(const Dim& a, const Dim& b) {
       });
 }
 
+std::optional<Dim> even_part(const Dim& extent, int64_t least, int64_t most) {
+  for (int64_t length = most; length >= least; --length)
+    if (extent != length && exact_div(extent, length)) return length;
+  for (const Dim& symbol : extent.symbols())
+    if (const std::optional<Dim> rest = exact_div(extent, symbol); rest && !rest->is_constant()) return rest;
+  return std::nullopt;
+}
+
 std::optional<Dim> exact_div(const Dim& a, const Dim& b) {
   if (b == 0) return std::nullopt;
   const Dim::Term lead = Algebra::terms(b).front();

@@ -81,6 +81,9 @@ Dim less(const Dim& a, const Dim& b);
 Dim equal(const Dim& a, const Dim& b);
 Dim select(const Dim& condition, const Dim& if_true, const Dim& if_false);
 
+// A length that provably divides the extent into several parts: the largest in this range, or else a symbol.
+std::optional<Dim> even_part(const Dim& extent, int64_t least, int64_t most);
+
 Dim product(std::span<const Dim> dims);
 inline Dims to_dims(std::span<const int64_t> values) { return {values.begin(), values.end()}; }
 // The values, if all are constant.

@@ -20,10 +20,12 @@ Dim truncating_div(const Dim& a, const Dim& b) {
 }
 
 std::optional<Dim> arithmetic(const Node& node, const Dims& x) {
+  const auto& [code, custom] = node.as<attr::Elementwise>();
+  if (custom) return std::nullopt;
   const DType operand = node.operands.back()->dtype;
-  if (const std::optional<Shape> words = constants(x)) return ir::evaluate(node.code, operand, node.dtype, *words);
+  if (const std::optional<Shape> words = constants(x)) return ir::evaluate(code, operand, node.dtype, *words);
   if (!holds_extents(operand) || !holds_extents(node.dtype)) return std::nullopt;
-  switch (node.code) {
+  switch (code) {
     case Opcode::neg: return -x[0];
     case Opcode::abs: return magnitude(x[0]);
     case Opcode::add: return x[0] + x[1];
@@ -42,7 +44,7 @@ std::optional<Dim> arithmetic(const Node& node, const Dims& x) {
     default: break;
   }
   if (operand != boolean) return std::nullopt;
-  switch (node.code) {
+  switch (code) {
     case Opcode::bit_not: return 1 - x[0];
     case Opcode::bit_and: return minimum(x[0], x[1]);
     case Opcode::bit_or: return maximum(x[0], x[1]);
@@ -59,7 +61,7 @@ std::optional<Dim> element_at(Value x, const Shape& index) {
     if (index[axis] < 0 || index[axis] >= shape[axis]) return std::nullopt;
     place = place * shape[axis] + index[axis];
   }
-  return x->dims[place];
+  return x->elements()[place];
 }
 
 std::optional<Dim> element_of_gather(const Node& node, const Shape& index) {
@@ -79,18 +81,20 @@ std::optional<Dim> element(const Node& node, const Shape& index, size_t place) {
   switch (node.op) {
     case Op::elementwise: {
       Dims operands;
-      for (const Value operand : node.operands) operands.push_back(operand->dims[place]);
+      for (const Value operand : node.operands) operands.push_back(operand->elements()[place]);
       return arithmetic(node, operands);
     }
-    case Op::reshape: return place < x->dims.size() ? std::optional(x->dims[place]) : std::nullopt;
+    case Op::reshape: return place < x->elements().size() ? std::optional(x->elements()[place]) : std::nullopt;
     case Op::transpose:
-      for (size_t axis = 0; axis < index.size(); ++axis) from[node.numbers[axis]] = index[axis];
+      for (size_t axis = 0; axis < index.size(); ++axis) from[node.as<attr::Transpose>().order[axis]] = index[axis];
       return element_at(x, from);
-    case Op::slice:
-      if (!constants(node.dims)) return std::nullopt;
+    case Op::slice: {
+      const auto& [starts, steps] = node.as<attr::Slice>();
+      if (!constants(starts)) return std::nullopt;
       for (size_t axis = 0; axis < index.size(); ++axis)
-        from[axis] = (node.dims[axis] + Dim(index[axis]) * node.numbers[axis]).evaluate({});
+        from[axis] = (starts[axis] + Dim(index[axis]) * steps[axis]).evaluate({});
       return element_at(x, from);
+    }
     case Op::broadcast:
       for (size_t axis = 0; axis < index.size(); ++axis)
         if (x->shape[axis] == 1) from[axis] = 0;
@@ -98,12 +102,13 @@ std::optional<Dim> element(const Node& node, const Shape& index, size_t place) {
     case Op::concatenate:
       for (const Value part : node.operands) {
         if (std::optional<Dim> found = element_at(part, from)) return found;
-        from[node.numbers[0]] -= part->shape[node.numbers[0]].evaluate({});
+        const int64_t axis = node.as<attr::Concatenate>().axis;
+        from[axis] -= part->shape[axis].evaluate({});
       }
       return std::nullopt;
     case Op::branch:
       if (!holds_extents(node.dtype) || x->shape != node.operands[1]->shape) return std::nullopt;
-      return select(node.dims[0], x->dims[place], node.operands[1]->dims[place]);
+      return select(node.as<attr::Branch>().condition, x->elements()[place], node.operands[1]->elements()[place]);
     case Op::gather: return element_of_gather(node, index);
     default: return std::nullopt;
   }
@@ -114,7 +119,9 @@ std::optional<Dim> element(const Node& node, const Shape& index, size_t place) {
 std::optional<Dims> fold(const Node& node) {
   const std::optional<Shape> shape = constants(node.shape);
   const auto is_known = [](Value operand) { return operand->op == Op::known; };
-  if (node.operands.empty() || !std::ranges::all_of(node.operands, is_known) || !shape) return std::nullopt;
+  const bool is_opaque = node.op == Op::call || node.kind() == OpKind::composite;
+  if (is_opaque || node.operands.empty() || !std::ranges::all_of(node.operands, is_known) || !shape)
+    return std::nullopt;
   const int64_t count = element_count(*shape);
   if (count > fold_limit) return std::nullopt;
   Dims elements;
@@ -124,13 +131,6 @@ std::optional<Dims> fold(const Node& node) {
     elements.push_back(*next);
   }
   return elements;
-}
-
-std::optional<Word> uniform_value(Value value) {
-  while (value->is_view()) value = value->operands[0];
-  if (value->op != Op::known || value->dims.empty()) return std::nullopt;
-  const bool uniform = std::ranges::all_of(value->dims, [&](const Dim& dim) { return dim == value->dims[0]; });
-  return uniform ? value->dims[0].constant() : std::nullopt;
 }
 
 }  // namespace tegula::graph

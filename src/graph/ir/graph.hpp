@@ -1,53 +1,46 @@
 #pragma once
 
-// The graph IR: a small core of ops on tensors whose extents may be symbolic. graph::Builder makes it.
+// The graph IR: ops on tensors whose extents may be symbolic. ops.def lists them, graph::Builder makes them, and
+// graph/passes rewrites them.
 
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "graph/ir/custom.hpp"
-#include "graph/ir/dim.hpp"
-#include "ir/ops.hpp"
-#include "kernels/reduce/reduction.hpp"
-#include "tegula/buffer.hpp"
+#include "graph/ir/attributes.hpp"
 
 namespace tegula::graph {
 
-using kernels::Reduction;
-
-// The comments give the operands, then {Node::numbers}, then <Node::dims>.
 enum class Op : std::uint8_t {
-  input,     // {its place among the graph's inputs}
-  constant,  // Node::data
-  known,     // <every element>: a small tensor that depends on shapes at most. A float is held as its Word.
-  iota,      // 0, 1, 2... as i64, of rank 1
-
-  elementwise,  // operands of the result's shape; Node::code, unless Node::custom
-  reduce,       // x {axes}; Node::reduction. The axes stay, with extent 1.
-
-  reshape,    // x
-  transpose,  // x {the operand's axis for each of the result's}
-  slice,      // x {steps} <starts>
-  broadcast,  // x, of the result's rank; each extent is the result's or 1, though perhaps not provably which
-
-  concatenate,  // parts... {axis}
-  // x, y <condition>. Each operand stands for the subgraph that computes it, which runs only if the operand is chosen
-  // or something else needs it.
-  branch,
-  // operands... {which result, of how many}; Node::custom. The results of one call are consecutive nodes.
-  custom,
-
-  // Anchors, whose operands are laid out as their templates want them. A product of bytes may give i32.
-  matmul,        // a [batch..., M, K], b [batch..., K, N] or [K, N]
-  convolution,   // x [N, H, W, C], weights {window, stride and dilation, each a pair, then groups} <pads before>
-  pool,          // x [N, H, W, C] {window, stride and dilation} <pads before>; Node::reduction
-  gather,        // data [outer, n, inner] or [outer, n], indices; the result is [outer, indices' extents..., inner]
-  scan,          // x [outer, n, inner]: inclusive sums along n
-  block_scaled,  // a [M, K], then the words, scales and zero points of kernels/matmul/quantised.hpp {bits, block}
+#define TEGULA_GRAPH_OP(name, ...) name,
+#include "graph/ir/ops.def"
 };
+
+enum class OpKind : std::uint8_t {
+  source,      // its elements are there before the run
+  row_wise,    // it fuses with its neighbours, into a row-wise kernel or an anchor's epilogue
+  view,        // another layout of its operand's elements
+  standalone,  // a step of its own
+  composite,   // a named op that passes can recognise. The pipeline replaces it, at last by its decomposition
+  anchor,      // a family of kernels runs it
+};
+
+struct OpInfo {
+  static constexpr int any = -1;
+
+  std::string_view name;
+  OpKind kind;
+  int operands;
+  Attributes (*blank)();
+};
+
+// In the order of Op.
+std::span<const OpInfo> op_table();
+inline const OpInfo& info(Op op) { return op_table()[static_cast<size_t>(op)]; }
+Op op_of(const kernels::Family& family);
 
 struct Node;
 using Value = const Node*;
@@ -59,22 +52,42 @@ struct Node {
   DType dtype = f32;
   Dims shape = {};
   Values operands = {};
-  std::vector<int64_t> numbers = {};
-  Dims dims = {};
-  ir::Opcode code{};
-  Reduction reduction{};
-  std::optional<Buffer> data = {};
-  std::shared_ptr<const Custom> custom = {};
+  Attributes attributes = {};
 
   size_t id = 0;                          // its place in Graph::nodes
   bool is_constant = false;               // depends on no input, nor on any input's shape
   std::vector<std::string> origins = {};  // the file's nodes that it came from
 
+  // The attributes, whose type ops.def gives.
+  template <class Own>
+  const Own& as() const {
+    return std::get<Own>(attributes);
+  }
+  // Of a `known` op.
+  const Dims& elements() const { return as<attr::Known>().elements; }
   size_t rank() const { return shape.size(); }
-  bool is(ir::Opcode wanted) const { return op == Op::elementwise && code == wanted && !custom; }
-  bool is_view() const { return op >= Op::reshape && op <= Op::broadcast; }
-  bool is_anchor() const { return op >= Op::matmul; }
+  OpKind kind() const { return info(op).kind; }
+  bool is_view() const { return kind() == OpKind::view; }
+  bool is_anchor() const { return kind() == OpKind::anchor; }
+  // Whether it is this element-wise op.
+  bool is(ir::Opcode code) const;
 };
+
+// How a convolution or a pool moves along one spatial axis. Result i reads the elements i * stride - pad + k * dilation
+// for k below `size`; those outside the operand, on either side, are left out.
+struct WindowAxis {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  Dim pad = 0;
+  Dim extent = 0;  // of the result
+
+  // How many elements of the operand one window spans.
+  Dim span() const { return (Dim(size) - 1) * dilation + 1; }
+};
+
+// `extents` are the result's spatial ones.
+std::vector<WindowAxis> axes_of(const attr::Window& window, std::span<const Dim> extents);
 
 // What could not be proved of the shapes, and so is checked once they are known.
 struct Guard {
@@ -94,9 +107,17 @@ struct Graph {
   std::vector<NamedValue> outputs;           // any values: inputs, constants and repeats too
   std::vector<std::string> symbols;
   std::vector<Guard> guards;
+
+  // Gives the node its id, and works out whether it is constant.
+  Node* append(std::unique_ptr<Node> node);
 };
 
+// What a chain of views is a view of.
+Value root_of(Value value);
+inline Value unbroadcast(Value value) { return value->op == Op::broadcast ? value->operands[0] : value; }
 // The one value that all the elements have, if that is plain and does not depend on shapes.
 std::optional<Word> uniform_value(Value value);
+// The same as a number.
+std::optional<double> uniform_number(Value value);
 
 }  // namespace tegula::graph

@@ -98,11 +98,12 @@ Layout Layout::narrowed(size_t axis, const Dim& start, const Dim& count, int64_t
 
 std::optional<Layout> Layout::viewed(const Node& view) const {
   if (view.op == Op::reshape) return reshaped(view.shape);
-  if (view.op == Op::transpose) return transposed(view.numbers);
+  if (view.op == Op::transpose) return transposed(view.as<attr::Transpose>().order);
   Layout result = *this;
   for (size_t axis = 0; axis < rank(); ++axis) {
     if (view.op == Op::slice) {
-      result = result.narrowed(axis, view.dims[axis], view.shape[axis], view.numbers[axis]);
+      const auto& [starts, steps] = view.as<attr::Slice>();
+      result = result.narrowed(axis, starts[axis], view.shape[axis], steps[axis]);
     } else if (shape[axis] != view.shape[axis]) {
       result.shape[axis] = view.shape[axis];
       result.strides[axis] = strides[axis] * (1 - equal(shape[axis], 1));

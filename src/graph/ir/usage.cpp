@@ -21,7 +21,8 @@ Usage::Usage(const Graph& graph)
 
 Dim Usage::needed_by(Value user, size_t operand) const {
   if (user->op != Op::branch) return needed(user);
-  return minimum(needed(user), operand == 0 ? user->dims[0] : 1 - user->dims[0]);
+  const Dim& condition = user->as<attr::Branch>().condition;
+  return minimum(needed(user), operand == 0 ? condition : 1 - condition);
 }
 
 }  // namespace tegula::graph

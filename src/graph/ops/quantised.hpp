@@ -1,21 +1,26 @@
 #pragma once
 
-// Tensors of bytes that stand for (byte - zero point) * scale. Importers spell that formula out, and the builder finds
-// it again by its structure, so every way of writing a quantised model gives the same kernels.
+// Tensors of integers that stand for (integer - zero point) * scale. Front ends spell that formula out, and a pass
+// finds it again by its structure, so every way of writing a quantised model gives the same kernels.
+//
+// Activations are kept without signs, and weights with them, which is what x86 multiplies. Flipping a byte's top bit
+// turns one kind into the other, and moves its zero point by 128.
 
-#include "graph/ir/builder.hpp"
+#include "graph/ops/tensor.hpp"
 
-namespace tegula::graph {
+namespace tegula::graph::ops {
 
 // The scale and the zero point broadcast to the tensor. The zero point has the integers' type, and the rest is f32.
-Value quantise(Builder& graph, Value x, Value scale, Value zero);
-Value dequantise(Builder& graph, Value integers, Value scale, Value zero);
+Tensor quantise(Tensor x, Tensor scale, Tensor zero);
+Tensor dequantise(Tensor integers, Tensor scale, Tensor zero);
 // Without the scale, as i32.
-Value centred(Builder& graph, Value integers, Value zero);
+Tensor centred(Tensor integers, Tensor zero);
 
-// As the builder's functions, but computed on bytes. Null unless the operands come from the two functions above.
-Value quantised_matmul(Builder& graph, Value a, Value b);
-Value quantised_convolution(Builder& graph, Value x, Value weights, int64_t groups, std::vector<WindowAxis> window);
-Value quantised_pool(Builder& graph, Value x, const std::vector<WindowAxis>& window);
+// What is left of quantising once `x` has been divided by the scale.
+Tensor rounded_steps(Tensor steps, Tensor zero);
+// Bytes of the other kind.
+Tensor flipped(Tensor bytes);
+// The difference, but just `a` where `b` is 0.
+inline Tensor less_zero_point(Tensor a, Tensor b) { return uniform_value(b.value()) == 0 ? a : a - b; }
 
-}  // namespace tegula::graph
+}  // namespace tegula::graph::ops

@@ -53,7 +53,7 @@ class Fuser {
     Forming* home = choose_home(node, sources, last_turn);
     if (home == nullptr) home = start_group(node);
     else if (home->turn < last_turn) home->turn = ++turns_;
-    if (node->op == Op::reduce) home->reduced = node->numbers;
+    if (node->op == Op::reduce) home->reduced = node->as<attr::Reduce>().axes;
     for (const Value operand : node->operands)
       if (home->has_anchor() && is_made_by(operand, home)) positions_[node->id] = position_of(operand).value();
     admit(home, node);
@@ -84,7 +84,7 @@ class Fuser {
     Forming& group = groups_.emplace_back();
     group.space = node->op == Op::reduce ? node->operands[0]->shape : node->shape;
     group.turn = ++turns_;
-    if (node->op >= Op::concatenate) group.leader = node;
+    if (node->kind() != OpKind::row_wise) group.leader = node;
     if (node->is_anchor()) positions_[node->id] = Layout::dense(node->shape);
     return &group;
   }
@@ -160,7 +160,8 @@ class Fuser {
   // Why the node cannot join the group; empty if it can.
   std::string_view obstacle(const Forming& group, Value node, bool runs_last) const {
     if (group.leader != nullptr && !group.has_anchor())
-      return group.leader->custom ? "this kernel is not written on tiles element-wise" : "this kernel only copies";
+      return group.leader->op == Op::call ? "this kernel is not written on tiles element-wise"
+                                          : "this kernel only copies";
     if (group.is_read && !runs_last) return "it also needs a value that is computed later";
     if (usage_.needed(node) != usage_.needed(group.members[0])) return "a branch lies between them";
     if (!lines_up(group, node)) return "it reads the result broadcast, sliced or in another order";
@@ -172,8 +173,8 @@ class Fuser {
       return belongs_with_reduction(group, node) ? "it is cheaper inside the reduction that follows" : "";
     }
     const bool reduces_otherwise =
-        node->op == Op::reduce &&
-        (node->operands[0]->shape != group.space || (!group.reduced.empty() && group.reduced != node->numbers));
+        node->op == Op::reduce && (node->operands[0]->shape != group.space ||
+                                   (!group.reduced.empty() && group.reduced != node->as<attr::Reduce>().axes));
     return reduces_otherwise ? "it reduces other axes" : "";
   }
 
@@ -206,17 +207,12 @@ class Fuser {
 
 }  // namespace
 
-Value root_of(Value value) {
-  while (value->is_view()) value = value->operands[0];
-  return value;
-}
-
 std::string name_of(Value value) { return value->origins.empty() ? "a node" : value->origins[0]; }
 
 Fusion fuse(const Graph& graph, const Usage& usage, bool joins) {
   Fuser fuser(graph, usage, joins);
   for (const auto& node : graph.nodes)
-    if (usage.needed(node.get()) != 0 && node->op >= Op::iota && !node->is_view()) fuser.add(node.get());
+    if (usage.needed(node.get()) != 0 && node->kind() != OpKind::source && !node->is_view()) fuser.add(node.get());
   return std::move(fuser).finish();
 }
 

@@ -32,8 +32,6 @@ struct Fusion {
 // Unless `joins`, each node is a group of its own.
 Fusion fuse(const Graph& graph, const Usage& usage, bool joins);
 
-// What a chain of views is a view of.
-Value root_of(Value value);
 // For messages: its first origin.
 std::string name_of(Value value);
 

@@ -176,6 +176,40 @@ Tile sum_in_one_loop(const Patch& patch, const View& weights, const Tile& channe
   return sum;
 }
 
+void convolve(const View& x, const View& weights, const View& result, const std::array<Tile, 2>& pad,
+              const Convolution& convolution, const ConvolutionSchedule& schedule, const Loops& loops,
+              const Epilogue& finish) {
+  if (convolution.winograd != 0) return winograd(x, weights, result, pad, convolution, schedule, loops, finish);
+  const bool depthwise = convolution.depthwise();
+  const int64_t sets = depthwise ? 1 : convolution.groups;
+  const int64_t inputs = convolution.inputs / sets, outputs = convolution.outputs / sets;
+  At grid = {result.extent(0), tiles_over(result.extent(1), schedule.height),
+             tiles_over(result.extent(2), schedule.width), sets, ceil_div(outputs, schedule.channels.size)};
+  if (schedule.pixels_fastest) std::rotate(grid.begin(), grid.begin() + 3, grid.end());
+
+  loops(grid, [&](At task) {
+    if (schedule.pixels_fastest) std::rotate(task.begin(), task.begin() + 2, task.end());
+    const Tile &image = task[0], &set = task[3];
+    const Tile row = task[1] * schedule.height, column = task[2] * schedule.width;
+    const Tile channel = depthwise ? task[4] * schedule.channels.size : first_column(schedule.channels, task[4]);
+    with_width(schedule.channels, channel, outputs, [&](int64_t channels) {
+      const Shape tile = {schedule.height, schedule.width, channels};
+      const Patch patch(convolution, schedule, x[image], row * convolution.stride[0] - pad[0],
+                        column * convolution.stride[1] - pad[1], depthwise ? channel : set * inputs,
+                        depthwise ? channels : inputs);
+      const At at = {image, row, column, set * outputs + channel};
+      if (!depthwise) finish.expect(at, {1, schedule.height, schedule.width, channels});
+      const View filters = depthwise || weights.rank() == 2 ? weights : weights[set];
+      const Tile sum = depthwise ? depthwise_sum(patch, filters, channel, convolution, tile)
+                       : target().kind == DeviceKind::gpu
+                           ? sum_in_one_loop(patch, filters, channel, convolution, tile, schedule.slab->size)
+                       : schedule.slab ? sum_in_slabs(patch, filters, channel, convolution, tile, *schedule.slab)
+                                       : dense_sum(patch, filters, channel, convolution, tile, schedule.bordered);
+      finish(at, trimmed(sum, channels, 4));
+    });
+  });
+}
+
 }  // namespace
 
 std::string ConvolutionSchedule::text() const {
@@ -231,38 +265,18 @@ Work work_of(const ConvolutionProblem& problem, const ConvolutionSchedule& sched
   return work;
 }
 
-void convolve(const View& x, const View& weights, const View& result, const std::array<Tile, 2>& pad,
-              const Convolution& convolution, const ConvolutionSchedule& schedule, const Loops& loops,
-              const Epilogue& finish) {
-  if (convolution.winograd != 0) return winograd(x, weights, result, pad, convolution, schedule, loops, finish);
-  const bool depthwise = convolution.depthwise();
-  const int64_t sets = depthwise ? 1 : convolution.groups;
-  const int64_t inputs = convolution.inputs / sets, outputs = convolution.outputs / sets;
-  At grid = {result.extent(0), tiles_over(result.extent(1), schedule.height),
-             tiles_over(result.extent(2), schedule.width), sets, ceil_div(outputs, schedule.channels.size)};
-  if (schedule.pixels_fastest) std::rotate(grid.begin(), grid.begin() + 3, grid.end());
+Candidates<ConvolutionSchedule> Convolution::candidates(const Problem& problem, const Target& target) const {
+  const Axes& result = problem.result;
+  const ConvolutionProblem own{*this, extents_of(result), result[1].fixed && result[2].fixed, problem.bordered,
+                               problem.operands[0].dtype};
+  Candidates<ConvolutionSchedule> all;
+  for (const ConvolutionSchedule& schedule : convolution_schedules(own))
+    all.emplace_back(schedule, work_of(own, schedule, target));
+  return all;
+}
 
-  loops(grid, [&](At task) {
-    if (schedule.pixels_fastest) std::rotate(task.begin(), task.begin() + 2, task.end());
-    const Tile &image = task[0], &set = task[3];
-    const Tile row = task[1] * schedule.height, column = task[2] * schedule.width;
-    const Tile channel = depthwise ? task[4] * schedule.channels.size : first_column(schedule.channels, task[4]);
-    with_width(schedule.channels, channel, outputs, [&](int64_t channels) {
-      const Shape tile = {schedule.height, schedule.width, channels};
-      const Patch patch(convolution, schedule, x[image], row * convolution.stride[0] - pad[0],
-                        column * convolution.stride[1] - pad[1], depthwise ? channel : set * inputs,
-                        depthwise ? channels : inputs);
-      const At at = {image, row, column, set * outputs + channel};
-      if (!depthwise) finish.expect(at, {1, schedule.height, schedule.width, channels});
-      const View filters = depthwise || weights.rank() == 2 ? weights : weights[set];
-      const Tile sum = depthwise ? depthwise_sum(patch, filters, channel, convolution, tile)
-                       : target().kind == DeviceKind::gpu
-                           ? sum_in_one_loop(patch, filters, channel, convolution, tile, schedule.slab->size)
-                       : schedule.slab ? sum_in_slabs(patch, filters, channel, convolution, tile, *schedule.slab)
-                                       : dense_sum(patch, filters, channel, convolution, tile, schedule.bordered);
-      finish(at, trimmed(sum, channels, 4));
-    });
-  });
+void Convolution::trace(const ConvolutionSchedule& schedule, const Invocation& call) const {
+  convolve(call.operands[0], call.operands[1], call.result, call.pad, *this, schedule, call.loops, call.finish);
 }
 
 }  // namespace tegula::kernels

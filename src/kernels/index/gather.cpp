@@ -11,22 +11,24 @@ constexpr std::int64_t varying_run = 128;
 
 }  // namespace
 
-Shape schedule_gather(const Shape& result, bool last_is_fixed) {
-  Shape tile(result.size(), 1);
-  tile.back() = last_is_fixed ? tile_width(result.back(), fixed_run) : varying_run;
-  return tile;
+Candidates<Shape> Gather::candidates(const Problem& problem, const Target& target) {
+  const RowAxis& last = problem.result.back();
+  Shape tile(problem.result.size(), 1);
+  tile.back() = last.fixed ? tile_width(last.extent, fixed_run) : varying_run;
+  return only_tile(problem, tile, 1, target);
 }
 
-void take(const View& data, const View& indices, const View& result, const Shape& tile, const Epilogue& finish) {
+void Gather::trace(const Shape& tile, const Invocation& call) {
+  const View &data = call.operands[0], &indices = call.operands[1];
   const bool takes_rows = data.rank() == 3;
-  for (const std::vector<Tile>& at : tiles(result, tile)) {
+  for (const std::vector<Tile>& at : tiles(call.result, tile)) {
     const std::vector<Tile> place(at.begin() + 1, at.begin() + 1 + indices.rank());
     const Tile given = cast(load(indices, place, takes_rows ? Shape() : Shape(tile.begin() + 1, tile.end())), i64);
     const Tile extent = data.extent(1);
     check((given >= -extent) & (given < extent), "an index is out of range");
     const Tile index = select(given < 0, given + extent, given);
-    if (takes_rows) finish(at, reshape(load(data, {at[0], index, at.back()}, {tile.back()}), tile));
-    else finish(at, gather(data, {at[0] + iota(tile, 0), index}));
+    if (takes_rows) call.finish(at, reshape(load(data, {at[0], index, at.back()}, {tile.back()}), tile));
+    else call.finish(at, gather(data, {at[0] + iota(tile, 0), index}));
   }
 }
 

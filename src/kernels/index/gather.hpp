@@ -1,14 +1,21 @@
 #pragma once
 
-#include "kernels/epilogue.hpp"
+#include "kernels/family.hpp"
 
 namespace tegula::kernels {
 
-// The tile of the result that one task makes: a run along its last axis.
-Shape schedule_gather(const Shape& result, bool last_is_fixed);
+// A look-up in `data`, [outer, n, inner] or [outer, n], along n. The result is [outer, indices' extents..., inner]. A
+// negative index counts from the end, and one out of range fails a check. One task makes a run along the last axis.
+struct Gather {
+  using Schedule = Shape;
+  static constexpr Traits traits = {.reads_sparsely = true};
 
-// Traces a look-up in `data`, [outer, n, inner] or [outer, n], along n. `result` is [outer, indices' extents...,
-// inner], and gives only its extents. A negative index counts from the end, and one out of range fails a check.
-void take(const View& data, const View& indices, const View& result, const Shape& tile, const Epilogue& finish);
+  static size_t operand_count() { return 2; }
+  static void fields(auto& /*self*/, auto&& /*visit*/) {}
+  static Candidates<Schedule> candidates(const Problem& problem, const Target& target);
+  static Schedule on_scratchpad(const Problem& problem, const Room& room);
+  static void trace(const Schedule& tile, const Invocation& call);
+  auto operator<=>(const Gather&) const = default;
+};
 
 }  // namespace tegula::kernels

@@ -43,11 +43,10 @@ Tile best_of(const View& candidates, const Tile& length, const View& scores) {
 }  // namespace
 
 Kernel compaction() {
-  return {"compaction", [](In mask, InOut positions, Out total) {
+  return {"compaction", [](In x, InOut positions) {
             Tile found = zeros({}, i64);
-            for (const Tile& first : range(0, mask.extent(0), run))
-              append(positions, found, load(mask, {first}, {run}), first + iota({run}, 0));
-            store(total, {0}, found);
+            for (const Tile& first : range(0, x.extent(0), run))
+              append(positions, found, cast(load(x, {first}, {run}), boolean), first + iota({run}, 0));
           }};
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-// Kernels that choose some of their operands' elements. Each result has room for them all.
+// Kernels that choose some of their operands' elements.
 
 #include "tegula/kernel.hpp"
 
 namespace tegula::kernels {
 
-// (mask [n], positions [n], count [1]): writes the `count` positions at which the mask holds, in order.
+// (x [n], positions [count]): writes the positions of the `count` elements that are not 0, in order.
 Kernel compaction();
 
 // (boxes [images, 5, n], scores [images, classes, n], most [1], overlap [1], threshold [1], scratch [images, classes,

@@ -21,6 +21,20 @@ constexpr int64_t shallow_step = 128, tallest_tile = 516;
 // The deepest products that are summed in one run. The result of 16-bit factors is rounded far more than their sum is.
 constexpr int64_t longest_plain_depth = 1 << 13, longest_plain_half_depth = 1 << 17;
 
+struct MatmulProblem {
+  std::int64_t batch = 1;  // the product of the leading extents
+  std::int64_t rows = 1;
+  std::int64_t columns = 1;
+  std::int64_t depth = 1;
+  bool rows_are_fixed = true;  // otherwise they change from run to run
+  bool columns_are_fixed = true;
+  bool depth_is_fixed = true;
+  bool packed = false;  // `b` comes from tg::pack
+  DType left = f32;
+  DType right = f32;
+  bool left_is_turned = false;  // its columns are contiguous, and not its rows
+};
+
 MatmulSchedule cut(const MatmulProblem& problem, int64_t width, bool fetches_ahead) {
   const int64_t varying_columns =
       std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.columns), usual_columns / 4, width);
@@ -36,18 +50,6 @@ MatmulSchedule cut(const MatmulProblem& problem, int64_t width, bool fetches_ahe
   schedule.block = depth_block(problem.depth, long_step, problem.left);
   if (schedule.block != 0) schedule.depth = {long_step};
   return schedule;
-}
-
-}  // namespace
-
-int64_t depth_block(int64_t depth, int64_t step, DType factors) {
-  if (!is_float(factors) || depth <= (is_half(factors) ? longest_plain_half_depth : longest_plain_depth)) return 0;
-  return round_up(terms_in_block, step);
-}
-
-std::string MatmulSchedule::text() const {
-  return fmt::format("matmul, tiles of {} x {}, {} deep, {} fastest", rows, columns.size, depth.size,
-                     rows_fastest ? "rows" : "columns");
 }
 
 // Rows that hang over cost nothing, so a few heights serve every problem.
@@ -93,7 +95,42 @@ Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const
                       double(row_tiles * height * column_tiles * std::min(schedule.columns.size, problem.columns))};
 }
 
-void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const Loops& loops, const Epilogue& finish) {
+}  // namespace
+
+int64_t depth_block(int64_t depth, int64_t step, DType factors) {
+  if (!is_float(factors) || depth <= (is_half(factors) ? longest_plain_half_depth : longest_plain_depth)) return 0;
+  return round_up(terms_in_block, step);
+}
+
+std::string MatmulSchedule::text() const {
+  return fmt::format("matmul, tiles of {} x {}, {} deep, {} fastest", rows, columns.size, depth.size,
+                     rows_fastest ? "rows" : "columns");
+}
+
+Candidates<MatmulSchedule> Matmul::candidates(const Problem& problem, const Target& target) {
+  const Shape extents = extents_of(problem.result);
+  const RowAxis &rows = problem.result.end()[-2], &columns = problem.result.back();
+  const OperandForm &a = problem.operands[0], &b = problem.operands[1];
+  const MatmulProblem own{.batch = element_count(std::span(extents).first(extents.size() - 2)),
+                          .rows = rows.extent,
+                          .columns = columns.extent,
+                          .depth = problem.depth().extent,
+                          .rows_are_fixed = rows.fixed,
+                          .columns_are_fixed = columns.fixed,
+                          .depth_is_fixed = problem.depth_is_fixed,
+                          .packed = b.is_packed,
+                          .left = a.dtype,
+                          .right = b.dtype,
+                          .left_is_turned = a.strides.back() > 1};
+  Candidates<MatmulSchedule> all;
+  for (const MatmulSchedule& schedule : matmul_schedules(own))
+    all.emplace_back(schedule, work_of(own, schedule, target));
+  return all;
+}
+
+void Matmul::trace(const MatmulSchedule& schedule, const Invocation& call) {
+  const View &a = call.operands[0], &b = call.operands[1];
+  const Epilogue& finish = call.finish;
   const int batch = a.rank() - 2;
   const int64_t height = schedule.rows;
   At grid;
@@ -133,7 +170,7 @@ void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const 
       finish(at, trimmed(sum, width, a.rank()));
     });
   };
-  loops(grid, [&](At at) {
+  call.loops(grid, [&](At at) {
     if (schedule.rows_fastest) std::swap(at[batch], at[batch + 1]);
     if (schedule.together == 1) return multiply(at);
     at[batch] = at[batch] * schedule.together + at.back() % schedule.together;

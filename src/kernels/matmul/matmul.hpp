@@ -6,24 +6,10 @@
 #include <cstdint>
 #include <string>
 
-#include "kernels/cost.hpp"
+#include "kernels/family.hpp"
 #include "kernels/matmul/tiling.hpp"
 
 namespace tegula::kernels {
-
-struct MatmulProblem {
-  std::int64_t batch = 1;  // the product of the leading extents
-  std::int64_t rows = 1;
-  std::int64_t columns = 1;
-  std::int64_t depth = 1;
-  bool rows_are_fixed = true;  // otherwise they change from run to run
-  bool columns_are_fixed = true;
-  bool depth_is_fixed = true;
-  bool packed = false;  // `b` comes from tg::pack
-  DType left = f32;
-  DType right = f32;
-  bool left_is_turned = false;  // its columns are contiguous, and not its rows
-};
 
 // All that a matmul's code depends on, beyond its arguments. Problems of many sizes share one, and it never changes the
 // order of a sum.
@@ -44,11 +30,19 @@ struct MatmulSchedule {
 // MatmulSchedule::block for a depth that is taken in steps of this size.
 std::int64_t depth_block(std::int64_t depth, std::int64_t step, DType factors);
 
-std::vector<MatmulSchedule> matmul_schedules(const MatmulProblem& problem);
-Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const Target& target);
+// The product of `a`, [batch..., M, K], and `b`, which is [batch..., K, N] or [K, N]. The result is [batch..., M, N].
+// Any extent may be 0. Bytes give i32.
+struct Matmul {
+  using Schedule = MatmulSchedule;
+  static constexpr Traits traits = {.multiplies = true, .packs_weights = true, .joins_nests = true};
 
-// Traces the product of `a`, [batch..., M, K], and `b`, which is [batch..., K, N] or [K, N]. The result is
-// [batch..., M, N]. Any extent may be 0.
-void matmul(const View& a, const View& b, const MatmulSchedule& schedule, const Loops& loops, const Epilogue& finish);
+  static size_t operand_count() { return 2; }
+  static void fields(auto& /*self*/, auto&& /*visit*/) {}
+  static Candidates<Schedule> candidates(const Problem& problem, const Target& target);
+  static Schedule on_gpu(const Problem& problem, const Target& target);
+  static Schedule on_scratchpad(const Problem& problem, const Room& room);
+  static void trace(const Schedule& schedule, const Invocation& call);
+  auto operator<=>(const Matmul&) const = default;
+};
 
 }  // namespace tegula::kernels

@@ -1,26 +1,33 @@
 #pragma once
 
-// A product whose weights have only a few bits each. A tile of them becomes floats just before it is multiplied.
-
 #include <compare>
 
-#include "kernels/epilogue.hpp"
+#include "kernels/family.hpp"
 
 namespace tegula::kernels {
 
-struct WeightFormat {
+// A quantised matmul, whose weights have only a few bits each. A tile of them becomes floats just before it is
+// multiplied. The operands are `a`, [M, K], and the words, scales and zero points of (integer - zero) * scale. `words`
+// is u32 [K * bits / 32, N], with the first integer in the lowest bits. `scales` and `zeros` are [K / block, N]. K is
+// rounded up for those three.
+//
+// Its schedule is the rows, columns and depth of an mma.
+struct BlockScaledMatmul {
+  using Schedule = Shape;
+  static constexpr Traits traits = {.packs_weights = true};
+
   std::int64_t bits = 0;   // 2, 4 or 8
   std::int64_t block = 0;  // how many weights of a column share a scale: a power of two, from 16
 
-  auto operator<=>(const WeightFormat&) const = default;
+  static size_t operand_count() { return 4; }
+  static void fields(auto& self, auto&& visit) {
+    visit("bits", self.bits);
+    visit("block", self.block);
+  }
+  static Candidates<Schedule> candidates(const Problem& problem, const Target& target);
+  static Schedule on_scratchpad(const Problem& problem, const Room& room);
+  void trace(const Schedule& tile, const Invocation& call) const;
+  auto operator<=>(const BlockScaledMatmul&) const = default;
 };
-
-// The rows, columns and depth of an mma. It fits in `bytes`, where the device has a core memory.
-Shape schedule_block_scaled(std::int64_t rows, const Target& target, std::int64_t bytes = 0);
-
-// Traces the product of `a`, [M, K], and (integer - zero) * scale. `words` is u32 [K * bits / 32, N], with the first
-// integer in the lowest bits. `scales` and `zeros` are [K / block, N]. K is rounded up for those three.
-void block_scaled_matmul(const View& a, const View& words, const View& scales, const View& zeros,
-                         const WeightFormat& form, const Shape& tile, const Epilogue& finish);
 
 }  // namespace tegula::kernels

@@ -16,17 +16,20 @@ constexpr int64_t patch_limit = 16384;
 
 }  // namespace
 
-Shape schedule_pool(const Shape& result, bool width_is_fixed, bool channels_are_fixed) {
-  return {1, 1, width_is_fixed ? tile_width(result[2], tile_columns) : tile_columns,
-          channels_are_fixed ? tile_width(result[3], tile_channels) : tile_channels};
+Candidates<Shape> Pool::candidates(const Problem& problem, const Target& target) const {
+  const auto side = [](const RowAxis& axis, int64_t limit) {
+    return axis.fixed ? tile_width(axis.extent, limit) : limit;
+  };
+  const Shape tile = {1, 1, side(problem.result[2], tile_columns), side(problem.result[3], tile_channels)};
+  return only_tile(problem, tile, element_count(window.window), target);
 }
 
 int64_t largest_pool_patch(const Target& target, DType type) {
   return target.kind == DeviceKind::sim ? target.capacity(Space::core) / 4 / bytes_of(type) : patch_limit;
 }
 
-void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, const Convolution& window,
-          Reduction reduction, const Shape& tile, const Loops& loops, const Epilogue& finish) {
+void Pool::trace(const Shape& tile, const Invocation& call) const {
+  const View &x = call.operands[0], &result = call.result;
   const auto [height, width] = window.window;
   const auto [down, across] = window.dilation;
   const Shape step = {1, 1, window.stride[1], 1};
@@ -34,10 +37,10 @@ void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, con
   const DType partial = partial_type(x.dtype());
   At grid;
   for (int axis = 0; axis < result.rank(); ++axis) grid.push_back(tiles_over(result.extent(axis), tile[axis]));
-  loops(grid, [&](At at) {
+  call.loops(grid, [&](At at) {
     for (size_t axis = 0; axis < at.size(); ++axis) at[axis] *= tile[axis];
-    const Tile top = at[1] * window.stride[0] - pad[0];
-    const Tile left = at[2] * window.stride[1] - pad[1];
+    const Tile top = at[1] * window.stride[0] - call.pad[0];
+    const Tile left = at[2] * window.stride[1] - call.pad[1];
     const Tile outside = identity_of(reduction, x.dtype());
     Tile total = broadcast(identity_of(reduction, partial), tile);
     if (height * width <= unrolled_taps && element_count(halo) <= largest_pool_patch(target(), x.dtype())) {
@@ -54,7 +57,7 @@ void pool(const View& x, const View& result, const std::array<Tile, 2>& pad, con
         total = combine(reduction, total, cast(load(taps, {0, 0, 0, 0}, tile, outside), partial));
       });
     }
-    finish(at, total);
+    call.finish(at, total);
   });
 }
 

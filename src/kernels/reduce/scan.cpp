@@ -11,11 +11,14 @@ constexpr std::int64_t tile_columns = 32;
 
 }  // namespace
 
-Shape schedule_scan(const Shape& result, bool inner_is_fixed) {
-  return {1, step_length, inner_is_fixed ? tile_width(result[2], tile_columns) : tile_columns};
+Candidates<Shape> Scan::candidates(const Problem& problem, const Target& target) {
+  const RowAxis& inner = problem.result[2];
+  const Shape tile = {1, step_length, inner.fixed ? tile_width(inner.extent, tile_columns) : tile_columns};
+  return only_tile(problem, tile, target.lanes, target);
 }
 
-void scan(const View& x, const Shape& tile, const Epilogue& finish) {
+void Scan::trace(const Shape& tile, const Invocation& call) {
+  const View& x = call.operands[0];
   const DType partial = partial_type(x.dtype());
   const Shape row = {1, 1, tile[2]};
   for (const auto& [outer, block] : tasks({x.extent(0), (x.extent(2) + (tile[2] - 1)) / tile[2]})) {
@@ -23,7 +26,7 @@ void scan(const View& x, const Shape& tile, const Epilogue& finish) {
     for (const Tile& step : range(0, x.extent(1), tile[1])) {
       const std::vector<Tile> at = {outer, step, block * tile[2]};
       const Tile sums = prefix_sum(cast(load(x, at, tile), partial), 1);
-      finish(at, carry.with(sums));
+      call.finish(at, carry.with(sums));
       carry.add(slice(sums, {0, tile[1] - 1, 0}, row));
     }
   }

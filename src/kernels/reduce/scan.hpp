@@ -1,14 +1,21 @@
 #pragma once
 
-#include "kernels/epilogue.hpp"
+#include "kernels/family.hpp"
 
 namespace tegula::kernels {
 
-// One step's tile of the result, [outer, n, inner].
-Shape schedule_scan(const Shape& result, bool inner_is_fixed);
+// The inclusive sums of `x`, [outer, n, inner], along n. Its schedule is the tile of one step.
+struct Scan {
+  using Schedule = Shape;
+  static constexpr Traits traits = {};
 
-// Traces the inclusive sums of `x`, [outer, n, inner], along n.
-void scan(const View& x, const Shape& tile, const Epilogue& finish);
+  static size_t operand_count() { return 1; }
+  static void fields(auto& /*self*/, auto&& /*visit*/) {}
+  static Candidates<Schedule> candidates(const Problem& problem, const Target& target);
+  static Schedule on_scratchpad(const Problem& problem, const Room& room);
+  static void trace(const Schedule& tile, const Invocation& call);
+  auto operator<=>(const Scan&) const = default;
+};
 
 // A kernel of `x`, [n, inner], and its inclusive products along n.
 Kernel products_kernel();

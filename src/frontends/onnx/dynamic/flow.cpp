@@ -50,13 +50,13 @@ ValuePtr Call::input(size_t index) const {
 }
 
 ValuePtr Call::tensor(size_t index) const {
-  expect(!input(index)->items, "input {} must be a tensor, not a sequence", index);
+  expect(!input(index)->sequence, "input {} must be a tensor, not a sequence", index);
   return input(index);
 }
 
 int64_t Call::number(const ValuePtr& tensor, std::string_view name) const {
   const Shape shape = values_of(tensor->shape);
-  expect(!tensor->items, "{} must be a tensor, not a sequence", name);
+  expect(!tensor->sequence, "{} must be a tensor, not a sequence", name);
   expect(!is_float(tensor->dtype) && element_count(shape) == 1, "{} must be one integer or boolean, not {}{}", name,
          tensor->dtype, shape_text(shape));
   return run.read(tensor)[0];

@@ -33,7 +33,7 @@ class Trips {
     ValuePtrs results = call_.run.call(body_, call_.frame, arguments(before, after));
     auto result = results.begin() + skipped_;
     for (ValuePtr& value : carried_) value = loosened(*result++, value);
-    for (ValuePtrs& parts : scanned_) expect(!parts.emplace_back(*result++)->items, "a scan output is a sequence");
+    for (ValuePtrs& parts : scanned_) expect(!parts.emplace_back(*result++)->sequence, "a scan output is a sequence");
     ++count_;
     return results;
   }
@@ -61,7 +61,7 @@ class Trips {
   // So that all trips can share a few segments, none is compiled for a carried element, nor for an extent that has
   // changed.
   ValuePtr loosened(const ValuePtr& next, const ValuePtr& last) const {
-    if (next->items) return next;
+    if (next->sequence) return next;
     RuntimeValue contents{next->dtype, next->shape, call_.run.buffer(next), {}, {}, next->is_own};
     for (size_t axis = 0; axis < std::min(contents.shape.size(), last->shape.size()); ++axis) {
       Size& extent = contents.shape[axis];
@@ -145,7 +145,7 @@ ValuePtrs scan_batch(const Call& call, const ValuePtrs& operands, size_t states)
                                    "directions", given ? std::optional(lengths[item]) : std::nullopt);
     parts.resize(results.size());
     for (size_t index = 0; index < results.size(); ++index) {
-      expect(!results[index]->items, "output {} is a sequence", index);
+      expect(!results[index]->sequence, "output {} is a sequence", index);
       parts[index].push_back(results[index]);
     }
   }

@@ -14,12 +14,11 @@ constexpr size_t variant_limit = 64;
 
 }  // namespace
 
-DynamicModel::DynamicModel(const Imported& imported, Device device, bool rewrite, Compile compile)
+DynamicModel::DynamicModel(const Imported& imported, Device device, Compile compile)
     : source_(imported.source),
       file_(imported.file),
       outline_(naming_file(file_, [&] { return Outline(*source_); })),
       device_(std::move(device)),
-      rewrite_(rewrite),
       compile_(std::move(compile)) {
   for (const graph::NamedValue& input : imported.graph.inputs) input_shapes_.push_back(input.value->shape);
 }
@@ -40,7 +39,7 @@ std::shared_ptr<const CompiledSegment> DynamicModel::segment(const Subgraph& blo
   const std::shared_ptr<Variant> wanted = variant(block, start, signature.key);
   const std::lock_guard lock(wanted->mutex);
   if (wanted->segment) return wanted->segment;
-  auto [segment, graph] = import_segment(*source_, outline_, block, start, frame, rewrite_);
+  auto [segment, graph] = import_segment(*source_, outline_, block, start, frame);
   CompiledSegment compiled{std::move(segment), compile_(std::move(graph), pool_)};
   for (const Buffer& constant : compiled.executor->sent_constants())
     compiled.constants.push_back(pool_.sent(constant, *detail::Internals::backend(device_)));
@@ -68,7 +67,7 @@ runtime::Outcome DynamicModel::run(std::span<const Buffer> inputs, std::vector<B
     const ValuePtrs results = run.finish(outline_.block(source_->graph), frame_of(run, inputs));
     std::set<const std::byte*> given_away;
     for (const ValuePtr& result : results) {
-      if (result->items)
+      if (result->sequence)
         fail(ErrorKind::unsupported, "the output '{}' is a sequence", source_->graph.outputs[outputs.size()]);
       const Buffer buffer = run.buffer(result);
       const bool is_new =

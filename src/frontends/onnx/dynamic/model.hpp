@@ -24,7 +24,7 @@ class DynamicModel {
  public:
   using Compile = std::function<std::unique_ptr<graph::Executor>(graph::Graph, graph::ConstantPool&)>;
 
-  DynamicModel(const Imported& imported, Device device, bool rewrite, Compile compile);
+  DynamicModel(const Imported& imported, Device device, Compile compile);
 
   const ModelSource& source() const { return *source_; }
   const Outline& outline() const { return outline_; }
@@ -56,7 +56,6 @@ class DynamicModel {
   std::vector<graph::Dims> input_shapes_;
   Outline outline_;
   Device device_;
-  bool rewrite_;
   Compile compile_;
   graph::ConstantPool pool_;
   std::mutex mutex_;

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -40,14 +41,37 @@ struct RuntimeValue;
 using ValuePtr = std::shared_ptr<const RuntimeValue>;
 using ValuePtrs = std::vector<ValuePtr>;
 
+// A list of tensors that never changes. One that was made by appending shares its items with the shorter one, so a loop
+// that builds a sequence takes linear time. Only one run ever has it.
+class Sequence {
+ public:
+  std::span<const ValuePtr> items() const { return std::span(shared_->items).first(length_); }
+  // Whether the items may have different extents along the axis.
+  bool is_uneven_along(size_t axis) const { return axis < shared_->extents.size() && !shared_->extents[axis]; }
+
+  Sequence with_last(ValuePtr item) const;
+  Sequence first(size_t count) const;
+
+ private:
+  struct Shared {
+    ValuePtrs items;
+    std::vector<std::optional<int64_t>> extents;  // by axis, where all the items that have it agree
+
+    void add(ValuePtr item);
+  };
+
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  size_t length_ = 0;
+};
+
 // A tensor in a buffer, a tensor whose elements the host knows, or a sequence.
 struct RuntimeValue {
   DType dtype = f32;
   Sizes shape = {};
-  std::optional<Buffer> buffer = {};    // in the memory that the device's kernels use
-  Sizes elements = {};                  // if there is no buffer; a float is held as its Word
-  std::optional<ValuePtrs> items = {};  // of a sequence
-  bool is_own = false;                  // the run made the buffer, and it is no part of another
+  std::optional<Buffer> buffer = {};  // in the memory that the device's kernels use
+  Sizes elements = {};                // if there is no buffer; a float is held as its Word
+  std::optional<Sequence> sequence = {};
+  bool is_own = false;  // the run made the buffer, and it is no part of another
 };
 
 inline ValuePtr hold(RuntimeValue contents) { return std::make_shared<const RuntimeValue>(std::move(contents)); }

@@ -17,18 +17,18 @@ std::vector<bool> constant_elements(graph::Value list) {
     const std::optional<int64_t> count = graph::product(part->shape).constant();
     if (!count || *count > graph::fold_limit) break;
     for (int64_t index = 0; index < *count; ++index)
-      flags.push_back(part->is_constant || (part->op == graph::Op::known && part->dims[index].is_constant()));
+      flags.push_back(part->is_constant || (part->op == graph::Op::known && part->elements()[index].is_constant()));
   }
   return flags;
 }
 
 class SegmentImporter {
  public:
-  SegmentImporter(const ModelSource& model, const Outline& outline, const Frame& frame, bool rewrite)
+  SegmentImporter(const ModelSource& model, const Outline& outline, const Frame& frame)
       : outline_(outline),
         frame_(frame),
         signature_(frame),
-        importer_(model, {}, rewrite, [this](const std::string& name) { return recall(name); }) {}
+        importer_(model, {}, [this](const std::string& name) { return recall(name); }) {}
 
   std::pair<Segment, graph::Graph> run(const Subgraph& block, size_t start) && {
     size_t& end = segment_.end = start;
@@ -92,7 +92,7 @@ class SegmentImporter {
   }
 
   graph::Value import_held(const std::string& name, const RuntimeValue& held) {
-    if (held.items) Node::hand_over("a sequence");
+    if (held.sequence) Node::hand_over("a sequence");
     if (held.buffer) return builder_.input(name, held.dtype, dims_of(name, held.shape));
     Dims elements = dims_of(name, held.elements);
     if (held.dtype == boolean)
@@ -120,9 +120,9 @@ class SegmentImporter {
   void add_result(const std::string& name, graph::Value value) {
     Segment::Result& result = segment_.results.emplace_back(Segment::Result{name, value->dtype, value->shape});
     if (value->op == graph::Op::known) {
-      result.elements = value->dims;
+      result.elements = value->elements();
     } else if (value->op == graph::Op::input) {
-      result.input = value->numbers[0];
+      result.input = value->as<graph::attr::Input>().place;
     } else {
       const auto [entry, is_new] = outputs_.try_emplace(value, outputs_.size());
       if (is_new) builder_.output(name, value);
@@ -157,7 +157,7 @@ Signature::Signature(const Frame& frame) {
   for (const auto& [name, held] : frame) {
     add(std::ssize(name));
     key += name;
-    key += {held->items ? 's' : held->buffer ? 'b' : 'k', static_cast<char>(held->dtype)};
+    key += {held->sequence ? 's' : held->buffer ? 'b' : 'k', static_cast<char>(held->dtype)};
     add_sizes(held->shape);
     add_sizes(held->elements);
   }
@@ -168,8 +168,8 @@ size_t Signature::place_of(const Size& size) const {
 }
 
 std::pair<Segment, graph::Graph> import_segment(const ModelSource& model, const Outline& outline, const Subgraph& block,
-                                                size_t start, const Frame& frame, bool rewrite) {
-  return SegmentImporter(model, outline, frame, rewrite).run(block, start);
+                                                size_t start, const Frame& frame) {
+  return SegmentImporter(model, outline, frame).run(block, start);
 }
 
 }  // namespace tegula::onnx

@@ -42,6 +42,6 @@ struct Segment {
 
 // The graph's inputs have the names of the frame's values.
 std::pair<Segment, graph::Graph> import_segment(const ModelSource& model, const Outline& outline, const Subgraph& block,
-                                                size_t start, const Frame& frame, bool rewrite);
+                                                size_t start, const Frame& frame);
 
 }  // namespace tegula::onnx

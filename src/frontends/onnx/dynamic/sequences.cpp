@@ -10,21 +10,26 @@ namespace {
 
 constexpr int64_t length_limit = 1'000'000;
 
-const ValuePtrs& items_of(const Call& call) {
-  const ValuePtr sequence = call.input(0);
-  expect(sequence->items.has_value(), "input 0 must be a sequence");
-  return *sequence->items;
+const Sequence& sequence_in(const Call& call) {
+  const std::optional<Sequence>& sequence = call.input(0)->sequence;
+  if (!sequence) fail(ErrorKind::file, "input 0 must be a sequence");
+  return *sequence;
 }
+
+std::span<const ValuePtr> items_of(const Call& call) { return sequence_in(call).items(); }
 
 void check_length(int64_t length) {
   if (length > length_limit) fail(ErrorKind::unsupported, "a sequence of more than {} tensors", length_limit);
 }
 
-ValuePtrs sequence_of(ValuePtrs items) {
-  check_length(std::ssize(items));
-  for (const ValuePtr& item : items)
-    expect(item->dtype == items[0]->dtype, "a sequence cannot hold both {} and {}", items[0]->dtype, item->dtype);
-  return {hold({.items = std::move(items)})};
+ValuePtrs extended(Sequence sequence, const ValuePtrs& more) {
+  check_length(std::ssize(sequence.items()) + std::ssize(more));
+  for (const ValuePtr& item : more) {
+    sequence = sequence.with_last(item);
+    const DType type = sequence.items()[0]->dtype;
+    expect(item->dtype == type, "a sequence cannot hold both {} and {}", type, item->dtype);
+  }
+  return {hold({.sequence = std::move(sequence)})};
 }
 
 // One that is left out is `last`, the greatest that is allowed.
@@ -42,24 +47,26 @@ bool is_fixed(const ValuePtr& tensor) {
 
 }  // namespace
 
-ValuePtrs SequenceEmpty(const Call& /*call*/) { return sequence_of({}); }
+ValuePtrs SequenceEmpty(const Call& /*call*/) { return extended({}, {}); }
 
 ValuePtrs SequenceConstruct(const Call& call) {
   ValuePtrs items;
   for (size_t index = 0; index < call.node.inputs.size(); ++index) items.push_back(call.tensor(index));
-  return sequence_of(std::move(items));
+  return extended({}, items);
 }
 
 ValuePtrs SequenceInsert(const Call& call) {
-  ValuePtrs items = items_of(call);
-  items.insert(items.begin() + position(call, 2, std::ssize(items)), call.tensor(1));
-  return sequence_of(std::move(items));
+  const std::span items = items_of(call);
+  const int64_t place = position(call, 2, std::ssize(items));
+  ValuePtrs rest = {call.tensor(1)};
+  rest.insert(rest.end(), items.begin() + place, items.end());
+  return extended(sequence_in(call).first(place), rest);
 }
 
 ValuePtrs SequenceErase(const Call& call) {
-  ValuePtrs items = items_of(call);
-  items.erase(items.begin() + position(call, 1, std::ssize(items) - 1));
-  return sequence_of(std::move(items));
+  const std::span items = items_of(call);
+  const int64_t place = position(call, 1, std::ssize(items) - 1);
+  return extended(sequence_in(call).first(place), {items.begin() + place + 1, items.end()});
 }
 
 ValuePtrs SequenceLength(const Call& call) {
@@ -68,21 +75,18 @@ ValuePtrs SequenceLength(const Call& call) {
 
 // What follows is compiled for nothing in which the items differ, since a loop may take each in turn.
 ValuePtrs SequenceAt(const Call& call) {
-  const ValuePtrs& items = items_of(call);
+  const std::span items = items_of(call);
   const ValuePtr& item = items[position(call, 1, std::ssize(items) - 1)];
   RuntimeValue contents{item->dtype, item->shape, call.run.buffer(item)};
   for (size_t axis = 0; axis < contents.shape.size(); ++axis) {
     Size& extent = contents.shape[axis];
-    const auto differs = [&](const ValuePtr& other) {
-      return axis < other->shape.size() && other->shape[axis].value != extent.value;
-    };
-    if (extent.is_fixed() && std::ranges::any_of(items, differs)) extent = call.run.varying(extent.value);
+    if (extent.is_fixed() && sequence_in(call).is_uneven_along(axis)) extent = call.run.varying(extent.value);
   }
   return {hold(std::move(contents))};
 }
 
 ValuePtrs ConcatFromSequence(const Call& call) {
-  const ValuePtrs& items = items_of(call);
+  const ValuePtrs items(items_of(call).begin(), items_of(call).end());
   expect(!items.empty(), "the sequence is empty");
   expect(call.node.attributes.contains("axis"), "the attribute 'axis' is missing");
   const auto given = call.attribute<int64_t>("axis", 0);
@@ -135,7 +139,7 @@ ValuePtrs SplitToSequence(const Call& call) {
     start += size;
   }
   check(start == extent.value);
-  return sequence_of(std::move(items));
+  return extended({}, items);
 }
 
 }  // namespace tegula::onnx::on_host

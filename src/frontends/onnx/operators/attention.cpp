@@ -8,15 +8,6 @@
 namespace tegula::onnx::operators {
 namespace {
 
-// Each head of keys or values serves a group of neighbouring heads of queries.
-Tensor repeated_for(Tensor x, const Dim& heads) {
-  const Dim own = x.extent(1), group = maximum(floor_div(heads, own), 1);
-  if (own == heads) return x;
-  x.builder().require(equal(group * own, heads), "the heads of the keys to divide those of the queries");
-  const Tensor apart = x.regrouped(1, 1, {own, 1}).broadcast({x.extent(0), own, group, x.extent(2), x.extent(3)});
-  return apart.regrouped(1, 2, {heads});
-}
-
 Tensor with_heads(Node& node, size_t index, std::string_view count) {
   const Tensor x = node.input(index);
   return x.rank() == 4 ? x : split_heads(x, heads_of(node, count));
@@ -29,26 +20,15 @@ Tensor after_past(Node& node, size_t index, Tensor x) {
 
 // The Attention operator's mask, as what it adds to the scores, with an element for each key. A last extent of 1
 // broadcasts. From opset 24 on it may also be any other that is too short, and the keys past it are hidden.
-Tensor mask_bias(const Node& node, Tensor mask, Tensor scores) {
-  const Tensor bias = mask.dtype() == boolean ? select(mask, scores.number(0), -infinity) : mask.cast(scores.dtype());
-  const Dim &keys = scores.extent(3), given = mask.rank() > 0 ? mask.extent(-1) : 1;
+Tensor mask_bias(const Node& node, Tensor mask, const graph::ops::Attention& attention) {
+  const Tensor zero = attention.scale.number(0);
+  const Tensor bias = mask.dtype() == boolean ? select(mask, zero, -infinity) : mask.cast(zero.dtype());
+  const Dim &keys = attention.keys.extent(2), given = mask.rank() > 0 ? mask.extent(-1) : 1;
   const Dim covered = node.opset < 24 ? keys : select(equal(given, 1), keys, given);
   node.graph.require(1 - less(keys, covered), "a mask that is no longer than the keys");
   Dims shape = bias.with_rank(1).shape();
   shape.back() = covered;
   return bias.broadcast(shape).pad(-1, 0, keys - covered, -infinity).slice(-1, 0, keys);
-}
-
-// What the Attention operator's masks add to the scores. `valid` counts the keys of each sequence that are not padding.
-std::optional<Tensor> bias_of(Node& node, Tensor scores, const Dim& past, std::optional<Tensor> valid) {
-  std::optional<Tensor> bias;
-  const auto keep_only = [&](Tensor visible) { bias = select(visible, bias.value_or(scores.number(0)), -infinity); };
-  if (const std::optional<Tensor> mask = node.optional_input(3)) bias = mask_bias(node, *mask, scores);
-  // A KV cache that is kept outside the operator already holds the queries' own keys, as its last valid ones.
-  if (node.flag("is_causal"))
-    keep_only(causal_mask(node, scores, valid ? *valid - node.index(scores.extent(2)) : node.index(past)));
-  if (valid) keep_only(node.iota(scores.extent(3)) < *valid);
-  return bias;
 }
 
 }  // namespace
@@ -69,47 +49,16 @@ int64_t heads_of(const Node& node, std::string_view name) {
   return heads;
 }
 
-Tensor scaled_scores(const Node& node, Tensor queries, Tensor keys) {
+graph::ops::Attention attention_of(const Node& node, Tensor queries, Tensor keys, Tensor values) {
   expect(is_float(queries.dtype()), "the queries must be floating, not {}", queries.dtype());
-  const DType wide = queries.widened().dtype();
+  const Tensor wide = queries.widened();
   const double given = node.real("scale", 0);
-  const Tensor scale =
-      given != 0 ? queries.widened().number(given) : 1 / sqrt(number_of(node, queries.extent(3), wide));
-  const auto products = [](Tensor a, Tensor b) { return matmul(a, repeated_for(b, a.extent(1)).moved(3, 2)); };
-  // Unscaled products might not fit in 16 bits.
-  if (!is_half(queries.dtype())) return products(queries, keys) * scale;
-  return products((queries.widened() * scale).cast(queries.dtype()), keys).widened();
+  const Tensor scale = given != 0 ? wide.number(given) : 1 / sqrt(number_of(node, queries.extent(3), wide.dtype()));
+  return {queries, keys, values, scale, node.real("softcap", 0)};
 }
 
-Tensor capped(const Node& node, Tensor scores) {
-  const double cap = node.real("softcap", 0);
-  return cap > 0 ? tanh(scores / cap) * cap : scores;
-}
-
-Tensor causal_mask(const Node& node, Tensor scores, Tensor first_position) {
-  return node.iota(scores.extent(3)) <= node.iota(scores.extent(2)).with_rank(2) + first_position;
-}
-
-Tensor mixed(Tensor probs, Tensor values) {
-  return matmul(probs.cast(values.dtype()), repeated_for(values, probs.extent(1)));
-}
-
-Tensor rotated(Tensor x, Tensor cosines, Tensor sines, bool interleaved) {
-  const Dim& pairs = cosines.extent(-1);
-  const Tensor rows = x.moved(1, 2);  // as they usually lie in memory
-  const auto part = [&](int64_t which) {
-    return (interleaved ? rows.slice(3, which, pairs, 2) : rows.slice(3, which * pairs, pairs)).widened();
-  };
-  const Tensor real = part(0), imaginary = part(1);
-  const auto fitted = [&](Tensor table) {
-    return table.regrouped(-1, 1, {1, pairs}).cast(real.dtype()).broadcast(real.shape());
-  };
-  std::vector<Tensor> parts = {(real * fitted(cosines) - imaginary * fitted(sines)).cast(x.dtype()),
-                               (real * fitted(sines) + imaginary * fitted(cosines)).cast(x.dtype())};
-  if (interleaved)
-    parts = {concatenate({parts[0].with_rank(5), parts[1].with_rank(5)}, 4).regrouped(3, 2, {2 * pairs})};
-  parts.push_back(rows.slice(3, 2 * pairs, rows.extent(3) - 2 * pairs));
-  return concatenate(parts, 3).moved(2, 1);
+Tensor causal_end(const Node& node, const Dim& queries, Tensor first_position) {
+  return node.iota(queries).with_rank(2) + (first_position + 1);
 }
 
 Tensor rotated_input(Node& node, const Dim& heads, Tensor cosines, Tensor sines) {
@@ -123,23 +72,25 @@ Tensor rotated_input(Node& node, const Dim& heads, Tensor cosines, Tensor sines)
 Results Attention(Node& node) {
   const Tensor queries = with_heads(node, 0, "q_num_heads"), new_keys = with_heads(node, 1, "kv_num_heads");
   const Tensor keys = after_past(node, 4, new_keys), values = after_past(node, 5, with_heads(node, 2, "kv_num_heads"));
-  const Tensor products = scaled_scores(node, queries, keys), limited = capped(node, products);
+  graph::ops::Attention attention = attention_of(node, queries, keys, values);
+  if (const std::optional<Tensor> mask = node.optional_input(3)) attention.bias = mask_bias(node, *mask, attention);
+  // It counts the keys of each sequence that are not padding.
   std::optional<Tensor> valid;
   if (node.optional_input(6))
-    valid = shaped(indices_of(node, 6), {limited.extent(0)}, "'nonpad_kv_seqlen'").with_rank(4);
-  const std::optional<Tensor> bias = bias_of(node, limited, keys.extent(2) - new_keys.extent(2), valid);
-  Tensor scores = bias ? limited + bias->broadcast(limited.shape()) : limited;
-  // The keys that are padding may hold anything, and adding -inf would not hide a NaN.
-  if (valid) scores = select(node.iota(keys.extent(2)) < *valid, scores, -infinity);
+    valid = shaped(indices_of(node, 6), {attention.products().extent(0)}, "'nonpad_kv_seqlen'").with_rank(4);
+  attention.end = valid;
+  // A KV cache that is kept outside the operator already holds the queries' own keys, as its last valid ones.
+  if (const Dim& count = queries.extent(2); node.flag("is_causal"))
+    attention.end =
+        causal_end(node, count, valid ? *valid - node.index(count) : node.index(keys.extent(2) - new_keys.extent(2)));
+  attention.may_see_nothing = attention.bias || valid;
+  attention.has_padding = valid.has_value();
+
   const bool is_precise = node.has("softmax_precision") && element_type(node.integer("softmax_precision", 0)) == f64;
-  const Tensor probs = softmax(is_precise ? scores.cast(f64) : scores, {-1});
-  // A query that may see no key gives 0, and not NaN.
-  const auto cleared = [&](Tensor x) {
-    if (!node.optional_input(3) && !valid) return x;
-    return select(equal(bias->reduce(Reduction::max, {-1}), -infinity), 0, x);
-  };
-  const Tensor y = cleared(mixed(probs, values)).cast(queries.dtype());
-  const std::array stages = {products, limited, scores, cleared(probs)};
+  const Tensor scores = attention.scores(), probs = softmax(is_precise ? scores.cast(f64) : scores, {-1});
+  const Tensor y =
+      (is_precise ? attention.cleared(attention.weighted(probs)) : attention.named()).cast(queries.dtype());
+  const std::array stages = {attention.products(), attention.capped(), scores, attention.cleared(probs)};
   const int64_t shown = node.integer("qk_matmul_output_mode", 0);
   expect(shown >= 0 && shown < std::ssize(stages), "'qk_matmul_output_mode' must be 0 to 3, not {}", shown);
   return graph::Values{(node.input(0).rank() == 4 ? y : join_heads(y)).value(), keys.value(), values.value(),

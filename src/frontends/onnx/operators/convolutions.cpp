@@ -5,6 +5,7 @@
 #include "frontends/onnx/operators/formulas.hpp"
 #include "frontends/onnx/operators/interpolation.hpp"
 #include "frontends/onnx/operators/windows.hpp"
+#include "graph/ops/windows.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
@@ -37,66 +38,6 @@ Tensor with_bias(Tensor y, std::optional<Tensor> bias) {
   return bias ? y + bias->reshape({y.extent(1)}).with_rank(y.rank() - 1) : y;
 }
 
-// Over more than two axes, it is a sum of convolutions over one axis less, whose images are the planes.
-Tensor convolve(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window) {
-  if (window.size() <= 2) return x.with(x.builder().convolution(x.value(), weights.value(), groups, window));
-  const WindowAxis& depth = window.front();
-  const Dim& images = x.extent(0);
-  const Dim reach = (depth.extent - 1) * depth.stride + span_of(depth);
-  const Tensor last = x.widened().moved(1, -1).pad(1, depth.pad, maximum(reach - depth.pad - x.extent(2), 0));
-  std::optional<Tensor> sum;
-  for (int64_t tap = 0; tap < depth.size; ++tap) {
-    const Tensor planes = last.slice(1, tap * depth.dilation, depth.extent, depth.stride);
-    const Tensor part =
-        convolve(planes.regrouped(0, 2, {images * depth.extent}).moved(-1, 1),
-                 weights.widened().slice(2, tap, 1).regrouped(2, 1, {}), groups, {window.begin() + 1, window.end()});
-    sum = sum ? *sum + part : part;
-  }
-  return sum->regrouped(0, 1, {images, depth.extent}).moved(1, 2).cast(x.dtype());
-}
-
-// A transposed convolution's results along an axis fall into `stride` phases, each an ordinary convolution with its own
-// taps. The phases that have equally many taps become further channels of one convolution, so no zero is multiplied.
-struct Spreading {
-  Tensor x;
-  int64_t groups;
-
-  // The first `left` axes of the window are still to be made ordinary.
-  Tensor spread(Tensor weights, std::vector<WindowAxis> window, size_t left) const {
-    const Dim outputs = weights.extent(1);
-    if (left == 0) return convolve(x, weights.regrouped(0, 2, {groups * outputs}), groups, window).moved(1, -1);
-    const auto axis = static_cast<int64_t>(left), taps_axis = axis + 2;
-    WindowAxis given = window[left - 1];
-    const int64_t stride = given.stride;
-    if (stride > 1 && given.dilation > 1) {
-      const Dim span = span_of(given);
-      weights = weights.regrouped(taps_axis, 1, {given.size, 1}).pad(taps_axis + 1, 0, given.dilation - 1);
-      weights = weights.regrouped(taps_axis, 2, {Dim(given.size) * given.dilation}).slice(taps_axis, 0, span);
-      given.size = span.evaluate({});
-      given.dilation = 1;
-    }
-    const Dim first = floor_div(given.pad, stride), count = ceil_div(given.pad + given.extent, stride) - first;
-    const int64_t fewer = given.size / stride, longer_phases = given.size % stride;
-    const int64_t most = tegula::ceil_div(given.size, stride);
-    const Tensor by_phase =
-        weights.pad(taps_axis, 0, most * stride - given.size).regrouped(taps_axis, 1, {most, stride});
-
-    std::vector<Tensor> parts;  // [images, spatial..., groups, phases, a group's outputs]
-    const auto add_phases = [&](int64_t start, int64_t phases, int64_t taps) {
-      const Tensor own = by_phase.slice(taps_axis + 1, start, phases).slice(taps_axis, 0, taps).reversed(taps_axis);
-      window[left - 1] = {.size = taps, .dilation = given.dilation, .extent = count};
-      window[left - 1].pad = span_of(window[left - 1]) - 1 - first;
-      const Tensor y = spread(own.moved(taps_axis + 1, 1).regrouped(1, 2, {phases * outputs}), window, left - 1);
-      parts.push_back(y.regrouped(-1, 1, {groups, phases, outputs}));
-    };
-    if (longer_phases > 0) add_phases(0, longer_phases, fewer + 1);
-    if (fewer > 0) add_phases(longer_phases, stride - longer_phases, fewer);
-    const Tensor phases = concatenate(parts, -2).pad(-2, 0, fewer > 0 ? 0 : stride - longer_phases);
-    const Tensor whole = phases.moved(-2, axis + 1).regrouped(axis, 2, {count * stride});
-    return whole.regrouped(-2, 2, {groups * outputs}).slice(axis, given.pad - first * stride, given.extent);
-  }
-};
-
 std::vector<WindowAxis> transposed_windows(const Node& node, const Dims& image, const Integers& sizes) {
   const size_t rank = sizes.size();
   const Integers strides = list_of(node, "strides", rank, 1), dilations = list_of(node, "dilations", rank, 1);
@@ -108,7 +49,7 @@ std::vector<WindowAxis> transposed_windows(const Node& node, const Dims& image, 
   std::vector<WindowAxis> window;
   for (size_t index = 0; index < rank; ++index) {
     WindowAxis axis{.size = sizes[index], .stride = strides[index], .dilation = dilations[index], .pad = pads[index]};
-    const Dim whole = (image[index] - 1) * axis.stride + span_of(axis) + extra[index];
+    const Dim whole = (image[index] - 1) * axis.stride + axis.span() + extra[index];
     axis.extent = whole - pads[index] - pads[rank + index];
     if (!stated.empty() || padding.starts_with("SAME")) {
       axis.extent = stated.empty() ? image[index] * axis.stride : stated[index];
@@ -123,10 +64,6 @@ std::vector<WindowAxis> transposed_windows(const Node& node, const Dims& image, 
 
 }  // namespace
 
-Tensor spread(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window) {
-  return Spreading{x, groups}.spread(weights, window, window.size());
-}
-
 Tensor convolved(Node& node, Tensor x, Tensor weights) {
   weights = fixed_weights(node, weights);
   const Windows windows = windows_over(node, spatial_extents(x), window_of(node, x, weights));
@@ -140,7 +77,7 @@ Results ConvTranspose(Node& node) {
   const std::vector<WindowAxis> window = transposed_windows(node, spatial_extents(x), window_of(node, x, weights));
   const int64_t groups = groups_of(node, "group");
   const Tensor grouped = weights.regrouped(0, 1, {groups, floor_div(weights.extent(0), groups)}).moved(2, 1);
-  return with_bias(spread(x, grouped, groups, window).moved(-1, 1), node.optional_input(2));
+  return with_bias(transposed_convolution(x, grouped, groups, window).moved(-1, 1), node.optional_input(2));
 }
 
 // The taps are sampled, and become the channels of a pointwise convolution.

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "frontends/onnx/node.hpp"
+#include "graph/ops/normalisations.hpp"
 
 namespace tegula::onnx::operators {
 
@@ -16,18 +17,6 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 Tensor log_of_one_plus(Tensor x);
 Tensor gelu_by_tanh(Tensor x);
 Tensor hard_sigmoid(Tensor x, double alpha, double beta);
-
-// ---- normalisations.cpp. Each gives f32 or wider.
-
-Tensor softmax(Tensor x, const Integers& axes);
-Tensor log_softmax(Tensor x, const Integers& axes);
-
-struct Standardised {
-  Tensor values, mean, deviation;
-};
-// Brings a tensor to variance 1 over these axes, and to mean 0 if `centres`.
-Standardised standardise(Tensor x, const Integers& axes, double epsilon, bool centres = true);
-Tensor scale_and_shift(Tensor x, Tensor scale, std::optional<Tensor> shift);
 
 // ---- indexing.cpp
 
@@ -51,7 +40,5 @@ std::vector<Tensor> listed_points(Node& node, Tensor data, Tensor indices, size_
 inline Tensor number_of(const Node& node, const Dim& value, DType type) { return node.index(value).cast(type); }
 // An input that must be one integer, on which a shape depends.
 Dim single_dim(Node& node, size_t index, std::string_view name);
-// Requires exactly this shape, and gives the tensor with it.
-Tensor shaped(Tensor x, const Dims& shape, std::string_view name);
 
 }  // namespace tegula::onnx::operators

@@ -19,8 +19,8 @@ void refuse_options(const Node& node, std::initializer_list<std::string_view> na
 }
 
 // Which keys are not padding. The mask has a flag for each, or else each sequence's end and perhaps its start.
-Tensor unpadded_keys(const Node& node, Tensor mask, Tensor scores) {
-  const Dim& batch = scores.extent(0);
+Tensor unpadded_keys(const Node& node, Tensor mask, Tensor keys) {
+  const Dim& batch = keys.extent(0);
   if (mask.rank() == 2) return mask.regrouped(1, 0, {1, 1}) > 0;
   if (mask.rank() == 3) return mask.regrouped(1, 0, {1}) > 0;
   if (mask.rank() != 1) fail(ErrorKind::unsupported, "com.microsoft's attention with a mask of rank {}", mask.rank());
@@ -28,21 +28,19 @@ Tensor unpadded_keys(const Node& node, Tensor mask, Tensor scores) {
     fail(ErrorKind::unsupported, "com.microsoft's attention with a mask of cumulated lengths");
   node.graph.require(maximum(equal(mask.extent(0), batch), equal(mask.extent(0), 2 * batch)),
                      "a mask with one or two bounds for each sequence");
-  const Tensor bounds = mask.cast(i64).pad(0, 0, batch), key = node.iota(scores.extent(3));
+  const Tensor bounds = mask.cast(i64).pad(0, 0, batch), key = node.iota(keys.extent(2));
   return (key < bounds.slice(0, 0, batch).with_rank(4)) & (key >= bounds.slice(0, batch, batch).with_rank(4));
-}
-
-Tensor with_bias(Tensor scores, std::optional<Tensor> bias) {
-  return bias ? scores + bias->cast(scores.dtype()).broadcast(scores.shape()) : scores;
 }
 
 // What Attention and MultiHeadAttention share. `past` of the keys come before the first query.
 Tensor attend(Node& node, Tensor queries, Tensor keys, Tensor values, const Dim& past, std::optional<Tensor> mask,
               std::optional<Tensor> bias) {
-  Tensor scores = with_bias(scaled_scores(node, queries, keys), bias);
+  graph::ops::Attention attention = attention_of(node, queries, keys, values);
+  if (bias) attention.bias = bias->cast(attention.scale.dtype());
   if (mask) {
-    const Tensor filter = scores.number(node.real("mask_filter_value", -10000));
-    scores = with_bias(scores, select(unpadded_keys(node, *mask, scores), 0, filter));
+    const Tensor filter = attention.scale.number(node.real("mask_filter_value", -10000));
+    const Tensor penalty = select(unpadded_keys(node, *mask, keys), 0, filter);
+    attention.bias = attention.bias ? *attention.bias + penalty : penalty;
   }
   if (node.flag("unidirectional")) {
     // ONNX Runtime never masks the last query's row. That shows where there are more new keys than queries.
@@ -51,22 +49,30 @@ Tensor attend(Node& node, Tensor queries, Tensor keys, Tensor values, const Dim&
     if (past + count != keys.extent(2))
       first_position =
           select(node.iota(count).with_rank(2) < node.index(count - 1), first_position, node.index(keys.extent(2)));
-    scores = select(causal_mask(node, scores, first_position), scores, -infinity);
+    attention.end = causal_end(node, count, first_position);
   }
-  return join_heads(mixed(softmax(scores, {-1}), values));
+  return join_heads(attention.named());
 }
 
-// A cache of `room` rows: for each sequence, the first `kept` of the past's, then the new ones, then zeros.
-Tensor appended(const Node& node, std::optional<Tensor> past, Tensor fresh, Tensor kept, const Dim& room) {
-  Tensor cache = fresh.number(0).broadcast({fresh.extent(0), fresh.extent(1), room, fresh.extent(3)});
+// A cache of `capacity` rows: for each sequence, the first `kept` of the past's, then the new ones, then zeros.
+Tensor appended(const Node& node, std::optional<Tensor> past, Tensor fresh, Tensor kept, const Dim& capacity) {
+  Tensor cache = fresh.number(0).broadcast({fresh.extent(0), fresh.extent(1), capacity, fresh.extent(3)});
   if (past) {
     const Dim length = past->extent(2);
     const Tensor rows = shaped(*past, {fresh.extent(0), fresh.extent(1), length, fresh.extent(3)}, "the cache");
-    cache = select(node.iota(length).with_rank(2) < kept, rows, 0).pad(2, 0, room - length).slice(2, 0, room);
+    cache = select(node.iota(length).with_rank(2) < kept, rows, 0).pad(2, 0, capacity - length).slice(2, 0, capacity);
   }
   std::vector<Tensor> coordinates = own_positions(node, {fresh.shape().begin(), fresh.shape().end() - 1}, 3);
   coordinates[2] = coordinates[2] + kept.regrouped(3, 1, {});
   return scatter_points(node, cache, coordinates, fresh);
+}
+
+// A sink takes its share of a head's softmax like one more key, but has no value.
+Tensor with_sinks(const graph::ops::Attention& attention, Tensor sinks) {
+  const Tensor scores = attention.scores();
+  const Tensor column = sinks.with_rank(3).broadcast({scores.extent(0), scores.extent(1), scores.extent(2), 1});
+  const Tensor probs = softmax(concatenate({scores, column}, 3), {-1}).slice(3, 0, scores.extent(3));
+  return attention.cleared(attention.weighted(probs));
 }
 
 struct SelfAttention {
@@ -166,31 +172,26 @@ Results GroupQueryAttention(Node& node) {
                    node.flag("rotary_interleaved"));
   }
   const std::optional<Tensor> past_keys = node.optional_input(3);
-  const Dim room = maximum(single_dim(node, 6, "total_sequence_length"), past_keys ? past_keys->extent(2) : 0);
-  keys = appended(node, past_keys, keys, kept, room);
-  values = appended(node, node.optional_input(4), values, kept, room);
+  const Dim capacity = maximum(single_dim(node, 6, "total_sequence_length"), past_keys ? past_keys->extent(2) : 0);
+  keys = appended(node, past_keys, keys, kept, capacity);
+  values = appended(node, node.optional_input(4), values, kept, capacity);
 
-  Tensor scores = capped(node, scaled_scores(node, queries, keys));
+  graph::ops::Attention attention = attention_of(node, queries, keys, values);
   if (const std::optional<Tensor> bias = node.optional_input(10))
-    scores = with_bias(scores, bias->pad(-1, 0, room - bias->extent(-1)));
+    attention.bias = bias->pad(-1, 0, capacity - bias->extent(-1)).cast(attention.scale.dtype());
   const bool is_causal = node.flag("causal", true);
   const int64_t window = node.integer("local_window_size", -1);
   expect(is_causal || window < 0, "a 'local_window_size' needs 'causal'");
-  // Each query sees the keys from `begin` up to `end`. One that is padding sees no further than its sequence goes.
-  const Tensor through_own = kept + node.iota(length).with_rank(2) + 1;
-  const Tensor end = is_causal ? minimum(through_own, totals) : totals, begin = through_own - node.index(window);
-  Tensor visible = node.iota(room) < end;
-  if (window >= 0) visible = visible & (node.iota(room) >= begin);
-  scores = select(visible, scores, -infinity);
-  // A sink takes its share like one more key, but has no value.
-  const std::optional<Tensor> sinks = node.optional_input(11);
-  if (sinks || node.integer("smooth_softmax", 0) == 1) {
-    const Tensor sink = sinks ? shaped(*sinks, {heads}, "'head_sink'").cast(scores.dtype()) : scores.number(0);
-    scores = concatenate({scores, sink.with_rank(3).broadcast({scores.extent(0), heads, scores.extent(2), 1})}, 3);
-  }
-  Tensor y = mixed(softmax(scores, {-1}).slice(3, 0, room), values);
-  // A window that holds no key gives 0, and not NaN.
-  if (window >= 0) y = select(begin < end, y, 0);
+  // A query that is padding sees no further than its sequence goes, and so its window may hold no key.
+  const Tensor through_own = causal_end(node, length, kept);
+  attention.end = is_causal ? minimum(through_own, totals) : totals;
+  if (window >= 0) attention.begin = through_own - node.index(window);
+  attention.may_see_nothing = window >= 0;
+
+  std::optional<Tensor> sinks = node.optional_input(11);
+  if (sinks) sinks = shaped(*sinks, {heads}, "'head_sink'").cast(attention.scale.dtype());
+  else if (node.integer("smooth_softmax", 0) == 1) sinks = attention.scale.number(0);
+  const Tensor y = sinks ? with_sinks(attention, *sinks) : attention.named();
   return graph::Values{join_heads(y).value(), keys.value(), values.value()};
 }
 

@@ -11,7 +11,7 @@ Tensor plus(Tensor x, std::optional<Tensor> addend) {
   return addend ? x + addend->cast(x.dtype()).broadcast(x.shape()) : x;
 }
 
-Standardised standardise_rows(const Node& node, Tensor x, bool centres) {
+graph::ops::Standardised standardise_rows(const Node& node, Tensor x, bool centres) {
   return standardise(x, {-1}, node.real("epsilon", 1e-12F), centres);
 }
 

@@ -104,7 +104,7 @@ Results MatMulIntegerToFloat(Node& node) {
 
 Results DynamicQuantizeMatMul(Node& node) {
   const auto [bytes, scale, zero] = quantised_dynamically(node.input(0));
-  const Tensor a = bytes.with(graph::centred(node.graph, bytes.value(), zero.value()));
+  const Tensor a = centred(bytes, zero);
   return with_bias(node, scaled_product(a, centred_input(node, 1, 3, -1), scale, node.input(2)), 4);
 }
 

@@ -6,6 +6,8 @@
 namespace tegula::onnx::operators {
 namespace {
 
+using graph::ops::Standardised;
+
 double epsilon(const Node& node) { return node.real("epsilon", 1e-5F); }
 
 DType stash_type(const Node& node) {
@@ -31,30 +33,7 @@ Integers softmax_axes(Node& node) {
   return node.opset >= 13 ? Integers{node.integer("axis", -1)} : x.axes_from(x.axis(node.integer("axis", 1)));
 }
 
-Tensor less_maximum(Tensor x, const Integers& axes) { return x - x.reduce(Reduction::max, axes); }
-
 }  // namespace
-
-Tensor softmax(Tensor x, const Integers& axes) {
-  const Tensor weights = exp(less_maximum(x.widened(), axes));
-  return weights / weights.reduce(Reduction::sum, axes);
-}
-
-Tensor log_softmax(Tensor x, const Integers& axes) {
-  const Tensor shifted = less_maximum(x.widened(), axes);
-  return shifted - log(exp(shifted).reduce(Reduction::sum, axes));
-}
-
-Standardised standardise(Tensor x, const Integers& axes, double epsilon, bool centres) {
-  const Tensor wide = x.widened(), mean = wide.mean(axes), centred = centres ? wide - mean : wide;
-  const Tensor deviation = sqrt((centred * centred).mean(axes) + epsilon);
-  return {centred / deviation, centres ? mean : mean.number(0).broadcast(mean.shape()), deviation};
-}
-
-Tensor scale_and_shift(Tensor x, Tensor scale, std::optional<Tensor> shift) {
-  const auto fitted = [&](Tensor parameter) { return parameter.cast(x.dtype()).broadcast(x.shape()); };
-  return shift ? fma(x, fitted(scale), fitted(*shift)) : x * fitted(scale);
-}
 
 Results Softmax(Node& node) { return softmax(node.input(0), softmax_axes(node)).cast(node.input(0).dtype()); }
 Results LogSoftmax(Node& node) { return log_softmax(node.input(0), softmax_axes(node)).cast(node.input(0).dtype()); }

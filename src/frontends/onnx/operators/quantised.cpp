@@ -59,17 +59,17 @@ DType type_in(const Node& node, std::string_view name, DType otherwise) {
 
 Tensor dequantised(Node& node, Tensor integers, const Quantisation& inputs) {
   const Tensor scale = scale_of(node, integers, inputs), zero = zero_point_of(node, integers, inputs.zero, inputs.axis);
-  return integers.with(graph::dequantise(node.graph, integers.value(), scale.value(), zero.value()));
+  return dequantise(integers, scale, zero);
 }
 
 Tensor centred_input(Node& node, size_t index, size_t zero_index, int64_t axis) {
   const Tensor x = bytes_input(node, index);
-  return x.with(graph::centred(node.graph, x.value(), zero_point_of(node, x, zero_index, axis).value()));
+  return centred(x, zero_point_of(node, x, zero_index, axis));
 }
 
 Tensor quantised(Node& node, Tensor x, const Quantisation& inputs, DType type) {
   const Tensor scale = scale_of(node, x, inputs), zero = zero_point(node, x, inputs.zero, inputs.axis, type);
-  return x.with(graph::quantise(node.graph, x.cast(f32).value(), scale.value(), zero.value()));
+  return quantise(x.cast(f32), scale, zero);
 }
 
 // Rows come first, so that all the threads share the work, and a kernel that has whole rows at hand can do it.
@@ -80,8 +80,7 @@ Dynamic quantised_dynamically(Tensor x) {
   };
   const Tensor low = minimum(extreme(Reduction::min), 0), high = maximum(extreme(Reduction::max), 0);
   const Tensor scale = select(equal(low, high), 1, (high - low) / 255), zero = round(-low / scale).cast(u8);
-  return {x.with(graph::quantise(x.builder(), x.value(), scale.value(), zero.value())), scale.reshape({}),
-          zero.reshape({})};
+  return {quantise(x, scale, zero), scale.reshape({}), zero.reshape({})};
 }
 
 Results QuantizeLinear(Node& node) {
@@ -91,7 +90,7 @@ Results QuantizeLinear(Node& node) {
   if (!is_half(precision) || node.opset < 23) return quantised(node, x, inputs, type);
   // The quotient is rounded to that type first.
   x = (x.cast(precision).cast(f32) / scale_of(node, x, inputs)).cast(precision).cast(f32);
-  return graph::quantise(node.graph, x.value(), x.number(1).value(), zero_point(node, x, 2, inputs.axis, type).value());
+  return quantise(x, x.number(1), zero_point(node, x, 2, inputs.axis, type));
 }
 
 Results DequantizeLinear(Node& node) {

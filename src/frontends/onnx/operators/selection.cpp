@@ -14,12 +14,12 @@ constexpr int64_t slice_limit = 256;
 
 Tensor flat(Tensor x) { return x.reshape({graph::product(x.shape())}); }
 
-// The row-major positions at which a mask holds.
-Tensor positions_of(Node& node, Tensor mask) {
-  mask = flat(mask);
-  const std::vector<Tensor> made = launch("compaction", kernels::compaction, {mask}, {{i64, mask.shape()}, {i64, {1}}});
-  const Tensor positions = node.kept(made[0], "positions");
-  return positions.slice(0, 0, node.count(made[1], "count"));
+// The row-major positions of the elements that are not 0. They are counted first, so that the list takes no more memory
+// than it needs.
+Tensor positions_of(Node& node, Tensor x) {
+  x = flat(node.kept(x, "flags"));
+  const Dim count = node.count(x.cast(boolean).cast(i64).reduce(Reduction::sum, {0}), "count");
+  return launch("compaction", kernels::compaction, {x}, {{i64, {count}}})[0];
 }
 
 // For each axis, a row of the positions' coordinates.
@@ -46,7 +46,7 @@ Tensor corners_of(Tensor boxes, bool are_centred) {
 
 Results NonZero(Node& node) {
   const Tensor x = node.input(0);
-  return coordinates_of(node, positions_of(node, x.cast(boolean)), x.shape());
+  return coordinates_of(node, positions_of(node, x), x.shape());
 }
 
 // A condition that is shorter than the axis drops the rest, and what is longer is ignored.

@@ -69,18 +69,6 @@ Dim single_dim(Node& node, size_t index, std::string_view name) {
   return dims[0];
 }
 
-Tensor shaped(Tensor x, const Dims& shape, std::string_view name) {
-  Dim fits = x.rank() == shape.size() ? 1 : 0;
-  for (size_t axis = 0; fits != 0 && axis < shape.size(); ++axis)
-    fits = minimum(fits, equal(x.shape()[axis], shape[axis]));
-  const std::string need =
-      fmt::format("{} to have the shape {}, not {}", name, graph::dims_text(shape), graph::dims_text(x.shape()));
-  expect(x.rank() == shape.size(), "it needs {}", need);
-  x.builder().require(fits, need);
-  for (const int64_t axis : x.axes_from(0)) x = x.slice(axis, 0, shape[axis]);
-  return x;
-}
-
 Results Constant(Node& node) {
   const auto value = [&]() -> Buffer {
     if (node.has("value_int")) return {std::vector{node.attribute<int64_t>("value_int")}, Integers()};

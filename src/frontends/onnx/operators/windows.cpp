@@ -72,7 +72,7 @@ Tensor window_sizes(Tensor like, const Dims& extents, const std::vector<WindowAx
   bool all_are_whole = true;
   for (size_t index = 0; index < axes.size(); ++index) {
     const WindowAxis& axis = axes[index];
-    const Dim reach = (axis.extent - 1) * axis.stride + span_of(axis);
+    const Dim reach = (axis.extent - 1) * axis.stride + axis.span();
     all_are_whole &= axis.pad == 0 && less(extents[index], reach) == 0;
     whole *= static_cast<double>(axis.size);
     image.push_back(extents[index]);
@@ -108,17 +108,16 @@ Windows windows_over(const Node& node, const Dims& image, const Integers& sizes)
     Dim padded = extent + axis.pad + pads[rank + index];
     if (padding.starts_with("SAME")) {
       axis.extent = ceil_div(extent, axis.stride);
-      padded = maximum((axis.extent - 1) * axis.stride + span_of(axis), extent);
+      padded = maximum((axis.extent - 1) * axis.stride + axis.span(), extent);
       axis.pad = padding == "SAME_UPPER" ? floor_div(padded - extent, 2) : ceil_div(padded - extent, 2);
     } else if (padding == "NOTSET" && node.flag("ceil_mode")) {
       // The last window may hang over the padding, but must start before it.
-      axis.extent =
-          minimum(ceil_div(padded - span_of(axis), axis.stride) + 1, ceil_div(extent + axis.pad, axis.stride));
+      axis.extent = minimum(ceil_div(padded - axis.span(), axis.stride) + 1, ceil_div(extent + axis.pad, axis.stride));
     } else {
-      axis.extent = floor_div(padded - span_of(axis), axis.stride) + 1;
+      axis.extent = floor_div(padded - axis.span(), axis.stride) + 1;
     }
     node.graph.require(less(0, axis.extent), fmt::format("a window of {} to fit the padded extent {} of axis {}",
-                                                         span_of(axis).text(), padded.text(), index + 2));
+                                                         axis.span().text(), padded.text(), index + 2));
     windows.axes.push_back(axis);
     windows.padded.push_back(padded);
   }

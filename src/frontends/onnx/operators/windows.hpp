@@ -13,7 +13,6 @@ struct Windows {
   Dims padded;  // the input's spatial extents with both pads
 };
 
-inline Dim span_of(const WindowAxis& axis) { return (Dim(axis.size) - 1) * axis.dilation + 1; }
 // An attribute of `count` integers. `least` is also the default.
 Integers list_of(const Node& node, std::string_view name, size_t count, int64_t least);
 // The extents after the batch's and the channels'.
@@ -21,9 +20,6 @@ Dims spatial_extents(Tensor x);
 Windows windows_over(const Node& node, const Dims& image, const Integers& sizes);
 // Of `x` and `weights`, as the node's attributes say.
 Tensor convolved(Node& node, Tensor x, Tensor weights);
-// A transposed convolution, whose result has its channels last. `weights` is [groups, a group's outputs, a group's
-// inputs, window...]. Each axis of the window gives the result's extent, and how much is cropped before it.
-Tensor spread(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window);
 // Where each tap of each window falls along one axis: [taps, windows].
 Tensor tap_positions(const Node& node, const WindowAxis& axis);
 

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "frontends/onnx/gradients/gradients.hpp"
+#include "graph/autodiff/rules.hpp"
 
-namespace tegula::onnx {
+namespace tegula::graph::autodiff {
 namespace {
 
 Tensor where(Tensor mask, Tensor x) { return select(mask, x, 0); }
@@ -14,7 +14,7 @@ Tensor bell(Tensor x) { return std::numbers::inv_sqrtpi * exp(-(x * x)); }
 // Nothing for an op that is flat wherever it is smooth.
 std::optional<Tensor> slope(const Link& link, size_t operand) {
   const Tensor x = link.operands[0].widened(), last = link.operands.back().widened(), y = link.result.widened();
-  switch (link.node.code) {
+  switch (link.node.as<attr::Elementwise>().code) {
     case Opcode::abs: return (x > 0).cast(x.dtype()) - (x < 0).cast(x.dtype());
     case Opcode::mul: return operand == 0 ? last : x;
     case Opcode::fma: return link.operands[1 - operand].widened();
@@ -26,7 +26,7 @@ std::optional<Tensor> slope(const Link& link, size_t operand) {
     case Opcode::log2: return std::numbers::log2e / x;
     case Opcode::log10: return std::numbers::log10e / x;
     case Opcode::pow:
-      return operand == 0 ? where(differs(last, 0), last * elementwise(Opcode::pow, {x, last - 1}))
+      return operand == 0 ? where(differs(last, 0), last * ops::elementwise(Opcode::pow, {x, last - 1}))
                           : where(differs(x, 0) | (last < 0), y * log(x));
     case Opcode::sin: return cos(x);
     case Opcode::cos: return -sin(x);
@@ -35,7 +35,7 @@ std::optional<Tensor> slope(const Link& link, size_t operand) {
     case Opcode::erf: return 2 * bell(x);
     case Opcode::gelu: {
       const Tensor scaled = x * (1 / std::numbers::sqrt2);
-      return 0.5 * elementwise(Opcode::erf, {scaled}) + 0.5 + scaled * bell(scaled);
+      return 0.5 * ops::elementwise(Opcode::erf, {scaled}) + 0.5 + scaled * bell(scaled);
     }
     default: return std::nullopt;
   }
@@ -44,7 +44,7 @@ std::optional<Tensor> slope(const Link& link, size_t operand) {
 // Two variables share a tie. A constant takes it, so that a ReLU is flat at 0.
 Tensor through_extreme(const Link& link, size_t operand) {
   const Tensor &own = link.operands[operand], &other = link.operands[1 - operand];
-  const Tensor loses = link.node.code == Opcode::max ? own <= other : other <= own;
+  const Tensor loses = link.node.is(Opcode::max) ? own <= other : other <= own;
   const Tensor at_a_tie = link.vary[1 - operand] ? where(equal(own, other), link.gradient * 0.5) : own.number(0);
   return select(loses, at_a_tie, link.gradient);
 }
@@ -53,8 +53,9 @@ Tensor through_extreme(const Link& link, size_t operand) {
 
 std::optional<Tensor> through_arithmetic(const Link& link, size_t operand) {
   const Tensor& gradient = link.gradient;
-  if (link.node.custom) fail(ErrorKind::unsupported, "the gradient of {}", link.node.custom->name);
-  switch (link.node.code) {
+  if (const auto& custom = link.node.as<attr::Elementwise>().custom)
+    fail(ErrorKind::unsupported, "the gradient of {}", custom->name);
+  switch (link.node.as<attr::Elementwise>().code) {
     case Opcode::add: return gradient;
     case Opcode::sub: return operand == 0 ? gradient : -gradient;
     case Opcode::fma:
@@ -72,14 +73,14 @@ std::optional<Tensor> through_arithmetic(const Link& link, size_t operand) {
   if (!factor) return std::nullopt;
   const Tensor product = (gradient.widened() * *factor).cast(gradient.dtype());
   // The arm that a select did not choose may have overflowed, and 0 times that must stay 0.
-  return graph::uniform_value(factor->value()) ? product : where(differs(gradient, 0), product);
+  return uniform_value(factor->value()) ? product : where(differs(gradient, 0), product);
 }
 
 Tensor through_reduction(const Link& link) {
   const Tensor& x = link.operands[0];
-  const Integers& axes = link.node.numbers;
-  if (link.node.reduction == Reduction::sum) return link.gradient.broadcast(x.shape());
-  if (link.node.reduction == Reduction::product) {
+  const auto& [reduction, axes] = link.node.as<attr::Reduce>();
+  if (reduction == Reduction::sum) return link.gradient.broadcast(x.shape());
+  if (reduction == Reduction::product) {
     const Tensor is_zero = equal(x, 0), zeros = is_zero.cast(i64), factors = select(is_zero, 1, x);
     return where(equal(zeros.reduce(Reduction::sum, axes), zeros),
                  link.gradient * factors.reduce(Reduction::product, axes) / factors);
@@ -88,4 +89,4 @@ Tensor through_reduction(const Link& link) {
   return where(wins, gradient / wins.cast(gradient.dtype()).reduce(Reduction::sum, axes)).cast(x.dtype());
 }
 
-}  // namespace tegula::onnx
+}  // namespace tegula::graph::autodiff

@@ -4,26 +4,25 @@
 #include <algorithm>
 #include <map>
 
-#include "frontends/onnx/gradients/gradients.hpp"
-#include "frontends/onnx/operators/formulas.hpp"
+#include "graph/autodiff/autodiff.hpp"
+#include "graph/autodiff/rules.hpp"
 #include "graph/ir/layout.hpp"
+#include "graph/ops/decompose.hpp"
 
-namespace tegula::onnx {
+namespace tegula::graph::autodiff {
 namespace {
-
-using graph::Op;
-using graph::Value;
 
 struct Earlier {
   bool operator()(Value a, Value b) const { return a->id < b->id; }
 };
 
 Tensor through_slice(const Link& link) {
+  const auto& [starts, steps] = link.node.as<attr::Slice>();
   Tensor spread = link.gradient;
   for (const int64_t axis : spread.axes_from(0)) {
     const Dim count = spread.extent(axis);
-    const int64_t step = link.node.numbers[axis], gap = std::abs(step);
-    const Dim start = link.node.dims[axis] - (step < 0 ? maximum(count - 1, 0) * gap : 0);
+    const int64_t step = steps[axis], gap = std::abs(step);
+    const Dim start = starts[axis] - (step < 0 ? maximum(count - 1, 0) * gap : 0);
     if (step < 0) spread = spread.reversed(axis);
     if (gap > 1)
       spread = spread.regrouped(axis, 1, {count, 1}).pad(axis + 1, 0, gap - 1).regrouped(axis, 2, {count * gap});
@@ -42,17 +41,17 @@ Tensor through_broadcast(const Link& link) {
 }
 
 Tensor through_concatenation(const Link& link, size_t operand) {
-  const int64_t axis = link.node.numbers[0];
+  const int64_t axis = link.node.as<attr::Concatenate>().axis;
   Dim start = 0;
   for (const Tensor& earlier : std::span(link.operands).first(operand)) start = start + earlier.extent(axis);
   return link.gradient.slice(axis, start, link.operands[operand].extent(axis));
 }
 
-Tensor through_product(const Link& link, size_t operand) {
+Tensor through_matmul(const Link& link, size_t operand) {
   const Tensor &a = link.operands[0], &b = link.operands[1], &gradient = link.gradient;
   if (operand == 0) return matmul(gradient, b.moved(-1, -2));
   if (b.rank() > 2) return matmul(a.moved(-1, -2), gradient);
-  const Dim rows = graph::product(std::span(a.shape()).first(a.rank() - 1));
+  const Dim rows = product(std::span(a.shape()).first(a.rank() - 1));
   return matmul(a.reshape({rows, b.extent(0)}).moved(0, 1), gradient.reshape({rows, b.extent(1)}));
 }
 
@@ -70,11 +69,11 @@ std::optional<Tensor> through(const Link& link, size_t operand) {
     case Op::elementwise: return through_arithmetic(link, operand);
     case Op::reduce: return through_reduction(link);
     case Op::reshape: return gradient.reshape(link.operands[0].shape());
-    case Op::transpose: return gradient.transpose(graph::inverse(link.node.numbers));
+    case Op::transpose: return gradient.transpose(inverse(link.node.as<attr::Transpose>().order));
     case Op::slice: return through_slice(link);
     case Op::broadcast: return through_broadcast(link);
     case Op::concatenate: return through_concatenation(link, operand);
-    case Op::matmul: return through_product(link, operand);
+    case Op::matmul: return through_matmul(link, operand);
     case Op::convolution: return through_convolution(link, operand);
     case Op::pool: return through_pool(link);
     case Op::gather: return through_gather(link);
@@ -83,9 +82,25 @@ std::optional<Tensor> through(const Link& link, size_t operand) {
   }
 }
 
+// Both give what the link adds to each operand's gradient, or null.
+Values through_each(const Link& link) {
+  Values parts(link.operands.size());
+  for (size_t index = 0; index < parts.size(); ++index)
+    if (const auto part = link.vary[index] ? through(link, index) : std::nullopt) parts[index] = part->value();
+  return parts;
+}
+
+Values through_decomposition(const Link& link) {
+  Builder& builder = link.gradient.builder();
+  Values operands;
+  for (const Tensor& operand : link.operands) operands.push_back(operand.value());
+  return gradients(builder, operands, link.vary, link.gradient.value(),
+                   [&](const Values& given) { return ops::decompose(builder, link.node, given); });
+}
+
 class Chain {
  public:
-  explicit Chain(graph::Builder& builder) : builder_(builder) {}
+  explicit Chain(Builder& builder) : builder_(builder) {}
 
   Value stand_in_for(Value input) {
     const Value stand_in = builder_.stand_in(input);
@@ -96,10 +111,11 @@ class Chain {
   // Copies all that lies between the stand-ins and the result.
   void record(Value result) {
     for (const Value node : builder_.nodes_since(real_.begin()->first, result)) {
-      graph::Values operands = node->operands;
+      Values operands = node->operands;
       std::ranges::transform(operands, operands.begin(), [&](Value operand) { return real(operand); });
       if (operands == node->operands) continue;
-      if (node->op == Op::custom) fail(ErrorKind::unsupported, "the gradient of the kernel {}", node->custom->name);
+      if (node->op == Op::call)
+        fail(ErrorKind::unsupported, "the gradient of the kernel {}", node->as<attr::Call>().custom->name);
       real_.emplace(node, builder_.with_operands(node, std::move(operands)));
     }
   }
@@ -114,8 +130,9 @@ class Chain {
         link.operands.push_back(gradient.with(real(operand)));
         link.vary.push_back(real_.contains(operand) && is_float(operand->dtype));
       }
-      for (size_t index = 0; index < link.vary.size(); ++index)
-        if (const auto part = link.vary[index] ? through(link, index) : std::nullopt) add(node->operands[index], *part);
+      const Values parts = node->kind() == OpKind::composite ? through_decomposition(link) : through_each(link);
+      for (size_t index = 0; index < parts.size(); ++index)
+        if (parts[index] != nullptr) add(node->operands[index], gradient.with(parts[index]));
     }
   }
 
@@ -132,49 +149,30 @@ class Chain {
     if (!is_first) entry->second = entry->second + part;
   }
 
-  graph::Builder& builder_;
+  Builder& builder_;
   std::map<Value, Value, Earlier> real_;  // of each value that depends on a stand-in
   std::map<Value, Tensor> gradients_;
 };
 
 }  // namespace
 
-std::optional<std::string> forward_kind(std::string_view kind) {
-  constexpr std::string_view prefix = "tegula.", suffix = "Backward";
-  if (!kind.starts_with(prefix) || !kind.ends_with(suffix)) return std::nullopt;
-  return std::string(kind.substr(prefix.size(), kind.size() - prefix.size() - suffix.size()));
-}
-
-graph::Values backward(graph::Builder& builder, const NodeSource& node, graph::Values inputs,
-                       const std::function<graph::Value(graph::Values)>& forward) {
-  expect(!inputs.empty() && inputs[0] != nullptr, "input 0, the gradient of the result, is missing");
-  const Tensor gradient(builder, inputs[0]);
-  inputs.erase(inputs.begin());
+Values gradients(Builder& builder, Values inputs, const std::vector<bool>& wanted, Value gradient,
+                 const std::function<Value(const Values&)>& forward) {
   Chain chain(builder);
-  graph::Values wanted(node.outputs.size());
-  for (size_t index = 0; index < wanted.size(); ++index) {
-    if (node.outputs[index].empty()) continue;
-    expect(index < inputs.size() && inputs[index] != nullptr && is_float(inputs[index]->dtype),
-           "output {} is the gradient of input {}, which must be given, and be of a floating type", index, index + 1);
-    wanted[index] = inputs[index] = chain.stand_in_for(inputs[index]);
-  }
-  if (std::ranges::count(wanted, nullptr) == std::ssize(wanted)) return wanted;
+  Values found(wanted.size());
+  for (size_t index = 0; index < wanted.size(); ++index)
+    if (wanted[index]) found[index] = inputs[index] = chain.stand_in_for(inputs[index]);
+  if (std::ranges::count(wanted, true) == 0) return found;
 
-  if (!node.subgraphs().empty()) fail(ErrorKind::unsupported, "the gradient of control flow");
-  Value result = nullptr;
-  try {
-    result = forward(inputs);
-  } catch (const GraphBreak& graph_break) {
-    fail(ErrorKind::unsupported, "the gradient of {}", graph_break.feature);
-  }
-  expect(is_float(result->dtype) && gradient.dtype() == result->dtype,
-         "the gradient is {}, but must have the result's type, {}, and that must be floating", gradient.dtype(),
-         result->dtype);
+  const Value result = forward(inputs);
+  if (!is_float(result->dtype) || gradient->dtype != result->dtype)
+    fail(ErrorKind::file, "the gradient is {}, but must have the result's type, {}, and that must be floating",
+         gradient->dtype, result->dtype);
   chain.record(result);
-  chain.run_backwards(result, operators::shaped(gradient, result->shape, "the gradient"));
-  for (Value& value : wanted)
+  chain.run_backwards(result, shaped(Tensor(builder, gradient), result->shape, "the gradient"));
+  for (Value& value : found)
     if (value != nullptr) value = chain.gradient_of(value);
-  return wanted;
+  return found;
 }
 
-}  // namespace tegula::onnx
+}  // namespace tegula::graph::autodiff

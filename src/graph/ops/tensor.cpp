@@ -1,4 +1,4 @@
-#include "frontends/onnx/tensor.hpp"
+#include "graph/ops/tensor.hpp"
 
 #include <map>
 #include <mutex>
@@ -7,26 +7,26 @@
 #include "kernels/index/sort.hpp"
 #include "kernels/reduce/rows.hpp"
 
-namespace tegula::onnx {
+namespace tegula::graph::ops {
 namespace {
 
 constexpr int64_t widest_scatter = 256, varying_scatter = 64;
 
-graph::Values values_of(const std::vector<Tensor>& tensors) {
-  graph::Values values;
+Values values_of(const std::vector<Tensor>& tensors) {
+  Values values;
   for (const Tensor& tensor : tensors) values.push_back(tensor.value());
   return values;
 }
 
 // A kernel lives as long as some model has it.
-std::shared_ptr<const graph::Custom> shared_kernel(const std::string& variant, const std::function<Kernel()>& make) {
+std::shared_ptr<const Custom> shared_kernel(const std::string& variant, const std::function<Kernel()>& make) {
   static std::mutex mutex;
-  static std::map<std::string, std::weak_ptr<const graph::Custom>> kernels;
+  static std::map<std::string, std::weak_ptr<const Custom>> kernels;
   const std::lock_guard lock(mutex);
-  std::shared_ptr<const graph::Custom> found = kernels[variant].lock();
+  std::shared_ptr<const Custom> found = kernels[variant].lock();
   if (found) return found;
   const Kernel kernel = make();
-  kernels[variant] = found = std::make_shared<graph::Custom>(graph::Custom{.name = kernel.name(), .kernel = kernel});
+  kernels[variant] = found = std::make_shared<Custom>(Custom{.name = kernel.name(), .kernel = kernel});
   return found;
 }
 
@@ -46,7 +46,7 @@ Tensor Tensor::with_rank(size_t wanted) const {
 
 Tensor Tensor::regrouped(int64_t first, size_t count, const Dims& extents) const {
   const size_t skipped = first == std::ssize(shape()) ? rank() : axis(first);
-  if (skipped + count > rank()) fail(ErrorKind::file, "{} has too few axes", graph::dims_text(shape()));
+  if (skipped + count > rank()) fail(ErrorKind::file, "{} has too few axes", dims_text(shape()));
   Dims all = shape();
   const auto start = all.begin() + skipped;
   all.insert(all.erase(start, start + count), extents.begin(), extents.end());
@@ -73,8 +73,8 @@ Tensor Tensor::scatter(Tensor indices, Tensor updates, int64_t along, std::optio
   if (dtype() == boolean && reduction == Reduction::sum) reduction = Reduction::max;
   if (dtype() == boolean && reduction == Reduction::product) reduction = Reduction::min;
   const std::span extents(shape());
-  const Dim outer = graph::product(extents.first(axis(along))), count = graph::product(indices.shape());
-  const Dim inner = graph::product(extents.subspan(axis(along) + 1));
+  const Dim outer = product(extents.first(axis(along))), count = product(indices.shape());
+  const Dim inner = product(extents.subspan(axis(along) + 1));
   builder_->require(maximum(less(0, extent(along)), equal(count, 0)), "no indices into an empty axis");
   const int64_t width = inner.constant() ? kernels::tile_width(*inner.constant(), widest_scatter) : varying_scatter;
   const Tensor table = reshape({outer, extent(along), inner});
@@ -90,7 +90,7 @@ std::pair<Tensor, Tensor> Tensor::sorted(int64_t along, const Dim& count, bool d
   builder_->require(1 - less(length, count), fmt::format("{} elements, but has {}", count.text(), length.text()));
   const Tensor last = moved(along, -1);
   const Dims others(last.shape().begin(), last.shape().end() - 1);
-  const Dim rows = graph::product(others);
+  const Dim rows = product(others);
   const Dims kept = {rows, count}, room = {rows, 2, length};
   const std::vector<Tensor> results =
       launch(fmt::format("sort {}", descending), [&] { return kernels::sort_kernel(descending); },
@@ -100,6 +100,17 @@ std::pair<Tensor, Tensor> Tensor::sorted(int64_t along, const Dim& count, bool d
   return {restored(results[0]), restored(results[1])};
 }
 
+Tensor shaped(Tensor x, const Dims& shape, std::string_view name) {
+  Dim fits = x.rank() == shape.size() ? 1 : 0;
+  for (size_t axis = 0; fits != 0 && axis < shape.size(); ++axis)
+    fits = minimum(fits, equal(x.shape()[axis], shape[axis]));
+  const std::string need = fmt::format("{} to have the shape {}, not {}", name, dims_text(shape), dims_text(x.shape()));
+  if (x.rank() != shape.size()) fail(ErrorKind::file, "it needs {}", need);
+  x.builder().require(fits, need);
+  for (const int64_t axis : x.axes_from(0)) x = x.slice(axis, 0, shape[axis]);
+  return x;
+}
+
 Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis) {
   return parts.at(0).with(parts[0].builder().concatenate(values_of(parts), axis));
 }
@@ -107,8 +118,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis) {
 std::vector<Tensor> launch(const std::string& variant, const std::function<Kernel()>& make,
                            const std::vector<Tensor>& operands, const std::vector<std::pair<DType, Dims>>& results) {
   std::vector<Tensor> tensors;
-  for (const graph::Value value :
-       operands.at(0).builder().custom(shared_kernel(variant, make), values_of(operands), results))
+  for (const Value value : operands.at(0).builder().custom(shared_kernel(variant, make), values_of(operands), results))
     tensors.push_back(operands[0].with(value));
   return tensors;
 }
@@ -117,10 +127,10 @@ Tensor elementwise(Opcode code, std::initializer_list<Operand> operands) {
   std::optional<Tensor> last;
   for (const Operand& operand : operands)
     if (operand.tensor) last = operand.tensor;
-  graph::Values values;
+  Values values;
   for (const Operand& operand : operands)
     values.push_back((operand.tensor ? *operand.tensor : last.value().number(operand.literal)).value());
   return last.value().with(last->builder().elementwise(code, std::move(values)));
 }
 
-}  // namespace tegula::onnx
+}  // namespace tegula::graph::ops

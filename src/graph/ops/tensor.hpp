@@ -1,6 +1,7 @@
 #pragma once
 
-// A graph value that knows its builder, so that an operator's decomposition reads like its formula.
+// The tensor library: what front ends, gradients and passes build graphs with. A Tensor is a graph value that knows its
+// builder, so that an operator's decomposition reads like its formula.
 
 #include <functional>
 #include <initializer_list>
@@ -11,20 +12,17 @@
 
 #include "graph/ir/builder.hpp"
 
-namespace tegula::onnx {
+namespace tegula::graph::ops {
 
-using graph::Dim;
-using graph::Dims;
-using graph::Reduction;
 using ir::Opcode;
 using Integers = std::vector<int64_t>;
 
 class Tensor {
  public:
-  Tensor(graph::Builder& builder, graph::Value value) : builder_(&builder), value_(value) {}
+  Tensor(Builder& builder, Value value) : builder_(&builder), value_(value) {}
 
-  graph::Builder& builder() const { return *builder_; }
-  graph::Value value() const { return value_; }
+  Builder& builder() const { return *builder_; }
+  Value value() const { return value_; }
   DType dtype() const { return value_->dtype; }
   const Dims& shape() const { return value_->shape; }
   size_t rank() const { return value_->rank(); }
@@ -70,11 +68,11 @@ class Tensor {
   // A scalar of this tensor's type.
   Tensor number(double literal) const { return with(builder_->scalar(literal, dtype())); }
   // Another value of the same graph.
-  Tensor with(graph::Value other) const { return {*builder_, other}; }
+  Tensor with(Value other) const { return {*builder_, other}; }
 
  private:
-  graph::Builder* builder_;
-  graph::Value value_;
+  Builder* builder_;
+  Value value_;
 };
 
 // A tensor, or a literal that takes the type of the last tensor beside it.
@@ -87,6 +85,8 @@ struct Operand {
 };
 
 Tensor elementwise(Opcode code, std::initializer_list<Operand> operands);
+// Requires exactly this shape, and gives the tensor with it. `name` is for the message.
+Tensor shaped(Tensor x, const Dims& shape, std::string_view name);
 Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis);
 inline Tensor matmul(Tensor a, Tensor b) { return a.with(a.builder().matmul(a.value(), b.value())); }
 
@@ -128,4 +128,4 @@ inline Tensor log(Tensor x) { return elementwise(Opcode::log, {x}); }
 inline Tensor tanh(Tensor x) { return elementwise(Opcode::tanh, {x}); }
 inline Tensor sigmoid(Tensor x) { return elementwise(Opcode::sigmoid, {x}); }
 
-}  // namespace tegula::onnx
+}  // namespace tegula::graph::ops

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/ops/tensor.hpp"
+
+namespace tegula::graph::ops {
+
+// Scaled dot-product attention. Queries, keys and values are [batch, heads, length, size]. Keys and values may have
+// fewer heads, each of which then serves a group of neighbouring heads of queries.
+struct Attention {
+  Tensor queries, keys, values;
+  Tensor scale;                     // a scalar of the queries' type, or f32 if that has 16 bits
+  double softcap = 0;               // unless it is 0, a scaled product x becomes softcap * tanh(x / softcap)
+  std::optional<Tensor> bias = {};  // of the scale's type. It is added after that, and broadcasts to the scores
+  // A query sees only the keys from `begin` up to `end`. Both are i64, broadcast to [batch, 1, queries, 1], and never
+  // fall from one query to the next. A causal mask, a sliding window and the lengths of sequences are all such bounds.
+  std::optional<Tensor> begin = {}, end = {};
+  bool may_see_nothing =
+      false;                 // the bias or the bounds may hide all keys from a query, which then gives 0 and not NaN
+  bool has_padding = false;  // the keys and values past the last `end` may be anything
+
+  // Of an `attention` op, on these operands.
+  static Attention of(Builder& builder, const Node& node, const Values& operands);
+  // As one op, which passes can run as flash attention.
+  Tensor named() const;
+  // The same, as an exporter would spell it.
+  Tensor spelled_out() const;
+
+  // Its steps, for operators that show one or change one. Each of the first three is [batch, heads, queries, keys].
+  Tensor products() const;
+  Tensor capped() const;
+  Tensor scores() const;
+  // The sums of the values with these probabilities.
+  Tensor weighted(Tensor probs) const;
+  // With 0 in the rows of the queries that see nothing.
+  Tensor cleared(Tensor rows) const;
+};
+
+// Rotary position embedding (RoPE): turns pairs of each head's first elements. `x` is [batch, heads, length, size]. The
+// tables are [batch, length, pairs], and may broadcast.
+Tensor rotated(Tensor x, Tensor cosines, Tensor sines, bool interleaved);
+
+}  // namespace tegula::graph::ops

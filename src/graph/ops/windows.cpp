@@ -1,0 +1,163 @@
+// The kernels take their images channels-last, so each is wrapped in transposes. Views cost nothing, and a value's
+// memory follows the order in which it is made, so a CNN stays channels-last throughout.
+
+#include "graph/ops/windows.hpp"
+
+#include "base/shape.hpp"
+#include "kernels/conv/weight_gradient.hpp"
+#include "kernels/summation.hpp"
+
+namespace tegula::graph::ops {
+namespace {
+
+// A transposed convolution's results along an axis fall into `stride` phases, each an ordinary convolution with its own
+// taps. The phases that have equally many taps become further channels of one convolution, so no zero is multiplied.
+struct Phases {
+  Tensor x;
+  int64_t groups;
+
+  // The first `left` axes of the window are still to be made ordinary.
+  Tensor split(Tensor weights, std::vector<WindowAxis> window, size_t left) const {
+    const Dim outputs = weights.extent(1);
+    if (left == 0) return convolve(x, weights.regrouped(0, 2, {groups * outputs}), groups, window).moved(1, -1);
+    const auto axis = static_cast<int64_t>(left), taps_axis = axis + 2;
+    WindowAxis given = window[left - 1];
+    const int64_t stride = given.stride;
+    if (stride > 1 && given.dilation > 1) {
+      const Dim span = given.span();
+      weights = weights.regrouped(taps_axis, 1, {given.size, 1}).pad(taps_axis + 1, 0, given.dilation - 1);
+      weights = weights.regrouped(taps_axis, 2, {Dim(given.size) * given.dilation}).slice(taps_axis, 0, span);
+      given.size = span.evaluate({});
+      given.dilation = 1;
+    }
+    const Dim first = floor_div(given.pad, stride), count = ceil_div(given.pad + given.extent, stride) - first;
+    const int64_t fewer = given.size / stride, longer_phases = given.size % stride;
+    const int64_t most = tegula::ceil_div(given.size, stride);
+    const Tensor by_phase =
+        weights.pad(taps_axis, 0, most * stride - given.size).regrouped(taps_axis, 1, {most, stride});
+
+    std::vector<Tensor> parts;  // [images, spatial..., groups, phases, a group's outputs]
+    const auto add_phases = [&](int64_t start, int64_t phases, int64_t taps) {
+      const Tensor own = by_phase.slice(taps_axis + 1, start, phases).slice(taps_axis, 0, taps).reversed(taps_axis);
+      window[left - 1] = {.size = taps, .dilation = given.dilation, .extent = count};
+      window[left - 1].pad = window[left - 1].span() - 1 - first;
+      const Tensor y = split(own.moved(taps_axis + 1, 1).regrouped(1, 2, {phases * outputs}), window, left - 1);
+      parts.push_back(y.regrouped(-1, 1, {groups, phases, outputs}));
+    };
+    if (longer_phases > 0) add_phases(0, longer_phases, fewer + 1);
+    if (fewer > 0) add_phases(longer_phases, stride - longer_phases, fewer);
+    const Tensor phases = concatenate(parts, -2).pad(-2, 0, fewer > 0 ? 0 : stride - longer_phases);
+    const Tensor whole = phases.moved(-2, axis + 1).regrouped(axis, 2, {count * stride});
+    return whole.regrouped(-2, 2, {groups * outputs}).slice(axis, given.pad - first * stride, given.extent);
+  }
+};
+
+// An image with its channels last, and a window over it. One spatial axis is lifted to two.
+struct ChannelsLast {
+  ChannelsLast(const Node& node, const attr::Window& stated, Tensor x)
+      : image((x.rank() == 3 ? x.regrouped(2, 0, {1}) : x).transpose({0, 2, 3, 1})),
+        axes(axes_of(stated, std::span(node.shape).subspan(2))) {
+    if (axes.size() == 1) axes.insert(axes.begin(), WindowAxis{.extent = 1});
+  }
+
+  kernels::Convolution window() const {
+    return {.window = {axes[0].size, axes[1].size},
+            .stride = {axes[0].stride, axes[1].stride},
+            .dilation = {axes[0].dilation, axes[1].dilation}};
+  }
+
+  bool is_pointwise() const {
+    const auto keeps = [](const WindowAxis& axis, const Dim& extent) {
+      return axis.size == 1 && axis.stride == 1 && axis.pad == 0 && axis.extent == extent;
+    };
+    return keeps(axes[0], image.extent(1)) && keeps(axes[1], image.extent(2));
+  }
+
+  // The anchor, with its result as the node has it.
+  Tensor run(const Node& node, const kernels::Family& family, Values operands) const {
+    const Dims shape = {image.extent(0), axes[0].extent, axes[1].extent, node.shape[1]};
+    return restored(node,
+                    image.builder().anchor(family, std::move(operands), node.dtype, shape, {axes[0].pad, axes[1].pad}));
+  }
+
+  Tensor restored(const Node& node, Value result) const {
+    return image.with(result).transpose({0, 3, 1, 2}).reshape(node.shape);
+  }
+
+  Tensor image;
+  std::vector<WindowAxis> axes;
+};
+
+}  // namespace
+
+// Over more than two axes, it is a sum of convolutions over one axis less, whose images are the planes.
+Tensor convolve(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window) {
+  if (window.size() <= 2) return x.with(x.builder().convolution(x.value(), weights.value(), groups, window));
+  const WindowAxis& depth = window.front();
+  const Dim& images = x.extent(0);
+  const Dim reach = (depth.extent - 1) * depth.stride + depth.span();
+  const Tensor last = x.widened().moved(1, -1).pad(1, depth.pad, maximum(reach - depth.pad - x.extent(2), 0));
+  std::optional<Tensor> sum;
+  for (int64_t tap = 0; tap < depth.size; ++tap) {
+    const Tensor planes = last.slice(1, tap * depth.dilation, depth.extent, depth.stride);
+    const Tensor part =
+        convolve(planes.regrouped(0, 2, {images * depth.extent}).moved(-1, 1),
+                 weights.widened().slice(2, tap, 1).regrouped(2, 1, {}), groups, {window.begin() + 1, window.end()});
+    sum = sum ? *sum + part : part;
+  }
+  return sum->regrouped(0, 1, {images, depth.extent}).moved(1, 2).cast(x.dtype());
+}
+
+Tensor transposed_convolution(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window) {
+  return Phases{x, groups}.split(weights, window, window.size());
+}
+
+Tensor decompose_conv_nchw(const Node& node, Tensor x, Tensor weights) {
+  const auto& [stated, groups] = node.as<attr::ConvNchw>();
+  const ChannelsLast last(node, stated, x);
+  const int64_t outputs = weights.extent(0).evaluate({});
+  int64_t depth = weights.extent(1).evaluate({});
+  if (groups == 1 && last.is_pointwise()) {
+    const Tensor matrix = weights.reshape({outputs, depth}).moved(0, 1);
+    return last.restored(node, x.builder().matmul(last.image.value(), matrix.value(), node.dtype));
+  }
+  kernels::Convolution convolution = last.window();
+  std::tie(convolution.groups, convolution.inputs, convolution.outputs) = std::tuple(groups, groups * depth, outputs);
+  const auto [height, width] = convolution.window;
+  const bool is_depthwise = convolution.depthwise();
+  Tensor image = last.image;
+  weights = weights.reshape({groups, outputs / groups, depth, height * width});
+  if (const int64_t missing = round_up(depth, rows_in_word(x.dtype())) - depth; missing > 0 && !is_depthwise) {
+    // Each tap's weights then start on a word of their packed form.
+    convolution.inputs = groups * (depth + missing);
+    image = image.regrouped(3, 1, {groups, depth}).pad(4, 0, missing).regrouped(3, 2, {convolution.inputs});
+    weights = weights.pad(2, 0, missing);
+    depth += missing;
+  }
+  weights = is_depthwise ? weights.transpose({3, 0, 1, 2}).reshape({height, width, outputs})
+                         : weights.transpose({0, 3, 2, 1}).reshape({groups, height * width * depth, outputs / groups});
+  return last.run(node, convolution, {image.value(), weights.value()});
+}
+
+Tensor decompose_pool_nchw(const Node& node, Tensor x) {
+  const auto& [stated, reduction] = node.as<attr::PoolNchw>();
+  const ChannelsLast last(node, stated, x);
+  return last.run(node, kernels::Pool{last.window(), reduction}, {last.image.value()});
+}
+
+// There are few weights, so tasks also divide the pixels, into parts whose sums are added afterwards.
+Tensor decompose_weight_gradient(const Node& node, Tensor x, Tensor gradient) {
+  const auto& [convolution, pads] = node.as<attr::WeightGradient>();
+  const kernels::WeightGradient plan =
+      kernels::plan_weight_gradient(convolution, gradient.extent(1).constant(), gradient.extent(2).constant());
+  const Dim pixels = product(std::span(gradient.shape()).first(3));
+  const Dim for_tasks = minimum(floor_div(pixels, plan.pixels_in_part) + 1, plan.most_parts);
+  Dims shape = node.shape;
+  shape.insert(shape.begin(), maximum(for_tasks, ceil_div(pixels, kernels::longest_window_sum)));
+  const std::vector<Tensor> parts =
+      launch(plan.text(), [&] { return kernels::weight_gradient_kernel(plan); },
+             {x, gradient, x.with(x.builder().known(pads, {2}))}, {{kernels::accumulator_for(x.dtype()), shape}});
+  return parts[0].reduce(Reduction::sum, {0}, false).cast(node.dtype);
+}
+
+}  // namespace tegula::graph::ops

@@ -1,0 +1,20 @@
+#pragma once
+
+// Convolutions and pools. Images are [images, channels, spatial...], unless a comment says otherwise.
+
+#include "graph/ops/tensor.hpp"
+
+namespace tegula::graph::ops {
+
+// As Builder::convolution, but over any number of axes.
+Tensor convolve(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window);
+// Its result has its channels last. `weights` is [groups, a group's outputs, a group's inputs, window...]. Each axis of
+// the window gives the result's extent, and how much is cropped before it.
+Tensor transposed_convolution(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window);
+
+// The decompositions of these ops.
+Tensor decompose_conv_nchw(const Node& node, Tensor x, Tensor weights);
+Tensor decompose_pool_nchw(const Node& node, Tensor x);
+Tensor decompose_weight_gradient(const Node& node, Tensor x, Tensor gradient);
+
+}  // namespace tegula::graph::ops

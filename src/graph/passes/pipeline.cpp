@@ -1,0 +1,72 @@
+#include "graph/passes/pipeline.hpp"
+
+#include "base/settings.hpp"
+#include "graph/ir/text.hpp"
+#include "graph/ir/verifier.hpp"
+#include "graph/ops/decompose.hpp"
+#include "graph/passes/rules.hpp"
+
+namespace tegula::graph {
+namespace {
+
+template <Op... Chosen>
+Value decompose(Builder& builder, Value node) {
+  return ((node->op == Chosen) || ...) ? ops::decompose(builder, *node, node->operands) : nullptr;
+}
+
+bool always(const Options& /*options*/, DeviceKind /*device*/) { return true; }
+bool if_rewriting(const Options& options, DeviceKind /*device*/) { return options.rewrite; }
+bool if_winograd(const Options& options, DeviceKind /*device*/) { return options.rewrite && options.winograd; }
+
+// Its tiles would not fit in a scratchpad. On a GPU, only the operands of a matmul are narrowed for the tensor cores.
+bool if_flash_suits(const Options& options, DeviceKind device) {
+  return options.rewrite && options.fuse && device != DeviceKind::sim &&
+         (device != DeviceKind::gpu || options.dtype == f32);
+}
+
+constexpr Pass passes[] = {
+    // Attention goes first, so that the passes below see the matmuls of any that is spelled out.
+    {"use-flash-attention", use_flash_attention, if_flash_suits},
+    {"decompose-attention", decompose<Op::attention>, always},
+
+    {"simplify-arithmetic", simplify_arithmetic, if_rewriting},
+    {"multiply-by-reciprocals", multiply_by_reciprocals, if_rewriting},
+    {"raise-gelu", raise_gelu, if_rewriting},
+    {"scale-scores", scale_scores, if_rewriting},
+
+    {"compute-on-bytes", compute_on_bytes, if_rewriting},
+    {"fold-requantisation", fold_requantisation, if_rewriting},
+
+    {"winograd-weight-gradients", winograd_weight_gradients, if_winograd},
+    {"decompose", decompose<Op::conv_nchw, Op::pool_nchw, Op::weight_gradient, Op::quantise>, always},
+    {"simplify-arithmetic", simplify_arithmetic, if_rewriting},
+
+    // Matmuls go last, since the passes above make more of them.
+    {"split-k", split_k, if_rewriting},
+    {"decompose-dots", decompose<Op::dot>, always},
+};
+
+void inspect_after(std::string_view name, const Graph& graph) {
+  static const bool verifies = environment_flag("TEGULA_VERIFY");
+  static const bool dumps = environment_flag("TEGULA_DUMP_IR");
+  if (dumps) fmt::print(stderr, "// after {}\n{}\n", name, print(graph));
+  if (verifies) verify(graph);
+}
+
+}  // namespace
+
+std::span<const Pass> pipeline() { return passes; }
+
+void run_pass(Graph& graph, const Pass& pass) {
+  rewrite(graph, pass.rule);
+  inspect_after(pass.name, graph);
+}
+
+void run_pipeline(Graph& graph, const Options& options, DeviceKind device) {
+  for (const Pass& pass : passes)
+    if (pass.is_wanted(options, device)) run_pass(graph, pass);
+  // What the last pass replaced is still there, though nothing reads it.
+  remove_dead_nodes(graph);
+}
+
+}  // namespace tegula::graph

@@ -1,0 +1,220 @@
+// Each rewrite of the graph, as text in and text out. Their results are tested against ONNX Runtime, in tests/python.
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "graph/ir/text.hpp"
+#include "graph/ir/verifier.hpp"
+#include "graph/passes/pipeline.hpp"
+
+namespace tegula::graph {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+std::string after(std::string_view pass, std::string_view text) {
+  Graph graph = parse(text, "test.graph");
+  if (pass == "all") run_pipeline(graph, {}, DeviceKind::cpu);
+  else run_pass(graph, *std::ranges::find(pipeline(), pass, &Pass::name));
+  remove_dead_nodes(graph);
+  verify(graph);
+  return print(graph);
+}
+
+// Names and spacing do not count.
+void expect_rewrite(std::string_view pass, const std::string& before, const std::string& expected) {
+  EXPECT_EQ(after(pass, before), print(parse(expected, "expected.graph")));
+}
+void expect_no_change(std::string_view pass, const std::string& text) { expect_rewrite(pass, text, text); }
+
+// Defines %name as f32[100] with this value throughout.
+std::string filled(std::string_view name, std::string_view value) {
+  return fmt::format("%{0}_one = known [{1}] : f32[1]\n%{0} = broadcast %{0}_one : f32[100]\n", name, value);
+}
+const std::string x = "%x = input \"x\" : f32[100]\n", output = "\noutput \"y\" %y";
+
+TEST(GraphPasses, SmallPowersBecomeProducts) {
+  const auto power = [](std::string_view exponent) {
+    return x + filled("e", exponent) + "%y = pow %x, %e : f32[100]" + output;
+  };
+  expect_rewrite("simplify-arithmetic", power("1"), x + "output \"y\" %x");
+  expect_rewrite("simplify-arithmetic", power("3"),
+                 x + "%s = mul %x, %x : f32[100]\n%y = mul %s, %x : f32[100]" + output);
+  expect_no_change("simplify-arithmetic", power("2.5"));
+}
+
+TEST(GraphPasses, OnlyAnExactReciprocalReplacesADivision) {
+  const auto with = [](std::string_view op, std::string_view number) {
+    return x + filled("n", number) + fmt::format("%y = {} %x, %n : f32[100]", op) + output;
+  };
+  expect_rewrite("simplify-arithmetic", with("div", "8"), with("mul", "0.125"));
+  expect_no_change("simplify-arithmetic", with("div", "3"));
+}
+
+TEST(GraphPasses, ANormDividesOnceForARow) {
+  const std::string inputs = x + "%v = input \"v\" : f32[1]\n";
+  const auto over = [&](std::string_view op) {
+    return inputs +
+           fmt::format("%d = {} %v : f32[1]\n%all = broadcast %d : f32[100]\n%y = div %x, %all : f32[100]", op) +
+           output;
+  };
+  expect_rewrite("multiply-by-reciprocals", over("sqrt"), inputs + R"(
+      %d = sqrt %v : f32[1]
+      %one = known [1] : f32[1]
+      %r = div %one, %d : f32[1]
+      %all = broadcast %r : f32[100]
+      %y = mul %x, %all : f32[100])" + output);
+  expect_no_change("multiply-by-reciprocals", over("exp"));
+}
+
+TEST(GraphPasses, GeluIsFoundInAnyAssociation) {
+  const std::string gate = x + filled("root", "1.4142135") + filled("unit", "1") + R"(
+      %scaled = div %x, %root : f32[100]
+      %erf = erf %scaled : f32[100]
+      %gate = add %erf, %unit : f32[100]
+  )";
+  const auto product = [&](std::string_view half, std::string_view first, std::string_view last) {
+    return gate + filled("half", half) + fmt::format("%p = mul {} : f32[100]\n%y = mul {} : f32[100]", first, last) +
+           output;
+  };
+  const std::string gelu = x + "%y = gelu %x : f32[100]" + output;
+  expect_rewrite("raise-gelu", product("0.5", "%x, %gate", "%p, %half"), gelu);
+  expect_rewrite("raise-gelu", product("0.5", "%half, %x", "%p, %gate"), gelu);
+  expect_rewrite("raise-gelu", product("0.5", "%gate, %half", "%x, %p"), gelu);
+  expect_no_change("raise-gelu", product("0.51", "%x, %gate", "%p, %half"));
+  expect_no_change("raise-gelu", product("0.5", "%scaled, %gate", "%p, %half"));
+}
+
+TEST(GraphPasses, AScaleOnTheKeysMovesToTheScores) {
+  const std::string inputs = R"(
+      %q = input "q" : f32[2, 30, 8]
+      %k = input "k" : f32[2, 5, 8]
+      %turned = transpose %k order=[0, 2, 1] : f32[2, 8, 5]
+  )";
+  expect_rewrite("scale-scores",
+                 inputs + R"(
+      %s = known [0.25] : f32[1, 1, 1]
+      %all = broadcast %s : f32[2, 8, 5]
+      %scaled = mul %turned, %all : f32[2, 8, 5]
+      %y = dot %q, %scaled : f32[2, 30, 5])" +
+                     output,
+                 inputs + R"(
+      %s = known [0.25] : f32[1, 1, 1]
+      %products = dot %q, %turned : f32[2, 30, 5]
+      %all = broadcast %s : f32[2, 30, 5]
+      %y = mul %products, %all : f32[2, 30, 5])" +
+                     output);
+}
+
+TEST(GraphPasses, ADeepMatmulWithASmallResultIsSplit) {
+  const auto inputs = [](int depth) {
+    return fmt::format("%a = input \"a\" : f16[4, {0}]\n%b = input \"b\" : f16[{0}, 6]\n", depth);
+  };
+  const std::string dot = "%y = dot %a, %b : f16[4, 6]" + output;
+  expect_rewrite("split-k", inputs(8192) + dot, inputs(8192) + R"(
+      %turned = transpose %a order=[1, 0] : f16[8192, 4]
+      %cut = reshape %turned : f16[4, 2048, 4]
+      %left = transpose %cut order=[0, 2, 1] : f16[4, 4, 2048]
+      %right = reshape %b : f16[4, 2048, 6]
+      %parts = dot %left, %right : f32[4, 4, 6]
+      %sum = reduce %parts reduction=sum axes=[0] : f32[1, 4, 6]
+      %wide = reshape %sum : f32[4, 6]
+      %y = cast %wide : f16[4, 6])" + output);
+  expect_no_change("split-k", inputs(1024) + dot);
+}
+
+TEST(GraphPasses, ABatchGoesThroughConstantWeightsAsOneMatmul) {
+  const std::string inputs = "symbols n\n%a = input \"a\" : f32[n, 3, 80]\n%w = constant : f32[80, 2]\n";
+  expect_rewrite("decompose-dots", inputs + "%y = dot %a, %w : f32[n, 3, 2]" + output, inputs + R"(
+      %rows = reshape %a : f32[3*n, 80]
+      %flat = matmul %rows, %w : f32[3*n, 2]
+      %y = reshape %flat : f32[n, 3, 2])" + output);
+}
+
+TEST(GraphPasses, AMatmulOfDequantisedBytesMultipliesTheBytes) {
+  const std::string text = after("compute-on-bytes", R"(
+      symbols k
+      %a = input "a" : u8[2, k]
+      %b = input "b" : i8[k, 3]
+      %a32 = cast %a : i32[2, k]
+      %b32 = cast %b : i32[k, 3]
+      %left = cast %a32 : f32[2, k]
+      %right = cast %b32 : f32[k, 3]
+      %y = dot %left, %right : f32[2, 3])" + output);
+  EXPECT_THAT(text, HasSubstr("dot %0, %1 : i32[2, 3]"));
+  EXPECT_THAT(text, HasSubstr("needs at most 33025 quantised products in a sum"));
+}
+
+TEST(GraphPasses, QuantisingWhatWasJustDequantisedChangesNothing) {
+  const std::string bytes = "%b = input \"b\" : u8[100]\n";
+  const auto requantised = [&](std::string_view scale) {
+    return bytes + filled("s", "0.3") +
+           fmt::format(R"(
+        %wide = cast %b : i32[100]
+        %real = cast %wide : f32[100]
+        %x = mul %real, %s : f32[100]
+        %scale = known [{}] : f32[]
+        %zero = known [0] : u8[]
+        %y = quantise %x, %scale, %zero : u8[100])",
+                       scale) +
+           output;
+  };
+  expect_rewrite("fold-requantisation", requantised("0.3"), bytes + "output \"y\" %b");
+  const std::string folded = after("fold-requantisation", requantised("0.6"));
+  EXPECT_THAT(folded, HasSubstr("known [0.5]"));
+  EXPECT_THAT(folded, Not(HasSubstr("div")));
+}
+
+TEST(GraphPasses, OnlyASquareWindowOfThreeTakesWinogradsGradient) {
+  const auto gradient = [](int side) {
+    return fmt::format(R"(
+        %x = input "x" : f32[2, 16, 16, 32]
+        %g = input "g" : f32[2, 16, 16, 32]
+        %y = weight_gradient %x, %g inputs=32 outputs=32 window=[{0}, {0}] pads=[{1}, {1}] : f32[1, {2}, 32])",
+                       side, side / 2, side * side * 32) +
+           output;
+  };
+  EXPECT_THAT(after("winograd-weight-gradients", gradient(3)), HasSubstr("dot"));
+  expect_no_change("winograd-weight-gradients", gradient(5));
+}
+
+std::string attention(std::string_view more) {
+  return fmt::format(R"(
+      symbols m, n
+      %q = input "q" : f32[1, 6, m, 8]
+      %k = input "k" : f32[1, 2, n, 8]
+      %v = input "v" : f32[1, 2, n, 8]
+      %end = input "end" : i64[m, 1]
+      %scale = known [0.5] : f32[]
+      %y = attention %q, %k, %v, %scale{} : f32[1, 6, m, 8])",
+                     more) +
+         output;
+}
+
+TEST(GraphPasses, AttentionWithBoundsIsOneAnchorAndOtherwiseTwoMatmuls) {
+  const std::string bounded = after("all", attention(", %end has_end=true")), plain = after("all", attention(""));
+  EXPECT_THAT(bounded, ::testing::ContainsRegex("flash_attention [^\n]* scale=0.5 : f32.1, 2, 3, m, 8"));
+  EXPECT_THAT(bounded, Not(HasSubstr("matmul")));
+  EXPECT_THAT(plain, ::testing::ContainsRegex("matmul [^\n]* : f32.1, 2, 3, m, n.*matmul [^\n]* : f32.1, 2, 3, m, 8"));
+}
+
+TEST(GraphPasses, WhatAPassRequiresHoldsOnlyInItsBranch) {
+  Graph graph = parse(R"(
+      symbols k
+      %a = input "a" : u8[k, k]
+      %wide = cast %a : i32[k, k]
+      %real = cast %wide : f32[k, k]
+      %square = dot %real, %real : f32[k, k]
+      %y = branch %square, %real condition=k - 2*floor_div(k, 2) : f32[k, k])" +
+                          output,
+                      "test.graph");
+  run_pipeline(graph, {}, DeviceKind::cpu);
+  ASSERT_EQ(graph.guards.size(), 1);
+  EXPECT_EQ(graph.guards[0].holds.evaluate(Shape{40001}), 0);
+  EXPECT_NE(graph.guards[0].holds.evaluate(Shape{40000}), 0);
+}
+
+}  // namespace
+}  // namespace tegula::graph
