@@ -1,4 +1,4 @@
-# Each target installs what it lacks, and says so. docs/development.md describes them.
+# Each target installs what it lacks, and says so. docs/internals/development.md describes them.
 
 PRESET ?= release
 VENV ?= .venv

@@ -1,6 +1,7 @@
 """Tegula on an NVIDIA GPU, beside PyTorch's libraries, Triton and torch.compile: gpu.py [SUITE...]
 
-It needs PyTorch, Triton, transformers, torchvision and onnx, and no network. docs/benchmarks.md gives the method.
+It needs PyTorch, Triton, transformers, torchvision and onnx, and no network.
+docs/reference/benchmarks.md gives the method.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Measures Tegula beside its peers and prints a table for each suite. docs/benchmarks.md gives the method."""
+"""Measures Tegula beside its peers and prints a table for each suite. docs/reference/benchmarks.md gives the method."""
 
 import os
 

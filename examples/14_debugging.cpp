@@ -1,4 +1,4 @@
-// Two kernels with a mistake in each, for the debugger. docs/lessons.md walks through them.
+// Two kernels with a mistake in each, for the debugger. docs/tutorials/lessons.md walks through them.
 //
 //   tegula debug -- 14_debugging
 

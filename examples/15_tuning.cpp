@@ -1,4 +1,5 @@
-// One matrix product, made faster by what the profiler shows, and then by tg::tune. docs/lessons.md walks through it.
+// One matrix product, made faster by what the profiler shows, and then by tg::tune.
+// docs/tutorials/lessons.md walks through it.
 //
 //   tegula profile -o trace.json -- 15_tuning && tegula report trace.json --html report.html
 

@@ -1,4 +1,4 @@
-"""Prints docs/operators.md, from the importer's table and the onnx package's schemas."""
+"""Prints docs/reference/operators.md, from the importer's table and the onnx package's schemas."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ ENTRY = re.compile(r"^TEGULA_(?P<domain>MICROSOFT_|OWN_|)OPERATOR\((?P<row>[^)]*
 PAGE = """# Operators
 
 These are the operators that [a model](onnx.md) may hold; that page has their limits. An attribute that is not listed is
-refused. `python scripts/list_operators.py > docs/operators.md` makes this page.
+refused. `python scripts/list_operators.py > docs/reference/operators.md` makes this page.
 
 ## ONNX
 
@@ -32,7 +32,7 @@ Each has the meaning that it has in the model's opset.
 ## tegula
 
 `Log2` and `Log10` are exact for a power of their base. The dropout, and a backward operator for each of the others, are
-for [training](training.md).
+for [training](../how-to/training.md).
 
 | Operator | Attributes |
 |---|---|

@@ -93,7 +93,7 @@ struct Debugging {
 // Until the user quits or the lines run out. Returns whether every command succeeded, and the program too if it ended.
 TEGULA_API bool debug(const Debugging& host);
 
-// The version of a trace's format, which docs/profiler.md describes.
+// The version of a trace's format, which docs/how-to/profiler.md describes.
 inline constexpr int trace_version = 1;
 
 // Runs a program, with `location` in TEGULA_PROFILE, and gives the trace of what it did.

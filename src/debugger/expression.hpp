@@ -1,6 +1,6 @@
 #pragma once
 
-// Expressions with C++'s operators and NumPy's subscripts. docs/debugger.md lists what they may hold.
+// Expressions with C++'s operators and NumPy's subscripts. docs/how-to/debugger.md lists what they may hold.
 
 #include "debugger/value.hpp"
 

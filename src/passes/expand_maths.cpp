@@ -2,7 +2,7 @@
 // but for the f32 exp on a GPU, whose own is as exact and much faster.
 // Each has become element-wise ops of its own shape; within a phase, sin and cos also branch on whether any angle is
 // large. The expansions count on every rounding being where they put it, so nothing may contract or reassociate them.
-// docs/maths.md gives the errors.
+// docs/reference/maths.md gives the errors.
 
 #include "ir/rewriter.hpp"
 #include "passes/maths/functions.hpp"

@@ -15,7 +15,7 @@ import tegula
 CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
 REFUSED = (ROOT / "tests/files/refused_node_cases.txt").read_text().split()
 # Their stored outputs are not what ONNX Runtime and PyTorch give, and it is from those two that people's files come. So
-# ONNX Runtime's outputs stand in. docs/onnx.md has the rules.
+# ONNX Runtime's outputs stand in. docs/reference/onnx.md has the rules.
 DELIBERATE_DIFFERENCES = [
     "test_maxunpool_export_with_output_shape",
     "test_resize_downsample_scales_cubic_align_corners",
@@ -80,4 +80,4 @@ def test_the_list_of_operators_is_current():
     made = subprocess.run(
         [sys.executable, ROOT / "scripts/list_operators.py"], capture_output=True, text=True, check=True
     )
-    assert made.stdout == (ROOT / "docs/operators.md").read_text()
+    assert made.stdout == (ROOT / "docs/reference/operators.md").read_text()

@@ -145,7 +145,7 @@ def test_a_failed_check_stops_at_its_line(device):
 
 
 def test_the_walk_through_is_what_the_debugger_says():
-    manual = (ROOT / "docs/lessons.md").read_text()
+    manual = (ROOT / "docs/tutorials/lessons.md").read_text()
     transcript = "".join(re.findall(r"```\n(\(tegula\) .*?)```", manual, re.DOTALL))
     commands = re.findall(r"^\(tegula\) (.*)", transcript, re.MULTILINE)
     *replies, _ = debug([BINARIES / "14_debugging"], *commands)

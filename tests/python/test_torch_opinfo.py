@@ -1,4 +1,4 @@
-"""A sample of PyTorch's OpInfo database. docs/development.md says how to run all of it."""
+"""A sample of PyTorch's OpInfo database. docs/internals/development.md says how to run all of it."""
 
 import re
 import sys

@@ -1,6 +1,7 @@
 """Runs PyTorch's OpInfo database through the backend, and compares each operator with eager mode.
 
-It is a program, since importing the database changes PyTorch's global settings. docs/development.md has its verdicts.
+It is a program, since importing the database changes PyTorch's global settings.
+docs/internals/development.md has its verdicts.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 #pragma once
 
-// The error bounds that docs/maths.md promises.
+// The error bounds that docs/reference/maths.md promises.
 
 #include <algorithm>
 #include <cmath>

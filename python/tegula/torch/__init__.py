@@ -1,4 +1,4 @@
-"""Tegula as a backend of `torch.compile`. docs/pytorch.md is the manual."""
+"""Tegula as a backend of `torch.compile`. docs/how-to/pytorch.md is the manual."""
 
 from tegula.torch.operators import register_op
 from tegula.torch.report import Report, reports

@@ -1,7 +1,7 @@
 #pragma once
 
 // Finds a launch's faults from what each op touches. It knows nothing of the passes, and so judges them too.
-// docs/checker.md lists the faults. Each is thrown as an Error of kind `fault`.
+// docs/reference/checker.md lists the faults. Each is thrown as an Error of kind `fault`.
 
 #include <exception>
 #include <map>

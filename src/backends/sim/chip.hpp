@@ -1,6 +1,6 @@
 #pragma once
 
-// A simulated device, as its file describes it. docs/devices.md specifies the format.
+// A simulated device, as its file describes it. docs/reference/devices.md specifies the format.
 
 #include <array>
 #include <optional>

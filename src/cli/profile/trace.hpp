@@ -1,6 +1,6 @@
 #pragma once
 
-// A trace, as docs/profiler.md describes it. Times are in microseconds.
+// A trace, as docs/how-to/profiler.md describes it. Times are in microseconds.
 
 #include <map>
 #include <optional>
