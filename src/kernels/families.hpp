@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "kernels/attention/attention.hpp"
+#include "kernels/attention/backward.hpp"
 #include "kernels/conv/convolution.hpp"
 #include "kernels/index/gather.hpp"
 #include "kernels/matmul/matmul.hpp"

@@ -272,3 +272,23 @@ def test_the_weights_gradient_by_winograd(tegula, pad):
     for ours, theirs in zip(tegula.run(cases.net.model(), cases.net.feeds), cases.expected, strict=True):
         assert relative_error(ours, theirs) < 5e-6
     assert "transform_patches" in [kernel["name"] for kernel in tegula.explain(cases.net)]
+
+
+def test_long_attention_stores_no_scores(tegula):
+    """A length that is named may be long, so its gradients are flash attention's."""
+    cases = Gradients("symbolic")
+    attend = functional.scaled_dot_product_attention
+    heads = (2, 4, 70, 16), (2, 2, 70, 16), (2, 2, 70, 32)
+    cases.case("Attention", lambda *x: attend(*x, is_causal=True, enable_gqa=True), *heads, fixed=[1, 3], is_causal=1)
+    mask = cases.net.random((67, 133), np.bool_)
+    mask[5] = False
+
+    def capped(q, k, v, visible):
+        scores = (q @ k.mT / 4 / 2).tanh() * 2
+        return torch.ops.aten._safe_softmax(scores.masked_fill(~visible, -np.inf), -1) @ v
+
+    cases.case("Attention", capped, (1, 1, 67, 16), (1, 1, 133, 16), (1, 1, 133, 16), mask, fixed=[1, 3], softcap=2.0)
+    cases.check(tegula, 5e-5)
+    if not tegula.device.startswith("sim"):
+        names = [kernel["name"] for kernel in tegula.explain(cases.net)]
+        assert names.count("attention_key_value_gradient") == 2 and not any("matmul" in name for name in names)

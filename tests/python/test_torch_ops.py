@@ -117,3 +117,12 @@ def test_attention(case):
 def test_a_direct_call_of_a_fused_attention_has_its_log_sum_exp():
     attend, x = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu, torch.randn(1, 2, 5, 8, device="cpu")
     check(lambda x: attend(x, x, x), x, kept=[str(attend)])
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_the_gradients_of_long_attention(is_causal):
+    def attend(*operands):
+        heads = (each.transpose(1, 2) for each in operands)
+        return F.scaled_dot_product_attention(*heads, is_causal=is_causal, enable_gqa=True)
+
+    check(attend, *(randn(1, 2100, heads, 32) for heads in (2, 1, 1)))

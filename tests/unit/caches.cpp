@@ -148,9 +148,9 @@ TEST_F(Caches, WhatOthersOwnIsNotUsed) {
 TEST_F(Caches, WhatRootOwnsIsUsedThoughItIsReadOnly) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
   compiles(1);
-  fs::permissions(entries()[0], fs::perms::others_read, fs::perm_options::add);
-  for (fs::path above = folder; above != root.parent_path(); above = above.parent_path())
-    fs::permissions(above, fs::perms::others_read | fs::perms::others_exec, fs::perm_options::add);
+  constexpr auto readable_by_all = static_cast<fs::perms>(0755);
+  for (fs::path path = entries()[0]; path != root.parent_path(); path = path.parent_path())
+    fs::permissions(path, readable_by_all);
   ASSERT_EQ(seteuid(1000), 0);
   EXPECT_FALSE(compiles(1));
   EXPECT_TRUE(compiles(2));

@@ -1,4 +1,4 @@
-"""Rewrites PyTorch's fused attention ops as one of Tegula's, and spells out their gradients.
+"""Rewrites PyTorch's fused attention ops and their gradients as two ops of Tegula's.
 
 The gradients use none of the forward op's results, so its log-sum-exp is not computed.
 """
@@ -22,7 +22,7 @@ def for_each_head(keys: Tensor, queries: Tensor) -> Tensor:
     return keys.repeat_interleave(queries.shape[1] // keys.shape[1], 1) if keys.shape[1] != queries.shape[1] else keys
 
 
-def shares_of(queries: Tensor, keys: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
+def probs_of(queries: Tensor, keys: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
     scores = (queries @ for_each_head(keys, queries).mT).to(torch.promote_types(keys.dtype, torch.float32)) * scale
     if is_causal:
         rows, columns = (torch.arange(extent, device=scores.device) for extent in scores.shape[-2:])
@@ -43,14 +43,46 @@ def new_result(queries: Tensor, keys: Tensor, values: Tensor, *options: Any) -> 
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, is_causal: bool, scale: Any) -> Tensor:
-    shares = shares_of(queries, keys, mask, is_causal, scale_for(queries, scale)).to(values.dtype)
-    return new_result(queries, keys, values).copy_(shares @ for_each_head(values, queries))
+    probs = probs_of(queries, keys, mask, is_causal, scale_for(queries, scale)).to(values.dtype)
+    return new_result(queries, keys, values).copy_(probs @ for_each_head(values, queries))
 
 
 define(
     "attention(Tensor queries, Tensor keys, Tensor values, Tensor? mask, bool is_causal, float? scale) -> Tensor",
     attend,
     new_result,
+)
+
+
+def through_softmax(
+    gradient: Tensor, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, is_causal: bool, scale: Any
+) -> tuple[Tensor, Tensor]:
+    """The probabilities, and the gradient of the scores."""
+    probs = probs_of(queries, keys, mask, is_causal, scale_for(queries, scale))
+    of_probs = gradient @ for_each_head(values, queries).mT
+    return probs, probs * (of_probs - (probs * of_probs).sum(-1, keepdim=True))
+
+
+def new_gradients(gradient: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+    return tuple(map(torch.empty_like, operands[:3]))
+
+
+def attend_backward(gradient: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+    """As `attend`, it runs only where the op is left to PyTorch."""
+    queries, keys, values, *_, scale = operands
+    probs, of_scores = through_softmax(gradient, *operands)
+    of_products = (of_scores * scale_for(queries, scale)).to(queries.dtype)
+    by_head = of_products.mT @ queries, probs.to(values.dtype).mT @ gradient
+    by_group = (each.unflatten(1, (keys.shape[1], -1)).sum(2) for each in by_head)
+    found = of_products @ for_each_head(keys, queries), *by_group
+    return tuple(map(Tensor.copy_, new_gradients(gradient, *operands), found))
+
+
+define(
+    "attention_backward(Tensor gradient, Tensor queries, Tensor keys, Tensor values, Tensor? mask, bool is_causal,"
+    " float? scale) -> (Tensor, Tensor, Tensor)",
+    attend_backward,
+    new_gradients,
 )
 
 
@@ -92,18 +124,12 @@ def rewrites(forward: Any, backward: Any) -> dict[Any, Callable[..., Any]]:
         given = named(backward, (gradient, *arguments), keywords)
         if (operands := operands_of(backward, given)) is None:
             return NotImplemented
-        queries, keys, values, mask, is_causal, scale = operands
-        scale = scale_for(queries, scale)
-        shares = shares_of(queries, keys, mask, is_causal, scale)
-        of_shares = gradient @ for_each_head(values, queries).mT
-        of_scores = shares * (of_shares - (shares * of_shares).sum(-1, keepdim=True))
-        of_products = (of_scores * scale).to(queries.dtype)
-        of_keys, of_values = of_products.mT @ queries, shares.to(values.dtype).mT @ gradient
-        if keys.shape[1] != queries.shape[1]:
-            of_keys, of_values = (each.unflatten(1, (keys.shape[1], -1)).sum(2) for each in (of_keys, of_values))
-        found = [of_products @ for_each_head(keys, queries), of_keys, of_values]
+        found = list(torch.ops.tegula.attention_backward(gradient, *operands))
         if "grad_input_mask" in given:
-            found.append(of_scores.sum_to_size(mask.shape).to(mask.dtype) if given["grad_input_mask"][3] else None)
+            mask, is_wanted = operands[3], given["grad_input_mask"][3]
+            found.append(
+                through_softmax(gradient, *operands)[1].sum_to_size(mask.shape).to(mask.dtype) if is_wanted else None
+            )
         return tuple(found)
 
     return {forward: result, backward: gradients}
@@ -120,9 +146,9 @@ def multi_head_attention(*arguments: Any, **keywords: Any) -> tuple[Tensor, Tens
     scores = queries * scale_for(queries, None) @ keys.mT
     if (mask := given["mask"]) is not None:
         scores = scores.masked_fill((mask[:, None, None] if given["mask_type"] == PADDING else mask) != 0, -math.inf)
-    shares = scores.softmax(-1)
-    result = functional.linear((shares @ values).transpose(1, 2).flatten(2), given["proj_weight"], given["proj_bias"])
-    return result, (shares.mean(1) if given["average_attn_weights"] else shares) if given["need_weights"] else None
+    probs = scores.softmax(-1)
+    result = functional.linear((probs @ values).transpose(1, 2).flatten(2), given["proj_weight"], given["proj_bias"])
+    return result, (probs.mean(1) if given["average_attn_weights"] else probs) if given["need_weights"] else None
 
 
 @decomposes(aten._transformer_encoder_layer_fwd.default)

@@ -38,7 +38,7 @@ OWN: dict[Any, Callable[..., Any]] = {}
 library = torch.library.Library("tegula", "FRAGMENT")
 
 
-def define(schema: str, run: Callable[..., Tensor], trace: Callable[..., Tensor], *tags: torch.Tag) -> None:
+def define(schema: str, run: Callable[..., Any], trace: Callable[..., Any], *tags: torch.Tag) -> None:
     name = library.define(schema, tags=tags)
     library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"tegula::{name}", trace, lib=library)

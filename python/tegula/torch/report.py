@@ -99,7 +99,7 @@ def arithmetic(node: Node, split: Split) -> int:
         return 2 * math.prod(operands[0] if node.args[6] else results[0]) * math.prod(operands[1][1:])
     if name == "convolution_backward":
         return 2 * sum(node.args[-1][:2]) * math.prod(operands[node.args[7]]) * math.prod(operands[2][1:])
-    if name == "attention" or name.startswith("_scaled_dot_product"):
+    if name.startswith(("attention", "_scaled_dot_product")):
         queries, keys, values = operands[name.endswith("backward") :][:3]
         products = 5 if name.endswith("backward") else 2
         return products * math.prod(queries[:-1]) * keys[-2] * (keys[-1] + values[-1])

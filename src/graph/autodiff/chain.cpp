@@ -7,6 +7,7 @@
 #include "graph/autodiff/autodiff.hpp"
 #include "graph/autodiff/rules.hpp"
 #include "graph/ir/layout.hpp"
+#include "graph/ops/attention.hpp"
 #include "graph/ops/decompose.hpp"
 
 namespace tegula::graph::autodiff {
@@ -31,13 +32,21 @@ Tensor through_slice(const Link& link) {
   return spread.broadcast(link.operands[0].shape());
 }
 
-Tensor through_broadcast(const Link& link) {
-  const Dims& shape = link.operands[0].shape();
+// The gradient of a tensor of this shape, from that of what it was broadcast to.
+Tensor summed_to(Tensor gradient, const Dims& shape) {
+  const int64_t added = std::ssize(gradient.shape()) - std::ssize(shape);
   Integers repeated;
-  for (const int64_t axis : link.gradient.axes_from(0))
-    if (shape[axis] == 1) repeated.push_back(axis);
+  for (const int64_t axis : gradient.axes_from(0))
+    if (axis < added || shape[axis - added] == 1) repeated.push_back(axis);
   // An extent that only turns out to be 1 fails this reshape's guard.
-  return link.gradient.reduce(Reduction::sum, repeated).reshape(shape);
+  return gradient.reduce(Reduction::sum, repeated).reshape(shape);
+}
+
+// Its gradient is a named op too, so that a pass can run that without storing the scores.
+Tensor through_attention(const Link& link, size_t operand) {
+  const auto attention = ops::Attention::of(link.gradient.builder(), link.node, link.operand_values());
+  return summed_to(attention.named_gradient(link.gradient, static_cast<ops::Attention::Place>(operand)),
+                   link.operands[operand].shape());
 }
 
 Tensor through_concatenation(const Link& link, size_t operand) {
@@ -71,7 +80,8 @@ std::optional<Tensor> through(const Link& link, size_t operand) {
     case Op::reshape: return gradient.reshape(link.operands[0].shape());
     case Op::transpose: return gradient.transpose(inverse(link.node.as<attr::Transpose>().order));
     case Op::slice: return through_slice(link);
-    case Op::broadcast: return through_broadcast(link);
+    case Op::broadcast: return summed_to(gradient, link.operands[0].shape());
+    case Op::attention: return through_attention(link, operand);
     case Op::concatenate: return through_concatenation(link, operand);
     case Op::matmul: return through_matmul(link, operand);
     case Op::convolution: return through_convolution(link, operand);
@@ -92,10 +102,13 @@ Values through_each(const Link& link) {
 
 Values through_decomposition(const Link& link) {
   Builder& builder = link.gradient.builder();
-  Values operands;
-  for (const Tensor& operand : link.operands) operands.push_back(operand.value());
-  return gradients(builder, operands, link.vary, link.gradient.value(),
+  return gradients(builder, link.operand_values(), link.vary, link.gradient.value(),
                    [&](const Values& given) { return ops::decompose(builder, link.node, given); });
+}
+
+bool has_own_rule(const Link& link) {
+  constexpr size_t scale = 3;
+  return link.node.op == Op::attention ? !link.vary[scale] : link.node.kind() != OpKind::composite;
 }
 
 class Chain {
@@ -130,7 +143,7 @@ class Chain {
         link.operands.push_back(gradient.with(real(operand)));
         link.vary.push_back(real_.contains(operand) && is_float(operand->dtype));
       }
-      const Values parts = node->kind() == OpKind::composite ? through_decomposition(link) : through_each(link);
+      const Values parts = has_own_rule(link) ? through_each(link) : through_decomposition(link);
       for (size_t index = 0; index < parts.size(); ++index)
         if (parts[index] != nullptr) add(node->operands[index], gradient.with(parts[index]));
     }

@@ -19,6 +19,12 @@ struct Link {
   std::vector<bool> vary;  // whether each operand depends on what is differentiated
   Tensor result;
   Tensor gradient;
+
+  Values operand_values() const {
+    Values values;
+    for (const Tensor& operand : operands) values.push_back(operand.value());
+    return values;
+  }
 };
 
 // What the link adds to an operand's gradient, if anything. Each is defined by the file of its name.

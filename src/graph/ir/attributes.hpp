@@ -176,6 +176,17 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+struct AttentionGradient {
+  Attention forward = {};
+  int64_t operand = 0;  // of the `attention` op: the queries, the keys, the values or the bias
+
+  static void fields(auto& self, auto&& visit) {
+    visit("operand", self.operand);
+    Attention::fields(self.forward, visit);
+  }
+  bool operator==(const AttentionGradient&) const = default;
+};
+
 struct Anchor {
   kernels::Family family = {};
   Dims pads = {};  // of a family that moves a window: above, and on the left
@@ -189,9 +200,10 @@ struct Anchor {
 
 }  // namespace attr
 
-using Attributes = std::variant<attr::None, attr::Input, attr::Constant, attr::Known, attr::Elementwise, attr::Reduce,
-                                attr::Transpose, attr::Slice, attr::Concatenate, attr::Branch, attr::Call,
-                                attr::ConvNchw, attr::PoolNchw, attr::WeightGradient, attr::Attention, attr::Anchor>;
+using Attributes =
+    std::variant<attr::None, attr::Input, attr::Constant, attr::Known, attr::Elementwise, attr::Reduce, attr::Transpose,
+                 attr::Slice, attr::Concatenate, attr::Branch, attr::Call, attr::ConvNchw, attr::PoolNchw,
+                 attr::WeightGradient, attr::Attention, attr::AttentionGradient, attr::Anchor>;
 
 // Calls `visit` with the name of each member, and the member. `attributes` may be const.
 void for_each_field(auto& attributes, auto&& visit) {

@@ -119,9 +119,9 @@ Need weight_gradient_need(const Node& node) {
   return fits ? "" : "two images with its numbers of channels, and two pads";
 }
 
-Need attention_need(const Node& node) {
-  const auto& own = node.as<attr::Attention>();
-  if (std::ssize(node.operands) != 4 + int(own.has_bias) + int(own.has_begin) + int(own.has_end))
+// `more` operands follow those of the attention itself.
+Need attention_need(const Node& node, const attr::Attention& own, int more) {
+  if (std::ssize(node.operands) != 4 + more + int(own.has_bias) + int(own.has_begin) + int(own.has_end))
     return "queries, keys, values, a scale, and an operand for each of its flags";
   return node.rank() == 4 && all_have_rank(std::span(node.operands).first(3), 4) ? "" : "tensors of rank 4";
 }
@@ -152,7 +152,8 @@ Need need_of(const Node& node) {
     case Op::pool_nchw: return window_need(node, node.as<attr::PoolNchw>().window);
     case Op::weight_gradient: return weight_gradient_need(node);
     case Op::quantise: return node.operands[2]->dtype == node.dtype ? "" : "its zero point's type";
-    case Op::attention: return attention_need(node);
+    case Op::attention: return attention_need(node, node.as<attr::Attention>(), 0);
+    case Op::attention_gradient: return attention_need(node, node.as<attr::AttentionGradient>().forward, 1);
     default: return "";
   }
 }

@@ -18,6 +18,25 @@ Tensor repeated_for(Tensor x, const Dim& heads) {
   return apart.regrouped(1, 2, {heads});
 }
 
+// The reverse, for gradients.
+Tensor summed_by_group(Tensor x, const Dim& groups) {
+  if (x.extent(1) == groups) return x;
+  const Tensor apart = x.widened().regrouped(1, 1, {groups, maximum(floor_div(x.extent(1), groups), 1)});
+  return apart.reduce(Reduction::sum, {2}, false).cast(x.dtype());
+}
+
+attr::Attention attributes_of(const Attention& own) {
+  return {own.softcap,         own.bias.has_value(), own.begin.has_value(),
+          own.end.has_value(), own.may_see_nothing,  own.has_padding};
+}
+
+Values operands_of(const Attention& own) {
+  Values operands = {own.queries.value(), own.keys.value(), own.values.value(), own.scale.value()};
+  for (const std::optional<Tensor>& operand : {own.bias, own.begin, own.end})
+    if (operand) operands.push_back(operand->value());
+  return operands;
+}
+
 // With -inf for each key that is out of bounds. Adding that would not hide a NaN.
 Tensor within_bounds(const Attention& attention, Tensor scores) {
   const Tensor key = scores.with(scores.builder().iota(scores.extent(-1)));
@@ -30,7 +49,7 @@ Tensor within_bounds(const Attention& attention, Tensor scores) {
 }  // namespace
 
 Attention Attention::of(Builder& builder, const Node& node, const Values& operands) {
-  const auto& own = node.as<attr::Attention>();
+  const auto& own = node.op == Op::attention ? node.as<attr::Attention>() : node.as<attr::AttentionGradient>().forward;
   auto next = operands.begin();
   const auto take = [&] { return Tensor(builder, *next++); };
   const auto take_if = [&](bool is_there) { return is_there ? std::optional(take()) : std::nullopt; };
@@ -46,15 +65,35 @@ Attention Attention::of(Builder& builder, const Node& node, const Values& operan
           .has_padding = own.has_padding};
 }
 
+// Spelling an op out checks its operands, and gives its result's shape. Nothing will read those nodes.
 Tensor Attention::named() const {
-  // Spelling it out checks the operands, and gives the result's shape. Nothing will read those nodes.
   const Tensor reference = spelled_out();
-  Values operands = {queries.value(), keys.value(), values.value(), scale.value()};
-  for (const std::optional<Tensor>& operand : {bias, begin, end})
-    if (operand) operands.push_back(operand->value());
-  const attr::Attention own{softcap,         bias.has_value(), begin.has_value(),
-                            end.has_value(), may_see_nothing,  has_padding};
-  return queries.with(queries.builder().composite(Op::attention, own, operands, reference.dtype(), reference.shape()));
+  return queries.with(queries.builder().composite(Op::attention, attributes_of(*this), operands_of(*this),
+                                                  reference.dtype(), reference.shape()));
+}
+
+Tensor Attention::named_gradient(Tensor of_result, Place place) const {
+  const Tensor reference = spelled_out_gradient(of_result, place);
+  Values operands = operands_of(*this);
+  operands.push_back(of_result.value());
+  return queries.with(queries.builder().composite(Op::attention_gradient,
+                                                  attr::AttentionGradient{attributes_of(*this), place}, operands,
+                                                  reference.dtype(), reference.shape()));
+}
+
+// kernels/attention/backward.hpp has the formulas.
+Tensor Attention::spelled_out_gradient(Tensor of_result, Place place) const {
+  const Tensor probs = cleared(softmax(scores(), {-1}));
+  const Dim& heads = probs.extent(1);
+  if (place == of_values)
+    return summed_by_group(matmul(probs.cast(values.dtype()).moved(3, 2), of_result), values.extent(1));
+  const Tensor of_probs = matmul(of_result, repeated_for(values, heads).moved(3, 2)).cast(probs.dtype());
+  Tensor of_scores = probs * (of_probs - (probs * of_probs).reduce(Reduction::sum, {-1}));
+  if (place == of_bias) return of_scores;
+  if (softcap > 0) of_scores = of_scores * (1 - (capped() / softcap) * (capped() / softcap));
+  const Tensor of_products = (of_scores * scale).cast(queries.dtype());
+  if (place == of_queries) return matmul(of_products, repeated_for(keys, heads));
+  return summed_by_group(matmul(of_products.moved(3, 2), queries), keys.extent(1));
 }
 
 Tensor Attention::spelled_out() const { return cleared(weighted(softmax(scores(), {-1}))); }

@@ -20,12 +20,18 @@ struct Attention {
       false;                 // the bias or the bounds may hide all keys from a query, which then gives 0 and not NaN
   bool has_padding = false;  // the keys and values past the last `end` may be anything
 
-  // Of an `attention` op, on these operands.
+  // The places among an op's operands of those that have gradients.
+  enum Place : std::uint8_t { of_queries, of_keys, of_values, of_bias = 4 };
+
+  // Of an `attention` or an `attention_gradient` op, on these operands.
   static Attention of(Builder& builder, const Node& node, const Values& operands);
   // As one op, which passes can run as flash attention.
   Tensor named() const;
   // The same, as an exporter would spell it.
   Tensor spelled_out() const;
+  // Likewise for one operand's gradient, given that of the result. It is not yet summed where the operand broadcasts.
+  Tensor named_gradient(Tensor of_result, Place place) const;
+  Tensor spelled_out_gradient(Tensor of_result, Place place) const;
 
   // Its steps, for operators that show one or change one. Each of the first three is [batch, heads, queries, keys].
   Tensor products() const;

@@ -16,6 +16,12 @@ Value decompose(Builder& builder, const Node& composite, const Values& operands)
     case Op::weight_gradient: return decompose_weight_gradient(composite, operand(0), operand(1)).value();
     case Op::quantise: return rounded_steps(operand(0) / operand(1), operand(2)).value();
     case Op::attention: return Attention::of(builder, composite, operands).spelled_out().value();
+    case Op::attention_gradient: {
+      const auto place = static_cast<Attention::Place>(composite.as<attr::AttentionGradient>().operand);
+      return Attention::of(builder, composite, operands)
+          .spelled_out_gradient(operand(operands.size() - 1), place)
+          .value();
+    }
     default: fail(ErrorKind::internal, "{} is not a composite op", info(composite.op).name);
   }
 }

@@ -27,7 +27,7 @@ bool if_flash_suits(const Options& options, DeviceKind device) {
 constexpr Pass passes[] = {
     // Attention goes first, so that the passes below see the matmuls of any that is spelled out.
     {"use-flash-attention", use_flash_attention, if_flash_suits},
-    {"decompose-attention", decompose<Op::attention>, always},
+    {"decompose-attention", decompose<Op::attention, Op::attention_gradient>, always},
 
     {"simplify-arithmetic", simplify_arithmetic, if_rewriting},
     {"multiply-by-reciprocals", multiply_by_reciprocals, if_rewriting},

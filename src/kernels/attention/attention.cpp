@@ -27,21 +27,14 @@ WeightedSum online_softmax(const Tile& q_tile, const View& k, const View& v, con
                            const AttentionSchedule& schedule,
                            const std::function<Tile(const Tile& key, const Tile& products)>& scores) {
   const int64_t rows = q_tile.shape()[0], keys = schedule.keys, width = schedule.width;
-  const bool is_gpu = target().kind == DeviceKind::gpu;
   Tile row_max = full({rows, 1}, -infinity, f32), row_sum = zeros({rows, 1}, f32);
   Tile accumulator = zeros({rows, width}, f32);
   for (const Tile& key : range(first, end, keys)) {
     const Tile k_tile = load(k, {0, key}, {schedule.depth, keys}), v_tile = load(v, {key, 0}, {keys, width});
     const Tile x = scores(key, multiply_add(q_tile, k_tile, zeros({rows, keys}, f32)));
-    const Tile next_max = maximum(row_max, max(x, 1, keep));
-    // While all of a row is masked, its sums stay 0.
-    const Tile shift = select(next_max == -infinity, 0.0f, next_max);
-    const Tile rescale = exp(row_max - shift), probs = exp(x - shift);
+    const auto [next_max, rescale, probs] = softmax_step(row_max, x);
     row_sum = fma(row_sum, rescale, sum(probs, 1, keep));
-    const Tile factor = is_gpu || target().has_matrix_unit(v.dtype()) ? cast(probs, v.dtype()) : probs;
-    // Summing each block by itself keeps a long row accurate, but a GPU has no registers for a second tile of sums.
-    if (is_gpu) accumulator = mma(factor, v_tile, accumulator * rescale);
-    else accumulator = fma(accumulator, rescale, multiply_add(factor, v_tile, zeros({rows, width}, f32)));
+    accumulator = add_weighted(accumulator * rescale, probs, v_tile);
     row_max = next_max;
   }
   return {accumulator, row_sum};
@@ -56,6 +49,36 @@ int64_t queries_in_block(const RowAxis& queries) {
 }
 
 }  // namespace
+
+SoftmaxStep softmax_step(const Tile& earlier_max, const Tile& scores) {
+  const Tile row_max = maximum(earlier_max, max(scores, 1, keep));
+  // While all of a row is masked, its sums stay 0.
+  const Tile shift = select(row_max == -infinity, 0.0f, row_max);
+  return {row_max, exp(earlier_max - shift), exp(scores - shift)};
+}
+
+// Summing each block by itself keeps a long row accurate, but a GPU has no registers for a second tile of sums.
+Tile add_weighted(const Tile& sums, const Tile& weights, const Tile& operand) {
+  if (target().kind == DeviceKind::gpu) return mma(cast(weights, operand.dtype()), operand, sums);
+  const Tile factor = target().has_matrix_unit(operand.dtype()) ? cast(weights, operand.dtype()) : weights;
+  return sums + multiply_add(factor, operand, zeros(sums.shape(), f32));
+}
+
+Tile FlashAttention::capped(const Tile& products) const {
+  const Tile scaled = products * float(scale);
+  return softcap > 0 ? tanh(scaled / float(softcap)) * float(softcap) : scaled;
+}
+
+Tile FlashAttention::masked(const Tile& scores, const Tile& positions, const Tile& begin, const Tile& end) const {
+  return select(has_window ? (begin <= positions) & (positions < end) : positions < end, scores, -infinity);
+}
+
+std::pair<Tile, Tile> FlashAttention::keys_seen(const View& begins, const View& ends, const Tile& query,
+                                                const AttentionSchedule& schedule) const {
+  const Tile last_query = minimum(query + schedule.queries, ends.extent(0)) - 1;
+  return {has_window ? cast(load(begins, {query}, {}), i64) / schedule.keys * schedule.keys : int64_t{0},
+          cast(load(ends, {last_query}, {}), i64)};
+}
 
 std::string AttentionSchedule::text() const {
   return fmt::format("online softmax, blocks of {} x {}", heads * queries, keys);
@@ -97,17 +120,13 @@ void FlashAttention::trace(const AttentionSchedule& schedule, const Invocation& 
     };
     const View begins = call.operands[3][batch], ends = call.operands[4][batch];
     const Tile begin = of_each_row(begins), end = of_each_row(ends);
-    // Blocks start at the same keys for every task, so how the queries are divided changes no result.
-    const Tile first = has_window ? cast(load(begins, {query}, {}), i64) / schedule.keys * schedule.keys : int64_t{0};
-    const Tile last_end = cast(load(ends, {minimum(query + queries, q.extent(3)) - 1}, {}), i64);
+    const auto [first, last_end] = keys_seen(begins, ends, query, schedule);
     const View values = has_padding ? v[batch][group].slice({0, 0}, {last_end, v.extent(3)}) : v[batch][group];
 
     const auto scores = [&](const Tile& key, const Tile& products) {
-      Tile x = products * float(scale);
-      if (softcap > 0) x = tanh(x / float(softcap)) * float(softcap);
+      Tile x = capped(products);
       if (has_bias) x = x + cast(load_rows(call.operands[5], key, schedule.keys), f32);
-      const Tile position = cast(key, i32) + cast(iota({1, schedule.keys}, 1), i32);
-      return select(has_window ? (begin <= position) & (position < end) : position < end, x, -infinity);
+      return masked(x, cast(key, i32) + cast(iota({1, schedule.keys}, 1), i32), begin, end);
     };
     const auto [total, weight] = online_softmax(load_rows(q, int64_t{0}, schedule.depth), k[batch][group], values,
                                                 first, last_end, schedule, scores);

@@ -56,7 +56,27 @@ struct FlashAttention {
   static Schedule on_scratchpad(const Problem& problem, const Room& room);
   void trace(const Schedule& schedule, const Invocation& call) const;
   auto operator<=>(const FlashAttention&) const = default;
+
+  // The steps from a block's products to its scores, which the backward kernels share. The bias is added between them.
+  Tile capped(const Tile& products) const;
+  // With -inf out of bounds. The keys' positions and the queries' bounds are i32, and broadcast to the scores.
+  Tile masked(const Tile& scores, const Tile& positions, const Tile& begin, const Tile& end) const;
+  // The range of keys that a block of queries sees, from one sequence's bounds. It starts at a multiple of the block
+  // of keys, so how the queries are divided changes no result.
+  std::pair<Tile, Tile> keys_seen(const View& begins, const View& ends, const Tile& query,
+                                  const AttentionSchedule& schedule) const;
 };
+
+// One step of an online softmax, over a block of scores, [rows, keys].
+struct SoftmaxStep {
+  Tile row_max;  // of this block and the earlier ones
+  Tile rescale;  // for what has been summed so far
+  Tile probs;    // not yet divided by their sum
+};
+SoftmaxStep softmax_step(const Tile& earlier_max, const Tile& scores);
+
+// `sums + weights operand`, for f32 weights.
+Tile add_weighted(const Tile& sums, const Tile& weights, const Tile& operand);
 
 // Turns the products of a block into scores. It is called as an Epilogue is.
 using Scores = std::function<Tile(const At& at, const Tile& products)>;

@@ -1,0 +1,207 @@
+#include "kernels/attention/backward.hpp"
+
+#include <limits>
+
+#include "base/dtype.hpp"
+#include "base/shape.hpp"
+#include "kernels/matmul/tiling.hpp"
+
+namespace tegula::kernels {
+namespace {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+// Of a block of scores. It decides how sums round, so it is the same for all extents.
+constexpr int64_t usual_side = 64, side_without_tensor_cores = 32;
+
+// The places of a query's statistics.
+enum Statistic : std::uint8_t { greatest_score, inverse_sum, mean_gradient };
+
+// One head's operands, and the blocks of scores that they give. A block is [queries, keys], or if it is `turned`
+// [keys, queries], so that it is always the left factor of the matmul that sums it.
+class Head {
+ public:
+  Head(const FlashAttention& forward, const AttentionSchedule& schedule, const Invocation& call, At place, bool turned)
+      : forward_(forward), schedule_(schedule), operands_(call.operands), place_(std::move(place)), turned_(turned) {}
+
+  View q() const { return own(0); }
+  View k() const { return operands_[1][place_[0]][place_[1]].permute({1, 0}); }
+  View v() const { return operands_[2][place_[0]][place_[1]]; }
+  View begins() const { return operands_[3][place_[0]]; }
+  View ends() const { return operands_[4][place_[0]]; }
+  View gradient() const { return own(forward_.operand_count()); }
+
+  // A block's part of a tensor that is [length, size]: as it is, and transposed.
+  Tile rows(const View& tensor, const Tile& first, int64_t size) const {
+    return load(tensor, {first, 0}, {side(), size});
+  }
+  Tile columns(const View& tensor, const Tile& first, int64_t size) const {
+    return load(tensor.permute({1, 0}), {0, first}, {size, side()});
+  }
+  Tile product(const Tile& left, const Tile& right) const {
+    return multiply_add(left, right, zeros({side(), side()}, f32));
+  }
+
+  Tile scores(const Tile& products, const Tile& query, const Tile& key) const {
+    Tile x = forward_.capped(products);
+    if (forward_.has_bias)
+      x = x +
+          cast(turned_ ? load(own(5).permute({1, 0}), {key, query}, x.shape()) : load(own(5), {query, key}, x.shape()),
+               f32);
+    const Tile positions = cast(key, i32) + cast(turned_ ? iota({side(), 1}, 0) : iota({1, side()}, 1), i32);
+    return forward_.masked(x, positions, by_query(begins(), query), by_query(ends(), query));
+  }
+
+  Tile probs(const Tile& products, const Tile& query, const Tile& key) const {
+    return exp(scores(products, query, key) - statistic(greatest_score, query)) * statistic(inverse_sum, query);
+  }
+
+  // The gradient of the products, from that of the probabilities.
+  Tile through_softmax(const Tile& products, const Tile& probs, const Tile& of_probs, const Tile& query) const {
+    const Tile of_scaled = probs * (of_probs - statistic(mean_gradient, query)) * float(forward_.scale);
+    if (forward_.softcap <= 0) return of_scaled;
+    const Tile squashed = forward_.capped(products) / float(forward_.softcap);
+    return of_scaled * (1 - squashed * squashed);
+  }
+
+ private:
+  int64_t side() const { return schedule_.keys; }
+  View own(size_t operand) const { return operands_[operand][place_[0]][place_[1]][place_[2]]; }
+  Tile by_query(const View& list, const Tile& query) const {
+    return reshape(load(list, {query}, {side()}), turned_ ? Shape{1, side()} : Shape{side(), 1});
+  }
+  Tile statistic(Statistic which, const Tile& query) const {
+    return by_query(own(forward_.operand_count() + 1)[int64_t{which}], query);
+  }
+
+  const FlashAttention& forward_;
+  const AttentionSchedule& schedule_;
+  std::span<const View> operands_;
+  At place_;  // batch, group, head
+  bool turned_;
+};
+
+// Traces `body` for each head's blocks of queries, with where the block lies in `q`.
+void for_query_blocks(const FlashAttention& forward, const AttentionSchedule& schedule, const Invocation& call,
+                      const std::function<void(const Head&, const At&)>& body) {
+  const View& q = call.operands[0];
+  const Tile blocks = tiles_over(q.extent(3), schedule.queries);
+  as_tasks({q.extent(0), q.extent(1), q.extent(2), blocks}, [&](const At& task) {
+    // The longest tasks go first.
+    const Tile query = (blocks - 1 - task[3]) * schedule.queries;
+    body(Head(forward, schedule, call, task, false), {task[0], task[1], task[2], query, int64_t{0}});
+  });
+}
+
+void trace_statistics(const FlashAttention& forward, const AttentionSchedule& schedule, const Invocation& call) {
+  for_query_blocks(forward, schedule, call, [&](const Head& head, const At& at) {
+    const Tile& query = at[3];
+    const Shape column = {schedule.queries, 1};
+    const Tile q = head.rows(head.q(), query, schedule.depth),
+               gradient = head.rows(head.gradient(), query, schedule.width);
+    const auto [first, end] = forward.keys_seen(head.begins(), head.ends(), query, schedule);
+    Tile row_max = full(column, -infinity, f32), row_sum = zeros(column, f32), weighted = zeros(column, f32);
+    for (const Tile& key : range(first, end, schedule.keys)) {
+      const Tile products = head.product(q, head.columns(head.k(), key, schedule.depth));
+      const Tile of_probs = head.product(gradient, head.columns(head.v(), key, schedule.width));
+      const auto [next_max, rescale, probs] = softmax_step(row_max, head.scores(products, query, key));
+      row_sum = fma(row_sum, rescale, sum(probs, 1, keep));
+      weighted = fma(weighted, rescale, sum(probs * of_probs, 1, keep));
+      row_max = next_max;
+    }
+    const auto finish = [&](Statistic which, const Tile& values) {
+      // A query that sees nothing has no probabilities.
+      const Tile kept = select(row_sum == 0, 0.0f, values);
+      call.finish({at[0], at[1], at[2], int64_t{which}, query}, reshape(kept, {1, 1, 1, 1, schedule.queries}));
+    };
+    finish(greatest_score, row_max);
+    finish(inverse_sum, 1 / row_sum);
+    finish(mean_gradient, weighted / row_sum);
+  });
+}
+
+void trace_queries(const FlashAttention& forward, const AttentionSchedule& schedule, const Invocation& call) {
+  for_query_blocks(forward, schedule, call, [&](const Head& head, const At& at) {
+    const Tile& query = at[3];
+    const Tile q = head.rows(head.q(), query, schedule.depth),
+               gradient = head.rows(head.gradient(), query, schedule.width);
+    const auto [first, end] = forward.keys_seen(head.begins(), head.ends(), query, schedule);
+    Tile sums = zeros({schedule.queries, schedule.depth}, f32);
+    for (const Tile& key : range(first, end, schedule.keys)) {
+      const Tile products = head.product(q, head.columns(head.k(), key, schedule.depth));
+      const Tile of_probs = head.product(gradient, head.columns(head.v(), key, schedule.width));
+      const Tile of_products = head.through_softmax(products, head.probs(products, query, key), of_probs, query);
+      sums = add_weighted(sums, of_products, head.rows(head.k(), key, schedule.depth));
+    }
+    call.finish(at, trimmed(sums, schedule.depth, 5));
+  });
+}
+
+// The range of queries that see any of a block of keys. Bounds never fall, so the blocks of queries that end before it
+// come first, and those that begin after it last.
+std::pair<Tile, Tile> queries_seeing(const FlashAttention& forward, const AttentionSchedule& schedule, const Head& head,
+                                     const Tile& key) {
+  Tile first = zeros({}, i64), end = zeros({}, i64);
+  for (const Tile& query : range(0, head.ends().extent(0), schedule.queries)) {
+    const auto [first_seen, end_seen] = forward.keys_seen(head.begins(), head.ends(), query, schedule);
+    first = select(end_seen <= key, query + schedule.queries, first);
+    end = select(first_seen <= key, query + schedule.queries, end);
+  }
+  return {first, end};
+}
+
+void trace_keys_and_values(const FlashAttention& forward, const AttentionSchedule& schedule, const Invocation& call) {
+  const View& result = call.result;
+  as_tasks({result.extent(0), result.extent(1), tiles_over(result.extent(2), schedule.keys)}, [&](const At& task) {
+    const auto head_at = [&](const Tile& index) {
+      return Head(forward, schedule, call, {task[0], task[1], index}, true);
+    };
+    const Head shared = head_at(int64_t{0});
+    const Tile key = task[2] * schedule.keys;
+    const Tile k = shared.rows(shared.k(), key, schedule.depth), v = shared.rows(shared.v(), key, schedule.width);
+    const auto [first, end] = queries_seeing(forward, schedule, shared, key);
+    Tile of_keys = zeros({schedule.keys, schedule.depth}, f32), of_values = zeros({schedule.keys, schedule.width}, f32);
+    for (const Tile& index : range(call.operands[0].extent(2))) {
+      const Head head = head_at(index);
+      for (const Tile& query : range(first, end, schedule.queries)) {
+        const Tile products = head.product(k, head.columns(head.q(), query, schedule.depth));
+        const Tile of_probs = head.product(v, head.columns(head.gradient(), query, schedule.width));
+        const Tile probs = head.probs(products, query, key);
+        of_values = add_weighted(of_values, probs, head.rows(head.gradient(), query, schedule.width));
+        of_keys = add_weighted(of_keys, head.through_softmax(products, probs, of_probs, query),
+                               head.rows(head.q(), query, schedule.depth));
+      }
+    }
+    call.finish({task[0], task[1], key, int64_t{0}}, trimmed(of_keys, schedule.depth, 4));
+    call.finish({task[0], task[1], key, schedule.depth}, trimmed(of_values, schedule.width, 4));
+  });
+}
+
+}  // namespace
+
+// The three kernels make 2, 3 and 4 matmuls of each block, and about half the blocks are seen.
+template <BackwardPart Part>
+Candidates<AttentionSchedule> AttentionBackward<Part>::candidates(const Problem& problem, const Target& target) {
+  const OperandForm &q = problem.operands[0], &v = problem.operands[2];
+  const bool is_cramped = target.kind == DeviceKind::gpu && !(is_half(q.dtype) && target.has_matrix_unit(q.dtype));
+  const int64_t side = is_cramped ? side_without_tensor_cores : usual_side;
+  const AttentionSchedule schedule{
+      .queries = side, .keys = side, .depth = q.shape[4], .width = v.shape[3], .ragged = false};
+  const auto rows = double(element_count(std::span(q.shape).first(4)));
+  const double matmuls = 2 + static_cast<int>(Part);
+  return {{schedule,
+           {.cycles = matmuls * product_cycles(rows, schedule.depth, v.shape[2] / 2, side, target),
+            .row_tiles = std::max(rows / double(side), 1.0)}}};
+}
+
+template <BackwardPart Part>
+void AttentionBackward<Part>::trace(const AttentionSchedule& schedule, const Invocation& call) const {
+  if constexpr (Part == BackwardPart::statistics) trace_statistics(forward, schedule, call);
+  else if constexpr (Part == BackwardPart::queries) trace_queries(forward, schedule, call);
+  else trace_keys_and_values(forward, schedule, call);
+}
+
+template struct AttentionBackward<BackwardPart::statistics>;
+template struct AttentionBackward<BackwardPart::queries>;
+template struct AttentionBackward<BackwardPart::keys_and_values>;
+
+}  // namespace tegula::kernels
