@@ -77,9 +77,9 @@ def seeded(name: str) -> torch.nn.Module:
     return fitted(torchvision.models.get_model(name), torch.randn(8, 3, 224, 224))
 
 
-def export_detector(name: str, file: Path) -> None:
+def export_detector(name: str, file: Path, **options: float) -> None:
     """With its post-processing. Scores come first: they are sorted, so they barely change where two boxes swap."""
-    model = fitted(torchvision.models.get_model(name, weights_backbone=None), torch.rand(4, 3, 320, 320))
+    model = fitted(torchvision.models.get_model(name, weights_backbone=None, **options), torch.rand(4, 3, 320, 320))
     parts = ("scores", "boxes", "labels")
 
     def detect(image: torch.Tensor) -> object:
@@ -229,7 +229,8 @@ EXPORTERS: dict[str, Callable[[Path], None]] = {
     "wav2vec2": export_wav2vec2,
     "t5_encoder": lambda file: export_encoder(transformers.T5EncoderModel.from_pretrained("google-t5/t5-small"), file),
     "unet": export_unet,
-    "faster_rcnn": lambda file: export_detector("fasterrcnn_mobilenet_v3_large_320_fpn", file),
+    # Seeded weights are sure of nothing, so the usual threshold would leave no box.
+    "faster_rcnn": lambda file: export_detector("fasterrcnn_mobilenet_v3_large_320_fpn", file, box_score_thresh=0.012),
     "ssdlite": lambda file: export_detector("ssdlite320_mobilenet_v3_large", file),
     "lstm": lambda file: export_recurrent(torch.nn.LSTM, file),
     "gru": lambda file: export_recurrent(torch.nn.GRU, file),
