@@ -12,6 +12,7 @@ namespace tegula::ir {
 struct Remark {
   Location location;
   std::string text;
+  bool is_vectorised = false;
 };
 
 using Remarks = std::vector<Remark>;

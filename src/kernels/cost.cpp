@@ -19,6 +19,14 @@ constexpr double multiply_add_latency = 4;
 constexpr double exposed_weights = 0.2;
 constexpr double exposed_activations = 0.6;
 
+// The microkernel keeps a block of sums in registers: some rows of one panel of columns, `vectors` wide.
+//
+// - Its height is what the registers hold beside one row of the panel and one broadcast element, evened out over the
+//   rows that it is given together.
+// - One step along the depth is a multiply-add for each register of sums, and a load for each row and each vector. Both
+//   issue `vector_units` at a time, side by side. No step is shorter than a multiply-add's latency, since each sum
+//   waits for its last.
+// - After the last step each row's sums are stored.
 double panel_cycles(double rows, int64_t vectors, int64_t depth, int64_t height, const Target& target) {
   const auto width = static_cast<double>(vectors);
   const double tallest = std::clamp(std::floor((target.vector_registers - width - 1) / width), 1.0, 8.0);
@@ -58,6 +66,14 @@ double busiest_share(double tasks, double fullness, int threads) {
 
 double phase_cycles(int threads) { return threads > 1 ? 2000 : 100; }
 
+// The time of the busiest thread, as a roofline with imperfect overlap:
+//
+//   max(arithmetic, weights) + exposed_weights * min(arithmetic, weights) + exposed_activations * activations
+//
+// A thread's first read of an operand costs what the caller says. It reads its weights again for each of its tiles of
+// rows, and its input for each of its tiles of columns. Such a read costs what `fetch_cycles` says of the bytes that
+// have passed through the cache since the last: those of one task for the operand that neighbouring tasks share, and
+// those of a sweep along the grid's fast axis for the other.
 Prediction predict(const Work& work, const Footprint& operands, const Target& target, int threads) {
   const auto& [input, weights, others] = operands;
   const double tasks = work.batches * work.row_tiles * work.column_tiles;

@@ -1,3 +1,16 @@
+// Two steps can share a loop nest if a task that makes some rows of the first has all that the second needs for the
+// same rows. What passes between them then stays in that task's scratch, and so in its core's cache.
+//
+// The steps' spaces seldom have equal shapes, so the work is in three parts:
+//
+// 1. Find leading axes, ending in the rows, that every space can be reshaped to start with. Among images those are the
+//    image and its rows.
+// 2. Give each step that shape, and with it each of its tensors. That fails where strides cannot express it.
+// 3. Check that whatever reads a result of the nest reads the rows that were written. The one exception is a single
+//    window, which reads a few rows more. The stages before it then run ahead by that many.
+//
+// The first check that fails gives the obstacle, which `tegula explain` shows.
+
 #include "schedule/merge.hpp"
 
 #include <algorithm>

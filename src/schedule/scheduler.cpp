@@ -1,3 +1,12 @@
+// A chain of steps can be cut into kernels in exponentially many ways. But a kernel's time depends on what came before
+// it only through where its input lies: in the core that will read it, or in another. So dynamic programming over the
+// chain's prefixes finds a good cut, trying each last kernel of up to `most_stages` steps.
+//
+// A kernel of one step takes its family's best candidate. A nest tries several heights of its band of rows. Taller
+// bands use each weight for more rows, and shorter ones keep what passes between the stages in a nearer cache.
+//
+// No choice here changes the order of any sum, so none changes a result.
+
 #include "schedule/scheduler.hpp"
 
 #include <algorithm>

@@ -83,8 +83,7 @@ std::unordered_map<const ir::Op*, SpaceBytes> live_bytes(const passes::MemoryPla
 
 // Returns whether there were any lanes to take away.
 bool use_fewer_lanes(passes::VectorUnit& unit, const ir::Remarks& remarks) {
-  const auto is_vectorised = [](const ir::Remark& remark) { return remark.text.starts_with("vectorised"); };
-  if (unit.most_items == 1 || std::ranges::none_of(remarks, is_vectorised)) return false;
+  if (unit.most_items == 1 || std::ranges::none_of(remarks, &ir::Remark::is_vectorised)) return false;
   unit.most_items = unit.width = std::max<int64_t>(unit.width / 4, 1);
   return true;
 }

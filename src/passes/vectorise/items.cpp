@@ -102,8 +102,10 @@ class ItemLowerer : public Widener {
     share[0] /= cores_;
     const Shape chunk = chunk_of(share, items_wanted(op.region()), subgroup_);
     const int64_t together = element_count(chunk);
-    remarks.push_back({op.location, fmt::format("vectorised, {} items at a time{}", together,
-                                                cores_ > 1 ? fmt::format(" on each of {} cores", cores_) : "")});
+    remarks.push_back({op.location,
+                       fmt::format("vectorised, {} items at a time{}", together,
+                                   cores_ > 1 ? fmt::format(" on each of {} cores", cores_) : ""),
+                       true});
 
     Value* first = cores_ > 1 ? build.op(Opcode::mul, {core_, build.index(element_count(share))}) : build.index(0);
     Value* last = build.op(Opcode::add, {first, build.index(element_count(share))});

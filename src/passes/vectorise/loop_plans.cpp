@@ -121,8 +121,10 @@ class Planner {
         } else {
           around = op.get();
           plans.remarks.push_back(
-              {op->location, fmt::format("vectorised, {} trips at a time{}", plan->second.width,
-                                         plan->second.checks.empty() ? "" : ", when a check of its offsets allows")});
+              {op->location,
+               fmt::format("vectorised, {} trips at a time{}", plan->second.width,
+                           plan->second.checks.empty() ? "" : ", when a check of its offsets allows"),
+               true});
         }
       }
       for (const auto& region : op->regions) remark_on(*region, around);

@@ -1,3 +1,15 @@
+// A tile is spread over the threads of a task, by a Layout. An op's code is a loop in which each thread goes through
+// its own elements, so the question throughout is how a thread gets an element that it needs:
+//
+// - Most tiles are lazy. Their expression is written where it is used, in the user's layout, and a rearrangement only
+//   changes the index that is asked for.
+// - A tile that lies in registers serves a reader of the same layout directly.
+// - Any other reader needs elements that other threads hold. The tile is then staged in shared memory, ahead of the
+// loop
+//   that is being written, and Memories places the barriers.
+//
+// What is staged lasts only until the end of the op.
+
 #include "backends/gpu/codegen/tiles.hpp"
 
 #include <algorithm>
