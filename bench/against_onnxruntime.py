@@ -25,14 +25,16 @@ def measure(job: Job, model: Path, calls: Sequence[Call]) -> Row:
         partial(job.peer, "onnxruntime", "latency"),
         *([partial(job.peer, "tegula", "latency", build=folder)] if folder else []),
     )
-    return {
-        **{"Over baseline": each["median_ms"] / ours["median_ms"] for each in baseline},
+    row: Row = {
         "Tegula, ms": ours["median_ms"],
         "ONNX Runtime, ms": theirs["median_ms"],
         "Speed": theirs["median_ms"] / ours["median_ms"],
         "First result, s": cold["ready_ms"] / 1000,
         "L2 error": ours["error"],
     }
+    if baseline:
+        row["Over baseline"] = baseline[0]["median_ms"] / ours["median_ms"]
+    return row
 
 
 def print_worst_first(title: str, work: list[Work], method: Method, lay_out: Callable[[str, Job], Row]) -> None:

@@ -103,8 +103,8 @@ def attention(q: tuple[int, ...], kv: tuple[int, ...] = (), causal: bool = False
     """Shapes are batch, heads, tokens and head size."""
     tensors = [normal(*shape).requires_grad_(trains) for shape in (q, kv or q, kv or q)]
 
-    def attend(*operands: torch.Tensor) -> torch.Tensor:
-        return functional.scaled_dot_product_attention(*operands, is_causal=causal, enable_gqa=bool(kv))
+    def attend(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        return functional.scaled_dot_product_attention(queries, keys, values, is_causal=causal, enable_gqa=bool(kv))
 
     return Row(attend, tuple(tensors), tensors if trains else [])
 

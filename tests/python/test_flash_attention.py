@@ -79,7 +79,7 @@ def test_in_16_bits(tegula):
 def test_a_query_gets_the_same_bits_alone_as_among_others(cpu):
     def last_rows(queries):
         net = Net(24, "symbolic")
-        (q, k, v), names = operands(net, 200, 200)
+        (q, _, _), names = operands(net, 200, 200)
         net.feeds[names[0]] = q[:, :, -queries:].copy()
         net.inputs[0].type.tensor_type.shape.dim[2].dim_param = "queries"
         net.case("Attention", *names, None, None, None, net.data(np.array([200, 200])), is_causal=1)
