@@ -49,7 +49,8 @@ def test_what_lies_past_a_sequence_in_a_kv_cache_may_be_anything(cpu, queries):
         k[sequence, :, length:] = v[sequence, :, length:] = np.nan
     net.case("Attention", *names, None, None, None, net.data(valid), is_causal=1)
     end = valid[:, None, None, None] - queries + through_own(queries)
-    cpu.check(net, [attend(q, k, v, end=end).astype(np.float32)], tolerance=2e-5)
+    for flags in [], ["--no-fuse"]:  # as one kernel, and spelled out
+        assert relative_error(cpu.run(net.model(), net.feeds, *flags)[0], attend(q, k, v, end=end)) < 1e-6
 
 
 @pytest.mark.parametrize("window", [1, 100, 129])

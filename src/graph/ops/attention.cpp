@@ -37,6 +37,13 @@ Values operands_of(const Attention& own) {
   return operands;
 }
 
+// Keys or values, with zeros for any padding. A weight of 0 would not hide a NaN.
+Tensor without_padding(const Attention& attention, Tensor x) {
+  if (!attention.has_padding || !attention.end) return x;
+  const Tensor ends = attention.end->broadcast({attention.products().extent(0), 1, attention.queries.extent(2), 1});
+  return select(x.with(x.builder().iota(x.extent(2))).with_rank(2) < ends.reduce(Reduction::max, {2}), x, 0);
+}
+
 // With -inf for each key that is out of bounds. Adding that would not hide a NaN.
 Tensor within_bounds(const Attention& attention, Tensor scores) {
   const Tensor key = scores.with(scores.builder().iota(scores.extent(-1)));
@@ -87,12 +94,13 @@ Tensor Attention::spelled_out_gradient(Tensor of_result, Place place) const {
   const Dim& heads = probs.extent(1);
   if (place == of_values)
     return summed_by_group(matmul(probs.cast(values.dtype()).moved(3, 2), of_result), values.extent(1));
-  const Tensor of_probs = matmul(of_result, repeated_for(values, heads).moved(3, 2)).cast(probs.dtype());
+  const Tensor of_probs =
+      matmul(of_result, repeated_for(without_padding(*this, values), heads).moved(3, 2)).cast(probs.dtype());
   Tensor of_scores = probs * (of_probs - (probs * of_probs).reduce(Reduction::sum, {-1}));
   if (place == of_bias) return of_scores;
   if (softcap > 0) of_scores = of_scores * (1 - (capped() / softcap) * (capped() / softcap));
   const Tensor of_products = (of_scores * scale).cast(queries.dtype());
-  if (place == of_queries) return matmul(of_products, repeated_for(keys, heads));
+  if (place == of_queries) return matmul(of_products, repeated_for(without_padding(*this, keys), heads));
   return summed_by_group(matmul(of_products.moved(3, 2), queries), keys.extent(1));
 }
 
@@ -113,7 +121,7 @@ Tensor Attention::scores() const {
 }
 
 Tensor Attention::weighted(Tensor probs) const {
-  return matmul(probs.cast(values.dtype()), repeated_for(values, probs.extent(1)));
+  return matmul(probs.cast(values.dtype()), repeated_for(without_padding(*this, values), probs.extent(1)));
 }
 
 Tensor Attention::cleared(Tensor rows) const {
