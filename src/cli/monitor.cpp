@@ -77,8 +77,8 @@ void monitor(const Arguments& arguments) {
   for (const std::string& name : watched(arguments.options.device))
     sensors.emplace_back(name, detail::sensors_of(name));
   const bool is_live = arguments.live_seconds > 0;
-  for (double pause = glance_seconds; pause > 0; pause = arguments.live_seconds) {
-    std::this_thread::sleep_for(std::chrono::duration<double>(pause));
+  for (bool is_first = true; is_first || is_live; is_first = false) {
+    std::this_thread::sleep_for(std::chrono::duration<double>(is_first ? glance_seconds : arguments.live_seconds));
     std::vector<Readings> all;
     for (const auto& [name, read] : sensors) all.push_back(read());
     if (is_live && !arguments.json) print_verbatim(isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[J" : "\n");

@@ -17,7 +17,7 @@ Remarks refuse_all(const Module& module, std::string_view why) {
 
 std::string remarks_text(const Remarks& remarks) {
   std::set<std::tuple<std::string_view, int, std::string_view>> lines;
-  for (const auto& [location, text] : remarks) lines.emplace(location.file, location.line, text);
+  for (const Remark& remark : remarks) lines.emplace(remark.location.file, remark.location.line, remark.text);
   std::string all;
   for (const auto& [file, line, text] : lines) all += fmt::format("{}:{}: {}\n", file, line, text);
   return all;

@@ -139,6 +139,7 @@ std::vector<Real> uniform(std::mt19937_64& random, double limit) {
 template <class Real>
 std::vector<Real> hard_angles() {
   std::vector<Real> values = {std::ldexp(Real{16367173}, 72), static_cast<Real>(std::ldexp(6381956970095103.0, 797))};
+  // NOLINTNEXTLINE(bugprone-float-loop-counter): the steps need not be exact
   for (long double n = 1; n < 1e12L; n = std::ceil(n * 1.002L)) {
     const auto nearest = static_cast<Real>(n * std::numbers::pi_v<long double> / 2);
     values.insert(values.end(), {nearest, -std::nextafter(nearest, Real{0})});

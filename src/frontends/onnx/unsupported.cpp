@@ -12,7 +12,7 @@ void UnsupportedFeatures::add_or_rethrow(const Error& error, const std::string& 
   // The graph builder names the place itself.
   if (message.starts_with(place + ": ")) message.remove_prefix(place.size() + 2);
   if (error.kind() == ErrorKind::unsupported) add(std::string(message), place);
-  else if (message.starts_with(place + " needs ")) throw error;
+  else if (message.starts_with(place + " needs ")) fail(error.kind(), "{}", message);
   else fail(error.kind(), "{}: {}", place, message);
 }
 

@@ -27,7 +27,10 @@ void set_scale(Axis& axis, double scale) {
   expect(scale > 0, "a scale must be positive, not {}", scale);
   if (scale < 1e-6 || scale > 1e6) fail(ErrorKind::unsupported, "a scale of {}", scale);
   int64_t denominator = 1;
-  for (; scale != std::floor(scale) && scale < (1 << f32_digits); scale *= 2) denominator *= 2;
+  while (scale != std::floor(scale) && scale < (1 << f32_digits)) {
+    scale *= 2;
+    denominator *= 2;
+  }
   axis.numerator = static_cast<int64_t>(scale);
   axis.denominator = denominator;
   const Dim product = axis.from * axis.numerator;
