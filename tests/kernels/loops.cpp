@@ -152,7 +152,7 @@ TEST_P(Loops, ARemarkNamesTheLineAndTheWidth) {
   const tg::Kernel fill("fill", [](Out y) {
     for (auto i : tg::range(12)) tg::store(y, {i}, i);
   });
-  expect_remark("loops.cpp:" + std::to_string(line) + ": vectorised, 12 trips at a time\n", fill,
+  expect_remark("loops.cpp:" + std::to_string(line) + ": vectorised, 12 iterations at a time\n", fill,
                 tg::Buffer({12}, tg::i64));
 }
 
@@ -166,12 +166,14 @@ TEST_P(Loops, ACarriedValueIsLeftAlone) {
       [](const Numbers& x) {
         return Numbers{std::accumulate(x.begin(), x.end(), 0.0, [](double a, double b) { return std::abs(a - b); })};
       },
-      "each trip needs level from the trip before");
+      "each iteration needs level from the iteration before");
 }
 
 TEST_P(Loops, DependencesThroughMemory) {
-  for (const auto& [shift, remark] :
-       {std::pair{0, ": vectorised"}, {-1, ": vectorised"}, {1, "may reach one element"}, {9, "vectorised, 8 trips"}}) {
+  for (const auto& [shift, remark] : {std::pair{0, ": vectorised"},
+                                      {-1, ": vectorised"},
+                                      {1, "may reach one element"},
+                                      {9, "vectorised, 8 iterations"}}) {
     expect_update(
         [by = shift](InOut x, const Tile& n) {
           for (auto i : tg::range(1, n)) tg::store(x, {i + by}, x(i) + 1);

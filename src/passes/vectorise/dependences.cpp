@@ -134,7 +134,8 @@ class Analysis {
     const std::string pair = fmt::format("the {} at line {} and the {} at line {}", a.info().name, a.location.line,
                                          b.info().name, b.location.line);
     if (first.memory != second.memory) return void(found_.obstacle = pair + " go through arguments that overlap");
-    if (!are_apart(first, second, keeps_order)) found_.obstacle = pair + " may reach one element in different trips";
+    if (!are_apart(first, second, keeps_order))
+      found_.obstacle = pair + " may reach one element in different iterations";
   }
 
   // One axis on which they cannot meet in the wrong order is enough.

@@ -65,7 +65,7 @@ class Planner {
       if (why.empty() && !own.empty()) why = fmt::format("the {} at line {} {}", op.info().name, op.location.line, own);
     });
     if (!why.empty()) return why;
-    if (known_trips(loop).value_or(fewest_trips) < fewest_trips) return "it has too few trips";
+    if (known_trips(loop).value_or(fewest_trips) < fewest_trips) return "it has too few iterations";
     if (has_pending_values_ && !std::ranges::all_of(std::span(loop.operands).subspan(3),
                                                     [](const Value* value) { return value->is(Opcode::constant); }))
       return "it may start from a value that an async is still making";
@@ -122,7 +122,7 @@ class Planner {
           around = op.get();
           plans.remarks.push_back(
               {op->location,
-               fmt::format("vectorised, {} trips at a time{}", plan->second.width,
+               fmt::format("vectorised, {} iterations at a time{}", plan->second.width,
                            plan->second.checks.empty() ? "" : ", when a check of its offsets allows"),
                true});
         }

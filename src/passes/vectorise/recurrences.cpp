@@ -208,7 +208,7 @@ std::optional<ScheduledKernel> ScheduledKernel::of(const Value* value) {
 std::variant<std::vector<Recurrence>, std::string> recurrences_of(const Op& loop, const Module& module) {
   const Values& yielded = loop.region().terminator().operands;
   const auto depends = [&](size_t place) {
-    return fmt::format("each trip needs {} from the trip before", name_of(loop, place));
+    return fmt::format("each iteration needs {} from the iteration before", name_of(loop, place));
   };
   std::vector<Follower> followers;
   std::vector<Recurrence> found;
