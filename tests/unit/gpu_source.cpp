@@ -25,11 +25,12 @@ const Kernel linear("linear", [](In x, In w, In bias, Out y) {
   }
 });
 
-Program program_of(const Kernel& kernel, const std::vector<detail::Argument>& arguments, const Dialect& dialect) {
+Program program_of(const Kernel& kernel, const std::vector<detail::Argument>& arguments, const Dialect& dialect,
+                   ir::Remarks* remarks = nullptr) {
   const Device interpreter("interp");
   const runtime::Launch launch =
       detail::Internals::program(kernel)->bind(*detail::Internals::backend(interpreter), arguments);
-  return generate(launch.executable->module, dialect);
+  return generate(launch.executable->module, dialect, remarks);
 }
 
 std::string source_of(DType type, const Dialect& dialect) {
@@ -57,6 +58,23 @@ TEST(GpuSource, TheMatmulTemplateLoadsBothOperandsByTma) {
   });
   const Buffer operand({256, 256}, bf16);
   EXPECT_EQ(program_of(product, {operand, operand, Buffer({256, 256}, f32)}, Dialect::cuda(90)).boxes.size(), 2);
+}
+
+TEST(GpuSource, ARemarkSaysWhyTmaIsNotUsed) {
+  const Kernel padded("padded", [](In a, In b, Out c) {
+    for (auto [i, j] : tiles(c, {64, 64})) {
+      Tile sums = zeros({64, 64}, f32);
+      for (auto k : range(0, a.extent(1), 32))
+        sums = mma(load(a, {i, k}, {64, 32}, 1), load(b, {k, j}, {32, 64}), sums);
+      store(c, {i, j}, sums);
+    }
+  });
+  const Buffer operand({128, 128}, bf16);
+  ir::Remarks remarks;
+  EXPECT_TRUE(
+      program_of(padded, {operand, operand, Buffer({128, 128}, f32)}, Dialect::cuda(90), &remarks).boxes.empty());
+  EXPECT_THAT(ir::remarks_text(remarks),
+              AllOf(HasSubstr("gpu_source.cpp:"), HasSubstr("no TMA loads: a bulk copy pads only with 0")));
 }
 
 TEST(GpuSource, FloatsKeepTheirBitsUnlessTf32IsAskedFor) {

@@ -131,7 +131,9 @@ class Backend final : public runtime::Backend {
   ir::Remarks remarks(const runtime::Executable& executable) const override {
     ir::Module module = ir::clone(executable.module);
     passes::inline_calls(module);
-    return passes::vectorise(module, passes::VectorUnit(target()));
+    ir::Remarks remarks = passes::vectorise(module, passes::VectorUnit(target()));
+    if (driver().dialect.has_tensor_cores()) generate(executable.module, driver().dialect, &remarks);
+    return remarks;
   }
 
   void run(std::span<const runtime::Launch> launches, int /*threads*/) const override {

@@ -5,6 +5,7 @@
 #include "backends/gpu/codegen/phase.hpp"
 #include "backends/gpu/codegen/uses.hpp"
 #include "backends/gpu/matmul/pipelining.hpp"
+#include "backends/gpu/obstacle.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -22,6 +23,16 @@ void refuse_f64(const ir::Module& module) {
     if (std::ranges::any_of(op.results, [](const auto& result) { return result->dtype() == f64; }))
       fail(ErrorKind::device, op.location, "this device has no f64, which the kernel uses");
   });
+}
+
+Location first_mma(const ir::Module& module) {
+  Location location;
+  const auto look = [&](const ir::Op& op) {
+    if (op.code == ir::Opcode::mma && location.line == 0) location = op.location;
+  };
+  ir::walk(*module.kernel.body, look);
+  for (const ir::Function& function : module.functions) ir::walk(*function.body, look);
+  return location;
 }
 
 ir::Module lower(const ir::Module& traced, const Dialect& dialect, Copies copies) {
@@ -49,13 +60,14 @@ Program print(const ir::Module& lowered, const Dialect& dialect) {
 }  // namespace
 
 // Only the generator knows all that a kernel keeps in shared memory, and so whether a kind of copy can be used.
-Program generate(const ir::Module& module, const Dialect& dialect) {
+Program generate(const ir::Module& module, const Dialect& dialect, ir::Remarks* remarks) {
   for (const Copies copies : {Copies::tma, Copies::asynchronous}) {
     if (copies == Copies::tma ? !dialect.has_warpgroups() : !dialect.has_tensor_cores()) continue;
     try {
       return print(lower(module, dialect, copies), dialect);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::device) throw;
+    } catch (const Obstacle& obstacle) {
+      const std::string_view way = copies == Copies::tma ? "TMA loads" : "asynchronous copies";
+      if (remarks != nullptr) remarks->push_back({first_mma(module), fmt::format("no {}: {}", way, obstacle.what())});
     }
   }
   return print(lower(module, dialect, Copies::plain), dialect);

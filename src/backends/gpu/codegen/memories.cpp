@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/gpu/obstacle.hpp"
+
 namespace tegula::gpu {
 namespace {
 
@@ -30,8 +32,8 @@ Area Memories::allocate(std::string_view type, int64_t bytes, Wish wish, std::st
   // A function takes pointers to global memory only.
   const bool shared = wish != Wish::far && !team_.calls && first_fit(true, all, alignment) + all <= room;
   if (is_operand && !shared)
-    fail(ErrorKind::device, "an mma's operands need {} bytes of shared memory, which has {}",
-         first_fit(true, all, alignment) + all, room);
+    throw Obstacle(fmt::format("an mma's operands need {} bytes of shared memory, which has {}",
+                               first_fit(true, all, alignment) + all, room));
   // What stays for good must not meet an earlier trip's temporaries.
   const int64_t begin = wish == Wish::far ? peaks_[0] : first_fit(shared, all, alignment);
   Area area{"", shared, begin, begin + all};

@@ -7,6 +7,7 @@
 #include "backends/gpu/codegen/phase.hpp"
 #include "backends/gpu/matmul/operands.hpp"
 #include "backends/gpu/matmul/tma.hpp"
+#include "backends/gpu/obstacle.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/facts.hpp"
 #include "passes/scratchpad.hpp"
@@ -73,7 +74,7 @@ class ToTmaLoads : public Rewriter {
   void rewrite(const Op& op) override {
     if (op.code == Opcode::wait) return;
     if (op.code != Opcode::copy) return copy(op);
-    if (uniform_constant(op.operands[2]) != 0) fail(ErrorKind::device, "a bulk copy pads only with 0");
+    if (uniform_constant(op.operands[2]) != 0) throw Obstacle("a bulk copy pads only with 0");
     Value* slots = mapped(memory_of(op.operands[0]));
     slots->op->text = slots_label;
     build_tma_load(builder(), module_, slots, mapped(op.operands[1]));

@@ -13,7 +13,7 @@ enum class Copies : std::uint8_t {
 };
 
 // Needs finish-async. Has pipeline-loops bring the operands some trips ahead, through scratches that are marked as
-// slots. Throws a device error if one of them is out of a bulk copy's reach.
+// slots. Throws an Obstacle if one of them is out of a bulk copy's reach.
 void pipeline_operands(ir::Module& module, const Dialect& dialect, Copies copies);
 
 }  // namespace tegula::gpu

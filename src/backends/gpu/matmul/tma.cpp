@@ -4,6 +4,7 @@
 
 #include "backends/gpu/codegen/uses.hpp"
 #include "backends/gpu/dialect.hpp"
+#include "backends/gpu/obstacle.hpp"
 #include "backends/gpu/program.hpp"
 #include "passes/facts.hpp"
 
@@ -16,7 +17,7 @@ namespace {
 constexpr int64_t longest_side = 256, longest_step = 8;
 
 void require(bool holds) {
-  if (!holds) fail(ErrorKind::device, "a bulk copy cannot reach this operand");
+  if (!holds) throw Obstacle("a bulk copy cannot reach an operand");
 }
 
 // The places that the tile takes along one axis of a view.

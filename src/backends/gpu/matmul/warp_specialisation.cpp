@@ -6,6 +6,7 @@
 
 #include "backends/gpu/matmul/operands.hpp"
 #include "backends/gpu/matmul/tma.hpp"
+#include "backends/gpu/obstacle.hpp"
 #include "runtime/launch/program.hpp"
 
 namespace tegula::gpu {
@@ -33,7 +34,7 @@ FUNCTION void await_round(u64* barrier, u32 round) {
 )";
 
 void require(bool holds) {
-  if (!holds) fail(ErrorKind::device, "a producer cannot run ahead through this phase");
+  if (!holds) throw Obstacle("a producer cannot run ahead through this phase");
 }
 
 Text define_copy(Source& out, size_t rank) {
