@@ -1,5 +1,7 @@
 #include "frontends/onnx/unsupported.hpp"
 
+#include "graph/ir/origin_error.hpp"
+
 namespace tegula::onnx {
 
 void UnsupportedFeatures::add(const std::string& feature, const std::string& place) {
@@ -8,12 +10,11 @@ void UnsupportedFeatures::add(const std::string& feature, const std::string& pla
 }
 
 void UnsupportedFeatures::add_or_rethrow(const Error& error, const std::string& place) {
-  std::string_view message = error.what();
   // The graph builder names the place itself.
-  if (message.starts_with(place + ": ")) message.remove_prefix(place.size() + 2);
-  if (error.kind() == ErrorKind::unsupported) add(std::string(message), place);
-  else if (message.starts_with(place + " needs ")) fail(error.kind(), "{}", message);
-  else fail(error.kind(), "{}: {}", place, message);
+  const auto* placed = dynamic_cast<const graph::OriginError*>(&error);
+  const bool names_place = placed != nullptr && placed->origin() == place;
+  if (error.kind() == ErrorKind::unsupported) return add(names_place ? placed->reason() : error.what(), place);
+  throw names_place ? *placed : graph::OriginError(error.kind(), place, ": ", error.what());
 }
 
 std::string UnsupportedFeatures::features() const {

@@ -8,6 +8,7 @@
 
 #include "base/shape.hpp"
 #include "graph/ir/fold.hpp"
+#include "graph/ir/origin_error.hpp"
 #include "ir/scalar.hpp"
 #include "runtime/memory/buffer.hpp"
 #include "runtime/queue/schedule.hpp"
@@ -42,6 +43,10 @@ std::vector<Word> read_words(const Buffer& data) {
 }
 
 }  // namespace
+
+void Builder::throw_refusal(ErrorKind kind, const std::string& reason) const {
+  throw OriginError(kind, std::string(origin()), origin().empty() ? "" : ": ", reason);
+}
 
 Value Builder::add(Node node) {
   if (node.rank() > max_rank)
@@ -86,9 +91,9 @@ Dim Builder::symbol(const std::string& name) {
 void Builder::require(const Dim& holds, const std::string& need) {
   const Dim where_reached = maximum(holds, 1 - reached_);
   if (where_reached.bounds().low >= 1) return;
-  const std::string message = fmt::format("{} needs {}", origin().empty() ? "the model" : origin(), need);
-  if (where_reached == 0) fail(ErrorKind::file, "{}", message);
-  if (guarded_.insert(where_reached).second) graph_.guards.push_back({where_reached, message});
+  const std::string subject(origin().empty() ? "the model" : origin());
+  if (where_reached == 0) throw OriginError(ErrorKind::file, subject, " needs ", need);
+  if (guarded_.insert(where_reached).second) graph_.guards.push_back({where_reached, subject + " needs " + need});
 }
 
 void Builder::require_type(Value x, DType type) const {
@@ -226,6 +231,11 @@ Values Builder::nodes_since(Value first, Value last) const {
     needed.insert(nodes.back()->operands.begin(), nodes.back()->operands.end());
   }
   return {nodes.rbegin(), nodes.rend()};
+}
+
+size_t Builder::uses(Value value) const {
+  const auto found = uses_.find(value);
+  return found != uses_.end() ? found->second : 0;
 }
 
 Values Builder::branch(const Dim& condition, const std::function<Values()>& if_true,

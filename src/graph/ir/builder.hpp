@@ -127,6 +127,11 @@ class Builder {
   // In order, `last` and what it is made from, but for nodes that are older than `first`.
   Values nodes_since(Value first, Value last) const;
 
+  // ---- Rewriting
+
+  // How many operands and outputs the value was, in the graph that a pass is rewriting. 0 for one that the pass built.
+  size_t uses(Value value) const;
+
   // ---- Control
 
   // Builds only the chosen arm if the condition is constant. Otherwise builds both, whose results must agree in number,
@@ -138,9 +143,9 @@ class Builder {
 
   template <class... Arguments>
   [[noreturn]] void refuse(ErrorKind kind, fmt::format_string<Arguments...> format, Arguments&&... arguments) const {
-    fail(kind, "{}{}{}", origin(), origin().empty() ? "" : ": ",
-         fmt::format(format, std::forward<Arguments>(arguments)...));
+    throw_refusal(kind, fmt::format(format, std::forward<Arguments>(arguments)...));
   }
+  [[noreturn]] void throw_refusal(ErrorKind kind, const std::string& reason) const;
   std::string_view origin() const { return origins_.empty() ? std::string_view() : origins_[0]; }
   // Folds the node if it can, and then interns it.
   Value add(Node node);
@@ -161,6 +166,7 @@ class Builder {
   };
   std::set<Dim, Precedes> guarded_;
   std::vector<std::string> origins_;
+  std::unordered_map<Value, size_t> uses_;
   Dim reached_ = 1;  // whether the arm being built is chosen
 };
 

@@ -11,8 +11,7 @@ namespace tegula::graph {
 namespace {
 
 // For each node, the condition under which it is needed.
-Dims conditions_of(const Graph& graph) {
-  const Usage usage(graph);
+Dims conditions_of(const Graph& graph, const Usage& usage) {
   Dims conditions;
   for (const auto& node : graph.nodes) conditions.push_back(usage.needed(node.get()));
   for (const NamedValue& input : graph.inputs) conditions[input.value->id] = 1;
@@ -34,15 +33,18 @@ class Rewriter {
   }
 
   Graph run(const Rule& rule) && {
-    const Dims conditions = conditions_of(old_);
+    const Usage usage(old_);
+    const Dims conditions = conditions_of(old_, usage);
     for (size_t id = 0; id < conditions.size(); ++id) {
       if (conditions[id] == 0) continue;
       const Value before = old_.nodes[id].get();
+      const size_t uses = usage.count(before);
       Value after = carry_over(old_.nodes[id]);
       // What the rule requires of the shapes need hold only where the node runs.
       builder_.reached_ = conditions[id];
       if (const Value replacement = rule(builder_, after))
         after = replacement->shape == after->shape ? replacement : builder_.reshape(replacement, after->shape);
+      builder_.uses_[after] += uses;
       if (after != before) replaced_.emplace(before, after);
     }
     for (NamedValue& output : builder_.graph_.outputs) output.value = current(output.value);
