@@ -1,4 +1,4 @@
-#include "kernels/gpu.hpp"
+// Schedules for a GPU: `on_gpu` of each family. Tiles are the largest that still give each multiprocessor one.
 
 #include <algorithm>
 #include <bit>
@@ -69,6 +69,24 @@ ConvolutionSchedule gpu_convolution(const Axes& result, const Convolution& convo
           .slab = Steps{sides.depth}};
 }
 
+// The fewest rows that tensor cores multiply.
+constexpr int64_t fewest_unit_rows = 16;
+
+bool attends_on_tensor_cores(const Problem& problem, const Target& target) {
+  return is_half(problem.operands[0].dtype) && target.has_matrix_unit(problem.operands[0].dtype);
+}
+
+// All but the rows. The block of keys decides how sums round, so it depends on no extent that may vary.
+AttentionSchedule gpu_attention(const Problem& problem, const Target& target) {
+  const bool has_unit = attends_on_tensor_cores(problem, target);
+  const int64_t depth = problem.depth().extent, width = problem.operands[2].shape.back();
+  return {.keys = !has_unit                       ? 32
+                  : std::max(depth, width) <= 128 ? longest_key_block
+                                                  : 64,
+          .depth = round_up(depth, has_unit ? 16 : 1),
+          .width = round_up(width, has_unit ? 8 : 1)};
+}
+
 }  // namespace
 
 MatmulSchedule Matmul::on_gpu(const Problem& problem, const Target& target) {
@@ -92,27 +110,25 @@ ConvolutionSchedule Convolution::on_gpu(const Problem& problem, const Target& ta
   return gpu_convolution(problem.result, *this, problem.operands[0].dtype, target);
 }
 
+// A low block spreads each row over more threads, which changes the order of its sum. So only a fixed number of queries
+// gets one.
 AttentionSchedule FlashAttention::on_gpu(const Problem& problem, const Target& target) {
-  Shape scores = extents_of(problem.result);
-  const int64_t width = std::exchange(scores.back(), std::max<int64_t>(problem.operands[1].shape.back(), 1));
-  AttentionSchedule schedule =
-      gpu_attention(scores, problem.depth().extent, width, problem.operands[0].dtype, target).value();
-  schedule.ragged = false;  // each query's own bounds hide what lies past the last key
+  const bool has_unit = attends_on_tensor_cores(problem, target);
+  const RowAxis& queries = problem.result[3];
+  const int64_t rows = element_count(std::span(problem.operands[0].shape).first(4));
+  const int64_t most = !has_unit ? 32 : rows / 128 >= target.clusters ? 128 : 64;
+  AttentionSchedule schedule = gpu_attention(problem, target);
+  schedule.queries = queries.fixed ? covering(queries.extent, has_unit ? fewest_unit_rows : 1, most) : most;
   return schedule;
 }
 
-std::optional<AttentionSchedule> gpu_attention(const Shape& scores, int64_t depth, int64_t width, DType type,
-                                               const Target& target) {
-  if (std::max(depth, width) > longest_head || accumulator_for(type) != f32) return std::nullopt;
-  const bool has_unit = target.has_matrix_unit(type) && is_half(type);
-  const int64_t rows = scores[scores.size() - 2], blocks = element_count(scores) / scores.back() / 128;
-  const int64_t keys = !has_unit ? 32 : scores.back() > 64 && std::max(depth, width) <= 128 ? 128 : 64;
-  return AttentionSchedule{
-      .queries = has_unit ? covering(rows, 16, blocks >= target.clusters ? 128 : 64) : covering(rows, 1, 32),
-      .keys = keys,
-      .depth = round_up(depth, has_unit ? 16 : 1),
-      .width = round_up(width, has_unit ? 8 : 1),
-      .ragged = scores.back() % keys != 0};
+// The time goes in reading the keys and the values, so the heads that share them share a task.
+AttentionSchedule AttentionParts::on_gpu(const Problem& problem, const Target& target) {
+  const RowAxis& group = problem.result[3];
+  AttentionSchedule schedule = gpu_attention(problem, target);
+  if (group.fixed) schedule.heads = covering(group.extent, 1, fewest_unit_rows);
+  if (attends_on_tensor_cores(problem, target)) schedule.queries = fewest_unit_rows / schedule.heads;
+  return schedule;
 }
 
 }  // namespace tegula::kernels

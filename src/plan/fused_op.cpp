@@ -8,7 +8,6 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/shape.hpp"
-#include "plan/softmax.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -195,32 +194,6 @@ kernels::Epilogue epilogue_of(const FusedOp& fused, const Views& views, std::vec
           }};
 }
 
-// The three stages are a product, a softmax and a product, and nothing is stored between them.
-void trace_attention(const KernelKey& key, const kernels::AttentionSchedule& schedule, const Views& arguments) {
-  std::vector<Views> views;
-  auto next = arguments.begin();
-  for (const kernels::Nest::Stage& stage : key.nest->stages) {
-    views.emplace_back(next, next + std::ssize(stage.arguments));
-    next += std::ssize(stage.arguments);
-  }
-  const std::vector<FusedOp>& fused_ops = key.fused_ops;
-  const Softmax softmax = find_softmax(fused_ops[1]).value();
-  const auto scores = [&](const At& at, const Tile& products) {
-    Evaluator first(fused_ops[0], views[0], products.shape()), second(fused_ops[1], views[1], products.shape());
-    first.define(0, products);
-    const Tile stored =
-        first.value(std::ranges::find(fused_ops[0].instructions, Kind::store, &Instruction::kind)->operands[0], at);
-    for (size_t index = 0; const Instruction& load : fused_ops[1].instructions) {
-      const bool is_passed = key.nest->stages[1].arguments[load.argument].part == kernels::Nest::Part::scratch;
-      if (load.kind == Kind::load && is_passed) second.define(index, stored);
-      ++index;
-    }
-    return second.value(softmax.scores, at);
-  };
-  kernels::attention(views[0][1], views[0][2], views[2][2], schedule, softmax.clears_nan, scores,
-                     epilogue_of(fused_ops[2], views[2], {}));
-}
-
 void trace(const FusedOp& fused, const Schedule& schedule, const Views& views, const std::array<Tile, 2>& pad,
            const Loops& loops, const std::vector<bool>& is_at_hand) {
   if (!fused.family) return trace_rows(fused, std::get<kernels::RowSchedule>(schedule), views, loops, is_at_hand);
@@ -276,9 +249,7 @@ Kernel make_kernel(const KernelKey& key) {
           is_at_hand[argument] = true;
       trace(key.fused_ops[index], key.schedules[index], views, pad, loops, is_at_hand);
     };
-    if (const auto* online = std::get_if<kernels::AttentionSchedule>(key.schedules.data()); online && key.nest)
-      trace_attention(key, *online, arguments);
-    else if (key.nest) kernels::run_nest(*key.nest, {first, second, third}, arguments, stage);
+    if (key.nest) kernels::run_nest(*key.nest, {first, second, third}, arguments, stage);
     else stage(0, arguments, {first, second}, kernels::as_tasks);
   };
   // Which products could be contracted depends on what else is in the kernel, or in one pass over its rows. So a value

@@ -42,8 +42,6 @@ std::string ScheduledKernel::name() const { return key_of(*this).name(); }
 
 std::string ScheduledKernel::text() const {
   if (stages[0].fused.custom) return "its own";
-  if (std::holds_alternative<kernels::AttentionSchedule>(schedules[0]))
-    return fmt::format("{} over {}", schedule_text(schedules[0]), dims_text(stages[0].space));
   std::string text;
   if (nest && nest->side_by_side) text = fmt::format("side by side, columns in {} parts: ", division.parts);
   else if (nest) text = fmt::format("one nest, bands of {} rows, {} to a task: ", division.band, division.strip);

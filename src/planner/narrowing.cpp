@@ -15,8 +15,26 @@ using Kind = Storage::Kind;
 
 bool multiplies(const Step& step) { return step.fused.traits().multiplies && step.arguments[0].storage->dtype == f32; }
 
+// The arguments that the step multiplies, if they are f32. On a GPU all of them must be narrow.
+std::vector<size_t> factors_of(const Step& step) {
+  if (multiplies(step)) return {0, 1};
+  if (!step.fused.family || step.arguments[0].storage->dtype != f32) return {};
+  return std::visit(
+      []<class Own>(const Own& own) -> std::vector<size_t> {
+        if constexpr (!std::same_as<typename Own::Schedule, kernels::AttentionSchedule>) return {};
+        else if constexpr (std::same_as<Own, kernels::FlashAttention> || std::same_as<Own, kernels::AttentionParts>)
+          return {0, 1, 2};
+        else return {0, 1, 2, own.forward.operand_count()};  // and the result's gradient
+      },
+      *step.fused.family);
+}
+
 // Whether a product of activations is stored, as scores are. They may have had the lowest float added.
-bool stores_scores(const Step& step) { return step.is_batched() && step.arguments[1].storage->kind != Kind::constant; }
+// The greatest of a row, which attention's kernels pass on, is such a score too.
+bool stores_scores(const Step& step) {
+  if (step.fused.anchor() == Op::attention_parts || step.fused.anchor() == Op::attention_statistics) return true;
+  return step.is_batched() && step.arguments[1].storage->kind != Kind::constant;
+}
 
 Buffer converted(const Buffer& given, DType type, int threads) {
   const Buffer wide = runtime::allocate(given.shape(), f32);
@@ -38,15 +56,22 @@ class Narrower {
 
   void run(std::vector<Step>& steps) {
     const std::set<Storage*> chosen = is_cpu_ ? choose_for_cpu(steps) : choose(steps);
-    std::vector<bool> is_product;
-    for (const Step& step : steps) is_product.push_back(is_cpu_ ? gains_on_cpu(step) : multiplies(step));
+    std::vector<std::vector<size_t>> factors;
+    for (const Step& step : steps)
+      factors.push_back(!is_cpu_             ? factors_of(step)
+                        : gains_on_cpu(step) ? std::vector<size_t>{1}
+                                             : std::vector<size_t>{});
     for (Storage* storage : chosen)
       std::tie(storage->dtype, storage->bytes) = std::pair(type_, floor_div(storage->bytes, 2));
     std::vector<Step> narrowed;
     for (size_t index = 0; index < steps.size(); ++index) {
       Step& step = steps[index];
-      for (size_t side = is_cpu_ ? 1 : 0; side < 2 && is_product[index]; ++side)
+      for (const size_t side : factors[index])
         if (step.arguments[side].storage->dtype == f32) step.arguments[side] = operand(step, side, narrowed);
+      for (size_t argument = 0; argument < step.arguments.size(); ++argument)
+        if (step.writes(argument))
+          std::erase_if(casts_,
+                        [&](const Cast& cast) { return cast.from.storage == step.arguments[argument].storage; });
       narrowed.push_back(std::move(step));
     }
     steps = std::move(narrowed);
@@ -57,12 +82,13 @@ class Narrower {
     std::set<Storage*> chosen, kept;
     for (const Step& step : steps) {
       const auto is_chosen = [&](const Tensor& tensor) { return chosen.contains(tensor.storage.get()); };
-      const bool follows = multiplies(step) || std::ranges::any_of(step.arguments, is_chosen);
+      const std::vector<size_t> factors = factors_of(step);
+      const bool follows = !factors.empty() || std::ranges::any_of(step.arguments, is_chosen);
       for (size_t index = 0; index < step.arguments.size(); ++index) {
         Storage* storage = step.arguments[index].storage.get();
         if (storage->kind != Kind::arena || storage->dtype != f32) continue;
         if (step.fused.custom) kept.insert(storage);
-        else if (step.writes(index) ? follows && !stores_scores(step) : index < 2 && multiplies(step))
+        else if (step.writes(index) ? follows && !stores_scores(step) : std::ranges::count(factors, index) > 0)
           chosen.insert(storage);
       }
     }
@@ -104,11 +130,14 @@ class Narrower {
       }
       return {made.storage, tensor.layout};
     }
+    for (const Cast& earlier : casts_)
+      if (earlier.from == tensor && earlier.condition == step.condition) return earlier.to;
     Tensor copy = fresh_tensor(type_, tensor.layout.shape, tensor.layout.order(), false);
     Step cast = cast_step(tensor, copy);
     cast.condition = step.condition;
     if (!step.origins.empty()) cast.origins = {step.origins[0]};
     steps.push_back(std::move(cast));
+    casts_.push_back({tensor, copy, step.condition});
     return copy;
   }
 
@@ -119,10 +148,17 @@ class Narrower {
     return Buffer::wrap(data.data, f32, {runtime::addresses_of(data).size() / bytes_of(f32)});
   }
 
+  // A narrow copy that is still up to date. The kernels of one attention all read the same keys and values.
+  struct Cast {
+    Tensor from, to;
+    Dim condition;
+  };
+
   DType type_;
   const Device& device_;
   bool is_cpu_;
   std::map<std::shared_ptr<Storage>, Tensor> constants_;
+  std::vector<Cast> casts_;
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 namespace tegula::graph {
 
-// For a chain of evaluated steps. Each is a kernel of its own, but that attention `merges` into one.
+// For a chain of evaluated steps. Each is a kernel of its own.
 std::vector<ScheduledKernel> schedule_for_gpu(std::span<const Step> chain, const Target& target, bool merges);
 
 }  // namespace tegula::graph

@@ -77,13 +77,14 @@ def test_in_16_bits(tegula):
     assert relative_error(result, attend(q, k, v, end=through_own(140))) < 2e-3
 
 
-def test_a_query_gets_the_same_bits_alone_as_among_others(cpu):
+@pytest.mark.parametrize("keys", [200, 1100])  # few queries split the longer
+def test_a_query_gets_the_same_bits_alone_as_among_others(cpu, keys):
     def last_rows(queries):
         net = Net(24, "symbolic")
-        (q, _, _), names = operands(net, 200, 200)
+        (q, _, _), names = operands(net, 200, keys)
         net.feeds[names[0]] = q[:, :, -queries:].copy()
         net.inputs[0].type.tensor_type.shape.dim[2].dim_param = "queries"
-        net.case("Attention", *names, None, None, None, net.data(np.array([200, 200])), is_causal=1)
+        net.case("Attention", *names, None, None, None, net.data(np.array([keys, keys - 30])), is_causal=1)
         return cpu.run(net.model(), net.feeds)[0][:, :, -1]
 
     assert np.array_equal(last_rows(1), last_rows(200)) and np.array_equal(last_rows(7), last_rows(200))
@@ -95,3 +96,23 @@ def test_neither_a_mask_nor_the_scores_are_stored(cpu):
     kernels = cpu.explain(net)
     assert kernels[-1]["name"] == "flash_attention"
     assert not any("500, 500" in kernel["schedule"] or "250000" in kernel["schedule"] for kernel in kernels)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_few_queries_split_their_keys(tegula, dtype):
+    net = Net(24, "symbolic")
+    (q, k, v), names = operands(net, 3, 600, heads=6, dtype=dtype)
+    valid, bias = np.array([200, 590]), net.random((3, 600), dtype)
+    bias[1, 256:512] = bias[2] = -np.inf  # a whole part, and a whole row
+    k[0, :, 200:] = v[0, :, 200:] = np.nan
+    net.case("Attention", *names, net.data(bias), None, None, net.data(valid), is_causal=1)
+    expected = attend(q, k, v, end=valid[:, None, None, None] - 3 + through_own(3), bias=bias)
+    assert relative_error(tegula.run(net.model(), net.feeds)[0], expected) < (1e-6 if dtype == np.float32 else 2e-3)
+    assert "sim" in tegula.device or "attention_parts" in [kernel["name"] for kernel in tegula.explain(net)]
+
+
+def test_attention_with_no_keys_is_an_empty_sum(tegula):
+    net = Net(24)
+    arrays = [net.random((1, 2, length, 8)) for length in (3, 0, 0)]
+    net.case("Attention", *(net.input(x, [1, 2, name, 8]) for x, name in zip(arrays, "mnn", strict=True)), is_causal=1)
+    tegula.check(net, [0 * arrays[0]])

@@ -17,13 +17,15 @@ def error_of(device, net, *flags):
     return max(relative_error(ours, theirs) for ours, theirs in pairs)
 
 
-@pytest.mark.parametrize("spelling", ["additive", "causal", "guarded", "capped", "grouped"])
+@pytest.mark.parametrize("spelling", ["additive", "causal", "guarded", "capped", "grouped", "flattened"])
 def test_attention_is_one_kernel_with_an_online_softmax(gpu, spelling):
     net = attention_net(spelling, "symbolic")
     gpu.check(net)
     assert error_of(gpu, net, "--dtype", "f16") < 2e-3
-    (kernel,) = gpu.explain(net)
-    assert "online softmax" in kernel["schedule"]
+    kernels = gpu.explain(net)
+    assert "online softmax" in kernels[-1]["schedule"]
+    assert not any("matmul" in kernel["name"] or "exp" in kernel["name"] for kernel in kernels)
+    assert spelling in ("guarded", "flattened") or len(kernels) == 1  # those find bounds, or scale the keys
 
 
 @pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"])

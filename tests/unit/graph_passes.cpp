@@ -195,9 +195,143 @@ std::string attention(std::string_view more) {
 
 TEST(GraphPasses, AttentionWithBoundsIsOneAnchorAndOtherwiseTwoMatmuls) {
   const std::string bounded = after("all", attention(", %end has_end=true")), plain = after("all", attention(""));
-  EXPECT_THAT(bounded, ::testing::ContainsRegex("flash_attention [^\n]* scale=0.5 : f32.1, 2, 3, m, 8"));
+  EXPECT_THAT(bounded, ::testing::ContainsRegex("flash_attention [^\n]* scale=0.5 [^\n]*: f32.1, 2, 3, m, 8"));
   EXPECT_THAT(bounded, Not(HasSubstr("matmul")));
   EXPECT_THAT(plain, ::testing::ContainsRegex("matmul [^\n]* : f32.1, 2, 3, m, n.*matmul [^\n]* : f32.1, 2, 3, m, 8"));
+}
+
+TEST(GraphPasses, TheKeysOfFewQueriesAreSplitIntoParts) {
+  EXPECT_THAT(after("all", attention(", %end has_end=true")),
+              ::testing::ContainsRegex("attention_parts [^\n]*, 3, m, 10.\n.*flash_attention [^\n]* has_parts=true"));
+}
+
+TEST(GraphPasses, ASoftmaxIsRaisedOnlyIfBothReductionsAreOfItsRows) {
+  const std::string input = "%x = input \"x\" : f32[9, 9]\n";
+  const auto spelled = [&](std::string_view greatest) {
+    return input +
+           fmt::format(R"(
+        %max = reduce %x reduction=max {}
+        %maxima = broadcast %max : f32[9, 9]
+        %shifted = sub %x, %maxima : f32[9, 9]
+        %e = exp %shifted : f32[9, 9]
+        %sum = reduce %e reduction=sum axes=[1] : f32[9, 1]
+        %sums = broadcast %sum : f32[9, 9]
+        %y = div %e, %sums : f32[9, 9])",
+                       greatest) +
+           output;
+  };
+  expect_rewrite("raise-normalisations", spelled("axes=[1] : f32[9, 1]"),
+                 input + "%y = softmax %x axes=[1] : f32[9, 9]" + output);
+  expect_no_change("raise-normalisations", spelled("axes=[0] : f32[1, 9]"));
+}
+
+TEST(GraphPasses, ANormIsRaisedOnlyIfItDividesByTheCount) {
+  const auto spelled = [](std::string_view centred, int count) {
+    return x +
+           fmt::format(R"(
+        %count = known [{1}] : f32[1]
+        %sum = reduce %x reduction=sum axes=[0] : f32[1]
+        %mean = div %sum, %count : f32[1]
+        %means = broadcast %mean : f32[100]
+        %centred = sub %x, %means : f32[100]
+        %square = mul {0}, {0} : f32[100]
+        %squares = reduce %square reduction=sum axes=[0] : f32[1]
+        %variance = div %squares, %count : f32[1]
+        %epsilon = known [0.25] : f32[1]
+        %radicand = add %variance, %epsilon : f32[1]
+        %factor = rsqrt %radicand : f32[1]
+        %factors = broadcast %factor : f32[100]
+        %y = mul %factors, {0} : f32[100])",
+                       centred, count) +
+           output;
+  };
+  const auto named = [](std::string_view op) {
+    return x + fmt::format("%y = {} %x axes=[0] epsilon=0.25 : f32[100]", op) + output;
+  };
+  expect_rewrite("raise-normalisations", spelled("%centred", 100), named("layer_norm"));
+  expect_rewrite("raise-normalisations", spelled("%x", 100), named("rms_norm"));
+  expect_no_change("raise-normalisations", spelled("%centred", 99));
+}
+
+TEST(GraphPasses, RotateHalfIsRaisedToRope) {
+  const std::string inputs = x + "%cos = input \"cos\" : f32[100]\n%sin = input \"sin\" : f32[100]\n";
+  const auto spelled = [&](int negated) {
+    return inputs +
+           fmt::format(R"(
+        %a = slice %x starts=[{}] steps=[1] : f32[50]
+        %b = slice %x starts=[{}] steps=[1] : f32[50]
+        %minus = neg %a : f32[50]
+        %turned = concatenate %minus, %b : f32[100]
+        %by_sin = mul %sin, %turned : f32[100]
+        %by_cos = mul %x, %cos : f32[100]
+        %y = add %by_sin, %by_cos : f32[100])",
+                       negated, 50 - negated) +
+           output;
+  };
+  expect_rewrite("raise-rope", spelled(50),
+                 inputs + "%y = rope %x, %cos, %sin has_wide_tables=true : f32[100]" + output);
+  expect_no_change("raise-rope", spelled(0));
+}
+
+TEST(GraphPasses, AttentionIsRaisedUnlessItsProbabilitiesAreReadToo) {
+  const std::string inputs = R"(
+      symbols m, n
+      %q = input "q" : f32[1, 6, m, 8]
+      %k = input "k" : f32[1, 2, n, 8]
+      %v = input "v" : f32[1, 2, n, 8]
+      %seen = input "seen" : boolean[1, 1, m, n]
+  )";
+  const auto repeated = [](char name) {
+    return fmt::format(R"(
+        %{0}_apart = reshape %{0} : f32[1, 2, 1, n, 8]
+        %{0}_thrice = broadcast %{0}_apart : f32[1, 2, 3, n, 8]
+        %{0}_all = reshape %{0}_thrice : f32[1, 6, n, 8])",
+                       name);
+  };
+  const std::string spelled = inputs + repeated('k') + repeated('v') + R"(
+      %turned = transpose %k_all order=[0, 1, 3, 2] : f32[1, 6, 8, n]
+      %products = dot %q, %turned : f32[1, 6, m, n]
+      %four = known [4] : f32[1, 1, 1, 1]
+      %fours = broadcast %four : f32[1, 6, m, n]
+      %scaled = div %products, %fours : f32[1, 6, m, n]
+      %low = known [-10000] : f32[1, 1, 1, 1]
+      %lows = broadcast %low : f32[1, 6, m, n]
+      %mask = broadcast %seen : boolean[1, 6, m, n]
+      %scores = select %mask, %scaled, %lows : f32[1, 6, m, n]
+      %probs = softmax %scores axes=[3] : f32[1, 6, m, n]
+      %y = dot %probs, %v_all : f32[1, 6, m, 8])" +
+                              output;
+  expect_rewrite("raise-attention", spelled,
+                 inputs + R"(
+      %scale = known [0.25] : f32[]
+      %y = attention %q, %k, %v, %scale, %seen masks=1 mask_value=-10000 : f32[1, 6, m, 8])" +
+                     output);
+  expect_no_change("raise-attention", spelled + "\noutput \"probs\" %probs");
+}
+
+TEST(GraphPasses, ACausalMaskBecomesABoundOnlyIfThatIsExact) {
+  const auto bounded = [](std::string_view value, std::string_view comparison) {
+    return after("bound-attention", fmt::format(R"(
+        symbols n
+        %x = input "x" : f32[1, 2, n, 8]
+        %positions = iota : i64[n]
+        %row = reshape %positions : i64[1, n]
+        %column = reshape %positions : i64[n, 1]
+        %key = broadcast %row : i64[n, n]
+        %query = broadcast %column : i64[n, n]
+        %seen = {} %key, %query : boolean[n, n]
+        %scale = known [0.5] : f32[]
+        %y = attention %x, %x, %x, %scale, %seen masks=1 mask_value={} : f32[1, 2, n, 8])",
+                                                comparison, value) +
+                                        output);
+  };
+  const auto has_no_mask = ::testing::AllOf(HasSubstr("has_end=true"), Not(HasSubstr("[n, n]")));
+  EXPECT_THAT(bounded("-inf", "le"), has_no_mask);
+  EXPECT_THAT(bounded("-inf", "lt"), has_no_mask);
+  EXPECT_THAT(bounded("-3e38", "le"), has_no_mask);
+  // The first query's keys are all hidden alike, and so it sees them all.
+  EXPECT_THAT(bounded("-3e38", "lt"), HasSubstr("has_begin=true has_end=true masks=1"));
+  EXPECT_THAT(bounded("-10000", "le"), Not(HasSubstr("has_end")));
 }
 
 TEST(GraphPasses, WhatAPassRequiresHoldsOnlyInItsBranch) {

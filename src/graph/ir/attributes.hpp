@@ -159,11 +159,43 @@ struct WeightGradient {
   bool operator==(const WeightGradient&) const = default;
 };
 
+struct Softmax {
+  Shape axes = {};
+
+  static void fields(auto& self, auto&& visit) { visit("axes", self.axes); }
+  bool operator==(const Softmax&) const = default;
+};
+
+struct Norm {
+  Shape axes = {};
+  double epsilon = 0;  // is added to the mean square
+
+  static void fields(auto& self, auto&& visit) {
+    visit("axes", self.axes);
+    visit("epsilon", self.epsilon);
+  }
+  bool operator==(const Norm&) const = default;
+};
+
+struct Rope {
+  bool interleaved = false;      // a pair is two neighbours, and not one element from each half
+  bool has_wide_tables = false;  // they have a column for each element that is rotated, and not for each pair
+
+  static void fields(auto& self, auto&& visit) {
+    visit("interleaved", self.interleaved);
+    visit("has_wide_tables", self.has_wide_tables);
+  }
+  bool operator==(const Rope&) const = default;
+};
+
 // As ops::Attention's members of these names.
 struct Attention {
   double softcap = 0;
   bool has_bias = false, has_begin = false, has_end = false;
   bool may_see_nothing = false, has_padding = false;
+  int64_t masks = 0;  // how many
+  double mask_value = 0;
+  bool clears_nan = false;
 
   static void fields(auto& self, auto&& visit) {
     visit("softcap", self.softcap);
@@ -172,6 +204,9 @@ struct Attention {
     visit("has_end", self.has_end);
     visit("may_see_nothing", self.may_see_nothing);
     visit("has_padding", self.has_padding);
+    visit("masks", self.masks);
+    visit("mask_value", self.mask_value);
+    visit("clears_nan", self.clears_nan);
   }
   bool operator==(const Attention&) const = default;
 };
@@ -200,10 +235,10 @@ struct Anchor {
 
 }  // namespace attr
 
-using Attributes =
-    std::variant<attr::None, attr::Input, attr::Constant, attr::Known, attr::Elementwise, attr::Reduce, attr::Transpose,
-                 attr::Slice, attr::Concatenate, attr::Branch, attr::Call, attr::ConvNchw, attr::PoolNchw,
-                 attr::WeightGradient, attr::Attention, attr::AttentionGradient, attr::Anchor>;
+using Attributes = std::variant<attr::None, attr::Input, attr::Constant, attr::Known, attr::Elementwise, attr::Reduce,
+                                attr::Transpose, attr::Slice, attr::Concatenate, attr::Branch, attr::Call,
+                                attr::ConvNchw, attr::PoolNchw, attr::WeightGradient, attr::Softmax, attr::Norm,
+                                attr::Rope, attr::Attention, attr::AttentionGradient, attr::Anchor>;
 
 // Calls `visit` with the name of each member, and the member. `attributes` may be const.
 void for_each_field(auto& attributes, auto&& visit) {

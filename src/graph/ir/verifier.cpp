@@ -119,10 +119,25 @@ Need weight_gradient_need(const Node& node) {
   return fits ? "" : "two images with its numbers of channels, and two pads";
 }
 
+Need normalisation_need(const Node& node, const Shape& axes) {
+  const Value x = node.operands[0];
+  if (!std::ranges::all_of(axes, [&](int64_t axis) { return is_axis(axis, node); })) return "axes that its operand has";
+  return x->shape == node.shape && x->dtype == node.dtype && is_float(x->dtype)
+             ? ""
+             : "a result like its operand, of floats";
+}
+
+Need rope_need(const Node& node) {
+  const bool fits =
+      node.rank() > 0 && all_have_rank(node.operands, node.rank()) && node.operands[0]->dtype == node.dtype;
+  return fits ? "" : "operands of its own rank, and the type of the first";
+}
+
 // `more` operands follow those of the attention itself.
 Need attention_need(const Node& node, const attr::Attention& own, int more) {
-  if (std::ssize(node.operands) != 4 + more + int(own.has_bias) + int(own.has_begin) + int(own.has_end))
-    return "queries, keys, values, a scale, and an operand for each of its flags";
+  const int others = 4 + more + int(own.has_bias) + int(own.has_begin) + int(own.has_end);
+  if (own.masks < 0 || std::ssize(node.operands) - others != own.masks)
+    return "queries, keys, values, a scale, and an operand for each of its flags and masks";
   return node.rank() == 4 && all_have_rank(std::span(node.operands).first(3), 4) ? "" : "tensors of rank 4";
 }
 
@@ -152,6 +167,10 @@ Need need_of(const Node& node) {
     case Op::pool_nchw: return window_need(node, node.as<attr::PoolNchw>().window);
     case Op::weight_gradient: return weight_gradient_need(node);
     case Op::quantise: return node.operands[2]->dtype == node.dtype ? "" : "its zero point's type";
+    case Op::softmax: return normalisation_need(node, node.as<attr::Softmax>().axes);
+    case Op::layer_norm:
+    case Op::rms_norm: return normalisation_need(node, node.as<attr::Norm>().axes);
+    case Op::rope: return rope_need(node);
     case Op::attention: return attention_need(node, node.as<attr::Attention>(), 0);
     case Op::attention_gradient: return attention_need(node, node.as<attr::AttentionGradient>().forward, 1);
     default: return "";

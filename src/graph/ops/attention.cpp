@@ -26,14 +26,15 @@ Tensor summed_by_group(Tensor x, const Dim& groups) {
 }
 
 attr::Attention attributes_of(const Attention& own) {
-  return {own.softcap,         own.bias.has_value(), own.begin.has_value(),
-          own.end.has_value(), own.may_see_nothing,  own.has_padding};
+  return {own.softcap,     own.bias.has_value(),  own.begin.has_value(), own.end.has_value(), own.may_see_nothing,
+          own.has_padding, std::ssize(own.masks), own.mask_value,        own.clears_nan};
 }
 
 Values operands_of(const Attention& own) {
   Values operands = {own.queries.value(), own.keys.value(), own.values.value(), own.scale.value()};
   for (const std::optional<Tensor>& operand : {own.bias, own.begin, own.end})
     if (operand) operands.push_back(operand->value());
+  for (const Tensor& mask : own.masks) operands.push_back(mask.value());
   return operands;
 }
 
@@ -53,6 +54,19 @@ Tensor within_bounds(const Attention& attention, Tensor scores) {
   return visible ? select(*visible, scores, -infinity) : scores;
 }
 
+Tensor with_bias_and_masks(const Attention& attention, Tensor scores) {
+  if (attention.bias) scores = scores + attention.bias->broadcast(scores.shape());
+  for (const Tensor& mask : attention.masks)
+    scores = mask.dtype() == boolean ? select(mask.broadcast(scores.shape()), scores, attention.mask_value)
+                                     : scores + mask.cast(scores.dtype()).broadcast(scores.shape());
+  return scores;
+}
+
+Tensor probabilities(const Attention& attention) {
+  const Tensor probs = softmax(attention.scores(), {-1});
+  return attention.clears_nan ? select(differs(probs, probs), 0, probs) : probs;
+}
+
 }  // namespace
 
 Attention Attention::of(Builder& builder, const Node& node, const Values& operands) {
@@ -60,16 +74,20 @@ Attention Attention::of(Builder& builder, const Node& node, const Values& operan
   auto next = operands.begin();
   const auto take = [&] { return Tensor(builder, *next++); };
   const auto take_if = [&](bool is_there) { return is_there ? std::optional(take()) : std::nullopt; };
-  return {.queries = take(),
-          .keys = take(),
-          .values = take(),
-          .scale = take(),
-          .softcap = own.softcap,
-          .bias = take_if(own.has_bias),
-          .begin = take_if(own.has_begin),
-          .end = take_if(own.has_end),
-          .may_see_nothing = own.may_see_nothing,
-          .has_padding = own.has_padding};
+  Attention attention{.queries = take(),
+                      .keys = take(),
+                      .values = take(),
+                      .scale = take(),
+                      .softcap = own.softcap,
+                      .bias = take_if(own.has_bias),
+                      .begin = take_if(own.has_begin),
+                      .end = take_if(own.has_end),
+                      .may_see_nothing = own.may_see_nothing,
+                      .has_padding = own.has_padding,
+                      .mask_value = own.mask_value,
+                      .clears_nan = own.clears_nan};
+  while (std::ssize(attention.masks) < own.masks) attention.masks.push_back(take());
+  return attention;
 }
 
 // Spelling an op out checks its operands, and gives its result's shape. Nothing will read those nodes.
@@ -90,7 +108,8 @@ Tensor Attention::named_gradient(Tensor of_result, Place place) const {
 
 // kernels/attention/backward.hpp has the formulas.
 Tensor Attention::spelled_out_gradient(Tensor of_result, Place place) const {
-  const Tensor probs = cleared(softmax(scores(), {-1}));
+  if (!masks.empty()) fail(ErrorKind::internal, "attention has a gradient only if its mask is a bias");
+  const Tensor probs = cleared(probabilities(*this));
   const Dim& heads = probs.extent(1);
   if (place == of_values)
     return summed_by_group(matmul(probs.cast(values.dtype()).moved(3, 2), of_result), values.extent(1));
@@ -104,7 +123,7 @@ Tensor Attention::spelled_out_gradient(Tensor of_result, Place place) const {
   return summed_by_group(matmul(of_products.moved(3, 2), queries), keys.extent(1));
 }
 
-Tensor Attention::spelled_out() const { return cleared(weighted(softmax(scores(), {-1}))); }
+Tensor Attention::spelled_out() const { return cleared(weighted(probabilities(*this))); }
 
 Tensor Attention::products() const {
   const Tensor turned = repeated_for(keys, queries.extent(1)).moved(3, 2);
@@ -115,9 +134,18 @@ Tensor Attention::products() const {
 
 Tensor Attention::capped() const { return softcap > 0 ? tanh(products() / softcap) * softcap : products(); }
 
-Tensor Attention::scores() const {
-  const Tensor x = capped();
-  return within_bounds(*this, bias ? x + bias->broadcast(x.shape()) : x);
+Tensor Attention::scores() const { return within_bounds(*this, with_bias_and_masks(*this, capped())); }
+
+Tensor Attention::penalty() const {
+  const Dims whole = products().shape();
+  Dims shape = {1, 1, 1, whole[3]};
+  const auto cover = [&](const Tensor& term) {
+    for (size_t back = 1; back <= term.rank(); ++back)
+      if (term.shape().end()[-back] != 1) shape.end()[-back] = whole.end()[-back];
+  };
+  if (bias) cover(*bias);
+  for (const Tensor& mask : masks) cover(mask);
+  return with_bias_and_masks(*this, scale.number(0).broadcast(shape));
 }
 
 Tensor Attention::weighted(Tensor probs) const {
@@ -126,31 +154,11 @@ Tensor Attention::weighted(Tensor probs) const {
 
 Tensor Attention::cleared(Tensor rows) const {
   if (!may_see_nothing) return rows;
-  if (!bias) {
+  if (!bias && masks.empty()) {
     const Tensor count = rows.with(rows.builder().known({keys.extent(2)}, {}));
     return select(maximum(begin.value_or(count.number(0)), 0) < minimum(end.value_or(count), count), rows, 0);
   }
-  Dims shape = bias->with_rank(1).shape();
-  shape.back() = products().extent(3);
-  return select(equal(within_bounds(*this, bias->broadcast(shape)).reduce(Reduction::max, {-1}), -infinity), 0, rows);
-}
-
-Tensor rotated(Tensor x, Tensor cosines, Tensor sines, bool interleaved) {
-  const Dim& pairs = cosines.extent(-1);
-  const Tensor rows = x.moved(1, 2);  // as they usually lie in memory
-  const auto part = [&](int64_t which) {
-    return (interleaved ? rows.slice(3, which, pairs, 2) : rows.slice(3, which * pairs, pairs)).widened();
-  };
-  const Tensor real = part(0), imaginary = part(1);
-  const auto fitted = [&](Tensor table) {
-    return table.regrouped(-1, 1, {1, pairs}).cast(real.dtype()).broadcast(real.shape());
-  };
-  std::vector<Tensor> parts = {(real * fitted(cosines) - imaginary * fitted(sines)).cast(x.dtype()),
-                               (real * fitted(sines) + imaginary * fitted(cosines)).cast(x.dtype())};
-  if (interleaved)
-    parts = {concatenate({parts[0].with_rank(5), parts[1].with_rank(5)}, 4).regrouped(3, 2, {2 * pairs})};
-  parts.push_back(rows.slice(3, 2 * pairs, rows.extent(3) - 2 * pairs));
-  return concatenate(parts, 3).moved(2, 1);
+  return select(equal(within_bounds(*this, penalty()).reduce(Reduction::max, {-1}), -infinity), 0, rows);
 }
 
 }  // namespace tegula::graph::ops

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "graph/ops/tensor.hpp"
 
@@ -16,9 +17,13 @@ struct Attention {
   // A query sees only the keys from `begin` up to `end`. Both are i64, broadcast to [batch, 1, queries, 1], and never
   // fall from one query to the next. A causal mask, a sliding window and the lengths of sequences are all such bounds.
   std::optional<Tensor> begin = {}, end = {};
-  bool may_see_nothing =
-      false;                 // the bias or the bounds may hide all keys from a query, which then gives 0 and not NaN
-  bool has_padding = false;  // the keys and values past the last `end` may be anything
+  bool may_see_nothing = false;  // all keys may be hidden from a query, which then gives 0 and not NaN
+  bool has_padding = false;      // the keys and values past the last `end` may be anything
+  // They apply in turn after the bias, and broadcast to the scores. One of floats is added. A boolean one replaces the
+  // scores by `mask_value` where it is false. None has a gradient.
+  std::vector<Tensor> masks = {};
+  double mask_value = 0;
+  bool clears_nan = false;  // probabilities that are NaN become 0, as exporters spell `may_see_nothing`
 
   // The places among an op's operands of those that have gradients.
   enum Place : std::uint8_t { of_queries, of_keys, of_values, of_bias = 4 };
@@ -37,14 +42,12 @@ struct Attention {
   Tensor products() const;
   Tensor capped() const;
   Tensor scores() const;
+  // What the bias and the masks make of scores that are 0. It has rank 4, and broadcasts to the scores.
+  Tensor penalty() const;
   // The sums of the values with these probabilities.
   Tensor weighted(Tensor probs) const;
   // With 0 in the rows of the queries that see nothing.
   Tensor cleared(Tensor rows) const;
 };
-
-// Rotary position embedding (RoPE): turns pairs of each head's first elements. `x` is [batch, heads, length, size]. The
-// tables are [batch, length, pairs], and may broadcast.
-Tensor rotated(Tensor x, Tensor cosines, Tensor sines, bool interleaved);
 
 }  // namespace tegula::graph::ops

@@ -2,7 +2,9 @@
 
 #include "graph/ops/attention.hpp"
 #include "graph/ops/matmul.hpp"
+#include "graph/ops/normalisations.hpp"
 #include "graph/ops/quantised.hpp"
+#include "graph/ops/rope.hpp"
 #include "graph/ops/windows.hpp"
 
 namespace tegula::graph::ops {
@@ -15,6 +17,10 @@ Value decompose(Builder& builder, const Node& composite, const Values& operands)
     case Op::pool_nchw: return decompose_pool_nchw(composite, operand(0)).value();
     case Op::weight_gradient: return decompose_weight_gradient(composite, operand(0), operand(1)).value();
     case Op::quantise: return rounded_steps(operand(0) / operand(1), operand(2)).value();
+    case Op::softmax:
+    case Op::layer_norm:
+    case Op::rms_norm: return decompose_normalisation(composite, operand(0)).value();
+    case Op::rope: return decompose_rope(composite.as<attr::Rope>(), operand(0), operand(1), operand(2)).value();
     case Op::attention: return Attention::of(builder, composite, operands).spelled_out().value();
     case Op::attention_gradient: {
       const auto place = static_cast<Attention::Place>(composite.as<attr::AttentionGradient>().operand);

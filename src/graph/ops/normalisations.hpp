@@ -16,4 +16,7 @@ struct Standardised {
 Standardised standardise(Tensor x, const Integers& axes, double epsilon, bool centres = true);
 Tensor scale_and_shift(Tensor x, Tensor scale, std::optional<Tensor> shift);
 
+// Of a `softmax`, a `layer_norm` or an `rms_norm` op.
+Tensor decompose_normalisation(const Node& node, Tensor x);
+
 }  // namespace tegula::graph::ops

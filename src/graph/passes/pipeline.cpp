@@ -18,16 +18,25 @@ bool always(const Options& /*options*/, DeviceKind /*device*/) { return true; }
 bool if_rewriting(const Options& options, DeviceKind /*device*/) { return options.rewrite; }
 bool if_winograd(const Options& options, DeviceKind /*device*/) { return options.rewrite && options.winograd; }
 
-// Its tiles would not fit in a scratchpad. On a GPU, only the operands of a matmul are narrowed for the tensor cores.
+// Its tiles would not fit in a scratchpad.
 bool if_flash_suits(const Options& options, DeviceKind device) {
-  return options.rewrite && options.fuse && device != DeviceKind::sim &&
-         (device != DeviceKind::gpu || options.dtype == f32);
+  return options.rewrite && options.fuse && device != DeviceKind::sim;
+}
+bool if_flash_on_gpu(const Options& options, DeviceKind device) {
+  return if_flash_suits(options, device) && device == DeviceKind::gpu;
 }
 
 constexpr Pass passes[] = {
-    // Attention goes first, so that the passes below see the matmuls of any that is spelled out.
+    {"raise-normalisations", raise_normalisations, if_rewriting},
+    {"raise-rope", raise_rope, if_rewriting},
+    {"raise-attention", raise_attention, if_flash_suits},
+
+    // Attention goes early, so that the passes below see the matmuls of any that is spelled out.
+    {"bound-attention", bound_attention, if_flash_suits},
+    {"use-flash-attention-on-gpu", use_flash_attention_on_gpu, if_flash_on_gpu},
     {"use-flash-attention", use_flash_attention, if_flash_suits},
     {"decompose-attention", decompose<Op::attention, Op::attention_gradient>, always},
+    {"decompose-row-ops", decompose<Op::softmax, Op::layer_norm, Op::rms_norm, Op::rope>, always},
 
     {"simplify-arithmetic", simplify_arithmetic, if_rewriting},
     {"multiply-by-reciprocals", multiply_by_reciprocals, if_rewriting},

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/passes/origins.hpp"
 #include "graph/passes/rules.hpp"
 
 namespace tegula::graph {
@@ -62,11 +63,11 @@ Value find_gelu(Value value) {
   return nullptr;
 }
 
-// Of all that lies between `x` and the value.
-void collect_origins(Value value, Value x, std::vector<std::string>& origins) {
+// All that lies between `x` and the value.
+void collect_steps(Value value, Value x, Values& steps) {
   if (value == x || value->op != Op::elementwise || uniform_value(value)) return;
-  for (const Value operand : value->operands) collect_origins(operand, x, origins);
-  origins.insert(origins.end(), value->origins.begin(), value->origins.end());
+  for (const Value operand : value->operands) collect_steps(operand, x, steps);
+  steps.push_back(value);
 }
 
 }  // namespace
@@ -74,9 +75,9 @@ void collect_origins(Value value, Value x, std::vector<std::string>& origins) {
 Value raise_gelu(Builder& builder, Value node) {
   const Value x = node->is(Opcode::mul) && is_float(node->dtype) ? find_gelu(node) : nullptr;
   if (x == nullptr) return nullptr;
-  std::vector<std::string> origins;
-  collect_origins(node, x, origins);
-  builder.set_origins(std::move(origins));
+  Values steps;
+  collect_steps(node, x, steps);
+  adopt_origins(builder, std::move(steps));
   return builder.elementwise(Opcode::gelu, {x});
 }
 

@@ -3,10 +3,16 @@
 // The rewrites, each a Rule in the file of its name. pipeline.cpp puts them in order.
 
 #include "graph/ir/rewriter.hpp"
+#include "graph/ops/attention.hpp"
 
 namespace tegula::graph {
 
+Value raise_normalisations(Builder& builder, Value node);
+Value raise_rope(Builder& builder, Value node);
+Value raise_attention(Builder& builder, Value node);
+Value bound_attention(Builder& builder, Value node);
 Value use_flash_attention(Builder& builder, Value node);
+Value use_flash_attention_on_gpu(Builder& builder, Value node);
 Value simplify_arithmetic(Builder& builder, Value node);
 Value multiply_by_reciprocals(Builder& builder, Value node);
 Value raise_gelu(Builder& builder, Value node);
@@ -15,5 +21,11 @@ Value compute_on_bytes(Builder& builder, Value node);
 Value fold_requantisation(Builder& builder, Value node);
 Value winograd_weight_gradients(Builder& builder, Value node);
 Value split_k(Builder& builder, Value node);
+
+// A scale may move from the keys to their products if it is at least this. Those are larger meanwhile by its inverse.
+inline constexpr double gentlest_scale = 1.0 / 64;
+
+// Whether the forward kernel takes its types, its scale and the sizes of its heads.
+bool suits_flash_attention(const ops::Attention& attention);
 
 }  // namespace tegula::graph

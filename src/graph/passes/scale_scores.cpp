@@ -5,12 +5,6 @@
 #include "graph/passes/rules.hpp"
 
 namespace tegula::graph {
-namespace {
-
-// The product is larger meanwhile, by at most the inverse of this.
-constexpr double gentlest_scale = 1.0 / 64;
-
-}  // namespace
 
 Value scale_scores(Builder& builder, Value node) {
   if (node->op != Op::dot) return nullptr;

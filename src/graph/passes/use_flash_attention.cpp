@@ -1,8 +1,9 @@
 // Runs attention, and its gradients, as flash attention where that pays.
 //
-// Forwards it does if there are bounds on the keys, since it skips what they hide. Without bounds, the scheduler keeps
-// the scores of the spelled-out form in a task's own memory. Backwards the spelled-out form stores all the scores, so
-// flash attention takes every long sequence, though it makes nine matmuls in place of five.
+// Forwards it always does on a GPU. On a processor it does if there are bounds on the keys, since it skips what they
+// hide. Without bounds, the scheduler keeps the scores of the spelled-out form in a task's own memory. Backwards the
+// spelled-out form stores all the scores, so flash attention takes every long sequence, though it makes nine matmuls in
+// place of five.
 
 #include "graph/ops/attention.hpp"
 #include "graph/passes/rules.hpp"
@@ -15,6 +16,10 @@ using ops::Tensor;
 
 // For the backward pass. Bounds let it skip about half the work, and so pay sooner.
 constexpr int64_t fewest_keys = 2048, fewest_keys_with_bounds = 512;
+// The keys of up to this many queries are split among tasks.
+constexpr int64_t few_queries = 8;
+// On a processor, a second kernel would cost more than it saves on this many keys.
+constexpr int64_t most_unsplit_keys = 2 * kernels::keys_in_part;
 
 bool has_heads_within(const Attention& attention, int64_t longest, int64_t unit) {
   const auto fits = [&](Tensor x) {
@@ -36,9 +41,14 @@ class Lowered {
       : builder_(attention.queries.builder()),
         family_{.scale = uniform_number(attention.scale.value()).value(),
                 .softcap = attention.softcap,
-                .has_bias = attention.bias.has_value(),
+                .masks = std::ssize(attention.masks) + (attention.bias ? 1 : 0),
+                .mask_value = attention.mask_value,
                 .has_window = attention.begin.has_value(),
-                .has_padding = attention.has_padding},
+                .has_padding = attention.has_padding,
+                .sees_all_keys = !attention.begin && !attention.end,
+                .fills_blocks = exact_div(attention.keys.extent(2), kernels::longest_key_block).has_value(),
+                .may_see_nothing = attention.may_see_nothing,
+                .clears_nan = attention.clears_nan},
         batch_(result[0]),
         heads_(result[1]),
         rows_(result[2]),
@@ -58,9 +68,20 @@ class Lowered {
                  attention.values.broadcast({batch_, groups_, count_, width_}).value(),
                  by_query(attention.begin.value_or(all.number(0))), by_query(attention.end.value_or(all))};
     if (attention.bias) operands_.push_back(by_group(*attention.bias, count_));
+    for (const Tensor& mask : attention.masks) operands_.push_back(by_group(mask, count_));
   }
 
-  Value forward(DType type) const {
+  // Whether the keys are split depends on the extents alone, so that no schedule changes it. Otherwise there are no
+  // parts, and their kernel does not run.
+  Value forward(DType type, const Dim& has_many_keys) {
+    const Dim parts =
+        rows_ == count_ ? 0 : less(rows_, few_queries + 1) * has_many_keys * ceil_div(count_, kernels::keys_in_part);
+    if (parts != 0) {
+      operands_.push_back(
+          builder_.anchor(kernels::AttentionParts{family_}, operands_, f32,
+                          {batch_, groups_, parts, in_group_, rows_, kernels::AttentionParts::statistics + width_}));
+      family_.has_parts = true;
+    }
     return builder_.anchor(family_, operands_, type, {batch_, groups_, in_group_, rows_, width_});
   }
 
@@ -91,13 +112,27 @@ class Lowered {
 
 }  // namespace
 
+bool suits_flash_attention(const Attention& attention) {
+  return suits_kernels(attention) && has_heads_within(attention, kernels::longest_head, 1);
+}
+
+// Where the number of queries varies, the kernel that takes all the keys has tall blocks, which few would not fill.
+Value use_flash_attention_on_gpu(Builder& builder, Value node) {
+  if (node->op != Op::attention) return nullptr;
+  const Attention attention = Attention::of(builder, *node, node->operands);
+  if (!suits_flash_attention(attention)) return nullptr;
+  const Dim has_many_keys = less(kernels::keys_in_part, attention.keys.extent(2));
+  return Lowered(attention, node->shape)
+      .forward(node->dtype, has_many_keys == 0 || node->shape[2].is_constant() ? has_many_keys : 1);
+}
+
 Value use_flash_attention(Builder& builder, Value node) {
   if (node->op != Op::attention && node->op != Op::attention_gradient) return nullptr;
   const Attention attention = Attention::of(builder, *node, node->operands);
   if (!suits_kernels(attention)) return nullptr;
   if (node->op == Op::attention) {
-    const bool pays = attention.end && has_heads_within(attention, kernels::longest_head, 1);
-    return pays ? Lowered(attention, node->shape).forward(node->dtype) : nullptr;
+    if (!(attention.begin || attention.end) || !suits_flash_attention(attention)) return nullptr;
+    return Lowered(attention, node->shape).forward(node->dtype, less(most_unsplit_keys, attention.keys.extent(2)));
   }
   const auto place = static_cast<Attention::Place>(node->as<attr::AttentionGradient>().operand);
   const bool may_be_long = less(attention.keys.extent(2), attention.end ? fewest_keys_with_bounds : fewest_keys) != 1;

@@ -1,3 +1,7 @@
+// A processor sums each part of the keys by itself and then adds the parts in order, whether one task does it all or
+// AttentionParts shares it out. So a query gets the same bits alone as among others. A GPU has no registers for a
+// second tile of sums, so there a task that has all the keys takes them in one run.
+
 #include "kernels/attention/attention.hpp"
 
 #include <limits>
@@ -5,6 +9,7 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/shape.hpp"
+#include "kernels/attention/online_softmax.hpp"
 #include "kernels/matmul/tiling.hpp"
 
 namespace tegula::kernels {
@@ -15,29 +20,112 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 // more along a causal mask's diagonal, and a shorter one would spend more on each row's maximum and sum.
 constexpr int64_t keys_in_block = 64;
 constexpr int64_t most_shared_rows = 48;
+// A GPU would wait for the memory once for each part, if it took them one by one.
+constexpr int64_t parts_at_once_on_gpu = 32;
 
-struct WeightedSum {
-  Tile values;   // [rows, width]
-  Tile weights;  // [rows, 1]
+// The columns of AttentionParts' result.
+enum Column : std::uint8_t { of_row_max, of_row_sum, of_values = AttentionParts::statistics };
+
+// One task's queries: a block of them from each of some heads of one group.
+class Queries {
+ public:
+  // `place` is the batch, the group, the first head and the first query.
+  Queries(const FlashAttention& family, const AttentionSchedule& schedule, std::span<const View> operands, At place)
+      : family_(family),
+        schedule_(schedule),
+        operands_(operands),
+        place_(std::move(place)),
+        q_(load_rows(operands[0], int64_t{0}, schedule.depth)),
+        begin_(of_each_row(begins())),
+        end_(of_each_row(ends())),
+        seen_(family.sees_all_keys ? std::pair(Tile(int64_t{0}), operands[1].extent(3))
+                                   : family.keys_seen(begins(), ends(), place_[3], schedule)) {}
+
+  SoftmaxSums over_part(const Tile& start) const {
+    return over(maximum(seen_.first, start), minimum(seen_.second, start + keys_in_part));
+  }
+
+  SoftmaxSums over_all_keys() const {
+    if (target().kind == DeviceKind::gpu) return over(seen_.first, seen_.second);
+    SoftmaxSums sums = SoftmaxSums::of_no_keys(rows(), schedule_.width);
+    for (const Tile& start : range(seen_.first / keys_in_part * keys_in_part, seen_.second, keys_in_part))
+      sums.add(over_part(start));
+    return sums;
+  }
+
+ private:
+  int64_t rows() const { return schedule_.heads * schedule_.queries; }
+  View begins() const { return operands_[3][place_[0]]; }
+  View ends() const { return operands_[4][place_[0]]; }
+  View of_group(const View& all) const { return all[place_[0]][place_[1]]; }
+
+  Tile load_rows(const View& all, const Tile& column, int64_t columns) const {
+    const Tile &head = place_[2], &query = place_[3];
+    if (schedule_.heads == 1) return load(of_group(all)[head], {query, column}, {schedule_.queries, columns});
+    return reshape(load(of_group(all), {head, query, column}, {schedule_.heads, schedule_.queries, columns}),
+                   {rows(), columns});
+  }
+
+  Tile of_each_row(const View& bounds) const {
+    const Tile own = load(bounds, {place_[3]}, {schedule_.queries});
+    return reshape(broadcast(own, {schedule_.heads, schedule_.queries}), {rows(), 1});
+  }
+
+  Tile scores(const Tile& key, const Tile& products) const {
+    const int64_t keys = products.shape()[1];
+    Tile x = family_.capped(products);
+    for (const View& mask : operands_.subspan(FlashAttention::first_mask, family_.masks))
+      x = family_.masked(x, load_rows(mask, key, keys));
+    if (family_.sees_all_keys)
+      return family_.fills_blocks ? x : select(iota({1, keys}, 1) < seen_.second - key, x, -infinity);
+    return family_.bounded(x, cast(key, i32) + cast(iota({1, keys}, 1), i32), begin_, end_);
+  }
+
+  SoftmaxSums over(const Tile& first, const Tile& end) const {
+    const int64_t keys = schedule_.keys;
+    const View k = of_group(operands_[1]), all_values = of_group(operands_[2]);
+    const View v = family_.has_padding ? all_values.slice({0, 0}, {seen_.second, all_values.extent(1)}) : all_values;
+    SoftmaxSums sums = SoftmaxSums::of_no_keys(rows(), schedule_.width);
+    for (const Tile& key : range(first, end, keys)) {
+      const Tile k_tile = load(k, {0, key}, {schedule_.depth, keys}),
+                 v_tile = load(v, {key, 0}, {keys, schedule_.width});
+      sums.add_block(scores(key, multiply_add(q_, k_tile, zeros({rows(), keys}, f32))), v_tile);
+    }
+    return sums;
+  }
+
+  const FlashAttention& family_;
+  const AttentionSchedule& schedule_;
+  std::span<const View> operands_;
+  At place_;
+  Tile q_, begin_, end_;
+  std::pair<Tile, Tile> seen_;
 };
 
-// Takes a tile of queries past the keys from `first` up to `end`. `k` is [D, N] and `v` [N, W]. `scores` gets the first
-// key of a block, and its products.
-WeightedSum online_softmax(const Tile& q_tile, const View& k, const View& v, const Tile& first, const Tile& end,
-                           const AttentionSchedule& schedule,
-                           const std::function<Tile(const Tile& key, const Tile& products)>& scores) {
-  const int64_t rows = q_tile.shape()[0], keys = schedule.keys, width = schedule.width;
-  Tile row_max = full({rows, 1}, -infinity, f32), row_sum = zeros({rows, 1}, f32);
-  Tile accumulator = zeros({rows, width}, f32);
-  for (const Tile& key : range(first, end, keys)) {
-    const Tile k_tile = load(k, {0, key}, {schedule.depth, keys}), v_tile = load(v, {key, 0}, {keys, width});
-    const Tile x = scores(key, multiply_add(q_tile, k_tile, zeros({rows, keys}, f32)));
-    const auto [next_max, rescale, probs] = softmax_step(row_max, x);
-    row_sum = fma(row_sum, rescale, sum(probs, 1, keep));
-    accumulator = add_weighted(accumulator * rescale, probs, v_tile);
-    row_max = next_max;
-  }
-  return {accumulator, row_sum};
+// With no keys at all the result is an empty sum, which is 0.
+Tile quotient(const FlashAttention& family, const SoftmaxSums& sums, const Tile& key_count) {
+  const Tile inverse = 1 / sums.row_sum;
+  if (family.clears_nan) return select(sums.row_sum > 0, sums.values * inverse, 0.0f);
+  return sums.values * select(family.may_see_nothing ? sums.row_sum == 0 : key_count == 0, 0.0f, inverse);
+}
+
+// A task for each query, unless there are no parts.
+void combine_parts(const FlashAttention& family, int64_t width, const Invocation& call) {
+  const View& parts = call.operands.back();
+  const Tile count = parts.extent(2);
+  const int64_t at_once = target().kind == DeviceKind::gpu ? parts_at_once_on_gpu : 1;
+  as_tasks({parts.extent(0), parts.extent(1), parts.extent(3), parts.extent(4) * minimum(count, 1)}, [&](At at) {
+    const View own = parts.permute({0, 1, 3, 4, 2, 5})[at[0]][at[1]][at[2]][at[3]];
+    SoftmaxSums sums = SoftmaxSums::of_no_keys(1, width);
+    for (const Tile& part : range(0, count, at_once)) {
+      const SoftmaxSums next = {load(own, {part, int64_t{of_row_max}}, {at_once, 1}, Pad::lowest),
+                                load(own, {part, int64_t{of_row_sum}}, {at_once, 1}),
+                                load(own, {part, int64_t{of_values}}, {at_once, width})};
+      sums.add(next.rows_added());
+    }
+    at.emplace_back(int64_t{0});
+    call.finish(at, reshape(quotient(family, sums, count), {1, 1, 1, 1, width}));
+  });
 }
 
 // A task computes whole blocks on both sides of a causal mask's diagonal, so a short sequence takes fewer queries at a
@@ -48,28 +136,33 @@ int64_t queries_in_block(const RowAxis& queries) {
   return queries.extent == 1 ? 1 : queries.extent <= 8 ? 8 : most;
 }
 
+// For either kernel: the last three axes of both results are the heads in a group, the queries and the columns. About
+// half the keys are seen, as under a causal mask, and each costs a row of both matmuls.
+Candidates<AttentionSchedule> on_processor(const Problem& problem, const Target& target) {
+  const RowAxis &group = problem.result.end()[-3], &queries = problem.result.end()[-2];
+  const Shape &q = problem.operands[0].shape, &v = problem.operands[2].shape;
+  AttentionSchedule schedule{.queries = queries_in_block(queries), .keys = keys_in_block, .depth = q[4], .width = v[3]};
+  if (group.fixed && group.extent * schedule.queries <= most_shared_rows) schedule.heads = group.extent;
+  const auto rows = double(element_count(std::span(q).first(4)));
+  const int64_t seen = v[2] - std::min(queries.extent, v[2]) / 2;
+  const double cycles = product_cycles(rows, schedule.depth + schedule.width, seen, schedule.queries, target);
+  Shape tile = {schedule.heads, schedule.queries, problem.result.back().extent};
+  tile.insert(tile.begin(), problem.result.size() - tile.size(), 1);
+  return {{schedule, work_in_tiles(problem.result, tile, cycles)}};
+}
+
 }  // namespace
-
-SoftmaxStep softmax_step(const Tile& earlier_max, const Tile& scores) {
-  const Tile row_max = maximum(earlier_max, max(scores, 1, keep));
-  // While all of a row is masked, its sums stay 0.
-  const Tile shift = select(row_max == -infinity, 0.0f, row_max);
-  return {row_max, exp(earlier_max - shift), exp(scores - shift)};
-}
-
-// Summing each block by itself keeps a long row accurate, but a GPU has no registers for a second tile of sums.
-Tile add_weighted(const Tile& sums, const Tile& weights, const Tile& operand) {
-  if (target().kind == DeviceKind::gpu) return mma(cast(weights, operand.dtype()), operand, sums);
-  const Tile factor = target().has_matrix_unit(operand.dtype()) ? cast(weights, operand.dtype()) : weights;
-  return sums + multiply_add(factor, operand, zeros(sums.shape(), f32));
-}
 
 Tile FlashAttention::capped(const Tile& products) const {
   const Tile scaled = products * float(scale);
   return softcap > 0 ? tanh(scaled / float(softcap)) * float(softcap) : scaled;
 }
 
-Tile FlashAttention::masked(const Tile& scores, const Tile& positions, const Tile& begin, const Tile& end) const {
+Tile FlashAttention::masked(const Tile& scores, const Tile& mask) const {
+  return mask.dtype() == boolean ? select(mask, scores, float(mask_value)) : scores + cast(mask, f32);
+}
+
+Tile FlashAttention::bounded(const Tile& scores, const Tile& positions, const Tile& begin, const Tile& end) const {
   return select(has_window ? (begin <= positions) & (positions < end) : positions < end, scores, -infinity);
 }
 
@@ -84,82 +177,54 @@ std::string AttentionSchedule::text() const {
   return fmt::format("online softmax, blocks of {} x {}", heads * queries, keys);
 }
 
-// About half the keys are seen, as under a causal mask, and each costs a row of both matmuls.
 Candidates<AttentionSchedule> FlashAttention::candidates(const Problem& problem, const Target& target) {
-  const RowAxis& group = problem.result[2];
-  AttentionSchedule schedule{.queries = queries_in_block(problem.result[3]),
-                             .keys = keys_in_block,
-                             .depth = problem.depth().extent,
-                             .width = problem.result[4].extent,
-                             .ragged = false};
-  if (group.fixed && group.extent * schedule.queries <= most_shared_rows) schedule.heads = group.extent;
-  const Shape extents = extents_of(problem.result);
-  const double rows = double(element_count(std::span(extents).first(4)));
-  const int64_t seen = problem.operands[1].shape.back() - std::min(extents[3], problem.operands[1].shape.back()) / 2;
-  const double cycles = product_cycles(rows, schedule.depth + schedule.width, seen, schedule.queries, target);
-  return {{schedule, work_in_tiles(problem.result, {1, 1, schedule.heads, schedule.queries, schedule.width}, cycles)}};
+  return on_processor(problem, target);
+}
+
+Candidates<AttentionSchedule> AttentionParts::candidates(const Problem& problem, const Target& target) {
+  return on_processor(problem, target);
 }
 
 AttentionSchedule FlashAttention::on_scratchpad(const Problem& /*problem*/, const Room& /*room*/) {
   fail(ErrorKind::internal, "a scratchpad device runs attention as matmuls and a softmax");
 }
 
-void FlashAttention::trace(const AttentionSchedule& schedule, const Invocation& call) const {
-  const View &q = call.operands[0], &k = call.operands[1], &v = call.operands[2];
-  const int64_t heads = schedule.heads, queries = schedule.queries, rows = heads * queries;
-  const Tile query_blocks = tiles_over(q.extent(3), queries);
-  as_tasks({q.extent(0), q.extent(1), tiles_over(q.extent(2), heads), query_blocks}, [&](const At& task) {
-    // The last queries see the most keys, so their tasks go first, and the short ones even out the end.
-    const Tile batch = task[0], group = task[1], head = task[2] * heads, query = (query_blocks - 1 - task[3]) * queries;
-    const auto load_rows = [&](const View& all, const Tile& column, int64_t columns) {
-      if (heads == 1) return load(all[batch][group][head], {query, column}, {queries, columns});
-      return reshape(load(all[batch][group], {head, query, column}, {heads, queries, columns}), {rows, columns});
-    };
-    const auto of_each_row = [&](const View& bounds) {
-      return reshape(broadcast(load(bounds, {query}, {queries}), {heads, queries}), {rows, 1});
-    };
-    const View begins = call.operands[3][batch], ends = call.operands[4][batch];
-    const Tile begin = of_each_row(begins), end = of_each_row(ends);
-    const auto [first, last_end] = keys_seen(begins, ends, query, schedule);
-    const View values = has_padding ? v[batch][group].slice({0, 0}, {last_end, v.extent(3)}) : v[batch][group];
+AttentionSchedule AttentionParts::on_scratchpad(const Problem& problem, const Room& room) {
+  return FlashAttention::on_scratchpad(problem, room);
+}
 
-    const auto scores = [&](const Tile& key, const Tile& products) {
-      Tile x = capped(products);
-      if (has_bias) x = x + cast(load_rows(call.operands[5], key, schedule.keys), f32);
-      return masked(x, cast(key, i32) + cast(iota({1, schedule.keys}, 1), i32), begin, end);
-    };
-    const auto [total, weight] = online_softmax(load_rows(q, int64_t{0}, schedule.depth), k[batch][group], values,
-                                                first, last_end, schedule, scores);
-    const Tile result = total * select(weight == 0, 0.0f, 1 / weight);
-    call.finish({batch, group, head, query, int64_t{0}}, reshape(result, {1, 1, heads, queries, schedule.width}));
+void FlashAttention::trace(const AttentionSchedule& schedule, const Invocation& call) const {
+  const View& q = call.operands[0];
+  Tile query_blocks = tiles_over(q.extent(3), schedule.queries);
+  if (has_parts) {
+    combine_parts(*this, schedule.width, call);
+    query_blocks = select(call.operands.back().extent(2) > 0, int64_t{0}, query_blocks);
+  }
+  as_tasks({q.extent(0), q.extent(1), tiles_over(q.extent(2), schedule.heads), query_blocks}, [&](const At& task) {
+    // The last queries see the most keys, so their tasks go first, and the short ones even out the end.
+    At at = {task[0], task[1], task[2] * schedule.heads, (query_blocks - 1 - task[3]) * schedule.queries};
+    const SoftmaxSums sums = Queries(*this, schedule, call.operands, at).over_all_keys();
+    at.emplace_back(int64_t{0});
+    call.finish(at, reshape(quotient(*this, sums, call.operands[1].extent(3)),
+                            {1, 1, schedule.heads, schedule.queries, schedule.width}));
   });
 }
 
-void attention(const View& q, const View& k, const View& v, const AttentionSchedule& schedule, bool clears_nan,
-               const Scores& scores, const Epilogue& finish) {
-  const int64_t queries = schedule.queries, keys = schedule.keys;
-  At grid;
-  for (int axis = 0; axis < q.rank() - 2; ++axis) grid.push_back(q.extent(axis));
-  grid.push_back(tiles_over(q.extent(-2), queries));
-
-  as_tasks(grid, [&](At at) {
-    const auto own = [&](View view) {
-      for (int axis = 0; view.rank() > 2; ++axis) view = view[at[axis]];
-      return view;
+void AttentionParts::trace(const AttentionSchedule& schedule, const Invocation& call) const {
+  const View& result = call.result;
+  const At grid = {result.extent(0), result.extent(1), result.extent(2), tiles_over(result.extent(3), schedule.heads),
+                   tiles_over(result.extent(4), schedule.queries)};
+  as_tasks(grid, [&](const At& task) {
+    const Tile head = task[3] * schedule.heads, query = task[4] * schedule.queries;
+    const SoftmaxSums sums =
+        Queries(forward, schedule, call.operands, {task[0], task[1], head, query}).over_part(task[2] * keys_in_part);
+    const auto finish = [&](Column column, const Tile& tile) {
+      call.finish({task[0], task[1], task[2], head, query, int64_t{column}},
+                  reshape(tile, {1, 1, 1, schedule.heads, schedule.queries, tile.shape()[1]}));
     };
-    const Tile q_tile = load(own(q), {at.back() *= queries, 0}, {queries, schedule.depth});
-    at.emplace_back(int64_t{0});
-    const auto scores_of_block = [&](const Tile& key, const Tile& sums) {
-      At block = at;
-      block.back() = key;
-      const Tile products = trimmed(sums, keys, q.rank());
-      const Tile x = reshape(broadcast(scores(block, products), products.shape()), {queries, keys});
-      return schedule.ragged ? select(iota({1, keys}, 1) < k.extent(-1) - key, x, -infinity) : x;
-    };
-    const auto [total, weight] =
-        online_softmax(q_tile, own(k), own(v), int64_t{0}, k.extent(-1), schedule, scores_of_block);
-    const Tile result = total * (1 / weight);
-    finish(at, trimmed(clears_nan ? select(weight > 0, result, 0.0f) : result, schedule.width, q.rank()));
+    finish(of_row_max, sums.row_max);
+    finish(of_row_sum, sums.row_sum);
+    finish(of_values, sums.values);
   });
 }
 

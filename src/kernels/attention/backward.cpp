@@ -4,6 +4,7 @@
 
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
+#include "kernels/attention/online_softmax.hpp"
 #include "kernels/matmul/tiling.hpp"
 
 namespace tegula::kernels {
@@ -43,12 +44,11 @@ class Head {
 
   Tile scores(const Tile& products, const Tile& query, const Tile& key) const {
     Tile x = forward_.capped(products);
-    if (forward_.has_bias)
-      x = x +
-          cast(turned_ ? load(own(5).permute({1, 0}), {key, query}, x.shape()) : load(own(5), {query, key}, x.shape()),
-               f32);
+    for (size_t mask = FlashAttention::first_mask; mask < forward_.operand_count(); ++mask)
+      x = forward_.masked(x, turned_ ? load(own(mask).permute({1, 0}), {key, query}, x.shape())
+                                     : load(own(mask), {query, key}, x.shape()));
     const Tile positions = cast(key, i32) + cast(turned_ ? iota({side(), 1}, 0) : iota({1, side()}, 1), i32);
-    return forward_.masked(x, positions, by_query(begins(), query), by_query(ends(), query));
+    return forward_.bounded(x, positions, by_query(begins(), query), by_query(ends(), query));
   }
 
   Tile probs(const Tile& products, const Tile& query, const Tile& key) const {
@@ -184,8 +184,7 @@ Candidates<AttentionSchedule> AttentionBackward<Part>::candidates(const Problem&
   const OperandForm &q = problem.operands[0], &v = problem.operands[2];
   const bool is_cramped = target.kind == DeviceKind::gpu && !(is_half(q.dtype) && target.has_matrix_unit(q.dtype));
   const int64_t side = is_cramped ? side_without_tensor_cores : usual_side;
-  const AttentionSchedule schedule{
-      .queries = side, .keys = side, .depth = q.shape[4], .width = v.shape[3], .ragged = false};
+  const AttentionSchedule schedule{.queries = side, .keys = side, .depth = q.shape[4], .width = v.shape[3]};
   const auto rows = double(element_count(std::span(q.shape).first(4)));
   const double matmuls = 2 + static_cast<int>(Part);
   return {{schedule,

@@ -4,6 +4,7 @@
 
 #include "frontends/onnx/node.hpp"
 #include "graph/ops/attention.hpp"
+#include "graph/ops/rope.hpp"
 
 namespace tegula::onnx::operators {
 

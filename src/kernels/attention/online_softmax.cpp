@@ -1,0 +1,54 @@
+#include "kernels/attention/online_softmax.hpp"
+
+#include <limits>
+
+#include "kernels/matmul/tiling.hpp"
+
+namespace tegula::kernels {
+namespace {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+// What is subtracted from the scores. While all of a row is masked, its sums stay 0.
+Tile shift_for(const Tile& row_max) { return select(row_max == -infinity, 0.0f, row_max); }
+
+}  // namespace
+
+SoftmaxStep softmax_step(const Tile& earlier_max, const Tile& scores) {
+  const Tile row_max = maximum(earlier_max, max(scores, 1, keep)), shift = shift_for(row_max);
+  return {row_max, exp(earlier_max - shift), exp(scores - shift)};
+}
+
+// Summing each block by itself keeps a long row accurate, but a GPU has no registers for a second tile of sums.
+Tile add_weighted(const Tile& sums, const Tile& weights, const Tile& operand) {
+  if (target().kind == DeviceKind::gpu) return mma(cast(weights, operand.dtype()), operand, sums);
+  const Tile factor = target().has_matrix_unit(operand.dtype()) ? cast(weights, operand.dtype()) : weights;
+  return sums + multiply_add(factor, operand, zeros(sums.shape(), f32));
+}
+
+SoftmaxSums SoftmaxSums::of_no_keys(int64_t rows, int64_t width) {
+  return {full({rows, 1}, -infinity, f32), zeros({rows, 1}, f32), zeros({rows, width}, f32)};
+}
+
+void SoftmaxSums::add_block(const Tile& scores, const Tile& block_values) {
+  const auto [next_max, rescale, probs] = softmax_step(row_max, scores);
+  row_sum = fma(row_sum, rescale, sum(probs, 1, keep));
+  values = add_weighted(values * rescale, probs, block_values);
+  row_max = next_max;
+}
+
+void SoftmaxSums::add(const SoftmaxSums& other) {
+  const Tile next_max = maximum(row_max, other.row_max), shift = shift_for(next_max);
+  const Tile rescale = exp(row_max - shift), rescale_other = exp(other.row_max - shift);
+  row_sum = fma(row_sum, rescale, other.row_sum * rescale_other);
+  values = fma(values, rescale, other.values * rescale_other);
+  row_max = next_max;
+}
+
+SoftmaxSums SoftmaxSums::rows_added() const {
+  if (row_max.shape()[0] == 1) return *this;
+  const Tile greatest = max(row_max, 0, keep), rescale = exp(row_max - shift_for(greatest));
+  return {greatest, sum(row_sum * rescale, 0, keep), sum(values * rescale, 0, keep)};
+}
+
+}  // namespace tegula::kernels

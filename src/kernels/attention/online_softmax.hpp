@@ -1,0 +1,34 @@
+#pragma once
+
+// The arithmetic of an online softmax, which the forward and backward kernels share.
+
+#include "tegula/tegula.hpp"
+
+namespace tegula::kernels {
+
+// One step, over a block of scores, [rows, keys].
+struct SoftmaxStep {
+  Tile row_max;  // of this block and the earlier ones
+  Tile rescale;  // for what has been summed so far
+  Tile probs;    // not yet divided by their sum
+};
+SoftmaxStep softmax_step(const Tile& earlier_max, const Tile& scores);
+
+// `sums + weights operand`, for f32 weights.
+Tile add_weighted(const Tile& sums, const Tile& weights, const Tile& operand);
+
+// What is known after some of the keys. Both sums are of terms with the factor exp(score - row_max).
+struct SoftmaxSums {
+  Tile row_max, row_sum;  // [rows, 1]
+  Tile values;            // [rows, width]
+
+  static SoftmaxSums of_no_keys(std::int64_t rows, std::int64_t width);
+  // Takes in a block of scores, and the values of its keys.
+  void add_block(const Tile& scores, const Tile& block_values);
+  // Takes in the sums over other keys. Those over no keys change no bit, on either side.
+  void add(const SoftmaxSums& other);
+  // As one row, if each row has the sums of the same query over other keys.
+  SoftmaxSums rows_added() const;
+};
+
+}  // namespace tegula::kernels
