@@ -1,12 +1,12 @@
 // The arithmetic of shape rules.
 
 #include "base/error.hpp"
-#include "frontends/onnx/logical.hpp"
+#include "graph/ops/extents.hpp"
 
 namespace tegula {
 
-using onnx::dim_of;
-using onnx::live_extent;
+using graph::dim_of;
+using graph::live_extent;
 
 Extent operator+(const Extent& a, const Extent& b) { return live_extent(dim_of(a) + dim_of(b)); }
 Extent operator-(const Extent& a, const Extent& b) { return live_extent(dim_of(a) - dim_of(b)); }

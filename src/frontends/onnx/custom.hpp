@@ -2,12 +2,11 @@
 
 // Imports the nodes of custom operators.
 
-#include <map>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "frontends/onnx/node.hpp"
+#include "graph/ops/custom_calls.hpp"
 
 namespace tegula::onnx {
 
@@ -23,18 +22,8 @@ class CustomOps {
   graph::Values build(const NodeSource& source, Node& node);
 
  private:
-  // Nodes that agree in all of this share their code.
-  struct Variant {
-    const CustomOp* op;
-    Attributes attributes;
-    DType result;
-    std::shared_ptr<const graph::Custom> code;
-  };
-  std::shared_ptr<const graph::Custom> code_for(const CustomOp& op, const Attributes& attributes, DType result);
-
   const std::vector<CustomOp>& ops_;
-  std::vector<Variant> variants_;
-  std::map<const CustomOp*, graph::Values> constants_;
+  graph::ops::CustomCalls calls_;
 };
 
 }  // namespace tegula::onnx

@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/error.hpp"
-#include "base/internals.hpp"
-
 namespace tegula::onnx {
 namespace {
 
@@ -13,22 +10,6 @@ namespace {
 constexpr uint64_t radix = 16;
 
 }  // namespace
-
-Extent extent_of(const graph::Dim& dim) { return dim.is_constant() ? Extent(dim.evaluate({})) : Extent(dim.text()); }
-
-Extent live_extent(const graph::Dim& dim) {
-  Extent extent = extent_of(dim);
-  // A negative value would otherwise read as an unknown one.
-  if (extent.value < 0) detail::Internals::state(extent) = std::make_shared<const graph::Dim>(dim);
-  return extent;
-}
-
-graph::Dim dim_of(const Extent& extent) {
-  if (extent.value >= 0) return extent.value;
-  if (const auto& formula = detail::Internals::state(extent)) return *static_cast<const graph::Dim*>(formula.get());
-  fail(ErrorKind::argument, "the extent {} is neither fixed nor computed from those that a shape rule was given",
-       extent.name.empty() ? std::to_string(extent.value) : "'" + extent.name + "'");
-}
 
 TensorLayout layout_of(const std::vector<int64_t>& order) {
   if (std::ranges::is_sorted(order)) return TensorLayout::row_major;

@@ -5,17 +5,11 @@
 
 #include <vector>
 
-#include "graph/ir/dim.hpp"
-#include "tegula/tensor.hpp"
+#include "graph/ops/extents.hpp"
 
 namespace tegula::onnx {
 
-// Only its value, or its formula as text.
-Extent extent_of(const graph::Dim& dim);
-// One that can be computed with.
-Extent live_extent(const graph::Dim& dim);
-// Throws unless the extent is fixed or live.
-graph::Dim dim_of(const Extent& extent);
+using graph::extent_of;
 
 // Row-major if the order is empty or changes nothing.
 TensorLayout layout_of(const std::vector<int64_t>& order);

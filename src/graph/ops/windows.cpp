@@ -88,6 +88,22 @@ struct ChannelsLast {
   std::vector<WindowAxis> axes;
 };
 
+// How many elements each window takes from an image of these extents.
+Tensor window_sizes(Tensor like, const Dims& extents, const std::vector<WindowAxis>& axes) {
+  Dims image = {1, 1};
+  double whole = 1;
+  bool all_are_whole = true;
+  for (size_t index = 0; index < axes.size(); ++index) {
+    const WindowAxis& axis = axes[index];
+    const Dim reach = (axis.extent - 1) * axis.stride + axis.span();
+    all_are_whole &= axis.pad == 0 && less(extents[index], reach) == 0;
+    whole *= static_cast<double>(axis.size);
+    image.push_back(extents[index]);
+  }
+  if (all_are_whole) return like.number(whole);
+  return like.with(like.builder().pool(Reduction::sum, like.number(1).broadcast(image).value(), axes));
+}
+
 }  // namespace
 
 // Over more than two axes, it is a sum of convolutions over one axis less, whose images are the planes.
@@ -110,6 +126,19 @@ Tensor convolve(Tensor x, Tensor weights, int64_t groups, const std::vector<Wind
 
 Tensor transposed_convolution(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window) {
   return Phases{x, groups}.split(weights, window, window.size());
+}
+
+Tensor convolve_transposed(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window) {
+  const Tensor grouped = weights.regrouped(0, 1, {groups, floor_div(weights.extent(0), groups)}).moved(2, 1);
+  return transposed_convolution(x, grouped, groups, window).moved(-1, 1);
+}
+
+Tensor average_pool(Tensor x, std::vector<WindowAxis> window, const std::optional<Dims>& padded) {
+  const Tensor wide = x.widened(), sums = x.with(x.builder().pool(Reduction::sum, wide.value(), window));
+  if (padded)
+    for (WindowAxis& axis : window) axis.pad = 0;
+  const Dims counted = padded.value_or(Dims(x.shape().begin() + 2, x.shape().end()));
+  return (sums / window_sizes(wide, counted, window)).cast(x.dtype());
 }
 
 Tensor decompose_conv_nchw(const Node& node, Tensor x, Tensor weights) {

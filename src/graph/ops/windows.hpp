@@ -11,6 +11,10 @@ Tensor convolve(Tensor x, Tensor weights, int64_t groups, const std::vector<Wind
 // Its result has its channels last. `weights` is [groups, a group's outputs, a group's inputs, window...]. Each axis of
 // the window gives the result's extent, and how much is cropped before it.
 Tensor transposed_convolution(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window);
+// The same as front ends have it: `weights` is [inputs, a group's outputs, window...], and the channels come second.
+Tensor convolve_transposed(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window);
+// The mean of each window. The padding counts too if the spatial extents are given with it.
+Tensor average_pool(Tensor x, std::vector<WindowAxis> window, const std::optional<Dims>& padded = {});
 
 // The decompositions of these ops.
 Tensor decompose_conv_nchw(const Node& node, Tensor x, Tensor weights);

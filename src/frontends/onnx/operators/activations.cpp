@@ -1,6 +1,3 @@
-#include <cmath>
-#include <numbers>
-
 #include "frontends/onnx/operators.hpp"
 #include "frontends/onnx/operators/formulas.hpp"
 
@@ -14,33 +11,16 @@ Tensor activate(Node& node, Formula formula) {
   return formula(x.widened()).cast(x.dtype());
 }
 
-// exp(x) - 1, without the cancellation near 0.
-Tensor exp_minus_one(Tensor x) { return tanh(x * 0.5) * (exp(x) + 1); }
-
-// One select for both terms, so that their kinks cancel in the gradient.
-Tensor softplus(Tensor x) { return select(x > 0, x, 0) + log_of_one_plus(exp(select(x > 0, -x, x))); }
 Tensor exponential_linear(Tensor x, double alpha) { return select(x > 0, x, alpha * exp_minus_one(x)); }
 
 }  // namespace
-
-// The quotient makes up for the rounding of the sum.
-Tensor log_of_one_plus(Tensor x) {
-  const Tensor sum = x + 1;
-  return select(equal(sum, 1), x, log(sum) * x / (sum - 1));
-}
-
-// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
-Tensor gelu_by_tanh(Tensor x) {
-  const double scale = 2 * std::sqrt(2 / std::numbers::pi);
-  return x * sigmoid(x * fma(x * x, 0.044715 * scale, scale));
-}
 
 Tensor hard_sigmoid(Tensor x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
 
 Results Relu(Node& node) { return maximum(node.input(0), 0); }
 Results Sigmoid(Node& node) { return sigmoid(node.input(0)); }
 Results Tanh(Node& node) { return tanh(node.input(0)); }
-Results Softplus(Node& node) { return activate(node, softplus); }
+Results Softplus(Node& node) { return activate(node, graph::ops::softplus); }
 
 Results Celu(Node& node) {
   const double alpha = node.real("alpha", 1);
@@ -58,7 +38,7 @@ Results Selu(Node& node) {
 
 Results Gelu(Node& node) {
   if (node.choice("approximate", {"none", "tanh"}) == "none") return elementwise(Opcode::gelu, {node.input(0)});
-  return activate(node, gelu_by_tanh);
+  return activate(node, graph::ops::gelu_by_tanh);
 }
 
 Results HardSigmoid(Node& node) {
@@ -73,9 +53,7 @@ Results LeakyRelu(Node& node) {
   return activate(node, [&](Tensor x) { return select(x > 0, x, x * node.real("alpha", 0.01F)); });
 }
 
-Results Mish(Node& node) {
-  return activate(node, [](Tensor x) { return x * tanh(softplus(x)); });
-}
+Results Mish(Node& node) { return activate(node, graph::ops::mish); }
 
 Results PRelu(Node& node) {
   const Tensor x = node.input(0);

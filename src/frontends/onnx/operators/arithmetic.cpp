@@ -1,7 +1,5 @@
 // Element-wise arithmetic, comparison, logic and casts.
 
-#include <cmath>
-
 #include "frontends/onnx/operators.hpp"
 #include "frontends/onnx/operators/formulas.hpp"
 
@@ -15,31 +13,6 @@ Tensor combine_all(const std::vector<Tensor>& operands, Opcode code) {
   Tensor result = operands.front();
   for (const Tensor& operand : std::span(operands).subspan(1)) result = elementwise(code, {result, operand});
   return result;
-}
-
-// C's fmod for floats of up to 32 bits. It is long division in f64, with digits small enough for each step to be exact.
-Tensor float_remainder(Tensor x, Tensor y) {
-  if (x.dtype() == f64) fail(ErrorKind::unsupported, "Mod of f64");
-  constexpr int digit_bits = 28, digits = 10;  // the quotient of two f32 has at most 277 bits
-  const Tensor divisor = abs(y).cast(f64);
-  Tensor rest = abs(x).cast(f64);
-  for (int digit = digits - 1; digit >= 0; --digit) {
-    const Tensor unit = divisor * std::ldexp(1.0, digit * digit_bits);
-    rest = select(rest < unit, rest, rest - floor(rest / unit) * unit);
-  }
-  // A dividend below the divisor is its own remainder, which keeps the sign of -0.
-  return select(abs(x) < abs(y), x, select(x < 0, -rest, rest).cast(x.dtype()));
-}
-
-// By squaring, as f64 cannot hold every i64. Other exponents than 0 to 63 give 0, 1 or -1, or are not whole.
-Tensor integer_power(Tensor base, Tensor exponent) {
-  constexpr int exponent_bits = 6;
-  const Tensor real = exponent.cast(f64), bits = exponent.cast(i64) & ((1 << exponent_bits) - 1);
-  Tensor power = base.number(1), square = base;
-  for (int bit = 0; bit < exponent_bits; ++bit, square = square * square)
-    power = select(differs(bits & (1 << bit), 0), power * square, power);
-  return select(equal(bits.cast(f64), real), power,
-                elementwise(Opcode::pow, {base.cast(f64), real}).cast(base.dtype()));
 }
 
 bool is_exact_in_f32(Tensor x) {
@@ -65,11 +38,6 @@ Results Round(Node& node) { return unary(node, Opcode::round); }
 Results Sin(Node& node) { return unary(node, Opcode::sin); }
 Results Sqrt(Node& node) { return unary(node, Opcode::sqrt); }
 
-Results Tan(Node& node) {
-  const Tensor x = node.input(0), wide = x.widened();
-  return (elementwise(Opcode::sin, {wide}) / elementwise(Opcode::cos, {wide})).cast(x.dtype());
-}
-
 Results Sign(Node& node) {
   const Tensor x = node.input(0);
   return select(x > 0, 1, is_float(x.dtype()) || is_signed(x.dtype()) ? select(x < 0, -1, x) : x);
@@ -83,11 +51,9 @@ Results Sub(Node& node) { return binary(node, Opcode::sub); }
 Results Mod(Node& node) {
   const Tensor x = node.input(0), y = node.input(1);
   const bool has_dividends_sign = node.flag("fmod");
-  if (is_float(x.dtype())) {
-    expect(has_dividends_sign, "floats need fmod = 1");
-    return float_remainder(x, y);
-  }
-  const Tensor rest = x % y;
+  expect(has_dividends_sign || !is_float(x.dtype()), "floats need fmod = 1");
+  if (x.dtype() == f64) fail(ErrorKind::unsupported, "Mod of f64");
+  const Tensor rest = truncated_remainder(x, y);
   if (has_dividends_sign || !is_signed(x.dtype())) return rest;
   return select(differs(rest, 0) & differs(rest < 0, y < 0), rest + y, rest);
 }

@@ -75,9 +75,7 @@ Results Conv(Node& node) { return with_bias(convolved(node, node.input(0), node.
 Results ConvTranspose(Node& node) {
   const Tensor x = node.input(0), weights = fixed_weights(node, node.input(1));
   const std::vector<WindowAxis> window = transposed_windows(node, spatial_extents(x), window_of(node, x, weights));
-  const int64_t groups = groups_of(node, "group");
-  const Tensor grouped = weights.regrouped(0, 1, {groups, floor_div(weights.extent(0), groups)}).moved(2, 1);
-  return with_bias(transposed_convolution(x, grouped, groups, window).moved(-1, 1), node.optional_input(2));
+  return with_bias(convolve_transposed(x, weights, groups_of(node, "group"), window), node.optional_input(2));
 }
 
 // The taps are sampled, and become the channels of a pointwise convolution.

@@ -21,7 +21,7 @@ Tensor random_words(const Node& node, Tensor seed, const Dims& shape) {
   const Tensor increment = word(0x9e3779b97f4a7c15);
   Tensor state = seed.cast(u64) + increment;
   Dim stride = 1;
-  const std::vector<Tensor> positions = own_positions(node, shape, shape.size());
+  const std::vector<Tensor> positions = own_positions(node.graph, shape, shape.size());
   for (size_t axis = shape.size(); axis-- > 0; stride = stride * shape[axis])
     state = state + (positions[axis] * node.index(stride)).cast(u64) * increment;
   return mixed(mixed(mixed(state, 30) * word(0xbf58476d1ce4e5b9), 27) * word(0x94d049bb133111eb), 31);

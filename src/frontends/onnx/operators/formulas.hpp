@@ -5,32 +5,24 @@
 #include <limits>
 
 #include "frontends/onnx/node.hpp"
+#include "graph/ops/indexing.hpp"
+#include "graph/ops/maths.hpp"
 #include "graph/ops/normalisations.hpp"
 
 namespace tegula::onnx::operators {
+
+using graph::ops::own_positions;
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 // ---- activations.cpp
 
-// log(1 + x), without the cancellation near 0.
-Tensor log_of_one_plus(Tensor x);
-Tensor gelu_by_tanh(Tensor x);
 Tensor hard_sigmoid(Tensor x, double alpha, double beta);
 
 // ---- indexing.cpp
 
 // An input of signed integers, as i64.
 Tensor indices_of(Node& node, size_t index);
-// Each element's position along its own axis, for the first axes of a shape.
-std::vector<Tensor> own_positions(const Node& node, const Dims& shape, size_t axes);
-// Indexes each of the leading axes with a tensor of its own. These broadcast, and replace those axes in the result.
-Tensor gather_points(const Node& node, Tensor data, const std::vector<Tensor>& coordinates);
-// The reverse. `updates` has the shape that `gather_points` would give.
-Tensor scatter_points(const Node& node, Tensor data, const std::vector<Tensor>& coordinates, Tensor updates,
-                      std::optional<Reduction> reduction = {});
-// The coordinates of points that lie where `indices` do, but for the axis along which they give the position.
-std::vector<Tensor> points_along(const Node& node, Tensor data, Tensor indices, int64_t axis);
 // The coordinates that lie along the last axis of `indices`, after those of the batch axes.
 std::vector<Tensor> listed_points(Node& node, Tensor data, Tensor indices, size_t batch_axes);
 

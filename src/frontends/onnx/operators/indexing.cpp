@@ -10,17 +10,8 @@
 namespace tegula::onnx::operators {
 namespace {
 
-// Exporters write "to the end" as an integer that no extent can reach.
-constexpr int64_t unreachable = Dim::symbol_limit;
-
-// A bound of a slice, counted from the start of the axis and clamped to [low, high].
-Dim clamped_bound(const Dim& bound, const Dim& extent, const Dim& low, const Dim& high) {
-  if (const std::optional<int64_t> value = bound.constant()) {
-    if (*value >= unreachable) return high;
-    if (*value <= -unreachable) return minimum(low, high);
-  }
-  return minimum(maximum(select(less(bound, 0), bound + extent, bound), low), high);
-}
+using graph::ops::clamped_bound;
+using graph::ops::unreachable;
 
 Tensor slice_between(Tensor x, int64_t axis, const Dim& start, const Dim& end, int64_t step) {
   expect(step != 0, "a step is 0");
@@ -32,35 +23,6 @@ Tensor slice_between(Tensor x, int64_t axis, const Dim& start, const Dim& end, i
   return x.slice(axis, first, ceil_div(maximum(distance, 0), Dim(std::abs(step))), step);
 }
 
-// Pads one axis with copies of its own elements. Negative amounts crop first.
-Tensor pad_with_copies(const Node& node, Tensor x, int64_t axis, const Dim& before, const Dim& after,
-                       std::string_view mode) {
-  const Dim count = x.extent(axis) + minimum(before, 0) + minimum(after, 0);
-  const Dim padded = x.extent(axis) + before + after;
-  node.graph.require(less(equal(count, padded) * -1, count), "something left to copy after cropping");
-  const Tensor kept = x.slice(axis, maximum(-before, 0), count);
-  if (count == padded) return kept;
-  const Tensor position = node.iota(padded) - node.index(maximum(before, 0));
-  if (mode == "edge") return kept.gather(minimum(maximum(position, 0), node.index(count - 1)), axis);
-  if (mode == "wrap") return kept.gather(position % node.index(count), axis);
-  const Tensor period = node.index((count - 1) * 2), phase = abs(position) % period;
-  return kept.gather(minimum(phase, period - phase), axis);
-}
-
-// The leading axes of a tensor as one, and where some points lie along it.
-std::pair<Tensor, Tensor> flattened(const Node& node, Tensor data, const std::vector<Tensor>& coordinates) {
-  Tensor offset = node.index(0), inside = node.wrap(node.graph.scalar(1, boolean));
-  for (size_t axis = 0; axis < coordinates.size(); ++axis) {
-    const Tensor extent = node.index(data.shape()[axis]), given = coordinates[axis];
-    const Tensor position = select(given < 0, given + extent, given);
-    inside = inside & (position >= 0) & (position < extent);
-    offset = offset * extent + position;
-  }
-  const Dim count = graph::product(std::span(data.shape()).first(coordinates.size()));
-  // A coordinate out of range must be a fault, not an element of the next row.
-  return {data.regrouped(0, coordinates.size(), {count}), select(inside, offset, node.index(count))};
-}
-
 }  // namespace
 
 Tensor indices_of(Node& node, size_t index) {
@@ -69,38 +31,12 @@ Tensor indices_of(Node& node, size_t index) {
   return indices.cast(i64);
 }
 
-std::vector<Tensor> own_positions(const Node& node, const Dims& shape, size_t axes) {
-  std::vector<Tensor> positions;
-  for (size_t axis = 0; axis < axes; ++axis) positions.push_back(node.iota(shape[axis]).with_rank(shape.size() - axis));
-  return positions;
-}
-
-Tensor gather_points(const Node& node, Tensor data, const std::vector<Tensor>& coordinates) {
-  const auto [rows, offsets] = flattened(node, data, coordinates);
-  return rows.gather(offsets, 0);
-}
-
-Tensor scatter_points(const Node& node, Tensor data, const std::vector<Tensor>& coordinates, Tensor updates,
-                      std::optional<Reduction> reduction) {
-  const auto [rows, offsets] = flattened(node, data, coordinates);
-  Dims shape = offsets.shape();
-  shape.insert(shape.end(), rows.shape().begin() + 1, rows.shape().end());
-  return rows.scatter(offsets, shaped(updates, shape, "the updates"), 0, reduction).reshape(data.shape());
-}
-
-std::vector<Tensor> points_along(const Node& node, Tensor data, Tensor indices, int64_t axis) {
-  expect(data.rank() == indices.rank(), "the data has rank {}, but the indices {}", data.rank(), indices.rank());
-  std::vector<Tensor> coordinates = own_positions(node, indices.shape(), indices.rank());
-  coordinates[data.axis(axis)] = indices;
-  return coordinates;
-}
-
 std::vector<Tensor> listed_points(Node& node, Tensor data, Tensor indices, size_t batch_axes) {
   const int64_t depth = node.fixed(indices.extent(-1), "number of coordinates");
   expect(depth > 0 && batch_axes + static_cast<size_t>(depth) <= data.rank(),
          "{} batch axes and {} coordinates do not fit data of rank {}", batch_axes, depth, data.rank());
   const Dims points(indices.shape().begin(), indices.shape().end() - 1);
-  std::vector<Tensor> coordinates = own_positions(node, points, batch_axes);
+  std::vector<Tensor> coordinates = own_positions(node.graph, points, batch_axes);
   for (int64_t axis = 0; axis < depth; ++axis) coordinates.push_back(indices.slice(-1, axis, 1).reshape(points));
   return coordinates;
 }
@@ -154,7 +90,7 @@ Results Pad(Node& node) {
     after[x.axis(axes[index])] = pads[axes.size() + index];
   }
   if (mode == "constant") return node.graph.pad(x.value(), before, after, fill.value());
-  for (const int64_t axis : axes) x = pad_with_copies(node, x, axis, before[x.axis(axis)], after[x.axis(axis)], mode);
+  for (const int64_t axis : axes) x = pad_with_copies(x, axis, before[x.axis(axis)], after[x.axis(axis)], mode);
   return x;
 }
 
@@ -162,12 +98,12 @@ Results Gather(Node& node) { return node.input(0).gather(node.input(1), node.int
 
 Results GatherElements(Node& node) {
   const Tensor data = node.input(0);
-  return gather_points(node, data, points_along(node, data, indices_of(node, 1), node.integer("axis", 0)));
+  return gather_points(data, points_along(data, indices_of(node, 1), node.integer("axis", 0)));
 }
 
 Results GatherND(Node& node) {
   const Tensor data = node.input(0), indices = indices_of(node, 1);
-  return gather_points(node, data, listed_points(node, data, indices, indices.axis(node.integer("batch_dims", 0))));
+  return gather_points(data, listed_points(node, data, indices, indices.axis(node.integer("batch_dims", 0))));
 }
 
 Results CenterCropPad(Node& node) {
@@ -190,16 +126,15 @@ Results ReverseSequence(Node& node) {
   const int64_t time = node.integer("time_axis", 0), batch = node.integer("batch_axis", 1);
   expect(std::min(time, batch) == 0 && std::max(time, batch) == 1, "'time_axis' and 'batch_axis' must be 0 and 1");
   const Tensor lengths = shaped(indices_of(node, 1), {x.extent(batch)}, "'sequence_lens'").with_rank(2 - batch);
-  std::vector<Tensor> coordinates = own_positions(node, {x.extent(0), x.extent(1)}, 2);
+  std::vector<Tensor> coordinates = own_positions(node.graph, {x.extent(0), x.extent(1)}, 2);
   const Tensor step = coordinates[time], faulty = node.index(x.extent(time));
   coordinates[time] = select(step < lengths, lengths - 1 - step, select(lengths < 0, faulty, step));
-  return gather_points(node, x, coordinates);
+  return gather_points(x, coordinates);
 }
 
 Results Trilu(Node& node) {
   const Tensor x = node.input(0), diagonal = node.optional_input(1) ? node.scalar_input(1) : node.index(0);
-  const Tensor distance = node.iota(x.extent(-1)) - node.iota(x.extent(-2)).with_rank(2);
-  return select(node.flag("upper", true) ? distance >= diagonal : distance <= diagonal, x, 0);
+  return triangle(x, diagonal, node.flag("upper", true));
 }
 
 }  // namespace tegula::onnx::operators

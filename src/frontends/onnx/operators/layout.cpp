@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontends/onnx/operators.hpp"
+#include "graph/ops/indexing.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
@@ -91,18 +92,10 @@ Results Expand(Node& node) {
 }
 
 Results Tile(Node& node) {
-  Tensor x = node.input(0);
+  const Tensor x = node.input(0);
   const Dims repeats = node.dims(1, "repeats");
   expect(repeats.size() == x.rank(), "{} repeats do not fit an input of rank {}", repeats.size(), x.rank());
-  for (size_t axis = 0; axis < x.rank(); ++axis) {
-    Dims shape = x.shape();
-    const Dim outer = graph::product(std::span(shape).first(axis));
-    const Dim inner = graph::product(std::span(shape).subspan(axis));
-    shape[axis] = shape[axis] * repeats[axis];
-    if (x.shape()[axis] == 1) x = x.broadcast(shape);
-    else x = x.reshape({outer, 1, inner}).broadcast({outer, repeats[axis], inner}).reshape(shape);
-  }
-  return x;
+  return tiled(x, repeats);
 }
 
 Results Concat(Node& node) {

@@ -17,9 +17,9 @@ Tensor likelihood_loss(Node& node, Tensor logarithms) {
   Tensor weights = logarithms.number(1);
   if (const std::optional<Tensor> table = node.optional_input(2))
     weights = shaped(*table, {classes}, "the weights").cast(last.dtype()).gather(labels, 0);
-  std::vector<Tensor> coordinates = own_positions(node, samples, samples.size());
+  std::vector<Tensor> coordinates = own_positions(node.graph, samples, samples.size());
   coordinates.insert(coordinates.begin() + 1, labels);
-  const Tensor losses = select(counts, -gather_points(node, logarithms, coordinates) * weights, 0);
+  const Tensor losses = select(counts, -gather_points(logarithms, coordinates) * weights, 0);
 
   const std::string_view reduction = node.choice("reduction", {"mean", "sum", "none"});
   const auto total = [](Tensor x) { return x.reduce(Reduction::sum, x.axes_from(0), false); };

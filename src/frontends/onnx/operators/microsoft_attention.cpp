@@ -62,9 +62,9 @@ Tensor appended(const Node& node, std::optional<Tensor> past, Tensor fresh, Tens
     const Tensor rows = shaped(*past, {fresh.extent(0), fresh.extent(1), length, fresh.extent(3)}, "the cache");
     cache = select(node.iota(length).with_rank(2) < kept, rows, 0).pad(2, 0, capacity - length).slice(2, 0, capacity);
   }
-  std::vector<Tensor> coordinates = own_positions(node, {fresh.shape().begin(), fresh.shape().end() - 1}, 3);
+  std::vector<Tensor> coordinates = own_positions(node.graph, {fresh.shape().begin(), fresh.shape().end() - 1}, 3);
   coordinates[2] = coordinates[2] + kept.regrouped(3, 1, {});
-  return scatter_points(node, cache, coordinates, fresh);
+  return scatter_points(cache, coordinates, fresh);
 }
 
 // A sink takes its share of a head's softmax like one more key, but has no value.

@@ -99,12 +99,7 @@ Results GlobalMaxPool(Node& node) {
 }
 
 Results ArgMax(Node& node) { return position_of_maximum(node, node.input(0)); }
-
-Results ArgMin(Node& node) {
-  const Tensor x = node.input(0);
-  // Negation would not reverse the order of unsigned integers, nor move the lowest signed one.
-  return position_of_maximum(node, is_float(x.dtype()) ? -x : ~x);
-}
+Results ArgMin(Node& node) { return position_of_maximum(node, in_reverse_order(node.input(0))); }
 
 Results TopK(Node& node) {
   const Dim count = node.has("k") ? node.attribute<int64_t>("k") : single_dim(node, 1, "K");

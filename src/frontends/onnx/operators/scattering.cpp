@@ -17,16 +17,15 @@ std::optional<Reduction> reduction_of(const Node& node) {
 
 Results ScatterElements(Node& node) {
   const Tensor data = node.input(0);
-  return scatter_points(node, data, points_along(node, data, indices_of(node, 1), node.integer("axis", 0)),
-                        node.input(2), reduction_of(node));
+  return scatter_points(data, points_along(data, indices_of(node, 1), node.integer("axis", 0)), node.input(2),
+                        reduction_of(node));
 }
 
 Results Scatter(Node& node) { return ScatterElements(node); }
 
 Results ScatterND(Node& node) {
   const Tensor data = node.input(0);
-  return scatter_points(node, data, listed_points(node, data, indices_of(node, 1), 0), node.input(2),
-                        reduction_of(node));
+  return scatter_points(data, listed_points(node, data, indices_of(node, 1), 0), node.input(2), reduction_of(node));
 }
 
 Results TensorScatter(Node& node) {
@@ -36,14 +35,14 @@ Results TensorScatter(Node& node) {
          graph::dims_text(cache.shape()), graph::dims_text(update.shape()), axis);
   Dims points(cache.shape().begin(), cache.shape().begin() + axis);
   points.push_back(update.extent(axis));
-  std::vector<Tensor> coordinates = own_positions(node, points, points.size());
+  std::vector<Tensor> coordinates = own_positions(node.graph, points, points.size());
   Tensor& position = coordinates.back();
   if (node.optional_input(2))
     position = position + shaped(indices_of(node, 2), {points[0]}, "'write_indices'").with_rank(points.size());
   const Tensor room = node.index(cache.extent(axis));
   const bool is_circular = node.choice("mode", {"linear", "circular"}) == "circular";
   position = is_circular ? position % room : select(position < 0, room, position);
-  return scatter_points(node, cache, coordinates, update);
+  return scatter_points(cache, coordinates, update);
 }
 
 }  // namespace tegula::onnx::operators

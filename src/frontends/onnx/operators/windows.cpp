@@ -8,6 +8,7 @@
 #include "base/shape.hpp"
 #include "frontends/onnx/operators.hpp"
 #include "frontends/onnx/operators/formulas.hpp"
+#include "graph/ops/windows.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
@@ -63,22 +64,6 @@ Tensor norms(Node& node, Sum sum) {
   expect(order > 0, "'p' must be positive, not {}", order);
   return elementwise(Opcode::pow, {sum(elementwise(Opcode::pow, {abs(x.widened()), order})), 1 / order})
       .cast(x.dtype());
-}
-
-// How many elements each window takes from an image of these extents.
-Tensor window_sizes(Tensor like, const Dims& extents, const std::vector<WindowAxis>& axes) {
-  Dims image = {1, 1};
-  double whole = 1;
-  bool all_are_whole = true;
-  for (size_t index = 0; index < axes.size(); ++index) {
-    const WindowAxis& axis = axes[index];
-    const Dim reach = (axis.extent - 1) * axis.stride + axis.span();
-    all_are_whole &= axis.pad == 0 && less(extents[index], reach) == 0;
-    whole *= static_cast<double>(axis.size);
-    image.push_back(extents[index]);
-  }
-  if (all_are_whole) return like.number(whole);
-  return like.with(like.builder().pool(Reduction::sum, like.number(1).broadcast(image).value(), axes));
 }
 
 }  // namespace
@@ -138,16 +123,10 @@ Results MaxPool(Node& node) {
 }
 
 Results AveragePool(Node& node) {
-  const Tensor input = node.input(0), x = input.widened();
+  const Tensor x = node.input(0);
   expect(is_float(x.dtype()), "the input must be floating, not {}", x.dtype());
-  auto [axes, padded] = pool_windows(node, x);
-  const Tensor sums = x.with(node.graph.pool(Reduction::sum, x.value(), axes));
-  Dims counted = spatial_extents(x);
-  if (node.flag("count_include_pad")) {
-    counted = padded;
-    for (WindowAxis& axis : axes) axis.pad = 0;
-  }
-  return (sums / window_sizes(x, counted, axes)).cast(input.dtype());
+  const auto [axes, padded] = pool_windows(node, x);
+  return average_pool(x, axes, node.flag("count_include_pad") ? std::optional(padded) : std::nullopt);
 }
 
 Results LpPool(Node& node) {
