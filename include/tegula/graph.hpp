@@ -81,9 +81,11 @@ class TEGULA_API CompiledPartition {
 
  private:
   friend struct detail::Internals;
-  explicit CompiledPartition(std::shared_ptr<api::Compiled> state) : state_(std::move(state)) {}
+  explicit CompiledPartition(std::shared_ptr<api::Compiled> state, Shape symbols = {})
+      : state_(std::move(state)), symbols_(std::move(symbols)) {}
 
   std::shared_ptr<api::Compiled> state_;
+  Shape symbols_;  // the values of all the graph's symbols, if its front end gives them; else the inputs' shapes do
 };
 
 // Ops that run together: all by Tegula, or all by the caller.

@@ -267,7 +267,7 @@ void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSour
     return;
   }
 
-  const Shape symbols = symbols_of(plan, inputs);
+  const Shape symbols = symbols_of(plan, inputs, symbols_);
   state_->executor->check_guards(symbols);
   for (const Port& output : plan.outputs) ask(output.dtype, graph::evaluate(output.shape, symbols));
   if (stream) {
@@ -364,7 +364,7 @@ Tensors CompiledPartition::make_outputs(const Tensors& inputs) const {
 
 std::vector<KernelInfo> CompiledPartition::explain(const std::map<std::string, Shape>& shapes) const {
   const graph::Plan& plan = state_->plan();
-  Shape symbols = symbols_of(plan, shapes);
+  Shape symbols = symbols_of(plan, shapes, symbols_);
   std::vector<bool> is_guess;
   for (const int64_t value : symbols) is_guess.push_back(value == unbound);
   for (const Port& input : plan.inputs)

@@ -18,6 +18,14 @@ void refuse_unknown_names(std::string_view role, const auto& given, const std::v
     if (std::ranges::find(ports, name, &Port::name) == ports.end()) refuse_name(role, name, "unknown", ports);
 }
 
+Shape initial_symbols(const graph::Plan& plan, const Shape& given) {
+  if (given.empty()) return Shape(plan.symbols.size(), unbound);
+  const auto is_in_range = [](int64_t value) { return value >= 0 && value <= graph::Dim::symbol_limit; };
+  if (given.size() != plan.symbols.size() || !std::ranges::all_of(given, is_in_range))
+    fail(ErrorKind::argument, "{} cannot be the values of {} symbols", shape_text(given), plan.symbols.size());
+  return given;
+}
+
 // Learns the symbols of one input from its shape.
 void bind_extents(const graph::Plan& plan, const Port& input, const Shape& shape, Shape& symbols) {
   const auto refuse = [&](const std::string& reason) {
@@ -79,8 +87,8 @@ std::vector<Buffer> match(std::string_view role, const Tensors& given, const std
   return buffers;
 }
 
-Shape symbols_of(const graph::Plan& plan, std::span<const Buffer> inputs) {
-  Shape symbols(plan.symbols.size(), unbound);
+Shape symbols_of(const graph::Plan& plan, std::span<const Buffer> inputs, const Shape& given) {
+  Shape symbols = initial_symbols(plan, given);
   for (size_t index = 0; index < inputs.size(); ++index)
     bind_extents(plan, plan.inputs[index], inputs[index].shape(), symbols);
   return symbols;
@@ -93,9 +101,9 @@ void check_shapes(const graph::Plan& plan, std::span<const Buffer> inputs) {
   }
 }
 
-Shape symbols_of(const graph::Plan& plan, const std::map<std::string, Shape>& shapes) {
+Shape symbols_of(const graph::Plan& plan, const std::map<std::string, Shape>& shapes, const Shape& given) {
   refuse_unknown_names("input", shapes, plan.inputs);
-  Shape symbols(plan.symbols.size(), unbound);
+  Shape symbols = initial_symbols(plan, given);
   for (const Port& input : plan.inputs)
     if (shapes.contains(input.name)) bind_extents(plan, input, shapes.at(input.name), symbols);
   return symbols;

@@ -19,9 +19,10 @@ void check_buffer(std::string_view role, const Buffer& buffer, const std::vector
 std::vector<Buffer> match(std::string_view role, const Tensors& given, const std::vector<graph::Port>& ports,
                           bool checks_types = true);
 
-Shape symbols_of(const graph::Plan& plan, std::span<const Buffer> inputs);
+// If the caller has `given` all their values, the inputs are only checked against those.
+Shape symbols_of(const graph::Plan& plan, std::span<const Buffer> inputs, const Shape& given = {});
 // Those of the inputs that are left out stay unbound.
-Shape symbols_of(const graph::Plan& plan, const std::map<std::string, Shape>& shapes);
+Shape symbols_of(const graph::Plan& plan, const std::map<std::string, Shape>& shapes, const Shape& given = {});
 // For a dynamic model, whose extents of one name may differ: a merged decoder's first step gets an empty cache.
 void check_shapes(const graph::Plan& plan, std::span<const Buffer> inputs);
 
