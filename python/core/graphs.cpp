@@ -1,4 +1,5 @@
 #include "module.hpp"
+#include "tegula/graph_builder.hpp"
 
 namespace tegula::python {
 namespace {
@@ -13,9 +14,8 @@ struct Holding {
   std::shared_ptr<Arrays> constants = std::make_shared<Arrays>();
 };
 
-TensorInfo make_info(const std::string& name, std::string_view dtype, const std::vector<PythonExtent>& shape,
-                     std::uint64_t layout) {
-  TensorInfo info{name, dtype_named(dtype), {}, TensorLayout{layout}};
+TensorInfo make_info(const std::string& name, std::string_view dtype, const std::vector<PythonExtent>& shape) {
+  TensorInfo info{name, dtype_named(dtype), {}};
   for (const PythonExtent& extent : shape)
     info.shape.push_back(extent ? std::visit([](const auto& value) { return Extent(value); }, *extent) : Extent());
   return info;
@@ -35,9 +35,9 @@ void bind_records(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo", nb::is_final())
       .def(
           "__init__",
-          [](TensorInfo* self, const std::string& name, std::string_view dtype, const std::vector<PythonExtent>& shape,
-             std::uint64_t layout) { new (self) TensorInfo(make_info(name, dtype, shape, layout)); },
-          "name"_a, "dtype"_a, "shape"_a, "layout"_a = 0)
+          [](TensorInfo* self, const std::string& name, std::string_view dtype,
+             const std::vector<PythonExtent>& shape) { new (self) TensorInfo(make_info(name, dtype, shape)); },
+          "name"_a, "dtype"_a, "shape"_a)
       .def_ro("name", &TensorInfo::name)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return python_name(info.dtype); })
       .def_prop_ro("shape", shape_of)
@@ -48,21 +48,21 @@ void bind_records(nb::module_& module) {
       .def_ro("schedule", &KernelInfo::schedule)
       .def_ro("declined", &KernelInfo::declined)
       .def_ro("predicted_ms", &KernelInfo::predicted_ms);
-  nb::class_<Operation>(module, "Operation", nb::is_final())
-      .def_ro("kind", &Operation::kind)
-      .def_ro("name", &Operation::name)
-      .def_ro("inputs", &Operation::inputs)
-      .def_ro("outputs", &Operation::outputs);
 }
 
 void call(const CompiledPartition& compiled, nb::handle inputs, nb::handle outputs,
-          std::optional<std::uintptr_t> given_stream) {
+          std::optional<std::uintptr_t> given_stream, Shape symbols) {
   Arrays arrays;
   const std::vector<Buffer> read = borrow_all(arrays, inputs, compiled.inputs(), false);
   const std::vector<Buffer> written = borrow_all(arrays, outputs, compiled.outputs(), true);
   const std::optional<CudaStream> stream = arrays.stream_for(compiled.device(), given_stream);
   const WithoutGil released;
-  compiled.execute(read, [&](size_t index, DType /*type*/, const Shape& /*shape*/) { return written[index]; }, stream);
+  detail::with_symbols(compiled, std::move(symbols))
+      .execute(read, [&](size_t index, DType /*type*/, const Shape& /*shape*/) { return written[index]; }, stream);
+}
+
+std::vector<KernelInfo> explain(const CompiledPartition& self, Shape symbols) {
+  return detail::with_symbols(self, std::move(symbols)).explain();
 }
 
 std::vector<Shape> output_shapes(const CompiledPartition& self, const std::vector<Shape>& inputs) {
@@ -83,44 +83,39 @@ void bind_partitions(nb::module_& module) {
       .def_prop_ro("inputs", [](const CompiledPartition& self) { return self.inputs(); })
       .def_prop_ro("outputs", [](const CompiledPartition& self) { return self.outputs(); })
       .def("output_shapes", output_shapes, "inputs"_a)
-      .def("explain", &CompiledPartition::explain, "shapes"_a = nb::dict(), nb::call_guard<WithoutGil>())
-      .def("__call__", call, "inputs"_a, "outputs"_a, "stream"_a = nb::none());
+      .def("explain", explain, "symbols"_a = nb::tuple(), nb::call_guard<WithoutGil>())
+      .def("__call__", call, "inputs"_a, "outputs"_a, "stream"_a = nb::none(), "symbols"_a = nb::tuple());
 
   using Part = Holding<Partition>;
   nb::class_<Part>(module, "Partition", nb::is_final())
       .def_prop_ro("supported", [](const Part& self) { return self.value.supported(); })
-      .def_prop_ro("ops", [](const Part& self) { return self.value.ops(); })
       .def_prop_ro("reasons", [](const Part& self) { return self.value.reasons(); })
-      .def_prop_ro("inputs", [](const Part& self) { return self.value.inputs(); })
-      .def_prop_ro("outputs", [](const Part& self) { return self.value.outputs(); })
-      .def(
-          "compile",
-          [](const Part& self, const std::vector<TensorInfo>& tensors, bool fuse, bool winograd, bool tune) {
-            const CompileOptions options{.fuse = fuse, .winograd = winograd, .tune = tune, .copy_constants = true};
-            return without_gil([&] { return self.value.compile(tensors, options); });
-          },
-          "tensors"_a = nb::tuple(), "fuse"_a = true, "winograd"_a = true, "tune"_a = false);
+      .def("compile", [](const Part& self) {
+        return without_gil([&] { return self.value.compile({}, {.copy_constants = true}); });
+      });
 }
 
 void add_constant(Holding<Graph>& self, const std::string& name, nb::object array) {
-  // Assigning to a tensor's `data` frees its memory, unless another tensor shares it.
-  if (nb::hasattr(array, "detach")) array = array.attr("detach")();
-  const auto label = [&] { return "the constant '" + name + "'"; };
-  Arrays probe;
-  probe.borrow(array, false, label);
-  if (!probe.are_on_host()) throw Error(ErrorKind::argument, label() + " must be on the host");
-  self.value.add_constant(name, self.constants->borrow(array, false, label));
+  self.value.add_constant(name, borrow_constant(*self.constants, std::move(array), "the constant '" + name + "'"));
 }
 
-std::vector<Holding<Partition>> get_partitions(const Holding<Graph>& self, const Device& device, bool single_op) {
-  const PartitionPolicy policy = single_op ? PartitionPolicy::single_op : PartitionPolicy::fuse;
+std::vector<Holding<Partition>> get_partitions(const Holding<Graph>& self, const Device& device) {
   std::vector<Holding<Partition>> partitions;
-  for (const Partition& partition : without_gil([&] { return self.value.get_partitions(device, policy); }))
+  for (const Partition& partition : without_gil([&] { return self.value.get_partitions(device); }))
     partitions.push_back({partition, self.constants});
   return partitions;
 }
 
 }  // namespace
+
+Buffer borrow_constant(Arrays& arrays, nb::object array, const std::string& label) {
+  // Assigning to a tensor's `data` frees its memory, unless another tensor shares it.
+  if (nb::hasattr(array, "detach")) array = array.attr("detach")();
+  Arrays probe;
+  probe.borrow(array, false, [&] { return label; });
+  if (!probe.are_on_host()) throw Error(ErrorKind::argument, label + " must be on the host");
+  return arrays.borrow(array, false, [&] { return label; });
+}
 
 void bind_graphs(nb::module_& module) {
   bind_records(module);
@@ -134,9 +129,10 @@ void bind_graphs(nb::module_& module) {
           "opset"_a, "custom_ops"_a = nb::tuple())
       .def(
           "add_tensor",
-          [](Self& self, const std::string& name, std::string_view dtype, const std::vector<PythonExtent>& shape,
-             std::uint64_t layout) { self.value.add_tensor(make_info(name, dtype, shape, layout)); },
-          "name"_a, "dtype"_a, "shape"_a, "layout"_a = 0)
+          [](Self& self, const std::string& name, std::string_view dtype, const std::vector<PythonExtent>& shape) {
+            self.value.add_tensor(make_info(name, dtype, shape));
+          },
+          "name"_a, "dtype"_a, "shape"_a)
       .def("add_constant", add_constant, "name"_a, "array"_a)
       .def(
           "add_op",
@@ -145,7 +141,7 @@ void bind_graphs(nb::module_& module) {
           "kind"_a, "inputs"_a, "outputs"_a, "attributes"_a = nb::dict(), "name"_a = "")
       .def(
           "mark_output", [](Self& self, const std::string& name) { self.value.mark_output(name); }, "name"_a)
-      .def("get_partitions", get_partitions, "device"_a, "single_op"_a = false);
+      .def("get_partitions", get_partitions, "device"_a);
 }
 
 }  // namespace tegula::python

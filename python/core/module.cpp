@@ -111,5 +111,6 @@ NB_MODULE(_core, module) {
   bind_devices(module);
   bind_plugins(module);
   bind_graphs(module);
+  bind_graph_builder(module);
   bind_models(module);
 }

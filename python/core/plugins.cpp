@@ -22,14 +22,7 @@ size_t count_outputs(const CustomOp& op, std::vector<TensorInfo> operands, nb::h
                 op.kind + " takes " + std::to_string(op.inputs) + " inputs, got " + std::to_string(operands.size()));
   for (const Buffer& constant : op.constants)
     operands.push_back({"", constant.dtype(), {constant.shape().begin(), constant.shape().end()}});
-  Attributes attributes = op.attributes;
-  for (const auto& [name, value] : attributes_of(given)) {
-    const auto known = attributes.find(name);
-    if (known == attributes.end() || known->second.index() != value.index())
-      throw Error(ErrorKind::argument, op.kind + " has no attribute '" + name + "' of that type");
-    known->second = value;
-  }
-  return op.shapes(operands, attributes).size();
+  return op.shapes(operands, attributes_for(op, given)).size();
 }
 
 KernelArgument argument_of(nb::handle given, Arrays& arrays, const auto& label) {
@@ -57,6 +50,17 @@ void call(const Kernel& kernel, const Device& device, nb::handle given) {
 }
 
 }  // namespace
+
+Attributes attributes_for(const CustomOp& op, nb::handle mapping) {
+  Attributes attributes = op.attributes;
+  for (const auto& [name, value] : attributes_of(mapping)) {
+    const auto known = attributes.find(name);
+    if (known == attributes.end() || known->second.index() != value.index())
+      throw Error(ErrorKind::argument, op.kind + " has no attribute '" + name + "' of that type");
+    known->second = value;
+  }
+  return attributes;
+}
 
 void bind_plugins(nb::module_& module) {
   nb::class_<CustomOp>(module, "CustomOp", nb::is_final())

@@ -107,8 +107,12 @@ def broken(*arguments, **keywords):
 
 @pytest.mark.parametrize(
     ("lowering", "quoted"),
-    [(broken, "ValueError: broken"), (lambda call, x: x.op("Tanh", x), "Tanh")],
-    ids=["raises", "ill-formed"],
+    [
+        (broken, "ValueError: broken"),
+        (lambda call, x: x.op("tanh", x), "tanh takes 1 operands"),
+        (lambda call, x: x.slice(0, 1, 2), "to have the shape [5], not [2]"),
+    ],
+    ids=["raises", "ill-formed", "misshapen"],
 )
 def test_only_the_op_that_fails_to_compile_is_left(monkeypatch, lowering, quoted):
     monkeypatch.setitem(LOWERINGS, "aten.tanh.default", lowering)

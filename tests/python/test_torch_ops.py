@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch_harness import check, fresh_compiler  # noqa: F401
+from torch_harness import Pair, check, fresh_compiler  # noqa: F401
 
 
 def randn(*shape, dtype=None):
@@ -17,6 +17,13 @@ def test_maths_at_its_edges():
     names = "expm1 log1p log2 rsqrt sign trunc round tanh sigmoid relu isnan isinf nan_to_num"
     x = torch.tensor([0, -1, 1e-9, -0.5, 2.5, 1.5, math.inf, -math.inf, math.nan])
     check(lambda x: [*(getattr(torch, name)(x) for name in names.split()), x**0.5, x**-2, x.clamp(0, 1), x.argmax()], x)
+
+
+def test_trigonometry():
+    names = "acos asin atan tan sinh cosh asinh atanh"
+    check(
+        lambda x: [*(getattr(torch, name)(x) for name in names.split()), (x + 2).acosh()], torch.linspace(-0.9, 0.9, 9)
+    )
 
 
 def test_activations():
@@ -95,6 +102,26 @@ def test_cross_entropy(reduction):
 )
 def test_layers(make, shape):
     check(make(), randn(*shape))
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_images_of_any_size(training):
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 4, 3, 2, 1), nn.Tanh(), nn.MaxPool2d(3, 2, 1), nn.ReflectionPad2d(1), nn.AvgPool2d(2, 1, 1)),
+        *(nn.ConvTranspose2d(4, 2, 3, 2), nn.GroupNorm(1, 2), nn.Upsample(scale_factor=1.5, mode="bilinear")),
+    )
+    pair = Pair(model, tolerance=1e-4, dynamic=True)
+    with torch.set_grad_enabled(training):
+        for shape in [(2, 3, 17, 20), (4, 3, 22, 13)]:
+            pair.check(torch.randn(shape, requires_grad=training), kept=["aten.reflection_pad2d_backward"] * training)
+
+
+@pytest.mark.parametrize("scale", [0.0, -0.7])
+def test_attention_with_any_scale(scale):
+    def attend(*operands):
+        return F.scaled_dot_product_attention(*operands, attn_mask=torch.ones(5, 5).tril() > 0, scale=scale)
+
+    check(attend, *(randn(2, 3, 5, 8) for _ in range(3)))
 
 
 @pytest.mark.parametrize("case", ["causal", "masked", "grouped"])

@@ -25,10 +25,10 @@ def test_the_report_says_what_pytorch_kept_and_why(monkeypatch, capsys):
     assert "PyTorch: 1 aten.lgamma, as Tegula lacks this operator" in capsys.readouterr().err
 
 
-def test_what_the_graph_api_refuses_stays_with_pytorch():
+def test_what_the_tensor_library_refuses_stays_with_pytorch():
     x = torch.randn(9, dtype=torch.float64)
     (report,) = check(lambda x: (x * 9).fmod(2).sin(), x, kept=["aten.fmod.Scalar"])
-    assert "Mod of f64" in str(report)
+    assert "lacks remainders of f64" in str(report)
 
 
 def test_a_new_batch_or_length_compiles_nothing():
@@ -48,6 +48,23 @@ def test_a_new_batch_or_length_compiles_nothing():
         with mode():
             first, *others = (pair.check(torch.randn(*shape, 8)) for shape in [(3, 7), (2, 20), (11, 5)])
         assert all(each == first for each in others)
+
+
+def test_a_size_that_is_no_extent_of_an_input():
+    def sized(x, n):
+        half = x.shape[0] // 2
+        parts = x[n - 5 :], x[: half - 1], x[half % 3], x[:, : int(x.shape[1] * 0.7)], F.pad(x, (n - 5, 1))
+        return [part * 2 for part in parts], torch.arange(n * n, device=x.device), x.new_ones(max(n, half)) * (n // 2)
+
+    pair = Pair(sized, dynamic=True)
+    for rows, columns, n in [(9, 7, 3), (12, 10, 4), (14, 11, 8), (11, 6, 7)]:
+        for report in pair.check(torch.randn(rows, columns), n):
+            assert report.explain()[0]
+
+
+def test_explain_names_pytorchs_ops():
+    (report,) = check(lambda x, w: (x @ w).relu(), torch.randn(10, 20), torch.randn(20, 30))
+    assert {"aten.mm 'mm'", "aten.relu 'relu'"} <= {node for kernel in report.explain()[0] for node in kernel.nodes}
 
 
 def test_strides_are_eagers():

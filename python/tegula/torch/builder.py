@@ -1,33 +1,47 @@
-"""Describes a graph to the Graph API in formulas."""
+"""Builds graph IR in formulas, with PyTorch's types and sizes."""
 
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, TypeAlias
 
 import sympy
 import torch
+from torch.utils._sympy import functions
 
 from tegula import _core
+from tegula._error import Error
+from tegula.torch.options import Options
 from tegula.torch.sizes import Size, is_formula
 
-OPSET = 23
-ANY_LAYOUT = 1
 MAX_RANK = 8
-ONNX_TYPES = {
-    torch.float32: 1,
-    torch.uint8: 2,
-    torch.int8: 3,
-    torch.uint16: 4,
-    torch.int16: 5,
-    torch.int32: 6,
-    torch.int64: 7,
-    torch.bool: 9,
-    torch.float16: 10,
-    torch.float64: 11,
-    torch.uint32: 12,
-    torch.uint64: 13,
-    torch.bfloat16: 16,
+IR_TYPES = {
+    torch.bool: "boolean",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.uint8: "u8",
+    torch.uint16: "u16",
+    torch.uint32: "u32",
+    torch.uint64: "u64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+}
+TORCH_TYPES = {name: dtype for dtype, name in IR_TYPES.items()}
+
+# SymPy's operations that the IR's extents have too. Each joins its operands from the left.
+DIM_OPERATIONS: dict[type, Callable[[_core.Dim, _core.Dim], _core.Dim]] = {
+    sympy.Add: operator.add,
+    sympy.Mul: operator.mul,
+    **dict.fromkeys([functions.FloorDiv, functions.CleanDiv], operator.floordiv),
+    **dict.fromkeys([functions.Mod, functions.PythonMod], lambda a, b: a - a // b * b),
+    **dict.fromkeys([sympy.Min, functions.Min], _core.Dim.minimum),
+    **dict.fromkeys([sympy.Max, functions.Max], _core.Dim.maximum),
 }
 
 Operand: TypeAlias = Any  # a Value, a number, or a formula
@@ -35,6 +49,21 @@ Operand: TypeAlias = Any  # a Value, a number, or a formula
 
 class Declined(Exception):
     """Leaves an op to PyTorch. The message names what Tegula lacks."""
+
+
+@contextmanager
+def declining_the_unsupported() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if error.kind == "unsupported":
+            raise Declined(str(error)) from None
+        raise
+
+
+def lack_of(dtype: torch.dtype) -> str:
+    """What Tegula lacks for tensors of this type, if anything."""
+    return "" if dtype in IR_TYPES else f"the type {type_name(dtype)}"
 
 
 def type_name(dtype: torch.dtype) -> str:
@@ -46,38 +75,54 @@ def working_type(dtype: torch.dtype) -> torch.dtype:
     return {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.bool: torch.uint8}.get(dtype, dtype)
 
 
-def _binary(kind: str, dtype: torch.dtype = None, swaps: bool = False) -> Callable[["Value", Operand], "Value"]:
+def is_dim(number: Size) -> bool:
+    """Whether the IR can compute it from sizes. Its symbols are never negative."""
+    if isinstance(number, int | sympy.Integer):
+        return True
+    if number.is_Pow:
+        return number.exp.is_Integer and number.exp > 0 and is_dim(number.base)
+    if type(number) in DIM_OPERATIONS:
+        return all(map(is_dim, number.args))
+    return bool(number.is_Symbol and number.is_integer and number.is_nonnegative)
+
+
+def _binary(code: str, swaps: bool = False) -> Callable[["Value", Operand], "Value"]:
     def apply(self: "Value", other: Operand) -> "Value":
-        operands = [self, self.builder.operand(other, self.dtype)]
-        return self.builder.op(kind, *(reversed(operands) if swaps else operands), dtype=dtype)
+        converted = self.builder.operand(other, self.dtype)
+        return converted.op(code, self) if swaps else self.op(code, converted)
 
     return apply
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor of the graph. Only one that stands for a traced tensor knows its shape."""
+    """A tensor of the graph. Only one that stands for a traced tensor knows its shape in PyTorch's terms."""
 
     builder: "Builder"
-    name: str
-    dtype: torch.dtype
+    handle: _core.GraphValue
     known_shape: Sequence[Size] | None = None
 
-    __add__, __radd__ = _binary("Add"), _binary("Add", swaps=True)
-    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swaps=True)
-    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swaps=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swaps=True)
-    __lt__, __le__ = _binary("Less", torch.bool), _binary("LessOrEqual", torch.bool)
-    __gt__, __ge__ = _binary("Greater", torch.bool), _binary("GreaterOrEqual", torch.bool)
-    __and__, __or__, __xor__ = _binary("BitwiseAnd"), _binary("BitwiseOr"), _binary("BitwiseXor")
-    __pow__, __matmul__ = _binary("Pow"), _binary("MatMul")
-    equals, maximum, minimum = _binary("Equal", torch.bool), _binary("Max"), _binary("Min")
+    __add__, __radd__ = _binary("add"), _binary("add", swaps=True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", swaps=True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", swaps=True)
+    __truediv__, __rtruediv__ = _binary("div"), _binary("div", swaps=True)
+    __lt__, __gt__ = _binary("lt"), _binary("lt", swaps=True)
+    __le__, __ge__ = _binary("le"), _binary("le", swaps=True)
+    __and__, __or__, __xor__ = _binary("bit_and"), _binary("bit_or"), _binary("bit_xor")
+    __pow__, equals, maximum, minimum = _binary("pow"), _binary("eq"), _binary("max"), _binary("min")
 
     def __neg__(self) -> "Value":
-        return self.op("Neg")
+        return self.op("neg")
 
     def __invert__(self) -> "Value":
-        return self.op("BitwiseNot")
+        return self.op("bit_not")
+
+    def __matmul__(self, other: "Value") -> "Value":
+        return self.apply("matmul", other.to(self.dtype))
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return TORCH_TYPES[self.handle.dtype]
 
     @property
     def shape(self) -> list[Size]:
@@ -88,8 +133,13 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
-    def op(self, kind: str, *others: "Value | None", **attributes: Any) -> "Value":
-        return self.builder.op(kind, self, *others, **attributes)
+    def op(self, code: str, *others: "Value") -> "Value":
+        """An element-wise op of src/ir/ops.def."""
+        return self.builder.apply("elementwise", code, [self, *others])
+
+    def apply(self, function: str, *arguments: Any) -> "Value":
+        """As `Builder.apply`, with this as the first argument."""
+        return self.builder.apply(function, self, *arguments)
 
     def to(self, dtype: torch.dtype) -> "Value":
         if dtype == self.dtype:
@@ -97,160 +147,165 @@ class Value:
         # Eager mode wraps around where Tegula would saturate.
         wraps = self.dtype.is_floating_point and dtype in (torch.uint8, torch.int8, torch.int16, torch.uint16)
         source = self.to(torch.int64) if wraps else self
-        return replace(source.op("Cast", dtype=dtype, to=ONNX_TYPES[dtype]), known_shape=self.known_shape)
+        return replace(source.apply("cast", dtype), known_shape=self.known_shape)
 
     def widened(self) -> "Value":
         return self.to(working_type(self.dtype))
 
     def where(self, if_true: Operand, if_false: Operand) -> "Value":
         dtype = (if_true if isinstance(if_true, Value) else if_false).dtype
-        return self.op("Where", *(self.builder.operand(each, dtype) for each in (if_true, if_false)), dtype=dtype)
+        return self.op("select", *(self.builder.operand(each, dtype) for each in (if_true, if_false)))
+
+    def shaped(self, shape: Sequence[Size]) -> "Value":
+        """Checks that it has this shape, and then has it in the same formulas."""
+        return replace(self.apply("shaped", self.builder.extents(shape), "its result"), known_shape=shape)
 
     def reshape(self, shape: Sequence[Size]) -> "Value":
-        return replace(self.op("Reshape", self.builder.extents(shape), allowzero=1), known_shape=shape)
+        return replace(self.apply("reshape", self.builder.extents(shape)), known_shape=shape)
 
     def expand(self, shape: Sequence[Size]) -> "Value":
-        return replace(self.op("Expand", self.builder.extents(shape)), known_shape=shape)
+        return replace(self.apply("broadcast", self.builder.extents(shape)), known_shape=shape)
 
     def permute(self, order: Sequence[int]) -> "Value":
-        if list(order) == sorted(order):
-            return self
         shape = self.known_shape and [self.known_shape[axis] for axis in order]
-        return replace(self.op("Transpose", perm=list(order)), known_shape=shape)
+        return replace(self.apply("transpose", order), known_shape=shape)
 
-    def slice(self, axis: int, start: Operand, end: Operand, step: int = 1) -> "Value":
-        return self.op("Slice", *(self.builder.integers([each]) for each in (start, end, axis, step)))
+    def slice(self, axis: int, start: Size | _core.Dim, count: Size, step: int = 1) -> "Value":
+        """All the elements must lie inside."""
+        shape = self.shape
+        shape[axis] = count
+        return replace(self.apply("slice", axis, start, self.builder.extent(count), step), known_shape=shape)
 
-    def reduce(self, kind: str, axes: Iterable[int], keep: bool = True) -> "Value":
-        """No axes reduce nothing."""
-        chosen = list(axes)
-        return self.op(f"Reduce{kind}", self.builder.integers(chosen), keepdims=int(keep)) if chosen else self
+    def gather(self, indices: "Value", axis: int) -> "Value":
+        return self.apply("gather_points", [indices], axis)
 
-
-@dataclass
-class _Op:
-    kind: str
-    inputs: list[str]
-    outputs: list[str]
-    attributes: dict[str, Any]
-    origin: str
+    def reduce(self, reduction: str, axes: Iterable[int], keep: bool = True) -> "Value":
+        """`reduction` is "mean" or one of the IR's. No axes reduce nothing."""
+        if not (chosen := list(axes)):
+            return self
+        return (
+            self.apply("mean", chosen, keep) if reduction == "mean" else self.apply("reduce", reduction, chosen, keep)
+        )
 
 
 class Builder:
-    """Besides those that are declared, the graph may have inputs that bring it the values of formulas."""
+    """To run the graph takes the values of its `symbols`, and a tensor of rank 0 for each of its `scalars` too."""
 
     def __init__(self) -> None:
-        self.origin = ""  # names the ops that follow
-        self.carriers: dict[str, sympy.Basic] = {}  # inputs of the shape [formula, 0]
-        self.scalars: dict[str, tuple[sympy.Basic, torch.dtype]] = {}  # inputs of rank 0
-        self.custom_ops: dict[str, _core.CustomOp] = {}
-        self._ops: list[_Op] = []
-        self._constants: dict[str, torch.Tensor] = {}
-        self._declared: dict[str, tuple[str, list[int | str | None], int]] = {}
+        self.symbols: dict[sympy.Basic, _core.Dim] = {}  # in the graph's order
+        self.scalars: dict[str, tuple[sympy.Basic, torch.dtype]] = {}  # by the names of their inputs
+        self._graph = _core.GraphBuilder()
+        self._inputs: dict[str, _core.GraphValue] = {}
 
-    def declare(self, value: Value, layout: int = 0) -> Value:
-        extents = [str(extent) if is_formula(extent) else int(extent) for extent in value.shape]
-        self._declared.setdefault(value.name, (type_name(value.dtype), list(extents), layout))
-        return value
+    def set_origin(self, origin: str) -> None:
+        self._graph.set_origin(origin)
 
-    def is_declared(self, name: str) -> bool:
-        return name in self._declared
+    def call(self, function: str, *arguments: Any) -> Any:
+        """A function of src/api/graph_functions.cpp. It takes values, PyTorch's types and formulas for its own."""
+        with declining_the_unsupported():
+            return self._wrapped(self._graph.call(function, self._unwrapped(arguments)))
+
+    def apply(self, function: str, *arguments: Any) -> Value:
+        """As `call`, for one that gives a tensor."""
+        result: Value = self.call(function, *arguments)
+        return result
+
+    def custom(self, op: _core.CustomOp, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> list[Value]:
+        with declining_the_unsupported():
+            return [Value(self, each) for each in self._graph.custom(op, self._unwrapped(inputs), attributes)]
+
+    def gradients(self, forward: Callable[..., Value], gradient: Value, *inputs: Value) -> list[Value]:
+        """Those of the inputs by autodiff, given that of `forward(*inputs)`."""
+
+        def build(handles: list[_core.GraphValue]) -> _core.GraphValue:
+            return forward(*(replace(like, handle=each) for like, each in zip(inputs, handles, strict=True))).handle
+
+        with declining_the_unsupported():
+            return [
+                Value(self, each) for each in self._graph.gradients(self._unwrapped(inputs), gradient.handle, build)
+            ]
+
+    def compile(self, device: _core.Device, options: Options) -> _core.CompiledPartition:
+        """Its inputs are only those that the outputs need."""
+        return self._graph.compile(device, options.fuse, options.winograd, options.tune)
 
     def input(self, name: str, dtype: torch.dtype, shape: Sequence[Size]) -> Value:
-        """To Tegula an input's extent is only a name, so a reshape tells it the formula."""
-        value = self.declare(Value(self, name, dtype, shape))
-        return value.reshape(shape) if any(is_formula(each) and not each.is_Symbol for each in shape) else value
+        """An input's extent is a number or a symbol, so it takes a reshape to tell the IR a formula."""
+        if name not in self._inputs:
+            extents = [self._symbol(each) if is_formula(each) else each for each in shape]
+            self._inputs[name] = self.apply("input", name, dtype, extents).handle
+        return Value(self, self._inputs[name]).reshape(shape)
 
-    def constant(self, name: str, tensor: torch.Tensor) -> Value:
-        self._constants[name] = tensor
-        return Value(self, name, tensor.dtype, tensor.shape)
-
-    def ops(self, kind: str, inputs: Sequence[Value | None], types: Sequence[Any], /, **attributes: Any) -> list[Value]:
-        outputs = [f"{self.origin}.{len(self._ops)}.{index}" for index in range(len(types))]
-        self._ops.append(_Op(kind, [each.name if each else "" for each in inputs], outputs, attributes, self.origin))
-        return [Value(self, name, dtype) for name, dtype in zip(outputs, types, strict=True)]
-
-    def op(self, kind: str, first: Value, *others: Value | None, dtype: Any = None, **attributes: Any) -> Value:
-        return self.ops(kind, [first, *others], [dtype or first.dtype], **attributes)[0]
+    def constant(self, tensor: torch.Tensor) -> Value:
+        return Value(self, self._graph.constant(tensor), tensor.shape)
 
     def operand(self, operand: Operand, dtype: torch.dtype) -> Value:
         if isinstance(operand, Value):
             return operand.to(dtype)
-        if is_formula(operand):
-            if operand.is_integer and self._is_polynomial(operand):
-                return self.integers([operand]).reshape([]).to(dtype)
-            self.scalars[f"{operand} as {dtype}"] = (operand, dtype)
-            return self.input(f"{operand} as {dtype}", dtype, [])
-        number = int(operand) if isinstance(operand, sympy.Integer) else operand
-        if not dtype.is_floating_point and dtype != torch.bool:
-            limits = torch.iinfo(dtype)
-            if not limits.min <= number <= limits.max:
-                raise Declined(f"the number {number} as {type_name(dtype)}")
-        return self._literal(number, dtype)
+        if not is_formula(operand):
+            return replace(self._literal(operand, dtype), known_shape=[])
+        if is_dim(operand):
+            return self.index(operand).to(dtype)
+        self.scalars[f"{operand} as {dtype}"] = (operand, dtype)
+        return self.input(f"{operand} as {dtype}", dtype, [])
 
-    def integers(self, numbers: Sequence[Operand]) -> Value:
-        """A list that Tegula can work out from shapes alone."""
-        if not any(isinstance(each, Value) or is_formula(each) for each in numbers):
-            return self._literal([int(each) for each in numbers], torch.int64)
-        return self.op("Concat", *map(self._integer, numbers), axis=0)
-
-    def extents(self, shape: Sequence[Size]) -> Value:
-        """As `integers`, for those that cannot be negative."""
-        return self.integers([each if self._is_polynomial(each) else self._carried(each) for each in shape])
+    def index(self, number: Size | _core.Dim) -> Value:
+        """An int64 scalar that is known from the sizes alone."""
+        return replace(self.apply("known", number, torch.int64), known_shape=[])
 
     def iota(self, count: Size) -> Value:
-        zero, one = (self._literal(number, torch.int64) for number in (0, 1))
-        return zero.op("Range", self.extents([count]).reshape([]), one).reshape([count])
+        return replace(self.apply("iota", self.extent(count)), known_shape=[count])
 
-    def finish(self, outputs: Iterable[Value]) -> _core.Graph:
-        """With only what the outputs need."""
-        graph = _core.Graph(OPSET, list(self.custom_ops.values()))
-        needed = {output.name for output in outputs}
-        for name in needed:
-            graph.mark_output(name)
-        kept = []
-        for op in reversed(self._ops):
-            if not needed.isdisjoint(op.outputs):
-                kept.append(replace(op, outputs=[name if name in needed else "" for name in op.outputs]))
-                needed.update(op.inputs)
-        for op in reversed(kept):
-            graph.add_op(op.kind, op.inputs, op.outputs, op.attributes, op.origin)
-        for name, tensor in self._constants.items():
-            if name in needed:
-                graph.add_constant(name, tensor)
-        for name, declaration in self._declared.items():
-            if name in needed and name not in self._constants:
-                graph.add_tensor(name, *declaration)
-        return graph
-
-    def _literal(self, numbers: Any, dtype: torch.dtype) -> Value:
-        name = f"{numbers!r} as {dtype}"
-        known = self._constants.get(name)
-        return self.constant(name, torch.tensor(numbers, dtype=dtype, device="cpu") if known is None else known)
-
-    def _is_polynomial(self, number: Size) -> bool:
+    def dim(self, number: Size) -> _core.Dim:
+        """What the IR cannot compute becomes a symbol, or the difference of two if it may be negative."""
         if not is_formula(number):
-            return True
-        if number.is_Pow:
-            return number.exp.is_Integer and number.exp > 0 and self._is_polynomial(number.base)
-        if number.is_Add or number.is_Mul:
-            return all(each.is_integer and self._is_polynomial(each) for each in number.args)
-        return bool(number.is_Symbol and number.is_nonnegative)
-
-    def _carried(self, extent: sympy.Basic) -> Value:
-        self.carriers[f"{extent} rows"] = extent
-        return self.declare(Value(self, f"{extent} rows", torch.uint8, [extent, 0])).op(
-            "Shape", dtype=torch.int64, end=1
-        )
-
-    def _integer(self, number: Operand) -> Value:
-        if isinstance(number, Value):
-            return number
-        if not is_formula(number):
-            return self.integers([number])
-        if not self._is_polynomial(number):
-            return self._carried(sympy.Max(number, 0)) - self._carried(sympy.Max(-number, 0))
+            return _core.Dim(int(number))
+        if not is_dim(number):
+            if number.is_nonnegative:
+                return self._symbol(number)
+            return self._symbol(sympy.Max(number, 0)) - self._symbol(sympy.Max(-number, 0))
         if number.is_Symbol:
-            return self._carried(number)
-        parts = map(self._integer, [number.base] * int(number.exp) if number.is_Pow else number.args)
-        return reduce(Value.__add__ if number.is_Add else Value.__mul__, parts)
+            return self._symbol(number)
+        if number.is_Pow:
+            return reduce(operator.mul, [self.dim(number.base)] * int(number.exp))
+        return reduce(DIM_OPERATIONS[type(number)], map(self.dim, number.args))
+
+    def extent(self, number: Size) -> _core.Dim:
+        """As `dim`, for one that cannot be negative."""
+        return self.dim(number) if is_dim(number) else self._symbol(number)
+
+    def extents(self, shape: Sequence[Size]) -> list[_core.Dim]:
+        return [self.extent(each) for each in shape]
+
+    def _symbol(self, number: sympy.Basic) -> _core.Dim:
+        if number not in self.symbols:
+            self.symbols[number] = self.call("symbol", str(number))
+        return self.symbols[number]
+
+    def _literal(self, number: Any, dtype: torch.dtype) -> Value:
+        if dtype.is_floating_point:
+            return self.apply("scalar", float(number), dtype)
+        if dtype == torch.bool:
+            return self.apply("known", bool(number), dtype)
+        if not torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max:
+            raise Declined(f"the number {number} as {type_name(dtype)}")
+        # The IR keeps the bits of a uint64 in an int64.
+        return self.apply("known", int(number) if number < 2**63 else int(number) - 2**64, dtype)
+
+    def _unwrapped(self, argument: Any) -> Any:
+        if isinstance(argument, Value):
+            return argument.handle
+        if isinstance(argument, list | tuple | range):
+            return [self._unwrapped(each) for each in argument]
+        if isinstance(argument, torch.dtype):
+            if lack := lack_of(argument):
+                raise Declined(lack)
+            return IR_TYPES[argument]
+        if isinstance(argument, sympy.Basic):
+            return self.dim(argument) if is_formula(argument) else int(argument)
+        return argument
+
+    def _wrapped(self, result: Any) -> Any:
+        if isinstance(result, list):
+            return [self._wrapped(each) for each in result]
+        return Value(self, result) if isinstance(result, _core.GraphValue) else result

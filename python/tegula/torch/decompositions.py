@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.utils._pytree import tree_leaves
 
-from tegula.torch.builder import ONNX_TYPES
+from tegula.torch.builder import IR_TYPES
 from tegula.torch.failures import Failure, failure
 from tegula.torch.lowering import LOWERINGS
 
@@ -64,7 +64,7 @@ def guarded(table: Mapping[Any, Callable[..., Any]], failed: dict[Any, Failure])
     def decompose(op: Any, *arguments: Any, **keywords: Any) -> Any:
         operands = [each for each in tree_leaves((arguments, keywords)) if isinstance(each, Tensor)]
         # PyTorch would run the parts as well, and its own kernel is the faster and the more exact.
-        if any(each.dtype not in ONNX_TYPES or each.layout != torch.strided for each in operands):
+        if any(each.dtype not in IR_TYPES or each.layout != torch.strided for each in operands):
             return NotImplemented
         try:
             return table[op](*arguments, **keywords)

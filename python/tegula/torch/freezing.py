@@ -15,7 +15,7 @@ import torch
 from torch.fx import GraphModule
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from tegula.torch.builder import ONNX_TYPES
+from tegula.torch.builder import IR_TYPES
 from tegula.torch.program import Program
 from tegula.torch.sizes import traced
 from tegula.torch.stages import written_by
@@ -36,7 +36,7 @@ def weights_of(module: GraphModule) -> list[int]:
     def is_plain(value: Any) -> bool:
         return (
             isinstance(value, torch.Tensor)
-            and value.dtype in ONNX_TYPES
+            and value.dtype in IR_TYPES
             and value.layout == torch.strided
             and value.device.type in ("cpu", "cuda")
             and all(isinstance(each, int) and each > 0 for each in value.shape)

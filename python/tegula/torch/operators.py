@@ -8,9 +8,9 @@ import torch
 from tegula import _core
 from tegula._error import Error
 from tegula._plugin import Operator
-from tegula.torch.builder import OPSET, Declined, Value, type_name
+from tegula.torch.builder import Builder, Declined
 from tegula.torch.lowering.table import Call, lowers
-from tegula.torch.sizes import is_formula
+from tegula.torch.sizes import formula, is_formula
 
 
 def declaration(name: str, default: Any) -> str:
@@ -24,27 +24,26 @@ def given(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def results_of(
-    op: _core.CustomOp, inputs: Sequence[torch.Tensor], attributes: Mapping[str, Any], count: int
-) -> list[Any]:
+def results_of(op: _core.CustomOp, inputs: Sequence[torch.Tensor], attributes: Mapping[str, Any]) -> list[Any]:
     """Empty tensors, by the operator's shape rule. Where that computes with a size that varies, the size is fixed."""
-    for describe in (lambda extent: extent if isinstance(extent, int) else str(extent), int):
-        graph = _core.Graph(OPSET, [op])
-        names = [f"input {place}" for place in range(1, len(inputs) + 1)]
-        for name, tensor in zip(names, inputs, strict=True):
-            graph.add_tensor(name, type_name(tensor.dtype), [describe(extent) for extent in tensor.shape])
-        graph.add_op(op.kind, names, [f"output {place}" for place in range(1, count + 1)], attributes)
-        (partition,) = graph.get_partitions(_core.Device("cpu"))
-        if not partition.supported:
-            raise Error(partition.reasons[0], "unsupported")
-        sizes = {str(extent): extent for tensor in inputs for extent in tensor.shape}
+    for describe in (formula, int):
+        builder = Builder()
+        try:
+            operands = [
+                builder.input(f"input {place}", tensor.dtype, [describe(extent) for extent in tensor.shape])
+                for place, tensor in enumerate(inputs, 1)
+            ]
+            results = builder.custom(op, operands, attributes)
+        except Declined as lack:
+            raise Error(str(lack), "unsupported") from None
+        sizes = {builder.extent(describe(extent)).text: extent for tensor in inputs for extent in tensor.shape}
         shapes = [
-            [sizes.get(each) if isinstance(each, str) else each for each in info.shape] for info in partition.outputs
+            [each if isinstance(each, int) else sizes.get(each.text) for each in builder.call("shape", result)]
+            for result in results
         ]
         if all(extent is not None for shape in shapes for extent in shape):
             break
-    pairs = zip(partition.outputs, shapes, strict=True)
-    return [inputs[0].new_empty(shape, dtype=getattr(torch, info.dtype)) for info, shape in pairs]
+    return [inputs[0].new_empty(shape, dtype=result.dtype) for result, shape in zip(results, shapes, strict=True)]
 
 
 def register_op(
@@ -71,29 +70,28 @@ def register_op(
     formals = [*(f"Tensor input{place}" for place in range(op.inputs)), *(["*", *keywords] if keywords else [])]
     returned = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
 
+    def as_registered(results: Sequence[Any]) -> Any:
+        if len(results) != outputs:
+            raise Error(f"{op.kind} has {len(results)} outputs, but was registered with outputs={outputs}")
+        return results[0] if outputs == 1 else tuple(results)
+
     def run(*inputs: torch.Tensor, **attributes: Any) -> Any:
         results = operator(*inputs, **given(attributes))
-        if (count := len(results) if isinstance(results, tuple) else 1) != outputs:
-            raise Error(f"{op.kind} has {count} outputs, but was registered with outputs={outputs}")
-        return results
+        return as_registered(results if isinstance(results, tuple) else [results])
 
     def trace(*inputs: torch.Tensor, **attributes: Any) -> Any:
-        results = results_of(op, inputs, given(attributes), outputs)
-        return results[0] if outputs == 1 else tuple(results)
+        return as_registered(results_of(op, inputs, given(attributes)))
 
     def save(ctx: Any, inputs: Sequence[torch.Tensor], output: Any, keyword_only_inputs: Any = None) -> None:
         ctx.save_for_backward(*inputs)
         ctx.attributes = given(keyword_only_inputs or {})
 
     @lowers(name)
-    def lower(call: Call, *arguments: Any) -> Value | list[Value]:
+    def lower(call: Call, *arguments: Any) -> Any:
         attributes = given(dict(zip(defaults, arguments[op.inputs :], strict=True)))
         if any(map(is_formula, attributes.values())):
             raise Declined("attributes that vary")
-        call.builder.custom_ops[op.kind] = op
-        types = [call.dtype] if outputs == 1 else [each.dtype for each in call.node.meta["val"]]
-        results = call.builder.ops(op.kind, arguments[: op.inputs], types, **attributes)
-        return results[0] if outputs == 1 else results
+        return as_registered(call.builder.custom(op, arguments[: op.inputs], attributes))
 
     defined = torch.library.custom_op(name, run, mutates_args=(), schema=f"({', '.join(formals)}) -> {returned}")
     defined.register_fake(trace)

@@ -41,8 +41,8 @@ class Report:
 
     kind: str
     ops: tuple[Op, ...]
-    # With the shapes of their inputs.
-    partitions: dict[_core.CompiledPartition, dict[str, list[int]]] = field(default_factory=dict, repr=False)
+    # With the values of their symbols.
+    partitions: dict[_core.CompiledPartition, list[int]] = field(default_factory=dict, repr=False)
 
     @property
     def share(self) -> float:
@@ -52,7 +52,7 @@ class Report:
 
     def explain(self) -> list[list[_core.KernelInfo]]:
         """The kernels of each partition."""
-        return [partition.explain(shapes) for partition, shapes in self.partitions.items()]
+        return [partition.explain(symbols) for partition, symbols in self.partitions.items()]
 
     def fail_over(self, partition: _core.CompiledPartition, nodes: Sequence[Node], reason: Failure) -> None:
         """PyTorch has taken over a partition that failed as it ran."""

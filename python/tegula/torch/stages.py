@@ -8,7 +8,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from tegula.torch.builder import MAX_RANK, ONNX_TYPES, type_name
+from tegula.torch.builder import MAX_RANK, lack_of
 from tegula.torch.lowering import LOWERINGS, VIEWS
 from tegula.torch.sizes import SYMBOLIC, Symbols, traced
 
@@ -130,8 +130,8 @@ class Split:
     def _lacks(self, value: Any) -> str:
         if not isinstance(value, torch.Tensor):
             return "" if self.symbols.determine(value) else "numbers that depend on data"
-        if value.dtype not in ONNX_TYPES:
-            return f"the type {type_name(value.dtype)}"
+        if lack := lack_of(value.dtype):
+            return lack
         if value.layout != torch.strided or value.is_neg():
             return "tensors that are not plain arrays"
         if value.ndim > MAX_RANK:

@@ -46,21 +46,22 @@ class Writer:
             self._made[node] = self.graph.node_copy(node, self.value)
         return self._made[node]
 
+    def make_in_place(self, update: Node, write_back: Node) -> None:
+        """The update's partition then writes the input that `write_back` would have copied it to."""
+        self._made[update] = self._made[write_back] = self._made[write_back.args[0]]
+
     def call(self, partition: Partition, free: set[Node], report: Report) -> None:
         if (compiled := partition.compiled) is None:
             return
-        inputs, outputs, shapes, device = [], [], {}, self._split.device
+        inputs, outputs = [], []
         for info in compiled.inputs:
             if port := partition.inputs.get(info.name):
                 inputs.append(self.in_order(self._readable(port.node), port))
-                shape = [traced(port.node).shape[axis] for axis in port.order]
-            elif info.name in partition.builder.carriers:
-                shape = [partition.builder.carriers[info.name], 0]
-                inputs.append(self._emit(torch.empty, self._list(shape), dtype=torch.uint8, device=device))
             else:
-                (number, dtype), shape = partition.builder.scalars[info.name], []
-                inputs.append(self._emit(torch.scalar_tensor, self._number(number), dtype=dtype, device=device))
-            shapes[info.name] = self._split.symbols.example(shape)
+                number, dtype = partition.builder.scalars[info.name]
+                inputs.append(
+                    self._emit(torch.scalar_tensor, self._number(number), dtype=dtype, device=self._split.device)
+                )
         ports = []
         for info in compiled.outputs:
             port = partition.outputs[info.name]
@@ -69,7 +70,8 @@ class Writer:
             if port.node in free:
                 port = Port(port.node, order_of(info.layout, result.ndim))
                 strides = dense_strides(formulas(result.shape), port.order)
-            self._made[port.node] = self._new(result, strides)
+            if port.node not in self._made:
+                self._made[port.node] = self._new(result, strides)
             outputs.append(self.in_order(self._made[port.node], port))
             ports.append(port)
 
@@ -77,8 +79,10 @@ class Writer:
         sources = self._split.sources_outside(ops)
         in_pytorch = cache(partial(stage_in_pytorch, self._split, self._kind, ops, sources, symbols, ports))
         run = partition_runner(compiled, in_pytorch, partial(report.fail_over, compiled, ops), self._kind)
-        self._emit(run, inputs, outputs, [*map(self._as_it_is, sources), *map(self._number, symbols)])
-        report.partitions[compiled] = shapes
+        sizes = list(partition.builder.symbols)
+        for_pytorch = [*map(self._as_it_is, sources), *map(self._number, symbols)]
+        self._emit(run, inputs, outputs, self._list(sizes), for_pytorch)
+        report.partitions[compiled] = self._split.symbols.example(sizes)
 
     def in_order(self, tensor: Node, port: Port) -> Node:
         return tensor if list(port.order) == sorted(port.order) else self._emit(torch.permute, tensor, port.order)
@@ -165,7 +169,8 @@ def partition_runner(
 ) -> Callable[..., None]:
     """A run may fail too, as new sizes need new kernels. If PyTorch can run the stage, it does so from then on.
 
-    A partition changes nothing but its own results, so it is safe to start the stage again.
+    It is safe to start the stage again. A partition writes only its results, and updates.py lets one of those be an
+    input only if the update may be made twice.
     """
     has_failed = False
 
@@ -173,12 +178,14 @@ def partition_runner(
         for tensor, result in zip(written, in_pytorch()(*sources), strict=True):
             tensor.copy_(result)
 
-    def run_partition(read: list[torch.Tensor], written: list[torch.Tensor], sources: list[Any]) -> None:
+    def run_partition(
+        read: list[torch.Tensor], written: list[torch.Tensor], sizes: list[int], sources: list[Any]
+    ) -> None:
         nonlocal has_failed
         if has_failed:
             return run_in_pytorch(written, sources)
         try:
-            compiled(read, written)
+            compiled(read, written, None, sizes)
         except Error as error:
             try:
                 run_in_pytorch(written, sources)

@@ -1,4 +1,4 @@
-"""How each ATen op is spelled in the Graph API's ops, a file for each family."""
+"""How each ATen op is spelled in graph IR, a file for each family."""
 
 from tegula.torch.lowering import elementwise, indexing, layout, normalisations, products, reductions, windows
 from tegula.torch.lowering.table import LOWERINGS, VIEWS, Call

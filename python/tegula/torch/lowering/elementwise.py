@@ -14,26 +14,17 @@ from tegula.torch.builder import Declined, Operand, Value, working_type
 from tegula.torch.lowering.table import Call, lowers
 from tegula.torch.sizes import is_formula
 
-AS_IN_ONNX = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Mish Neg Reciprocal Relu Sigmoid Sin Sinh Sqrt"
-AS_IN_ONNX += " Tan Tanh"
+# Those that have ATen's name in the IR, and in the tensor library.
+IR_OPS = "abs cos erf exp log log2 log10 neg sigmoid sin sqrt tanh"
+LIBRARY_FUNCTIONS = "acos acosh asin asinh atan atanh cosh mish sinh tan"
 
 
 def truncated(x: Value) -> Value:
-    return (x < 0).where(x.op("Ceil"), x.op("Floor")) if x.dtype.is_floating_point else x
+    return (x < 0).where(x.op("ceil"), x.op("floor")) if x.dtype.is_floating_point else x
 
 
-def rounded(kind: str, x: Value) -> Value:
-    return x.op(kind) if x.dtype.is_floating_point else x
-
-
-def log1p(x: Value) -> Value:
-    """The quotient makes up for the rounding of the sum."""
-    total = x + 1
-    return (total.equals(1) | x.equals(math.inf)).where(x, total.op("Log") * (x / (total - 1)))
-
-
-def expm1(x: Value) -> Value:
-    return (x * 0.5).op("Tanh") * (x.op("Exp") + 1)
+def rounded(code: str, x: Value) -> Value:
+    return x.op(code) if x.dtype.is_floating_point else x
 
 
 def hardsigmoid(x: Value) -> Value:
@@ -47,16 +38,17 @@ def clamp(x: Value, low: Value | None, high: Value | None) -> Value:
 
 # Every argument is promoted to the result's working type.
 FORMULAS: dict[str, Callable[..., Value]] = {
-    **{kind.lower(): operator.methodcaller("op", kind) for kind in AS_IN_ONNX.split()},
-    **{kind.lower(): partial(rounded, kind) for kind in ("Ceil", "Floor", "Round")},
+    **{name: operator.methodcaller("op", name) for name in IR_OPS.split()},
+    **{name: operator.methodcaller("apply", name) for name in LIBRARY_FUNCTIONS.split()},
+    **{name: partial(rounded, name) for name in ("ceil", "floor", "round")},
     "trunc": truncated,
-    "rsqrt": lambda x: 1 / x.op("Sqrt"),
-    "log1p": log1p,
-    "expm1": expm1,
-    "log2": lambda x: x.op("tegula.Log2"),
-    "log10": lambda x: x.op("tegula.Log10"),
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": lambda x: 1 / x.op("sqrt"),
+    "log1p": lambda x: x.equals(math.inf).where(x, x.apply("log_of_one_plus")),
+    "expm1": lambda x: x.apply("exp_minus_one"),
+    "relu": lambda x: x.maximum(0),
     "sign sgn": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
-    "silu": lambda x: x * x.op("Sigmoid"),
+    "silu": lambda x: x * x.op("sigmoid"),
     "hardsigmoid": hardsigmoid,
     "hardswish": lambda x: x * hardsigmoid(x),
     "leaky_relu": lambda x, slope: (x > 0).where(x, x * slope),
@@ -84,7 +76,7 @@ TESTS: dict[str, Callable[..., Value]] = {
     "gt.Tensor gt.Scalar": operator.gt,
     "ge.Tensor ge.Scalar": operator.ge,
     "isnan": lambda x: ~x.equals(x),
-    "isinf": lambda x: x.to(torch.promote_types(x.dtype, torch.float32)).op("IsInf", dtype=torch.bool),
+    "isinf": lambda x: x.to(torch.promote_types(x.dtype, torch.float32)).op("abs").equals(math.inf),
 }
 
 # Every argument is converted to the result's own type.
@@ -127,18 +119,19 @@ def masked_fill(call: Call, x: Value, mask: Value, fill: Operand) -> Value:
 
 @lowers("gelu")
 def gelu(call: Call, x: Value, approximate: str) -> Value:
-    return x.widened().op("Gelu", approximate=approximate)
+    return x.widened().op("gelu") if approximate == "none" else x.widened().apply("gelu_by_tanh")
 
 
 @lowers("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
 def power(call: Call, base: Operand, exponent: Operand) -> Value:
     x = call.promoted(base)
     if isinstance(exponent, int | float) and call.dtype.is_floating_point and exponent in (0.5, -0.5, -1, -2):
-        positive = x.op("Sqrt") if abs(exponent) == 0.5 else x**-exponent
+        positive = x.op("sqrt") if abs(exponent) == 0.5 else x**-exponent
         return positive if exponent > 0 else 1 / positive
     if not call.dtype.is_floating_point and not (isinstance(exponent, int) and 0 <= exponent < 64):
         raise Declined("powers of integers with any exponent")
-    return x ** call.promoted(exponent)
+    y = call.promoted(exponent)
+    return x**y if call.dtype.is_floating_point else x.apply("integer_power", y)
 
 
 def divisor_of(call: Call, divisor: Operand) -> Value:
@@ -151,7 +144,7 @@ def divisor_of(call: Call, divisor: Operand) -> Value:
 
 def truncating_remainder(x: Value, y: Value) -> tuple[Value, Value]:
     """And whether the quotient is negative and not whole."""
-    rest = x.op("Mod", y, fmod=1)
+    rest = x.apply("truncated_remainder", y)
     return rest, ~rest.equals(0) & ((rest < 0) ^ (y < 0))
 
 
@@ -179,7 +172,7 @@ def divide(call: Call, dividend: Operand, divisor: Operand, rounding: str | None
     rest, is_below = truncating_remainder(x, y)
     if not call.dtype.is_floating_point:
         return x / y - is_below.to(x.dtype)
-    floored = ((x - rest) / y - is_below.to(x.dtype)).op("Round")
+    floored = ((x - rest) / y - is_below.to(x.dtype)).op("round")
     # A zero takes the sign of the true quotient.
     return y.equals(0).where(x / y, floored.equals(0).where(x / y * 0, floored))
 

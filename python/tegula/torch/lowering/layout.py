@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from tegula import _core
 from tegula.torch.builder import Declined, Operand, Value
+from tegula.torch.lowering.indexing import suits_scatter
 from tegula.torch.lowering.table import Call, axes_of, lowers
-from tegula.torch.sizes import Size, formulas, inverse, is_formula, traced
-
-END = 2**63 - 1
+from tegula.torch.sizes import Size, formula, formulas, inverse, is_formula, traced
 
 
 @lowers("view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims alias detach", view=True)
@@ -63,23 +63,29 @@ def as_strided_scatter(call: Call, x: Value, part: Value, shape: Any, strides: A
     return in_memory(call, part, torch.empty_strided(shape, strides, device="meta"), traced(call.node.args[0]))
 
 
+def start_of_slice(x: Value, axis: int, start: Size | None) -> _core.Dim:
+    extent = x.builder.extent(x.shape[axis])
+    first = x.builder.call("clamped_bound", start or 0, extent, 0, extent)
+    return first if isinstance(first, _core.Dim) else _core.Dim(first)
+
+
 @lowers("slice.Tensor", view=True)
 def slice_(call: Call, x: Value, axis: int, start: Size, end: Size, step: Size) -> Value:
     if not isinstance(step, int):
         raise Declined("a step that varies")
-    return x.slice(axis, start or 0, END if end is None else end, step).reshape(call.shape)
+    return x.slice(axis, start_of_slice(x, axis, start), call.shape[axis], step)
 
 
 @lowers("select.int", view=True)
 def select(call: Call, x: Value, axis: int, index: Size) -> Value:
-    return x.op("Gather", call.builder.integers([index]).reshape([]), axis=axis)
+    return x.gather(call.builder.index(index), axis)
 
 
 @lowers("split.Tensor split_with_sizes unsafe_split.Tensor unsafe_split_with_sizes", view=True)
 def split(call: Call, x: Value, sizes: Any, axis: int) -> list[Value]:
-    shapes = [formulas(part.shape) for part in call.node.meta["val"]]
-    ends = accumulate(shape[axis] for shape in shapes)
-    return [x.slice(axis, end - shape[axis], end).reshape(shape) for shape, end in zip(shapes, ends, strict=True)]
+    counts = [formula(part.shape[axis]) for part in call.node.meta["val"]]
+    starts = accumulate(call.builder.extents(counts[:-1]), initial=_core.Dim(0))
+    return [x.slice(axis, start, count) for start, count in zip(starts, counts, strict=True)]
 
 
 @lowers("unbind.int", view=True)
@@ -89,7 +95,7 @@ def unbind(call: Call, x: Value, axis: int) -> list[Value]:
 
 @lowers("cat")
 def cat(call: Call, parts: Sequence[Value], axis: int) -> Value:
-    return call.builder.op("Concat", *(part.to(call.dtype) for part in parts if 0 not in part.shape), axis=axis)
+    return call.builder.apply("concatenate", [part.to(call.dtype) for part in parts if 0 not in part.shape], axis)
 
 
 @lowers("slice_scatter")
@@ -97,9 +103,18 @@ def slice_scatter(call: Call, x: Value, part: Value, axis: int, start: Size, end
     if step != 1:
         raise Declined("a step other than 1")
     axis %= x.rank
-    before = x.slice(axis, 0, start or 0)
-    rest = before.op("Shape", dtype=torch.int64, start=axis, end=axis + 1) + call.builder.extents([part.shape[axis]])
-    return before.op("Concat", part.to(x.dtype), x.slice(axis, rest, END), axis=axis).reshape(call.shape)
+    builder, part, count = call.builder, part.to(x.dtype), part.shape[axis]
+    if count == x.shape[axis]:
+        return part
+    first = start_of_slice(x, axis, start)
+    # Only a scatter can update an input in place. A concatenation lets whatever makes the parts write them.
+    base = call.node.args[0]
+    is_plain_input = base.op == "placeholder" and call.symbols.order(traced(base)) == tuple(range(x.rank))
+    if is_plain_input and suits_scatter(call, x.shape[:axis], [x.shape[axis]], [count], x.shape[axis + 1 :]):
+        return x.apply("scatter_points", [builder.iota(count) + builder.index(first)], part, None, axis)
+    after = first + builder.extent(count)
+    rest = x.apply("slice", axis, after, builder.extent(x.shape[axis]) - after, 1)
+    return builder.apply("concatenate", [x.apply("slice", axis, 0, first, 1), part, rest], axis)
 
 
 @lowers("select_scatter")
@@ -112,36 +127,34 @@ def select_scatter(call: Call, x: Value, part: Value, axis: int, index: Size) ->
 @lowers("flip")
 def flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
     for axis in axes_of(x, dims) if dims else []:
-        x = x.slice(axis, -1, -END, -1)
+        x = x.slice(axis, call.builder.extent(x.shape[axis]) - _core.Dim(1), x.shape[axis], -1)
     return x
 
 
 @lowers("repeat")
 def repeat(call: Call, x: Value, counts: Sequence[Size]) -> Value:
-    return x.reshape([1] * (len(counts) - x.rank) + x.shape).op("Tile", call.builder.extents(counts))
-
-
-def padded(call: Call, x: Value, pads: Sequence[Size], fill: Value | None, mode: str) -> Value:
-    axes = call.builder.integers([x.rank - 1 - index for index in range(len(pads) // 2)])
-    return x.op("Pad", call.builder.integers([*pads[::2], *pads[1::2]]), fill, axes, mode=mode).reshape(call.shape)
+    return x.reshape([1] * (len(counts) - x.rank) + x.shape).apply("tiled", call.builder.extents(counts))
 
 
 @lowers("constant_pad_nd")
 def constant_pad(call: Call, x: Value, pads: Sequence[Size], fill: Operand) -> Value:
-    return padded(call, x, pads, call.builder.operand(fill, x.dtype), "constant") if pads else x
+    before, after = ([0] * (x.rank - len(pads) // 2) + list(reversed(pads[side::2])) for side in (0, 1))
+    return x.apply("pad", before, after, call.builder.operand(fill, x.dtype)).reshape(call.shape)
 
 
 @lowers("reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d")
 def pad_with_copies(call: Call, x: Value, pads: Sequence[Size]) -> Value:
     if not all(isinstance(each, int) and each >= 0 for each in pads):
         raise Declined("padding that may crop")
-    return padded(call, x, pads, None, "reflect" if "reflection" in str(call.node.target) else "edge")
+    mode = "reflect" if "reflection" in str(call.node.target) else "edge"
+    for back, (before, after) in enumerate(zip(pads[::2], pads[1::2], strict=True), 1):
+        x = x.apply("pad_with_copies", -back, before, after, mode)
+    return x
 
 
 @lowers("tril triu")
 def triangle(call: Call, x: Value, diagonal: Size) -> Value:
-    upper = int("triu" in str(call.node.target))
-    return x.op("Trilu", call.builder.operand(diagonal, torch.int64), upper=upper)
+    return x.apply("triangle", call.builder.operand(diagonal, torch.int64), "triu" in str(call.node.target))
 
 
 def filled(call: Call, number: Operand) -> Value:

@@ -4,39 +4,42 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tegula.torch.builder import Value
+from tegula.torch.builder import Declined, Value
 from tegula.torch.lowering.table import Call, lowers
-from tegula.torch.sizes import Size
+from tegula.torch.sizes import Size, is_formula
 
 
-def along(kind: str, x: Value, axis: int) -> Value:
-    return x.widened().op(kind, axis=axis) if x.rank else along(kind, x.reshape([1]), 0).reshape([])
+def along(function: str, x: Value, axis: int) -> Value:
+    return x.apply(function, [axis] if x.rank else [])
 
 
 @lowers("_softmax")
 def softmax(call: Call, x: Value, axis: int, half_to_float: bool) -> Value:
-    return along("Softmax", x, axis)
+    return along("softmax", x, axis)
 
 
 @lowers("_log_softmax")
 def log_softmax(call: Call, x: Value, axis: int, half_to_float: bool) -> Value:
-    return along("LogSoftmax", x, axis)
+    return along("log_softmax", x, axis)
 
 
 @lowers("_safe_softmax")
 def safe_softmax(call: Call, x: Value, axis: int, dtype: Any) -> Value:
     x = x.to(call.dtype)
-    is_hidden = x.widened().reduce("Max", [axis] if x.rank else []).equals(-math.inf)
-    return is_hidden.where(0, along("Softmax", x, axis))
+    is_hidden = x.widened().reduce("max", [axis] if x.rank else []).equals(-math.inf)
+    return is_hidden.where(0, along("softmax", x, axis))
 
 
-def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    mean = x.reduce("Mean", axes)
-    return mean, ((x - mean) ** 2).reduce("Mean", axes)
+def standardised(x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
+    """And the mean, and the inverse of the deviation."""
+    if is_formula(epsilon):
+        raise Declined("an epsilon that varies")
+    values, mean, deviation = x.builder.call("standardise", x, axes, float(epsilon))
+    return [values, mean, 1 / deviation]
 
 
 def inverse_deviation(variance: Value, epsilon: float) -> Value:
-    return 1 / (variance + epsilon).op("Sqrt")
+    return 1 / (variance + epsilon).op("sqrt")
 
 
 def affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
@@ -52,10 +55,8 @@ def per_channel(x: Value, *vectors: Value | None) -> list[Any]:
 def layer_norm(
     call: Call, x: Value, shape: Sequence[Size], weight: Value | None, bias: Value | None, epsilon: float
 ) -> list[Value]:
-    wide = x.widened()
-    mean, variance = moments(wide, range(x.rank - len(shape), x.rank))
-    scale = inverse_deviation(variance, epsilon)
-    return [affine((wide - mean) * scale, weight, bias), mean, scale]
+    y, mean, scale = standardised(x, range(x.rank - len(shape), x.rank), epsilon)
+    return [affine(y, weight, bias), mean, scale]
 
 
 @lowers("native_group_norm")
@@ -63,9 +64,8 @@ def group_norm(call: Call, x: Value, weight: Value | None, bias: Value | None, *
     images, channels, _, groups, epsilon = sizes_and_epsilon
     # The axes of the image stay apart, so that it may lie in memory in any order.
     grouped = x.widened().reshape([images, groups, channels // groups, *x.shape[2:]])
-    mean, variance = moments(grouped, range(2, x.rank + 1))
-    scale = inverse_deviation(variance, epsilon)
-    y = affine(((grouped - mean) * scale).reshape(x.shape), *per_channel(x, weight, bias))
+    y, mean, scale = standardised(grouped, range(2, x.rank + 1), epsilon)
+    y = affine(y.reshape(x.shape), *per_channel(x, weight, bias))
     return [y, mean.reshape([images, groups]), scale.reshape([images, groups])]
 
 
@@ -84,7 +84,9 @@ def batch_norm(call: Call, x: Value, *vectors_and_numbers: Any) -> list[Value]:
         return frozen_batch_norm(call, x, *vectors, momentum, epsilon)
     weight, bias, *running = per_channel(x, *vectors)
     wide, axes = x.widened(), [0, *range(2, x.rank)]
-    mean, variance = moments(wide, axes)
+    # The running statistics need the variance itself.
+    mean = wide.reduce("mean", axes)
+    variance = ((wide - mean) ** 2).reduce("mean", axes)
     scale = inverse_deviation(variance, epsilon)
     count = call.builder.operand(math.prod(x.shape[axis] for axis in axes), wide.dtype)
     latest = (mean, variance * (count / (count - 1)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tegula.torch.builder import Declined, Operand, Value
+from tegula.torch.builder import Declined, Operand, Value, working_type
 from tegula.torch.lowering.table import Call, lowers, overloads
 from tegula.torch.sizes import Size, formulas, is_formula, traced
 
@@ -45,29 +45,21 @@ def product_and_sum(call: Call, addend: Value, a: Value, b: Value, beta: Operand
     return total if alpha != 0 else total.expand(call.shape)
 
 
-def as_attention(
-    queries: Value, keys: Value, values: Value, mask: Value | None, is_causal: bool, scale: Any
-) -> tuple[list[Value | None], dict[str, Any], Any]:
-    """The operands and attributes of an Attention, and what its queries were multiplied by, if anything."""
-    if scale is None and isinstance(queries.shape[-1], int):
-        scale = 1 / math.sqrt(queries.shape[-1])
-    factor = None
-    # The attribute is a 32-bit float, and 0 asks for the usual scale.
-    if scale is not None and (not isinstance(scale, float) or scale == 0 or queries.dtype == torch.float64):
-        queries, factor, scale = (queries.widened() * scale).to(queries.dtype), scale, 1.0
-    mask = mask and mask.expand([*mask.shape[:-1], keys.shape[-2]])
-    return [queries, keys, values, mask], {"is_causal": int(is_causal), "scale": scale or 0.0}, factor
-
-
 @lowers("tegula::attention")
-def attention(call: Call, *arguments: Any) -> Value:
-    operands, attributes, _ = as_attention(*arguments)
-    return call.builder.ops("Attention", operands, [call.dtype], **attributes)[0]
+def attention(call: Call, queries: Value, keys: Value, values: Value, mask: Value | None, *settings: Any) -> Value:
+    is_causal, scale = settings
+    builder, dtype, (*_, length, size) = call.builder, working_type(queries.dtype), queries.shape
+    if scale is None:
+        scale = 1 / (builder.operand(size, dtype).op("sqrt") if is_formula(size) else math.sqrt(size))
+    if mask:
+        bias = mask.where(builder.operand(0, dtype), -math.inf) if mask.dtype == torch.bool else mask.to(dtype)
+        mask = bias.expand([*mask.shape[:-1], keys.shape[-2]])
+    end = builder.iota(length).reshape([length, 1]) + 1 if is_causal else None
+    return queries.apply("attention", keys, values, builder.operand(scale, dtype), mask, end)
 
 
 @lowers("tegula::attention_backward")
-def attention_backward(call: Call, gradient: Value, *arguments: Any) -> list[Value]:
-    operands, attributes, factor = as_attention(*arguments)
-    types = [gradient.dtype] * 3
-    of_queries, *others = call.builder.ops("tegula.AttentionBackward", [gradient, *operands], types, **attributes)
-    return [of_queries if factor is None else of_queries.widened() * factor, *others]
+def attention_backward(
+    call: Call, gradient: Value, queries: Value, keys: Value, values: Value, *rest: Any
+) -> list[Value]:
+    return call.builder.gradients(lambda q, k, v: attention(call, q, k, v, *rest), gradient, queries, keys, values)
