@@ -14,6 +14,7 @@ from tegula.torch.partition import Partition
 from tegula.torch.report import Report, report_of, report_of_failure
 from tegula.torch.sizes import Symbols
 from tegula.torch.stages import Split, maker, results_of
+from tegula.torch.updates import updates_in_place
 from tegula.torch.writer import Writer
 
 # In a module's `meta`: how many outputs of a forward graph are not merely saved for the backward one.
@@ -53,7 +54,12 @@ def compile_program(
         wanted, free = crossings(split, stages, results, module.meta.get(VISIBLE_OUTPUTS, len(results)))
         partitions = compile_stages(split, stages, wanted, free, new_partition)
 
+    # A forward graph may save an updated tensor for the backward one, so that must be a copy.
+    updates = updates_in_place(split) if kind == "inference" else {}
     writer = Writer(split, kind, placeholders)
+    for update, write_back in updates.items():
+        del split.reasons[write_back]
+        writer.make_in_place(update, write_back)
     report = report_of(kind, split, stages)
     for index, stage in enumerate(stages):
         if index in partitions:

@@ -18,6 +18,7 @@ from tegula.torch.options import parse_options
 from tegula.torch.program import VISIBLE_OUTPUTS
 from tegula.torch.runner import Runner
 from tegula.torch.stages import FAILED_DECOMPOSITIONS
+from tegula.torch.updates import skip_whole_slices
 
 
 def boxed(runner: Runner) -> Callable[[list[Any]], Any]:
@@ -53,6 +54,8 @@ def backend(
         if kind == "forward":
             # The backward graph overwrites no saved tensor, so it may run twice.
             torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []
+        elif kind == "inference":
+            skip_whole_slices(graph)
         graph.meta[FAILED_DECOMPOSITIONS] = failed
         return boxed(Runner(graph, kind, chosen))
 
