@@ -13,15 +13,6 @@
 
 namespace tegula {
 
-// A fixed extent, or a range that each run chooses from with an argument.
-struct ExtentRange {
-  ExtentRange(std::int64_t fixed) : least(fixed), greatest(fixed) {}
-  ExtentRange(std::int64_t from, std::int64_t to) : least(from), greatest(to), is_argument(true) {}
-
-  std::int64_t least, greatest;
-  bool is_argument = false;
-};
-
 struct LibraryOptions {
   std::string name;  // a C identifier: the files are libNAME.a and NAME.h
   std::string folder = ".";

@@ -55,6 +55,15 @@ struct KernelInfo {
   std::vector<Trial> trials = {};     // the schedules that tuning timed
 };
 
+// A fixed extent, or a range that each run chooses from with an argument.
+struct ExtentRange {
+  ExtentRange(std::int64_t fixed) : least(fixed), greatest(fixed) {}
+  ExtentRange(std::int64_t from, std::int64_t to) : least(from), greatest(to), is_argument(true) {}
+
+  std::int64_t least, greatest;
+  bool is_argument = false;
+};
+
 // Kernels and packed weights. Copies share them, and every call is safe from many threads at once.
 class TEGULA_API CompiledPartition {
  public:
@@ -75,6 +84,9 @@ class TEGULA_API CompiledPartition {
   // The same, with the inputs in order, into the caller's buffers. With a stream, launches there.
   void execute(std::span<const Buffer> inputs, const OutputSource& outputs,
                std::optional<CudaStream> stream = {}) const;
+
+  // Compiles now all that inputs within these ranges need. An extent that has a name needs only one of its inputs here.
+  void prepare(const std::map<std::string, std::vector<ExtentRange>>& shapes) const;
 
   // The kernels that inputs of these shapes would run. An input left out needs a fixed shape or takes typical extents.
   std::vector<KernelInfo> explain(const std::map<std::string, Shape>& shapes = {}) const;

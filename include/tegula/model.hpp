@@ -19,6 +19,7 @@ struct ModelOptions {
   bool tune = false;
   std::vector<CustomOp> custom_ops = {};  // your own, or from load_plugin
   DType dtype = f32;                      // f16 or bf16 keeps f32 weights and activations in that type; sums stay f32
+  bool expects_new_shapes = true;         // the first run also compiles kernels that serve any shape at once
 };
 
 // An ONNX model, compiled as one partition. Copies share the weights and the code.
@@ -44,6 +45,9 @@ class TEGULA_API Model {
   }
   // New buffers for that call, of the shapes that these inputs give. If shapes depend on data, it runs the model.
   Tensors make_outputs(const Tensors& inputs) const { return whole_.make_outputs(inputs); }
+
+  // Compiles now all that inputs within these ranges need. An extent that has a name needs only one of its inputs here.
+  void prepare(const std::map<std::string, std::vector<ExtentRange>>& shapes) const { whole_.prepare(shapes); }
 
   // The kernels that inputs of these shapes would run. An input left out needs a fixed shape or takes typical extents.
   std::vector<KernelInfo> explain(const std::map<std::string, Shape>& shapes = {}) const {

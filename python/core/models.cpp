@@ -15,6 +15,16 @@ void construct(Model* self, nb::handle source, const std::string& device, int th
   }
 }
 
+void prepare(const Model& model, const std::map<std::string, Shape>& least,
+             const std::map<std::string, Shape>& greatest) {
+  std::map<std::string, std::vector<ExtentRange>> shapes;
+  for (const auto& [name, lows] : least) {
+    std::vector<ExtentRange>& shape = shapes[name];
+    for (const int64_t low : lows) shape.emplace_back(low, greatest.at(name).at(shape.size()));
+  }
+  model.prepare(shapes);
+}
+
 nb::list run(const Model& model, nb::handle inputs) {
   Arrays arrays;
   const std::vector<Buffer> borrowed = borrow_all(arrays, inputs, model.inputs(), false);
@@ -60,6 +70,7 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
       .def_prop_ro("device", [](const Model& model) { return model.device(); })
       .def("explain", &Model::explain, "shapes"_a, nb::call_guard<WithoutGil>())
+      .def("prepare", prepare, "least"_a, "greatest"_a, nb::call_guard<WithoutGil>())
       .def("run", run, "inputs"_a)
       .def("run_into", run_into, "inputs"_a, "empty"_a);
 }

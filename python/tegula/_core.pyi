@@ -192,5 +192,6 @@ class Model:
     def run(self, inputs: Sequence[_Array]) -> list[_Array]:
         """For arrays on the host, in the model's order. The results are NumPy's."""
 
+    def prepare(self, least: Mapping[str, Sequence[int]], greatest: Mapping[str, Sequence[int]]) -> None: ...
     def run_into(self, inputs: Sequence[_Array], empty: Callable[[str, list[int]], _Array]) -> list[_Array]:
         """Calls `empty` with the type and shape of each output."""

@@ -1,9 +1,12 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import index
+
+import numpy as np
 
 from tegula import _core
-from tegula._arrays import Array, empty, first_tensor, readable
+from tegula._arrays import Array, empty, first_tensor, note_writes, readable, writable
 from tegula._devices import device_name
 from tegula._error import Error
 from tegula._plugin import Path, Plugin, load_plugin
@@ -56,21 +59,31 @@ class Model:
     def device(self) -> str:
         return self._model.device.name
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Gives the outputs by name: PyTorch tensors if any input is one, and otherwise NumPy arrays.
 
-        With CUDA tensors it launches on PyTorch's current stream. Otherwise it blocks.
+        `outputs` has arrays to write some of them to. If one is also the input that it updates, as a KV cache may be,
+        only what changes is written. With CUDA tensors it launches on PyTorch's current stream. Otherwise it blocks.
         """
         if not isinstance(inputs, Mapping) or inputs.keys() != self._labels.keys():
             raise self._refusal(inputs)
         arrays = [readable(inputs[name], label) for name, label in self._labels.items()]
         tensor = first_tensor(arrays)
         # A KV cache that grows in place shares memory with earlier results, and PyTorch has no read-only tensors.
-        if tensor is not None:
-            results = self._model.run_into(arrays, lambda dtype, shape: empty(dtype, shape, tensor))
-        else:
+        if tensor is None and not outputs:
             results = self._model.run(arrays)
+        else:
+            results = self._run_into(arrays, outputs or {}, tensor)
         return dict(zip(self._output_names, results, strict=True))
+
+    def prepare(self, shapes: Mapping[str, Sequence[int | tuple[int, int]]]) -> None:
+        """Compiles now all that inputs of these shapes need. An extent may be a pair: its least and greatest value."""
+        try:
+            pairs = {name: [np.broadcast_to(each, 2).tolist() for each in shape] for name, shape in shapes.items()}
+            least, greatest = ({name: [index(pair[end]) for pair in pairs[name]] for name in pairs} for end in (0, 1))
+        except (AttributeError, TypeError, ValueError):
+            raise Error(f"expected shapes by name, as in {{'ids': [1, (1, 256)]}}, got {shapes!r}") from None
+        self._model.prepare(least, greatest)
 
     def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> list[KernelInfo]:
         """The kernels that inputs of these shapes would run. An input left out takes typical extents."""
@@ -81,6 +94,22 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<tegula.Model on {self.device}: {list(self._labels)} -> {self._output_names}>"
+
+    def _run_into(self, arrays: list[Array], outputs: Mapping[str, Array], tensor: Array) -> list[Array]:
+        for name, array in outputs.items():
+            if name not in self._output_names:
+                raise Error(f"the output {name!r} is unknown; the outputs are: {self._output_names}")
+            writable(array, f"the output '{name}'")
+        names = iter(self._output_names)
+
+        def next_output(dtype: str, shape: list[int]) -> Array:
+            name = next(names)
+            return outputs[name] if name in outputs else empty(dtype, shape, tensor)
+
+        results = self._model.run_into(arrays, next_output)
+        if first_tensor(outputs.values()) is not None:
+            note_writes(outputs.values())
+        return results
 
     def _refusal(self, inputs: object) -> Error:
         if not isinstance(inputs, Mapping):

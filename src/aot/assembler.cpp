@@ -1,11 +1,10 @@
 #include "aot/assembler.hpp"
 
 #include <algorithm>
+#include <deque>
 
-#include "aot/formulas.hpp"
-#include "aot/specialiser.hpp"
-#include "plan/arena.hpp"
-#include "runtime/launch/host_code.hpp"
+#include "ir/rewriter.hpp"
+#include "plan/launch_table.hpp"
 #include "runtime/memory/buffer.hpp"
 #include "runtime/progress.hpp"
 
@@ -13,8 +12,10 @@ namespace tegula::aot {
 namespace {
 
 using cpu::Standalone;
+using graph::Call;
+using graph::Chain;
 using graph::Storage;
-using graph::Tensor;
+using runtime::Number;
 using Kind = Interface::Kind;
 
 constexpr int64_t cache_line = 64;
@@ -23,54 +24,105 @@ constexpr size_t most_classes = 256;
 // A program's code reaches its data by 32-bit offsets, and the weights lie between the two.
 constexpr size_t most_weight_bytes = 2'000'000'000;
 
-using Starts = std::map<const Storage*, Number>;
-
 class Assembler {
  public:
-  Assembler(const Interface& interface, const Target& target)
+  Assembler(const Interface& interface, const graph::Plan& plan, const runtime::Backend& backend)
       : interface_(interface),
+        regions_(plan.regions),
+        backend_(backend),
         program_{interface.name, interface.threads},
-        formulas_(Standalone::first_parameter + interface.parameters.size(), interface.symbols.size()),
-        specialiser_(interface, target) {
-    const Box whole(interface.ranges);
+        formulas_(Standalone::first_parameter + interface.parameters.size(), interface.symbols.size()) {
+    const Box whole(interface.ranges, Shape(interface.ranges.size(), Dim::symbol_limit));
     for (const auto& [name, kind, dtype, shape] : interface.parameters) {
       const Dim bytes = whole.narrowed(product(shape) * bytes_of(dtype));
       whole.greatest(bytes);  // or it refuses them
-      places_[kind].push_back(Standalone::first_parameter + program_.parameters.size());
+      places_[kind].push_back(program_.parameters.size());
       program_.parameters.push_back({kind, dtype, formulas_.of(bytes)});
     }
     for (const Range& range : interface.ranges)
       program_.parameters.push_back({Kind::extent, i64, {}, range.least, range.greatest});
+    add_states(plan);
   }
 
   // Unless a kernel pins an extent that varies in the box, which it then gives.
-  std::optional<Dim> add(const Box& box, const std::vector<Call>& calls) {
-    std::vector<size_t> kernels;
-    for (const Call& call : calls) {
-      const std::variant<size_t, Dim> found = specialiser_.specialise(call, box);
-      if (const auto* pinned = std::get_if<Dim>(&found)) return *pinned;
-      kernels.push_back(std::get<size_t>(found));
+  std::optional<Dim> add(const Box& box, const std::vector<Chain>& chains, const CallsIn& calls_in) {
+    std::deque<std::vector<Call>> kinds;
+    std::vector<graph::Instance> instances;
+    for (const Chain& chain : chains) {
+      if (chain.kind == kinds.size())
+        for (Call& call : kinds.emplace_back(calls_in(chain, box)))
+          if (std::optional<Dim> pinned = specialise(call, chain.storages, box.sample(), backend_)) return pinned;
+      for (const Call& call : kinds[chain.kind])
+        instances.push_back({&call, &chain.storages, chain.steps.empty() ? std::nullopt : chain.steps[0].region});
     }
+    // The workspace has one size, so each activation has room for the most that it is in the box.
+    const graph::MemoryMap memory{
+        {Standalone::workspace_address},
+        std::nullopt,
+        [&](const Storage& storage) { return start_of(storage); },
+        [&](const Storage& storage) { return std::max<int64_t>(box.greatest(storage.bytes), 0); }};
+    graph::LaunchTable table = make_table(instances, regions_, memory, box.sample(), formulas_);
+
     const Number inside = formulas_.of(box.contains());
-    program_.suits = formulas_.combined(Formula::Kind::sum, program_.suits, inside);
-    const Starts starts = place(calls, box, inside);
-    for (size_t index = 0; index < calls.size(); ++index) {
-      const Number condition = formulas_.combined(Formula::Kind::product, inside, formulas_.of(calls[index].condition));
-      program_.launches.push_back({condition, kernels[index], words_of(calls[index], starts)});
-      if (interface_.symbols.empty()) check_requires(program_.launches.back());
+    program_.suits = formulas_.sum(program_.suits, inside);
+    program_.arena_bytes = std::max(program_.arena_bytes, table.arena_bytes.plus);
+    for (const auto& [offset, dtype, word] : table.fills) program_.fills.push_back({inside, offset, dtype, word});
+    const size_t earlier = program_.launches.size();
+    for (const auto& [first, end, iterations, goes_on] : table.loops)
+      program_.loops.push_back(
+          {earlier + first, earlier + end, formulas_.product(inside, iterations), goes_on.value_or(Number())});
+    for (size_t index = 0; index < instances.size(); ++index) {
+      const Call& call = *instances[index].call;
+      if (interface_.symbols.empty()) check_requires(call, table.words[index]);
+      program_.launches.push_back(
+          {formulas_.product(inside, formulas_.of(call.condition)), kernel_of(call), std::move(table.words[index])});
     }
     return std::nullopt;
   }
 
   Standalone finish(const std::vector<graph::Guard>& guards) && {
     for (const graph::Guard& guard : guards)
-      program_.suits = formulas_.combined(Formula::Kind::product, program_.suits, formulas_.of(guard.holds));
+      program_.suits = formulas_.product(program_.suits, formulas_.of(guard.holds));
     program_.formulas = formulas_.list();
-    program_.kernels = std::move(specialiser_.modules);
     return std::move(program_);
   }
 
  private:
+  Number address_of(Kind kind, size_t index) { return {Standalone::first_parameter + places_[kind][index]}; }
+  Number& bytes_in(Kind kind, size_t index) { return program_.parameters[places_[kind][index]].bytes; }
+
+  // A group is in place if each of its outputs is its input. The input then takes no memory of its own, so the check
+  // for overlaps lets it pass.
+  void add_states(const graph::Plan& plan) {
+    std::map<size_t, Number> is_in_place;  // by the group's first symbol
+    for (const graph::State& state : plan.states) {
+      const Number is_same = formulas_.product(
+          formulas_.equal(address_of(Kind::input, state.input), address_of(Kind::output, state.output)),
+          formulas_.equal(bytes_in(Kind::input, state.input), bytes_in(Kind::output, state.output)));
+      Number& all = is_in_place.try_emplace(state.first_symbol, Number::constant(1)).first->second;
+      all = formulas_.product(all, is_same);
+    }
+    for (const graph::State& state : plan.states) {
+      Number& bytes = bytes_in(Kind::input, state.input);
+      bytes = formulas_.product(bytes, formulas_.difference(Number::constant(1), is_in_place.at(state.first_symbol)));
+    }
+    for (const auto& [symbol, value] : is_in_place) {
+      formulas_.add_symbol(value);
+      formulas_.add_symbol({});  // no step mentions the capacity
+    }
+  }
+
+  size_t kernel_of(const Call& call) {
+    const auto [entry, is_new] = kernels_.try_emplace(call.code, program_.kernels.size());
+    if (is_new) program_.kernels.push_back(ir::clone(call.code->module()));
+    return entry->second;
+  }
+
+  Number start_of(const Storage& storage) {
+    if (storage.kind == Storage::Kind::constant) return add_weights(storage.data.value());
+    return address_of(storage.kind == Storage::Kind::input ? Kind::input : Kind::output, storage.index);
+  }
+
   Number add_weights(const Buffer& buffer) {
     const runtime::BufferState& state = runtime::state_of(buffer);
     const ByteRange range = runtime::addresses_of(state);
@@ -88,100 +140,49 @@ class Assembler {
             entry->second.second + static_cast<int64_t>(std::bit_cast<std::uintptr_t>(state.data) - range.begin)};
   }
 
-  // Each activation has room for the most that it is in the box. What holds extents is filled first, and stays.
-  Starts place(const std::vector<Call>& calls, const Box& box, Number inside) {
-    Starts starts;
-    std::vector<graph::LiveInterval> intervals;
-    std::map<const Storage*, size_t> interval_of;
-    int64_t filled = 0;
-    for (size_t now = 0; now < calls.size(); ++now)
-      for (const Operand& operand : calls[now].operands) {
-        const auto* tensor = std::get_if<Tensor>(&operand);
-        if (tensor == nullptr || !tensor->storage || starts.contains(tensor->storage.get())) continue;
-        const Storage& storage = *tensor->storage;
-        if (storage.kind == Storage::Kind::arena) {
-          const auto [interval, is_new] = interval_of.try_emplace(&storage, intervals.size());
-          if (is_new) intervals.push_back({std::max<int64_t>(box.greatest(storage.bytes), 0), now});
-          intervals[interval->second].last = now;
-        } else if (storage.kind == Storage::Kind::known) {
-          starts[&storage] = {Standalone::workspace_address, filled};
-          for (const Dim& element : storage.elements) {
-            program_.fills.push_back({inside, filled, storage.dtype, formulas_.of(element)});
-            filled += bytes_of(storage.dtype);
-          }
-          filled = round_up(filled, cache_line);
-        } else if (storage.kind == Storage::Kind::constant) {
-          starts[&storage] = add_weights(storage.data.value());
-        } else {
-          starts[&storage] = {
-              places_[storage.kind == Storage::Kind::input ? Kind::input : Kind::output][storage.index]};
-        }
-      }
-    program_.arena_bytes = std::max(program_.arena_bytes, filled + plan_arena(intervals));
-    for (const auto& [storage, interval] : interval_of)
-      starts[storage] = {Standalone::workspace_address, filled + intervals[interval].start};
-    return starts;
-  }
-
-  // As runtime::Launch has them.
-  std::vector<Number> words_of(const Call& call, const Starts& starts) {
-    std::vector<Number> words;
-    const auto append = [&](const Dims& dims) {
-      for (const Dim& dim : dims) words.push_back(formulas_.of(dim));
-    };
-    for (const Operand& operand : call.operands) {
-      if (const auto* number = std::get_if<Dim>(&operand)) {
-        append({*number});
-      } else if (const auto* passed = std::get_if<Passed>(&operand)) {
-        words.push_back({Standalone::first_parameter + passed->parameter});
-      } else {
-        const auto& [storage, layout] = std::get<Tensor>(operand);
-        words.push_back(storage ? formulas_.combined(Formula::Kind::sum, starts.at(storage.get()),
-                                                     formulas_.of(layout.offset * bytes_of(storage->dtype)))
-                                : Number{Standalone::workspace_address});
-        append(layout.shape);
-        append(storage && storage->is_packed ? graph::to_dims(strides_of(runtime::state_of(storage->data.value())))
-                                             : layout.strides);
-      }
-    }
-    return words;
-  }
-
   // Where nothing varies, a call that could never run is refused now.
-  void check_requires(const Standalone::Launch& given) const {
+  void check_requires(const Call& call, const std::vector<Number>& words) const {
     if (places_.contains(Kind::scalar)) return;
-    const ir::Module& module = specialiser_.modules[given.kernel];
     runtime::Launch launch;
-    for (const Number& word : given.words) launch.words.push_back(word.plus);
-    if (const auto refusal = runtime::HostCode(module).run(launch))
-      fail(ErrorKind::argument, refusal->location, "kernel \"{}\" cannot take these shapes: {}", module.kernel.name,
-           refusal->why);
+    for (const Number& word : words) launch.words.push_back(word.plus);
+    call.code->count_tasks(launch);
   }
 
   const Interface& interface_;
+  std::span<const graph::Region> regions_;
+  const runtime::Backend& backend_;
   Standalone program_;
-  Formulas formulas_;
-  Specialiser specialiser_;
-  std::map<Kind, std::vector<size_t>> places_;  // the parameters' values
+  graph::Formulas formulas_;
+  std::map<Kind, std::vector<size_t>> places_;  // among the parameters
+  std::map<const runtime::Specialisation*, size_t> kernels_;
   // By their addresses, which holding the buffer keeps from being used again; and where they start.
   std::map<std::pair<std::uintptr_t, std::uintptr_t>, std::pair<Buffer, int64_t>> weights_;
 };
 
 }  // namespace
 
-Standalone assemble(const Interface& interface, std::vector<Box> boxes, const std::vector<graph::Guard>& guards,
-                    const Target& target, const std::function<std::vector<Call>(const Box&)>& calls_in) {
-  Assembler assembler(interface, target);
+void drop_spare_capacity(graph::Plan& plan) {
+  const auto dense = [&](const Dim& symbol) {
+    const auto state = std::ranges::find(plan.states, symbol.symbol_index().value() - 1, &graph::State::first_symbol);
+    return state != plan.states.end() ? state->extent : symbol;
+  };
+  if (plan.states.empty()) return;
+  for (graph::Step& step : plan.steps) for_each_dim(step, [&](Dim& dim) { dim = dim.substituted(dense); });
+}
+
+Standalone assemble(const Interface& interface, const graph::Plan& plan, const std::vector<Chain>& chains,
+                    std::vector<Box> boxes, const runtime::Backend& backend, const CallsIn& calls_in) {
+  Assembler assembler(interface, plan, backend);
   std::string obstacle;
   size_t classes = 0;
   for (runtime::Progress progress("tracing ranges of shapes"); !boxes.empty(); progress.step()) {
     const Box box = std::move(boxes.back());
     boxes.pop_back();
     const auto broken =
-        std::ranges::find(guards, 0, [&](const graph::Guard& guard) { return box.narrowed(guard.holds); });
-    if (broken != guards.end()) {
+        std::ranges::find(plan.guards, 0, [&](const graph::Guard& guard) { return box.narrowed(guard.holds); });
+    if (broken != plan.guards.end()) {
       if (obstacle.empty()) obstacle = broken->message;
-    } else if (const std::optional<Dim> pinned = assembler.add(box, calls_in(box))) {
+    } else if (const std::optional<Dim> pinned = assembler.add(box, chains, calls_in)) {
       auto [lower, upper] = box.halves(*pinned);
       boxes.insert(boxes.end(), {std::move(lower), std::move(upper)});
     } else if (++classes > most_classes) {
@@ -190,7 +191,7 @@ Standalone assemble(const Interface& interface, std::vector<Box> boxes, const st
     }
   }
   if (classes == 0) fail(ErrorKind::argument, "no extents in these ranges suit the model: {}", obstacle);
-  return std::move(assembler).finish(guards);
+  return std::move(assembler).finish(plan.guards);
 }
 
 }  // namespace tegula::aot

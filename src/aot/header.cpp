@@ -5,11 +5,15 @@
 #include <algorithm>
 #include <limits>
 
-#include "aot/formulas.hpp"
 #include "aot/names.hpp"
+#include "plan/formulas.hpp"
 
 namespace tegula::aot {
 namespace {
+
+using graph::Formula;
+using graph::Formulas;
+using graph::Number;
 
 using Kind = Interface::Kind;
 

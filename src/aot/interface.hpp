@@ -5,11 +5,16 @@
 #include <string>
 #include <vector>
 
-#include "aot/box.hpp"
 #include "backends/cpu/standalone/standalone.hpp"
+#include "plan/box.hpp"
 #include "tegula/aot.hpp"
 
 namespace tegula::aot {
+
+using graph::Box;
+using graph::Dim;
+using graph::Dims;
+using graph::Range;
 
 struct Interface {
   using Kind = cpu::Standalone::Parameter::Kind;

@@ -5,6 +5,7 @@
 #include "aot/assembler.hpp"
 #include "aot/header.hpp"
 #include "aot/names.hpp"
+#include "aot/size_classes.hpp"
 #include "api/device.hpp"
 #include "api/settings.hpp"
 #include "frontends/onnx/custom.hpp"
@@ -13,6 +14,7 @@
 #include "planner/weights.hpp"
 #include "runtime/launch/program.hpp"
 #include "runtime/memory/buffer.hpp"
+#include "schedule/chain_scheduler.hpp"
 #include "tegula/tools.hpp"
 
 namespace tegula {
@@ -38,7 +40,7 @@ class Destination {
   }
 
   Device device(int threads) const { return detail::Internals::make<Device>(backend_, threads); }
-  const Target& target() const { return backend_->target(); }
+  const runtime::Backend& backend() const { return *backend_; }
 
   void write(cpu::Standalone program) const {
     const cpu::Archive archive = cpu::make_archive(std::move(program), processor_);
@@ -84,10 +86,13 @@ cpu::Standalone program_of(const std::string& path, const LibraryOptions& option
   graph::KernelLibrary kernels(destination.device(own_threads), api::interpreter(), api::host(own_threads));
   graph::Plan plan =
       make_plan(std::move(graph), kernels, {.fuse = model.fuse, .winograd = model.winograd, .dtype = model.dtype});
-  aot::drop_kv_caches(plan);
-  const Device device = destination.device(interface.threads);
-  return aot::assemble(interface, aot::size_classes(interface.ranges), plan.guards, device.target(),
-                       [&](const aot::Box& box) { return aot::calls_in(box, plan, kernels, device, model.fuse); });
+  aot::drop_spare_capacity(plan);
+  const graph::ChainScheduler scheduler(plan, kernels, destination.device(interface.threads), model.fuse,
+                                        graph::TuningUse::none);
+  graph::Ranges ranges = interface.ranges;
+  ranges.resize(plan.symbol_count());
+  return aot::assemble(interface, plan, chains_of(plan), aot::size_classes(ranges), destination.backend(),
+                       [&](const graph::Chain& chain, const graph::Box& box) { return scheduler.calls(chain, box); });
 }
 
 // A buffer that was packed for one processor is packed again for the library's.
@@ -98,7 +103,8 @@ graph::Tensor constant_operand(const Buffer& buffer, const Device& device) {
   return runtime::state_of(buffer).panel != 0 ? graph::packed_weights(tensor, device) : tensor;
 }
 
-aot::Operand add_parameter(Interface& interface, const TensorInfo& tensor, detail::Parameter formal) {
+// Nothing for a scalar.
+std::optional<graph::Tensor> add_parameter(Interface& interface, const TensorInfo& tensor, detail::Parameter formal) {
   graph::Dims shape;
   for (const Extent& extent : tensor.shape) {
     const auto index =
@@ -111,7 +117,7 @@ aot::Operand add_parameter(Interface& interface, const TensorInfo& tensor, detai
                                                                    : Interface::Kind::output;
   const auto index = static_cast<size_t>(std::ranges::count(interface.parameters, kind, &Interface::Parameter::kind));
   interface.parameters.push_back({tensor.name, kind, tensor.dtype, shape});
-  if (kind == Interface::Kind::scalar) return aot::Passed{interface.parameters.size() - 1};
+  if (kind == Interface::Kind::scalar) return std::nullopt;
   const Storage storage{kind == Interface::Kind::input ? Storage::Kind::input : Storage::Kind::output, tensor.dtype,
                         index};
   return graph::Tensor{std::make_shared<Storage>(storage), graph::Layout::dense(shape)};
@@ -169,25 +175,37 @@ void compile_library(const Kernel& kernel, const std::vector<std::variant<Tensor
   const aot::GivenExtents given = aot::apply_shapes(tensors, options);
 
   Interface& interface = destination.interface;
-  aot::Call call{&kernel};
+  graph::Call call{&kernel};
+  std::vector<graph::Tensor> held;
+  graph::Chain chain;
   for (size_t index = 0; index < arguments.size(); ++index) {
     const auto* buffer = std::get_if<Buffer>(&arguments[index]);
-    call.operands.push_back(buffer != nullptr
-                                ? constant_operand(*buffer, destination.device(1))
-                                : add_parameter(interface, tensors[interface.parameters.size()], formals[index]));
+    const size_t place = interface.parameters.size();
+    const std::optional<graph::Tensor> tensor = buffer != nullptr
+                                                    ? constant_operand(*buffer, destination.device(1))
+                                                    : add_parameter(interface, tensors[place], formals[index]);
+    if (!tensor) {
+      call.operands.emplace_back(graph::Call::Passed{cpu::Standalone::first_parameter + place, tensors[place].dtype});
+      continue;
+    }
+    call.operands.emplace_back(
+        graph::Call::View{held.size(), tensor->layout, tensor->storage->kind == Storage::Kind::output});
+    chain.storages.push_back(held.emplace_back(*tensor).storage.get());
   }
   interface.ranges = aot::ranges_of(interface, given);
+
+  const auto narrowed = [&](const graph::Chain& /*chain*/, const graph::Box& box) {
+    graph::Call own = call;
+    for (graph::Call::Operand& operand : own.operands)
+      if (auto* view = std::get_if<graph::Call::View>(&operand)) {
+        for (graph::Dim& extent : view->layout.shape) extent = box.narrowed(extent);
+        view->layout = graph::Layout::dense(view->layout.shape);
+      }
+    return std::vector{own};
+  };
   // A kernel has no schedules to choose from, so it needs no size classes.
   destination.write(
-      aot::assemble(interface, {aot::Box(interface.ranges)}, {}, destination.target(), [&](const aot::Box& box) {
-        aot::Call narrowed = call;
-        for (aot::Operand& operand : narrowed.operands)
-          if (auto* tensor = std::get_if<graph::Tensor>(&operand)) {
-            for (graph::Dim& extent : tensor->layout.shape) extent = box.narrowed(extent);
-            tensor->layout = graph::Layout::dense(tensor->layout.shape);
-          }
-        return std::vector{narrowed};
-      }));
+      aot::assemble(interface, {}, {chain}, {graph::Box(interface.ranges)}, destination.backend(), narrowed));
 }
 
 }  // namespace tegula

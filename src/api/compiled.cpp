@@ -160,6 +160,52 @@ struct api::Compiled {
 
 namespace {
 
+// Lets a job's loops be interrupted by the caller that waits for it, if there is one.
+InterruptPoll polling(runtime::InterruptRelay* relay) {
+  return InterruptPoll([relay] {
+    if (relay != nullptr) relay->stop_if_interrupted();
+  });
+}
+
+Event enqueue_plan(Queue& queue, const std::shared_ptr<api::Compiled>& state, const Shape& symbols,
+                   const std::vector<Buffer>& given, const std::vector<Buffer>& results,
+                   runtime::InterruptRelay* relay) {
+  const std::vector<Shape> shapes = state->executor->prepare(symbols);
+
+  std::vector<runtime::Use> uses;
+  uses.reserve(given.size() + results.size() + state->executor->sent_constants().size());
+  for (const Buffer& input : given) uses.push_back({input, ir::Access::in});
+  for (size_t index = 0; index < results.size(); ++index) {
+    check_shape(state->plan().outputs[index].name, results[index], shapes[index]);
+    uses.push_back({results[index], ir::Access::out});
+  }
+  std::vector<runtime::BufferState> ports = ports_of(uses);
+  const bool constants_stay = state->constants_stay;
+  if (!constants_stay)
+    for (const Buffer& constant : state->executor->sent_constants()) uses.push_back({constant, ir::Access::in});
+  auto run = [state, relay, constants_stay, symbols, ports = std::move(ports)](const runtime::Turn& turn,
+                                                                               runtime::Addresses at) {
+    const InterruptPoll poll = polling(relay);
+    auto [read, written] = buffers_at(ports, at, state->inputs.size());
+    const runtime::Addresses constants = constants_stay ? state->constant_addresses : at.subspan(ports.size());
+    state->note_constants(constants);
+    runtime::Outcome outcome = state->executor->run(symbols, read, written, &turn, constants);
+    if (relay != nullptr) relay->job_is_done();
+    return outcome;
+  };
+  return runtime::enqueue(queue, {"model"}, uses, std::move(run));
+}
+
+// On a device with memory of its own, and waits. The buffers are in the plan's order.
+void run_through_queue(const std::shared_ptr<api::Compiled>& state, const Shape& symbols,
+                       const std::vector<Buffer>& given, const std::vector<Buffer>& results) {
+  Queue queue(state->device);
+  runtime::InterruptRelay relay;
+  if (state->plan().regions.empty()) enqueue_plan(queue, state, symbols, given, results, nullptr);
+  else relay.wait(enqueue_plan(queue, state, symbols, given, results, &relay));
+  queue.wait();
+}
+
 // The whole of a dynamic model's run is one job, whose thread reads what the segments ask for. `deliver` gets the
 // results, and the caller's outputs, in the device's memory. A caller that blocks passes a relay, and waits through it.
 template <class Deliver>
@@ -171,9 +217,7 @@ Event enqueue_dynamic(Queue& queue, const std::shared_ptr<api::Compiled>& state,
   for (const Buffer& input : given) uses.push_back({input, ir::Access::in});
   for (const Buffer& output : outputs) uses.push_back({output, ir::Access::out});
   auto run = [state, relay, deliver, ports = ports_of(uses)](const runtime::Turn& turn, runtime::Addresses at) {
-    const InterruptPoll poll([relay] {
-      if (relay != nullptr) relay->stop_if_interrupted();
-    });
+    const InterruptPoll poll = polling(relay);
     const auto [read, written] = buffers_at(ports, at, state->inputs.size());
     std::vector<Buffer> results;
     runtime::Outcome outcome = state->dynamic->run(read, results, &turn);
@@ -212,17 +256,18 @@ Tensors CompiledPartition::execute(const Tensors& inputs) const {
     }
     return named(outputs(), std::move(results));
   }
-  Queue queue(device());
   if (state_->dynamic) {
+    Queue queue(device());
     const auto fetch = [&](const std::vector<Buffer>& made, const auto& /*none*/) {
-      for (const Buffer& result : made) results.push_back(graph::fetched(backend, result));
+      for (const Buffer& result : made) results.push_back(runtime::fetched(backend, result));
     };
     runtime::InterruptRelay relay;
     relay.wait(enqueue_dynamic(queue, state_, inputs, {}, &relay, fetch));
     return named(outputs(), std::move(results));
   }
   Tensors made = make_outputs(inputs);
-  execute(queue, inputs, made).wait();
+  const std::vector<Buffer> given = match("input", inputs, state_->plan().inputs);
+  run_through_queue(state_, symbols_of(state_->plan(), given), given, match("output", made, state_->plan().outputs));
   return made;
 }
 
@@ -276,15 +321,7 @@ void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSour
     runtime::wait_to_use(inputs, results);
     state_->executor->run(symbols, inputs, results);
   } else {
-    Queue queue(device());
-    const Tensors by_name = named(state_->outputs, results);
-    execute(queue, named(state_->inputs, {inputs.begin(), inputs.end()}), by_name);
-    // A file may list an output twice.
-    for (size_t index = 0; index < results.size(); ++index)
-      if (const Buffer& first = by_name.at(plan.outputs[index].name);
-          &runtime::state_of(first) != &runtime::state_of(results[index]))
-        queue.copy(results[index], first);
-    queue.wait();
+    run_through_queue(state_, symbols, {inputs.begin(), inputs.end()}, results);
   }
 }
 
@@ -312,27 +349,7 @@ Event CompiledPartition::execute(Queue& queue, const Tensors& inputs, const Tens
     };
     return enqueue_dynamic(queue, state_, inputs, results, nullptr, copy_to_outputs);
   }
-  const std::vector<Shape> shapes = state_->executor->prepare(symbols);
-
-  std::vector<runtime::Use> uses;
-  uses.reserve(given.size() + results.size() + state_->executor->sent_constants().size());
-  for (const Buffer& input : given) uses.push_back({input, ir::Access::in});
-  for (size_t index = 0; index < results.size(); ++index) {
-    check_shape(plan.outputs[index].name, results[index], shapes[index]);
-    uses.push_back({results[index], ir::Access::out});
-  }
-  std::vector<runtime::BufferState> ports = ports_of(uses);
-  const bool constants_stay = state_->constants_stay;
-  if (!constants_stay)
-    for (const Buffer& constant : state_->executor->sent_constants()) uses.push_back({constant, ir::Access::in});
-  auto run = [state = state_, constants_stay, symbols, ports = std::move(ports)](const runtime::Turn& turn,
-                                                                                 runtime::Addresses at) {
-    auto [read, written] = buffers_at(ports, at, state->inputs.size());
-    const runtime::Addresses constants = constants_stay ? state->constant_addresses : at.subspan(ports.size());
-    state->note_constants(constants);
-    return state->executor->run(symbols, read, written, &turn, constants);
-  };
-  return runtime::enqueue(queue, {"model"}, uses, std::move(run));
+  return enqueue_plan(queue, state_, symbols, given, results, nullptr);
 }
 
 std::map<std::string, Shape> CompiledPartition::output_shapes(const std::map<std::string, Shape>& inputs) const {
@@ -360,6 +377,13 @@ Tensors CompiledPartition::make_outputs(const Tensors& inputs) const {
   for (const Port& output : plan.outputs)
     outputs.emplace(output.name, Buffer(graph::evaluate(output.shape, symbols), output.dtype));
   return outputs;
+}
+
+void CompiledPartition::prepare(const std::map<std::string, std::vector<ExtentRange>>& shapes) const {
+  const runtime::profile::Call call("Model::prepare");
+  const graph::Ranges ranges = ranges_of(state_->plan(), shapes);
+  if (state_->dynamic) state_->dynamic->prepare(ranges);
+  else state_->executor->prepare_ranges(ranges);
 }
 
 std::vector<KernelInfo> CompiledPartition::explain(const std::map<std::string, Shape>& shapes) const {

@@ -24,9 +24,12 @@ CompiledPartition compile_model(const ModelOptions& options, const Import& impor
   const Device device(options.device, {.threads = options.threads});
   if (options.dtype != f32 && !is_half(options.dtype))
     fail(ErrorKind::argument, "a model's dtype must be f32, f16 or bf16, got {}", options.dtype);
-  return api::compile(
-      import(), device,
-      {.fuse = options.fuse, .winograd = options.winograd, .tune = options.tune, .dtype = options.dtype});
+  return api::compile(import(), device,
+                      {.fuse = options.fuse,
+                       .winograd = options.winograd,
+                       .tune = options.tune,
+                       .expects_new_shapes = options.expects_new_shapes,
+                       .dtype = options.dtype});
 }
 
 // Roughly, in multiply-adds.
@@ -40,6 +43,7 @@ double work_of(const graph::Graph& graph, const Tensors& inputs) {
   double total = 0;
   for (const auto& node : graph.nodes) {
     double each = node->operands.empty() || node->is_view() ? 0 : element_cost;
+    if (node->op == graph::Op::loop) return std::numeric_limits<double>::infinity();
     if (node->op == graph::Op::dot) each += count(node->operands[0]->shape.back());
     if (node->op == graph::Op::conv_nchw) each += count(product(node->operands[1]->shape)) / count(node->shape[1]);
     if (node->op == graph::Op::weight_gradient)
@@ -94,7 +98,7 @@ detail::Reference detail::compute_reference(const std::string& path, const Model
   const Device device = options.device.empty() && !imported.source && work_of(imported.graph, all) <= interpreter_limit
                             ? api::interpreter()
                             : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
-  const graph::Options plain{.fuse = false, .rewrite = false, .winograd = false};
+  const graph::Options plain{.fuse = false, .rewrite = false, .winograd = false, .expects_new_shapes = false};
   return {api::compile(std::move(imported), device, plain).execute(all), device.name(), coarsest};
 }
 

@@ -109,6 +109,26 @@ Shape symbols_of(const graph::Plan& plan, const std::map<std::string, Shape>& sh
   return symbols;
 }
 
+graph::Ranges ranges_of(const graph::Plan& plan, const std::map<std::string, std::vector<ExtentRange>>& shapes) {
+  std::map<std::string, Shape> lows, highs;
+  for (const auto& [name, shape] : shapes) {
+    std::ranges::transform(shape, std::back_inserter(lows[name]), &ExtentRange::least);
+    std::ranges::transform(shape, std::back_inserter(highs[name]), &ExtentRange::greatest);
+    if (!std::ranges::equal(lows[name], highs[name], std::less_equal()))
+      fail(ErrorKind::argument, "the ranges of '{}' must go upwards, got {} to {}", name, shape_text(lows[name]),
+           shape_text(highs[name]));
+  }
+  const Shape least = symbols_of(plan, lows), greatest = symbols_of(plan, highs);
+  for (const Port& input : plan.inputs)
+    for (const graph::Dim& extent : input.shape)
+      if (const std::optional<size_t> symbol = extent.symbol_index(); symbol && least[*symbol] == unbound)
+        fail(ErrorKind::argument, "'{}' is {}, and {} needs a value or a range", input.name, type_text(input),
+             extent.text());
+  graph::Ranges ranges;
+  for (size_t symbol = 0; symbol < least.size(); ++symbol) ranges.push_back({least[symbol], greatest[symbol]});
+  return ranges;
+}
+
 void check_type(const std::string& name, const Buffer& output, DType type) {
   if (output.dtype() != type)
     fail(ErrorKind::argument, "the output '{}' must be {}, got {}", name, type, output.dtype());

@@ -23,6 +23,8 @@ std::vector<Buffer> match(std::string_view role, const Tensors& given, const std
 Shape symbols_of(const graph::Plan& plan, std::span<const Buffer> inputs, const Shape& given = {});
 // Those of the inputs that are left out stay unbound.
 Shape symbols_of(const graph::Plan& plan, const std::map<std::string, Shape>& shapes, const Shape& given = {});
+// Throws unless every symbol gets a range.
+graph::Ranges ranges_of(const graph::Plan& plan, const std::map<std::string, std::vector<ExtentRange>>& shapes);
 // For a dynamic model, whose extents of one name may differ: a merged decoder's first step gets an empty cache.
 void check_shapes(const graph::Plan& plan, std::span<const Buffer> inputs);
 

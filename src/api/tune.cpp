@@ -32,8 +32,8 @@ void run(const Device& device, const Launch& launch) {
 }
 
 // The candidates count by their IR, so that an edited one is tried and verified again.
-std::string key_of(const Device& device, const std::vector<Kernel>& candidates, const Arguments& arguments) {
-  std::string code, shapes;
+runtime::TuningKey key_of(const Device& device, const std::vector<Kernel>& candidates, const Arguments& arguments) {
+  std::string code;
   runtime::Progress progress("compiling candidates", candidates.size());
   for (const Kernel& candidate : candidates) {
     try {
@@ -43,10 +43,11 @@ std::string key_of(const Device& device, const std::vector<Kernel>& candidates, 
     }
     progress.step();
   }
+  runtime::TuningKey key(*Internals::backend(device), device.threads(), candidates[0].name());
+  key.code = runtime::digest(code);
   for (const Buffer* buffer : runtime::buffers_of(arguments))
-    if (buffer != nullptr) shapes += fmt::format(" {}{}", buffer->dtype(), shape_text(buffer->shape()));
-  return runtime::tuning_key(*Internals::backend(device), device.threads(),
-                             fmt::format("kernel {} {}{}", candidates[0].name(), runtime::digest(code), shapes));
+    if (buffer != nullptr) key.operands.push_back({buffer->dtype(), buffer->shape()});
+  return key;
 }
 
 Device reference_device(const Device& device, const Arguments& arguments) {
@@ -70,8 +71,18 @@ std::string try_candidate(const Device& device, const Kernel& candidate, const P
   return error.what();
 }
 
-std::string record_of(const std::vector<Kernel>& candidates, size_t index) {
-  return fmt::format("{}: {}", index, candidates[index].name());
+runtime::Winner record_of(size_t candidate) { return {{static_cast<int64_t>(candidate)}}; }
+
+std::optional<size_t> recorded_winner(const runtime::TuningKey& key, const std::vector<Kernel>& candidates) {
+  const std::optional<runtime::Winner> winner = runtime::tuned(key);
+  const std::optional<std::string> old = tuned_in_version_1(key, [&] {
+    std::string work = fmt::format("kernel {} {}", key.kernel, key.code);
+    for (const auto& operand : key.operands) work += fmt::format(" {}{}", operand.dtype, shape_text(operand.shape));
+    return work;
+  });
+  for (size_t index = 0; index < candidates.size(); ++index)
+    if (winner ? winner == record_of(index) : old == fmt::format("{}: {}", index, candidates[index].name())) return index;
+  return std::nullopt;
 }
 
 }  // namespace
@@ -83,10 +94,8 @@ Tuning detail::tune(DeviceAt at, const std::vector<Kernel>& candidates, const Ar
   for (const Buffer* buffer : runtime::buffers_of(arguments))
     if (buffer != nullptr && Internals::state(*buffer) == nullptr)
       fail(ErrorKind::argument, where, "tune got a Buffer that was moved from");
-  const std::string key = key_of(device, candidates, arguments);
-  const std::optional<std::string> record = runtime::tuned(key);
-  for (size_t index = 0; index < candidates.size(); ++index)
-    if (record == record_of(candidates, index)) return {index, {}, {}};
+  const runtime::TuningKey key = key_of(device, candidates, arguments);
+  if (const std::optional<size_t> winner = recorded_winner(key, candidates)) return {*winner, {}, {}};
 
   const Device reference = reference_device(device, arguments);
   const Launch first = launch_of(reference, candidates[0], arguments, where);
@@ -119,7 +128,7 @@ Tuning detail::tune(DeviceAt at, const std::vector<Kernel>& candidates, const Ar
     if (time == std::ranges::min_element(times)) tuning.winner = index;
     tuning.trials[index].milliseconds = *time++;
   }
-  runtime::keep_tuned(key, record_of(candidates, tuning.winner));
+  runtime::keep_tuned(key, record_of(tuning.winner));
   return tuning;
 }
 

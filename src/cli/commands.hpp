@@ -45,6 +45,7 @@ void run(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void explain(const Arguments& arguments);
 void compile(const Arguments& arguments);
+void prepare(const Arguments& arguments);
 void list_devices(const Arguments& arguments);
 void monitor(const Arguments& arguments);
 void profile(const Arguments& arguments);

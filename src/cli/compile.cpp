@@ -1,4 +1,4 @@
-// tegula compile
+// tegula compile and tegula prepare, which both work on ranges of shapes.
 
 #include <fmt/format.h>
 
@@ -13,6 +13,8 @@
 namespace tegula::cli {
 namespace {
 
+using Shapes = std::map<std::string, std::vector<ExtentRange>>;
+
 std::optional<ExtentRange> parse_range(std::string_view text) {
   const auto number = [](std::string_view digits) {
     const std::optional<Shape> one = parse_extents(digits, 'x');
@@ -26,13 +28,13 @@ std::optional<ExtentRange> parse_range(std::string_view text) {
 }
 
 // A name may hold '=', and a shape cannot.
-void add_shape(LibraryOptions& options, const std::string& assignment) {
+void add_shape(Shapes& shapes, const std::string& assignment) {
   const auto refuse = [&] {
     throw UsageError(fmt::format("--shape takes NAME=1x128, or ranges as in NAME=1x1..256, got '{}'", assignment));
   };
   const std::size_t equals = assignment.rfind('=');
   if (equals == std::string::npos) refuse();
-  const auto [entry, is_new] = options.shapes.try_emplace(assignment.substr(0, equals));
+  const auto [entry, is_new] = shapes.try_emplace(assignment.substr(0, equals));
   if (!is_new) throw UsageError(fmt::format("--shape is given twice for '{}'", entry->first));
   const std::string_view text = std::string_view(assignment).substr(equals + 1);
   for (std::size_t start = 0; !text.empty() && start <= text.size();) {
@@ -53,10 +55,20 @@ void compile(const Arguments& arguments) {
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
-  for (const std::string& assignment : arguments.shapes) add_shape(options, assignment);
+  for (const std::string& assignment : arguments.shapes) add_shape(options.shapes, assignment);
   compile_library(arguments.file, options, arguments.options);
   const std::filesystem::path folder = options.folder;
   say("Wrote {} and {}", (folder / ("lib" + options.name + ".a")).string(), (folder / (options.name + ".h")).string());
+}
+
+void prepare(const Arguments& arguments) {
+  Shapes shapes;
+  for (const std::string& assignment : arguments.shapes) add_shape(shapes, assignment);
+  const Model model(arguments.file, arguments.options);
+  model.prepare(shapes);
+  const DeviceStatistics counts = model.device().statistics();
+  say("Compiled {} kernels for {}, and found {} in the kernel cache", counts.kernels_compiled, model.device().name(),
+      counts.kernels_loaded);
 }
 
 }  // namespace tegula::cli

@@ -57,6 +57,8 @@ void declare(CLI::App& app, Arguments& arguments) {
       add("explain", "Show a model's inputs, outputs and kernels", explain, "model.onnx --shape input_ids=1x128");
   CLI::App* compiling = add("compile", "Write a static library and a C header that need no Tegula", compile,
                             "model.onnx --shape input_ids=1x1..256 --name encoder -o out");
+  CLI::App* preparing = add("prepare", "Fill the kernel cache for a range of shapes", prepare,
+                            "model.onnx --shape input_ids=1..16x1..256");
   CLI::App* optimising =
       add("opt", "Run passes on tile IR or on a graph", opt, "kernel.tile --pass simplify --emit asm");
   CLI::App* listing = add("devices", "List the devices", list_devices, "--json");
@@ -66,7 +68,7 @@ void declare(CLI::App& app, Arguments& arguments) {
   CLI::App* debugging =
       add("debug", "Step through a program's kernels", debug, "--device sim:mlu270 -- ./my_program 1000");
 
-  for (CLI::App* command : {running, timing, explaining, compiling}) {
+  for (CLI::App* command : {running, timing, explaining, compiling, preparing}) {
     ModelOptions& options = arguments.options;
     command->add_option("model", arguments.file, "An ONNX file")->required();
     command->add_option("--plugin", arguments.plugins, "A shared library of custom operators")
@@ -87,6 +89,7 @@ void declare(CLI::App& app, Arguments& arguments) {
         ->check(CLI::IsMember({"imagenet"}));
   }
   for (CLI::App* command : {running, timing, explaining}) {
+    command->preparse_callback([&](size_t /*words*/) { arguments.options.expects_new_shapes = false; });
     command->add_flag("--tune", arguments.options.tune, "Time each kernel's best few schedules, and keep the fastest");
     command->add_option("--shape", arguments.shapes, "An input's extents")->type_name("NAME=1x128");
   }
@@ -103,7 +106,8 @@ void declare(CLI::App& app, Arguments& arguments) {
   running->add_option("--verify-on", arguments.reference_device, "Its device; else interp, or cpu for a large model")
       ->needs(verifying);
 
-  compiling->add_option("--shape", arguments.shapes, "An input's extents, or their ranges")->type_name("NAME=1x1..256");
+  for (CLI::App* command : {compiling, preparing})
+    command->add_option("--shape", arguments.shapes, "An input's extents, or their ranges")->type_name("NAME=1x1..256");
   compiling->add_option("--name", arguments.library.name, "A C identifier: it writes libNAME.a and NAME.h")->required();
   compiling->add_option("-o,--output-dir", arguments.library.folder, "Where they go; else the current folder");
   compiling->add_option("--target", arguments.library.target, "A triple such as aarch64-linux-gnu; else the host's");

@@ -5,46 +5,23 @@
 #include <list>
 #include <set>
 
-#include "exec/kv_cache.hpp"
+#include "exec/append_test.hpp"
+#include "exec/states.hpp"
 #include "planner/planner.hpp"
+#include "runtime/background.hpp"
 #include "runtime/memory/device_memory.hpp"
 #include "runtime/memory/host_memory.hpp"
 
 namespace tegula::graph {
 namespace {
 
-// How many sets of extents a workspace remembers. Binding another compiles nothing that was compiled before.
-constexpr size_t binding_limit = 32;
+// How many a workspace remembers. Making one again compiles nothing.
+constexpr size_t binding_limit = 64;
+// General variants have no loop nests, and so store more. A run that would need more than this for them is long, and
+// does better to wait for the compiler.
+constexpr int64_t largest_provisional_arena = int64_t{256} << 20;
 
 Word address_of(const Buffer& buffer) { return std::bit_cast<Word>(runtime::state_of(buffer).data); }
-
-bool is_aligned(const Buffer& buffer) { return address_of(buffer) % runtime::buffer_alignment == 0; }
-bool suits_kernels(const Buffer& buffer) { return runtime::is_dense(runtime::state_of(buffer)) && is_aligned(buffer); }
-
-bool overlaps_another(const Buffer& buffer, std::span<const Buffer> others, const Buffer* allowed = nullptr) {
-  const ByteRange range = runtime::addresses_of(runtime::state_of(buffer));
-  return std::ranges::any_of(others, [&](const Buffer& other) {
-    return &other != &buffer && &other != allowed && range.overlaps(runtime::addresses_of(runtime::state_of(other)));
-  });
-}
-
-// For each output, whether it overlaps an input or another output. A training step has hundreds of both.
-std::vector<bool> overlapping(std::span<const Buffer> outputs, std::span<const Buffer> inputs) {
-  std::vector<std::pair<ByteRange, size_t>> ranges;
-  for (const std::span<const Buffer> buffers : {outputs, inputs})
-    for (const Buffer& buffer : buffers)
-      ranges.emplace_back(runtime::addresses_of(runtime::state_of(buffer)), ranges.size());
-  std::vector<bool> overlaps(ranges.size());
-  std::erase_if(ranges, [](const auto& entry) { return entry.first.size() == 0; });
-  std::ranges::sort(ranges, {}, [](const auto& entry) { return entry.first.begin; });
-  std::uintptr_t reach = 0;
-  for (size_t at = 0; at < ranges.size(); ++at) {
-    const auto& [range, index] = ranges[at];
-    overlaps[index] = range.begin < reach || (at + 1 < ranges.size() && ranges[at + 1].first.begin < range.end);
-    reach = std::max(reach, range.end);
-  }
-  return overlaps;
-}
 
 // In memory of its own, with the same strides and alignment, which the plan's layouts rely on.
 Buffer copy_of(const Buffer& constant) {
@@ -75,54 +52,28 @@ Plan plan_of(Graph graph, KernelLibrary& kernels, const Options& options, Consta
 
 }  // namespace
 
-Buffer fetched(const runtime::Backend& backend, const Buffer& buffer) {
-  Buffer dense = buffer;
-  if (!runtime::is_dense(runtime::state_of(buffer))) {
-    dense = allocate_on(backend, buffer.shape(), buffer.dtype());
-    copy_on(backend, runtime::state_of(dense), runtime::state_of(buffer));
-  }
-  if (backend.memory() == nullptr) return dense;
-  Buffer host = runtime::allocate(buffer.shape(), buffer.dtype());
-  const runtime::DeviceMemory::Run run{runtime::state_of(dense).data, runtime::state_of(host).data,
-                                       host.size() * bytes_of(host.dtype())};
-  if (run.bytes > 0) backend.memory()->download({&run, 1});
-  return host;
-}
-
-// The plan for one set of extents.
-struct Executor::Prepared {
-  struct Relocation {
-    Word* word;
-    size_t region;
-    int64_t offset;
-  };
-
-  Shape symbols;
-  int64_t arena_bytes = 0;
-  std::vector<runtime::Launch> launches = {};
-  std::vector<Relocation> relocations = {};
-  std::map<const Storage*, Buffer> owned = {};  // the tensors that hold extents
-};
-
 // All that one run needs for itself.
 struct Executor::Workspace {
-  std::list<Prepared> bindings;  // the latest first
+  std::list<Binding> bindings;  // the latest first
   Buffer arena = runtime::allocate({0}, u8);
-  std::vector<Word> addresses;  // by region
+  std::vector<Word> addresses;  // by place
 };
 
 Executor::Executor(Graph graph, const Device& device, const Device& interpreter, const Device& folder,
                    const Options& options, ConstantPool* pool)
-    : kernels_(device, interpreter, folder),
+    : append_test_(make_append_test(graph, device, interpreter, options)),
+      kernels_(device, interpreter, folder),
       plan_(plan_of(std::move(graph), kernels_, options, pool)),
-      binder_(plan_, kernels_, options),
+      variants_(plan_, kernels_, options),
+      guard_formulas_(1, plan_.symbols.size()),
       activations_(plan_) {
+  for (const Guard& guard : plan_.guards) guards_.push_back(guard_formulas_.of(guard.holds));
   if (backend().memory() == nullptr) return;
-  const size_t first_region = 1 + plan_.inputs.size() + plan_.outputs.size();
+  const size_t first_place = plan_.inputs.size() + plan_.outputs.size();
   for (const Step& step : plan_.steps)
     for (const Tensor& tensor : step.arguments)
       if (tensor.storage->data &&
-          constant_regions_.emplace(tensor.storage.get(), first_region + constants_.size()).second)
+          constant_places_.emplace(tensor.storage.get(), first_place + constants_.size()).second)
         constants_.push_back(*tensor.storage->data);
 }
 
@@ -130,12 +81,11 @@ Executor::~Executor() = default;
 
 const runtime::Backend& Executor::backend() const { return *detail::Internals::backend(device()); }
 
-std::optional<size_t> Executor::region_of(const Storage& storage) const {
-  if (storage.kind == Storage::Kind::arena) return 0;
-  if (storage.kind == Storage::Kind::input) return 1 + storage.index;
-  if (storage.kind == Storage::Kind::output) return 1 + plan_.inputs.size() + storage.index;
-  const auto found = constant_regions_.find(&storage);
-  return found != constant_regions_.end() ? std::optional(found->second) : std::nullopt;
+std::optional<size_t> Executor::place_of(const Storage& storage) const {
+  if (storage.kind == Storage::Kind::input) return storage.index;
+  if (storage.kind == Storage::Kind::output) return plan_.inputs.size() + storage.index;
+  const auto found = constant_places_.find(&storage);
+  return found != constant_places_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 void Executor::Return::operator()(Workspace* workspace) const {
@@ -151,140 +101,148 @@ Executor::Lease Executor::lease() {
   return workspace;
 }
 
-void Executor::check_guards(Symbols symbols) const {
-  for (const Guard& guard : plan_.guards) {
-    if (guard.holds.evaluate(symbols) != 0) continue;
-    // A decoder has dozens of inputs with the same extents, so each symbol is shown in just the first that has it.
-    Dims unshown = guard.holds.symbols();
-    std::string given;
-    for (const Port& input : plan_.inputs)
-      if (std::erase_if(unshown, [&](const Dim& symbol) { return std::ranges::count(input.shape, symbol) > 0; }) > 0)
-        given += fmt::format("{}'{}' is {} = {}", given.empty() ? "" : ", and ", input.name, dims_text(input.shape),
-                             shape_text(evaluate(input.shape, symbols)));
-    // A segment also has symbols for numbers that the host has read.
-    for (const Dim& symbol : unshown)
-      given += fmt::format("{}{} is {}", given.empty() ? "" : ", and ", symbol.text(), symbol.evaluate(symbols));
-    fail(ErrorKind::argument, "the inputs' shapes do not suit the model: {}; here {}", guard.message, given);
-  }
+void Executor::refuse(const Guard& guard, Symbols symbols) const {
+  // A decoder has dozens of inputs with the same extents, so each symbol is shown in just the first that has it.
+  Dims unshown = guard.holds.symbols();
+  std::string given;
+  for (const Port& input : plan_.inputs)
+    if (std::erase_if(unshown, [&](const Dim& symbol) { return std::ranges::count(input.shape, symbol) > 0; }) > 0)
+      given += fmt::format("{}'{}' is {} = {}", given.empty() ? "" : ", and ", input.name, dims_text(input.shape),
+                           shape_text(evaluate(input.shape, symbols)));
+  // A segment also has symbols for numbers that the host has read.
+  for (const Dim& symbol : unshown)
+    given += fmt::format("{}{} is {}", given.empty() ? "" : ", and ", symbol.text(), symbol.evaluate(symbols));
+  fail(ErrorKind::argument, "the inputs' shapes do not suit the model: {}; here {}", guard.message, given);
 }
 
-Shape Executor::without_spare_capacity(Shape symbols) const {
-  check_guards(symbols);
-  for (const KvCache& cache : plan_.kv_caches)
-    symbols.insert(symbols.end(), {plan_.outputs[cache.output].shape[cache.axis].evaluate(symbols), 0});
-  return symbols;
+void Executor::check_guards(Symbols symbols) const {
+  if (guards_.empty()) return;
+  std::vector<int64_t> values(guard_formulas_.value_count());
+  std::ranges::copy(symbols.first(plan_.symbols.size()), values.begin() + 1);
+  runtime::evaluate(guard_formulas_.list(), values);
+  for (size_t index = 0; index < guards_.size(); ++index)
+    if (guards_[index].in(values) == 0) refuse(plan_.guards[index], symbols);
 }
 
 std::vector<Explained> Executor::explain(const Shape& symbols) {
-  return binder_.explain(without_spare_capacity(symbols));
-}
-
-Executor::Prepared Executor::bind(const Shape& symbols, int64_t arena_held) {
   check_guards(symbols);
-  if (backend().memory() == nullptr) activations_.check(symbols, arena_held);
-  Binding binding = binder_.bind(symbols);
-  Prepared bound{symbols, binding.arena_bytes, std::move(binding.launches)};
-  for (const auto& [launch, place, storage, offset] : binding.relocations) {
-    Word* word = &bound.launches[launch].words[place];
-    if (const std::optional<size_t> region = region_of(*storage)) {
-      bound.relocations.push_back({word, *region, offset});
-      continue;
-    }
-    if (!storage->data && !bound.owned.contains(storage))
-      bound.owned.emplace(storage, sent_to(backend(), buffer_of(storage->elements, storage->dtype, symbols)));
-    *word = address_of(storage->data ? *storage->data : bound.owned.at(storage)) + offset;
-  }
-  return bound;
+  return graph::explain(variants_, plan_.completed(symbols));
 }
 
-Executor::Prepared& Executor::prepared(Workspace& workspace, const Shape& symbols) {
-  std::list<Prepared>& bindings = workspace.bindings;
-  const auto found = std::ranges::find(bindings, symbols, &Prepared::symbols);
-  if (found != bindings.end()) bindings.splice(bindings.begin(), bindings, found);
-  else bindings.push_front(bind(symbols, workspace.arena.size()));
-  if (bindings.size() > binding_limit) bindings.pop_back();
+void Executor::add_binding(Workspace& workspace, const Shape& symbols, bool may_stand_in) {
+  const Places places{plan_.inputs.size() + plan_.outputs.size() + constants_.size(),
+                      [this](const Storage& storage) { return place_of(storage); }};
+  workspace.bindings.emplace_front(plan_, variants_.chains(), variants_.select(symbols, may_stand_in), symbols, places,
+                                   backend());
+  if (workspace.bindings.size() > binding_limit) workspace.bindings.pop_back();
+}
+
+Binding& Executor::bound(Workspace& workspace, const Shape& symbols) {
+  std::list<Binding>& bindings = workspace.bindings;
+  const auto found = std::ranges::find_if(bindings, [&](const Binding& binding) { return binding.suits(symbols); });
+  const std::optional<int64_t> since = found != bindings.end() ? found->selection().provisional_since : std::nullopt;
+  if (found != bindings.end() && (!since || since == variants_.generation())) {
+    bindings.splice(bindings.begin(), bindings, found);
+    if (since) runtime::background::resume();
+  } else {
+    if (found != bindings.end()) bindings.erase(found);
+    if (backend().memory() == nullptr) activations_.check(symbols, workspace.arena.size());
+    add_binding(workspace, symbols, true);
+  }
+  bindings.front().set_extents(symbols);
+  if (bindings.front().selection().provisional_since && bindings.front().arena_bytes() > largest_provisional_arena) {
+    bindings.pop_front();
+    add_binding(workspace, symbols, false);
+    bindings.front().set_extents(symbols);
+  }
   return bindings.front();
 }
 
 std::vector<Shape> Executor::prepare(const Shape& symbols) {
-  prepared(*lease(), plan_.kv_caches.empty() ? symbols : without_spare_capacity(symbols));
+  check_guards(symbols);
+  bound(*lease(), plan_.completed(symbols));
   std::vector<Shape> shapes;
   for (const Port& output : plan_.outputs) shapes.push_back(evaluate(output.shape, symbols));
   return shapes;
 }
 
-std::vector<bool> Executor::grow(Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs) const {
-  std::vector<bool> has_capacity(plan_.outputs.size());
-  if (plan_.kv_caches.empty()) return has_capacity;
-  check_guards(symbols);
-  const bool are_callers = !outputs.empty();
-  for (size_t index = outputs.size(); index < plan_.outputs.size(); ++index) {
-    const Shape shape = evaluate(plan_.outputs[index].shape, symbols);
-    const auto cache = std::ranges::find(plan_.kv_caches, index, &KvCache::output);
-    outputs.push_back(cache != plan_.kv_caches.end() ? grown(inputs[cache->input], shape, cache->axis)
-                                                     : allocate_on(backend(), shape, plan_.outputs[index].dtype));
+// An arena that has had to grow gets room to spare, as a decoder needs a little more in each step. Pages that are never
+// touched cost nothing.
+void Executor::reserve_arena(Workspace& workspace, const Binding& binding, double new_bytes) const {
+  const int64_t needed = binding.arena_bytes(), held = workspace.arena.size();
+  if (held >= needed) return;
+  workspace.arena = runtime::allocate({0}, u8);  // so that the two never exist at once
+  if (backend().memory() == nullptr) {
+    activations_.check(binding.symbols().value(), 0);
+    runtime::require_memory(double(needed) + new_bytes, "the run");
   }
-  for (const auto& [input, output, axis] : plan_.kv_caches) {
-    const Buffer &past = inputs[input], &whole = outputs[output];
-    const std::optional<int64_t> capacity = capacity_of(whole, axis);
-    const bool in_place = starts_with(whole, past);
-    has_capacity[output] = capacity && is_aligned(whole) &&
-                           !(are_callers && (overlaps_another(whole, outputs) ||
-                                             overlaps_another(whole, inputs, in_place ? &past : nullptr)));
-    symbols.insert(symbols.end(), {has_capacity[output] ? capacity.value() : whole.shape()[axis],
-                                   has_capacity[output] && in_place ? 1 : 0});
-  }
-  return has_capacity;
+  workspace.arena = allocate_on(backend(), {std::max(needed, held + held / 4)}, u8);
+}
+
+void Executor::prepare_ranges(const Ranges& ranges) {
+  variants_.prepare(ranges);
+  if (append_test_) append_test_->prepare_ranges(ranges);
+}
+
+// Only on the host does the executor make caches that grow.
+std::unique_ptr<Executor> Executor::make_append_test(const Graph& graph, const Device& device,
+                                                     const Device& interpreter, const Options& options) {
+  std::optional<AppendTest> test =
+      detail::Internals::backend(device)->memory() == nullptr ? append_test_of(graph) : std::nullopt;
+  if (!test) return nullptr;
+  append_test_inputs_ = std::move(test->inputs);
+  return std::make_unique<Executor>(std::move(test->graph), device, interpreter, device, options);
+}
+
+bool Executor::only_appends(const Shape& symbols, std::span<const Buffer> inputs) {
+  if (!append_test_) return true;
+  std::vector<Buffer> read, answers;
+  for (const size_t place : append_test_inputs_) read.push_back(inputs[place]);
+  append_test_->run({symbols.begin(), symbols.begin() + std::ssize(plan_.symbols)}, read, answers);
+  return std::ranges::all_of(answers,
+                             [](const Buffer& answer) { return *runtime::state_of(answer).data != std::byte{0}; });
+}
+
+std::vector<Buffer> Executor::make_outputs(const Shape& symbols, std::span<const Buffer> inputs) {
+  if (backend().memory() == nullptr) return new_outputs(plan_, symbols, inputs, only_appends(symbols, inputs));
+  std::vector<Buffer> outputs;
+  for (const Port& output : plan_.outputs)
+    outputs.push_back(allocate_on(backend(), evaluate(output.shape, symbols), output.dtype));
+  return outputs;
 }
 
 runtime::Outcome Executor::run(const Shape& given_symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
                                const runtime::Turn* turn, std::span<std::byte* const> constants) {
-  const bool are_callers = !outputs.empty();
-  Shape symbols = given_symbols;
+  check_guards(given_symbols);
+  Shape symbols = plan_.completed(given_symbols);
+  const bool outputs_are_new = outputs.empty();
+  const double new_bytes = outputs_are_new ? output_bytes(plan_, symbols) : 0;
   // A device with memory of its own refuses what it cannot give.
-  const bool is_on_host = backend().memory() == nullptr;
-  const double new_bytes = are_callers ? 0 : output_bytes(plan_, symbols);
-  if (is_on_host) runtime::require_memory(new_bytes, "the result");
-  const std::vector<bool> has_capacity = grow(symbols, inputs, outputs);
+  if (backend().memory() == nullptr) runtime::require_memory(new_bytes, "the result");
+  if (outputs_are_new) outputs = make_outputs(symbols, inputs);
+  const UsedAsItIs used = settle_states(plan_, symbols, inputs, outputs, outputs_are_new);
   const Lease workspace = lease();
-  Prepared& bound = prepared(*workspace, symbols);
-  if (workspace->arena.shape()[0] < bound.arena_bytes) {
-    workspace->arena = runtime::allocate({0}, u8);  // so that the two never exist at once
-    if (is_on_host) runtime::require_memory(double(bound.arena_bytes) + new_bytes, "the run");
-    workspace->arena = allocate_on(backend(), {bound.arena_bytes}, u8);
-  }
-  for (const Port& output : std::span(plan_.outputs).subspan(outputs.size()))
-    outputs.push_back(allocate_on(backend(), evaluate(output.shape, symbols), output.dtype));
+  Binding& binding = bound(*workspace, symbols);
+  reserve_arena(*workspace, binding, new_bytes);
 
-  // A buffer that the kernels cannot use as it is gets a dense double.
   std::vector<std::pair<const Buffer*, Buffer>> doubles;
   std::vector<Word>& addresses = workspace->addresses;
+  addresses.clear();
   const auto use = [&](const Buffer& buffer, bool as_it_is) {
     if (!as_it_is) doubles.emplace_back(&buffer, allocate_on(backend(), buffer.shape(), buffer.dtype()));
     addresses.push_back(address_of(as_it_is ? buffer : doubles.back().second));
   };
-  const auto is_in_its_output = [&](size_t input) {
-    const auto cache = std::ranges::find(plan_.kv_caches, input, &KvCache::input);
-    return cache != plan_.kv_caches.end() &&
-           symbols[given_symbols.size() + 2 * (cache - plan_.kv_caches.begin()) + 1] != 0;
-  };
-  addresses.assign(1, address_of(workspace->arena));
-  for (size_t index = 0; index < inputs.size(); ++index)
-    use(inputs[index], suits_kernels(inputs[index]) || is_in_its_output(index));
+  for (size_t index = 0; index < inputs.size(); ++index) use(inputs[index], used.inputs[index]);
   for (const auto& [input, copy] : doubles) copy_on(backend(), runtime::state_of(copy), runtime::state_of(*input));
   const size_t input_doubles = doubles.size();
-  const std::vector<bool> overlaps = are_callers ? overlapping(outputs, inputs) : std::vector<bool>();
-  for (size_t index = 0; index < outputs.size(); ++index)
-    use(outputs[index], !are_callers || has_capacity[index] || (suits_kernels(outputs[index]) && !overlaps[index]));
+  for (size_t index = 0; index < outputs.size(); ++index) use(outputs[index], used.outputs[index]);
   for (std::byte* const constant : constants) addresses.push_back(std::bit_cast<Word>(constant));
 
-  for (const auto& [word, region, offset] : bound.relocations) *word = addresses[region] + offset;
-  runtime::Outcome outcome;
-  if (turn != nullptr) outcome = backend().run_job(bound.launches, {device().threads(), turn->submitted, turn->ready});
-  else backend().run(bound.launches, device().threads());
+  Launcher launcher(backend(), device().threads(), turn);
+  binding.run(address_of(workspace->arena), addresses, launcher);
   for (const auto& [output, copy] : std::span(doubles).subspan(input_doubles))
     copy_on(backend(), runtime::state_of(*output), runtime::state_of(copy));
-  return outcome;
+  return launcher.outcome();
 }
 
 }  // namespace tegula::graph

@@ -8,14 +8,12 @@
 #include <span>
 #include <vector>
 
-#include "exec/binder.hpp"
+#include "exec/binding.hpp"
+#include "exec/explain.hpp"
 #include "plan/constant_pool.hpp"
 #include "planner/footprint.hpp"
 
 namespace tegula::graph {
-
-// A buffer in the memory that the back end's kernels use, as a dense one of the host's. It may be the same.
-Buffer fetched(const runtime::Backend& backend, const Buffer& buffer);
 
 class Executor {
  public:
@@ -32,6 +30,8 @@ class Executor {
 
   // Checks the guards, and compiles what these values of the symbols need. Gives the outputs' shapes.
   std::vector<Shape> prepare(const Shape& symbols);
+  // Compiles all that values in these ranges need.
+  void prepare_ranges(const Ranges& ranges);
   // The buffers, in the plan's order, have the right types and shapes, but any strides, alignment and overlap. No
   // outputs means that new ones are made. A queue's job passes its turn, and where the device has the constants. Every
   // address is in the memory that the device's kernels use.
@@ -43,7 +43,6 @@ class Executor {
   void check_guards(Symbols symbols) const;
 
  private:
-  struct Prepared;
   struct Workspace;
   struct Return {
     Executor* owner;
@@ -52,24 +51,28 @@ class Executor {
   using Lease = std::unique_ptr<Workspace, Return>;
 
   const runtime::Backend& backend() const;
-  // A run's memory lies in regions: the arena, each input, each output, then each constant that is sent.
-  std::optional<size_t> region_of(const Storage& storage) const;
+  std::optional<size_t> place_of(const Storage& storage) const;
   Lease lease();
-  // `symbols` has those of the KV caches too.
-  Prepared& prepared(Workspace& workspace, const Shape& symbols);
-  Prepared bind(const Shape& symbols, int64_t arena_held);
-  // With the symbols for outputs that have no spare capacity.
-  Shape without_spare_capacity(Shape symbols) const;
-  // If outputs grow, makes those that are missing and completes the symbols. Says which outputs are used with their
-  // spare capacity.
-  std::vector<bool> grow(Shape& symbols, std::span<const Buffer> inputs, std::vector<Buffer>& outputs) const;
+  // With these extents, which have the plan's own symbols too.
+  Binding& bound(Workspace& workspace, const Shape& symbols);
+  void add_binding(Workspace& workspace, const Shape& symbols, bool may_stand_in);
+  void reserve_arena(Workspace& workspace, const Binding& binding, double new_bytes) const;
+  std::vector<Buffer> make_outputs(const Shape& symbols, std::span<const Buffer> inputs);
+  bool only_appends(const Shape& symbols, std::span<const Buffer> inputs);
+  std::unique_ptr<Executor> make_append_test(const Graph& graph, const Device& device, const Device& interpreter,
+                                             const Options& options);
+  [[noreturn]] void refuse(const Guard& guard, Symbols symbols) const;
 
+  std::vector<size_t> append_test_inputs_;
+  std::unique_ptr<Executor> append_test_;  // see append_test.hpp
   KernelLibrary kernels_;
   Plan plan_;
-  Binder binder_;
+  Variants variants_;
+  Formulas guard_formulas_;
+  std::vector<Number> guards_;
   StoredActivations activations_;
   std::vector<Buffer> constants_;
-  std::map<const Storage*, size_t> constant_regions_;
+  std::map<const Storage*, size_t> constant_places_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Workspace>> idle_;
 };

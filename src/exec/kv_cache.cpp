@@ -40,6 +40,12 @@ Buffer start_of(const std::shared_ptr<Allocation>& allocation, const Shape& shap
 
 }  // namespace
 
+Buffer with_spare_capacity(const Shape& shape, DType type, size_t axis) {
+  Shape with_capacity = shape;
+  with_capacity[axis] = shape[axis] + shape[axis] / 2 + least_spare_capacity;
+  return start_of(std::shared_ptr<Allocation>(new Allocation{runtime::allocate(with_capacity, type)}), shape, axis);
+}
+
 Buffer grown(const Buffer& past, const Shape& shape, size_t axis) {
   Shape with_capacity = shape;
   if (const Hold* hold = std::get_deleter<Hold>(runtime::state_of(past).owner)) {
@@ -51,9 +57,7 @@ Buffer grown(const Buffer& past, const Shape& shape, size_t axis) {
         starts_with(allocation.memory, past) && allocation.is_free_past(length))
       return start_of(hold->allocation, shape, axis);
   }
-  with_capacity[axis] = shape[axis] + shape[axis] / 2 + least_spare_capacity;
-  return start_of(std::shared_ptr<Allocation>(new Allocation{runtime::allocate(with_capacity, past.dtype())}), shape,
-                  axis);
+  return with_spare_capacity(shape, past.dtype(), axis);
 }
 
 std::optional<int64_t> capacity_of(const Buffer& buffer, size_t axis) {

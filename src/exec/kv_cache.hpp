@@ -8,9 +8,10 @@
 
 namespace tegula::graph {
 
-// A read-only buffer of this shape, with spare capacity along the axis. It starts with `past` itself if that came from
-// here, has the capacity, and nothing longer that shares its memory is still alive. Otherwise its elements are
-// unspecified.
+// A read-only buffer of this shape, with spare capacity along the axis. Its elements are unspecified.
+Buffer with_spare_capacity(const Shape& shape, DType type, size_t axis);
+// The same, but it starts with `past` itself if that came from here, has the capacity, and nothing longer that shares
+// its memory is still alive.
 Buffer grown(const Buffer& past, const Shape& shape, size_t axis);
 
 // The extent along the axis of the row-major buffer that this one is the start of, if there is one.

@@ -13,6 +13,13 @@
 #include "kernels/matmul/quantised.hpp"
 #include "kernels/pool/pool.hpp"
 #include "kernels/reduce/scan.hpp"
+#include "kernels/conv/weight_gradient.hpp"
+#include "kernels/index/scatter.hpp"
+#include "kernels/index/selection.hpp"
+#include "kernels/index/sort.hpp"
+#include "kernels/pool/roi_align.hpp"
+#include "kernels/recurrent/linear_attention.hpp"
+#include "kernels/recurrent/recurrence.hpp"
 
 namespace tegula::kernels {
 
@@ -41,6 +48,8 @@ using Schedule = Extended<std::variant<RowSchedule>
 // clang-format on
 
 std::string schedule_text(const Schedule& schedule);
+// For tuning records, which users keep.
+Shape schedule_numbers(const Schedule& schedule);
 
 // As family.hpp describes them.
 Traits traits_of(const Family& family);

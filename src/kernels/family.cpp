@@ -13,7 +13,7 @@ Shape extents_of(const Axes& axes) {
 Work work_in_tiles(const Axes& axes, const Shape& tile, double cycles) {
   Work work{.cycles = cycles};
   for (size_t axis = 0; axis < axes.size(); ++axis)
-    if (!axes[axis].reduced) work.row_tiles *= double(ceil_div(axes[axis].extent, tile[axis]));
+    if (!axes[axis].reduced) work.row_tiles *= double(ceil_div(axes[axis].extent, std::max<int64_t>(tile[axis], 1)));
   return work;
 }
 

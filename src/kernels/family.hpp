@@ -6,13 +6,14 @@
 // A family is a struct that holds whatever its code depends on, such as a window's size. It has a row in families.def,
 // and these members:
 //
-//   Schedule        the type of its tile sizes and loop order: a Shape, or a struct with `text()`
+//   Schedule        the type of its tile sizes and loop order: a Shape, or a struct with `text()` and `numbers()`
 //   traits          what the planner and the scheduler must know of it
 //   operand_count   how many operands its op has
 //   fields          visits each data member with its name, for the graph's text form
 //   candidates      the schedules that suit a processor with caches, each with its work for the cost model
 //   on_gpu          the schedule for a GPU. Without it, the first candidate serves
 //   on_scratchpad   the schedule for a device whose tiles must fit in a core's memory
+//   tile            in place of those three, for a family with one schedule everywhere: a tile of its result
 //   trace           the kernel itself, in the public language
 
 #include <array>
@@ -31,6 +32,11 @@ struct Traits {
   bool packs_weights = false;   // later operands that are constant come from tg::pack
   bool joins_nests = false;     // it can be a stage of a loop nest
   bool reads_sparsely = false;  // it touches only a little of its first operand
+  bool wants_dense_operands = false;  // others are copied first
+  bool keeps_types = false;  // its operands and results are never stored as narrower or wider floats
+  // The result starts as the first operand, and the kernel changes it where it lies. It has no epilogue.
+  bool updates = false;
+  std::size_t side_results = 0;  // its last operands are blanks, which it writes, or works in
 };
 
 using Axes = std::vector<RowAxis>;
@@ -50,6 +56,9 @@ struct Problem {
   std::vector<OperandForm> operands;
   bool depth_is_fixed = true;
   bool bordered = false;  // the first operand has its padding written out
+  // Otherwise the extents that are not fixed are only typical. On a processor, the schedule must then give the same
+  // bits as one for any bounds would.
+  bool is_bounded = true;
 
   // The first operand's last axis: a matmul's K.
   RowAxis depth() const { return {operands[0].shape.back(), depth_is_fixed}; }

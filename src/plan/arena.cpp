@@ -1,5 +1,3 @@
-// The arena is a row of slots, each as large as the largest activation that it ever holds.
-
 #include "plan/arena.hpp"
 
 #include <algorithm>
@@ -11,12 +9,9 @@
 namespace tegula::graph {
 namespace {
 
-constexpr int64_t cache_line = 64;
-
 struct Slot {
   int64_t bytes = 0;
   size_t last = 0;
-  std::vector<LiveInterval*> intervals = {};
 };
 
 // A free slot that fits, else the one that must grow least; of those, the one that is warmest in the cache.
@@ -31,20 +26,18 @@ Slot& choose_slot(std::vector<Slot>& slots, const LiveInterval& interval) {
 
 }  // namespace
 
-int64_t plan_arena(std::span<LiveInterval> intervals) {
+size_t assign_slots(std::span<LiveInterval> intervals) {
   std::vector<Slot> slots;
-  for (LiveInterval& interval : intervals) {
+  std::vector<LiveInterval*> in_order;
+  for (LiveInterval& interval : intervals) in_order.push_back(&interval);
+  std::ranges::stable_sort(in_order, {}, &LiveInterval::first);
+  for (LiveInterval* next : in_order) {
+    LiveInterval& interval = *next;
     Slot& slot = choose_slot(slots, interval);
-    slot.bytes = std::max(slot.bytes, interval.bytes);
-    slot.last = interval.last;
-    slot.intervals.push_back(&interval);
+    slot = {std::max(slot.bytes, interval.bytes), interval.last};
+    interval.slot = static_cast<size_t>(&slot - slots.data());
   }
-  int64_t end = 0;
-  for (const Slot& slot : slots) {
-    for (LiveInterval* interval : slot.intervals) interval->start = end;
-    end += round_up(slot.bytes, cache_line);
-  }
-  return end;
+  return slots.size();
 }
 
 }  // namespace tegula::graph

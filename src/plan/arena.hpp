@@ -1,5 +1,8 @@
 #pragma once
 
+// The arena is a row of slots, each as large as the largest activation that it ever holds.
+
+#include <cstddef>
 #include <cstdint>
 #include <span>
 
@@ -8,11 +11,11 @@ namespace tegula::graph {
 struct LiveInterval {
   int64_t bytes = 0;
   size_t first = 0, last = 0;  // the launches between which it is alive
-  int64_t start = 0;
+  size_t slot = 0;
 };
 
-// Gives each activation its start in one arena, reusing the places of those that are dead. They come in the order of
-// `first`. Returns the arena's size.
-int64_t plan_arena(std::span<LiveInterval> intervals);
+// Gives each activation a slot, reusing those of the dead. Their sizes only guide
+// the choice, so it stays right for any others. Returns the number of slots.
+size_t assign_slots(std::span<LiveInterval> intervals);
 
 }  // namespace tegula::graph

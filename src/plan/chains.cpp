@@ -1,6 +1,10 @@
 #include "plan/chains.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <map>
+
+#include "runtime/memory/device_memory.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -10,6 +14,7 @@ constexpr std::ptrdiff_t farthest_move = 32;
 constexpr size_t longest_chain = 256;
 
 bool can_be_a_stage(const Step& step) {
+  if (step.stands_alone) return false;
   return step.fused.family ? step.fused.traits().joins_nests : !step.fused.custom;
 }
 
@@ -44,12 +49,64 @@ bool are_siblings(const Step& a, const Step& b) {
          a.arguments[0] == b.arguments[0];
 }
 
+// Gives equal things equal numbers.
+template <class Thing, class Order = std::less<>>
+class Numbering {
+ public:
+  int64_t operator()(const Thing& thing) { return numbers_.try_emplace(thing, numbers_.size()).first->second; }
+
+ private:
+  std::map<Thing, int64_t, Order> numbers_;
+};
+
+// Numbers chains by all that their scheduling and their kernels depend on.
+class Kinds {
+ public:
+  size_t of(const Chain& chain) {
+    key_.clear();
+    for (const Step& step : chain.steps) note(step, chain.storages);
+    for (const Storage* storage : chain.storages) {
+      const runtime::BufferState* data = storage->data ? &runtime::state_of(*storage->data) : nullptr;
+      key_.insert(key_.end(), {int64_t(storage->kind), int64_t(storage->dtype), int64_t(storage->accesses),
+                               data != nullptr ? data->panel : 0,
+                               data != nullptr ? std::bit_cast<Word>(data->data) % runtime::buffer_alignment : 0});
+    }
+    return static_cast<size_t>(chains_(key_));
+  }
+
+ private:
+  void note(const Dims& dims) {
+    key_.push_back(std::ssize(dims));
+    for (const Dim& dim : dims) key_.push_back(dims_(dim));
+  }
+
+  void note(const Step& step, const Storages& storages) {
+    key_.insert(key_.end(), {fused_ops_(step.fused), step.depth_is_fixed ? 1 : 0, dims_(step.condition)});
+    note(step.space);
+    note(step.pads);
+    for (const kernels::RowAxis& axis : step.axes)
+      key_.push_back(int(axis.fixed) + 2 * int(axis.reduced) + 4 * int(axis.crossed));
+    for (const auto& [storage, layout] : step.arguments) {
+      key_.insert(key_.end(), {std::ranges::find(storages, storage.get()) - storages.begin(), dims_(layout.offset)});
+      note(layout.shape);
+      note(layout.strides);
+    }
+  }
+
+  Shape key_;
+  Numbering<FusedOp> fused_ops_;
+  Numbering<Dim, DimOrder> dims_;
+  Numbering<Shape> chains_;
+};
+
 }  // namespace
 
 // Each step in turn moves up to its sibling, or else fetches down the run of steps that work only for it.
 void gather_chains(std::vector<Step>& steps) {
+  auto region_start = steps.begin();
   for (auto step = steps.begin(); step != steps.end(); ++step) {
-    const auto earliest = step - std::min(step - steps.begin(), farthest_move);
+    if (step->region != region_start->region) region_start = step;
+    const auto earliest = step - std::min(step - region_start, farthest_move);
     auto after = step;
     while (after != earliest && !feeds(after[-1], *step) && !are_siblings(after[-1], *step)) --after;
     if (after != earliest && are_siblings(after[-1], *step)) {
@@ -75,8 +132,8 @@ std::vector<std::span<const Step>> split_chains(std::span<const Step> steps) {
   size_t first = 0;
   for (size_t index = 0; index < steps.size(); ++index) {
     const Step& step = steps[index];
-    const bool continues = index > first && index - first < longest_chain && can_be_a_stage(step) &&
-                           can_be_a_stage(steps[index - 1]) &&
+    const bool continues = index > first && index - first < longest_chain && step.region == steps[first].region &&
+                           can_be_a_stage(step) && can_be_a_stage(steps[index - 1]) &&
                            (feeds(steps[index - 1], step) || are_siblings(steps[index - 1], step)) &&
                            (anchor == nullptr || !step.fused.anchor() || anchor->is_batched() == step.is_batched());
     if (index > first && !continues) {
@@ -87,6 +144,24 @@ std::vector<std::span<const Step>> split_chains(std::span<const Step> steps) {
     if (step.fused.anchor()) anchor = &step;
   }
   if (!steps.empty()) chains.push_back(steps.subspan(first));
+  return chains;
+}
+
+Storages storages_of(std::span<const Step> steps) {
+  Storages storages;
+  for (const Step& step : steps)
+    for (const Tensor& tensor : step.arguments)
+      if (std::ranges::count(storages, tensor.storage.get()) == 0) storages.push_back(tensor.storage.get());
+  return storages;
+}
+
+std::vector<Chain> chains_of(const Plan& plan) {
+  std::vector<Chain> chains;
+  Kinds kinds;
+  for (const std::span<const Step> steps : split_chains(plan.steps)) {
+    Chain& chain = chains.emplace_back(Chain{steps, storages_of(steps)});
+    chain.kind = kinds.of(chain);
+  }
   return chains;
 }
 

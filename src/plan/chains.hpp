@@ -11,7 +11,21 @@ namespace tegula::graph {
 
 // Moves steps, as far as their dependences allow, next to those that they could merge with.
 void gather_chains(std::vector<Step>& steps);
-// The layers of a model fall into equal chains.
 std::vector<std::span<const Step>> split_chains(std::span<const Step> steps);
+
+using Storages = std::vector<const Storage*>;
+
+// Those that the steps use, in the order in which they first do.
+Storages storages_of(std::span<const Step> steps);
+
+struct Chain {
+  std::span<const Step> steps;
+  Storages storages;
+  // Chains of one kind differ only in their storages, as the layers of a model do, and are scheduled once.
+  size_t kind = 0;
+};
+
+// The kinds are numbered from 0, in the order in which they first come.
+std::vector<Chain> chains_of(const Plan& plan);
 
 }  // namespace tegula::graph

@@ -228,6 +228,8 @@ std::string FusedOp::name() const {
 }
 
 bool FusedOp::stores_to(size_t argument) const {
+  if (const size_t operands = family ? kernels::operand_count(*family) : 0; argument <= operands)
+    return (argument == 1 && traits().updates) || argument + traits().side_results > operands;
   return std::ranges::any_of(instructions, [&](const Instruction& access) {
     return access.kind == Kind::store && access.argument == argument;
   });

@@ -38,6 +38,7 @@ struct FusedOp {
   auto operator<=>(const FusedOp&) const = default;
   std::optional<Op> anchor() const { return family ? std::optional(op_of(*family)) : std::nullopt; }
   kernels::Traits traits() const { return family ? kernels::traits_of(*family) : kernels::Traits{}; }
+  bool keeps_types() const { return custom || traits().keeps_types; }
   // Of a convolution or a pool. Any other op has that of a single pixel.
   kernels::Convolution window() const;
   std::string name() const;
@@ -59,6 +60,5 @@ struct KernelKey {
 // The kernel takes three numbers: two pads, or a nest's Division. Then comes a list with, for each stage, a view that
 // gives only the extents of its space, and its arguments.
 Kernel make_kernel(const KernelKey& key);
-inline constexpr size_t kernel_numbers = 3;
 
 }  // namespace tegula::graph

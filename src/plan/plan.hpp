@@ -9,6 +9,7 @@
 
 #include "graph/ir/layout.hpp"
 #include "graph/passes/options.hpp"
+#include "plan/box.hpp"
 #include "plan/fused_op.hpp"
 #include "tegula/device.hpp"
 
@@ -51,6 +52,9 @@ struct Step {
   Dim condition = 1;
   std::vector<std::string> origins = {};
   std::vector<std::string> declined = {};
+  std::optional<size_t> region = {};  // the innermost that it is in
+  bool stands_alone = false;  // it overwrites what earlier steps read, so it neither moves nor joins a loop nest
+  bool is_bounded = true;     // once it is evaluated: whether no run has greater extents
 
   bool writes(size_t index) const { return fused.stores_to(index + 1); }
   bool is_batched() const { return fused.anchor() == Op::matmul && space.size() > 2; }
@@ -62,10 +66,12 @@ size_t append_access(Step& step, const Tensor& tensor, std::vector<size_t> store
 // Loads shrink to one element along the axes where they repeat. Stores repeat only along the axes that are reduced.
 void note_repeats(Step& step);
 
-using Symbols = std::span<const int64_t>;
-
 // Whether the step's branch is taken, and it has something to write.
 bool is_active(const Step& step, Symbols symbols);
+// The same, as a condition.
+Dim activity_of(const Step& step);
+// Calls `change` with each of the step's formulas.
+void for_each_dim(Step& step, const std::function<void(Dim&)>& change);
 // With a number in place of each formula.
 Step evaluated(const Step& step, Symbols symbols);
 
@@ -76,11 +82,25 @@ struct Port {
   Order order = {};  // for each of those axes, the value's
 };
 
-// An output that is an input with more appended, as a key-value cache is. It may have spare capacity along that axis,
-// and then the next run can append in place. Two more symbols follow the model's for each: the capacity, and whether
-// the input is there already.
-struct KvCache {
-  size_t input, output, axis;
+// An output that is a changed input, as a KV cache is. If a run finds the input in the output's memory, it writes only
+// what changes. States of one shape are in place all together or not at all, so that equal layers stay equal. Each
+// such group has two symbols, which follow the model's.
+struct State {
+  size_t input, output;
+  std::optional<size_t> axis;  // along which it grows, and may have spare capacity
+  Dim extent;                  // the output's, along that axis
+  size_t first_symbol = 0;
+
+  Dim is_in_place() const { return minimum(Dim::symbol(first_symbol, "in_place"), 1); }
+  Dim capacity() const { return Dim::symbol(first_symbol + 1, "capacity"); }
+};
+
+// Steps that run again and again, or perhaps never. They are consecutive, and launch the same kernels with the same
+// arguments each time. An `If` is two regions of one iteration.
+struct Region {
+  std::optional<size_t> outer;       // an earlier one
+  Dim iterations;                    // at most
+  std::shared_ptr<Storage> goes_on;  // if there is one: a boolean in the arena, without which no iteration starts
 };
 
 struct Plan {
@@ -89,7 +109,15 @@ struct Plan {
   std::vector<std::string> symbols;
   std::vector<Guard> guards;
   std::vector<Step> steps = {};
-  std::vector<KvCache> kv_caches = {};
+  std::vector<Region> regions = {};
+  std::vector<State> states = {};
+  size_t own_symbols = 0;  // how many follow the model's
+
+  size_t symbol_count() const { return symbols.size() + own_symbols; }
+  // Appends the plan's own symbols, for states that are dense and not in place.
+  Shape completed(Shape values) const;
+  // Gives it its group's symbols.
+  const State& add_state(State state);
 };
 
 }  // namespace tegula::graph

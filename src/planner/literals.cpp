@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "plan/launch.hpp"
+#include "plan/kernel_library.hpp"
 #include "planner/weights.hpp"
 
 namespace tegula::graph {

@@ -87,7 +87,7 @@ class Narrower {
       for (size_t index = 0; index < step.arguments.size(); ++index) {
         Storage* storage = step.arguments[index].storage.get();
         if (storage->kind != Kind::arena || storage->dtype != f32) continue;
-        if (step.fused.custom) kept.insert(storage);
+        if (step.fused.keeps_types()) kept.insert(storage);
         else if (step.writes(index) ? follows && !stores_scores(step) : std::ranges::count(factors, index) > 0)
           chosen.insert(storage);
       }
@@ -105,7 +105,8 @@ class Narrower {
         Storage* storage = step.arguments[index].storage.get();
         if (storage->kind != Kind::arena || storage->dtype != f32) continue;
         if (index == 0 && gains_on_cpu(step) && device_.target().has_matrix_unit(type_)) chosen.insert(storage);
-        else if (step.fused.custom || (index < 2 && multiplies(step) && !step.writes(index))) kept.insert(storage);
+        else if (step.fused.keeps_types() || (index < 2 && multiplies(step) && !step.writes(index)))
+          kept.insert(storage);
       }
     for (Storage* storage : kept) chosen.erase(storage);
     return chosen;
@@ -131,13 +132,14 @@ class Narrower {
       return {made.storage, tensor.layout};
     }
     for (const Cast& earlier : casts_)
-      if (earlier.from == tensor && earlier.condition == step.condition) return earlier.to;
+      if (earlier.from == tensor && earlier.condition == step.condition && earlier.region == step.region) return earlier.to;
     Tensor copy = fresh_tensor(type_, tensor.layout.shape, tensor.layout.order(), false);
     Step cast = cast_step(tensor, copy);
     cast.condition = step.condition;
+    cast.region = step.region;
     if (!step.origins.empty()) cast.origins = {step.origins[0]};
     steps.push_back(std::move(cast));
-    casts_.push_back({tensor, copy, step.condition});
+    casts_.push_back({tensor, copy, step.condition, step.region});
     return copy;
   }
 
@@ -152,6 +154,7 @@ class Narrower {
   struct Cast {
     Tensor from, to;
     Dim condition;
+    std::optional<size_t> region;
   };
 
   DType type_;
@@ -170,7 +173,7 @@ void widen_activations(const std::vector<Step>& steps, const Target& target) {
     for (const Tensor& tensor : step.arguments) {
       Storage* storage = tensor.storage.get();
       if (storage->kind == Kind::arena && is_half(storage->dtype) && !target.has_matrix_unit(storage->dtype))
-        (step.fused.custom ? kept : chosen).insert(storage);
+        (step.fused.keeps_types() ? kept : chosen).insert(storage);
     }
   for (Storage* storage : chosen)
     if (!kept.contains(storage)) std::tie(storage->dtype, storage->bytes) = std::pair(f32, 2 * storage->bytes);

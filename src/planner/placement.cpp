@@ -10,12 +10,31 @@ namespace {
 // How many users deep a wish is followed. Past it, a chain of concatenations costs one more copy.
 constexpr int lookahead_limit = 256;
 
-// Whether the output is an input of varying length that nothing else reads, and then more.
-bool is_appended_to(Value output, const Usage& usage) {
-  if (output->op != Op::concatenate || usage.outputs(output).size() != 1) return false;
-  const Value past = output->operands[0];
-  return past->op == Op::input && usage.count(past) == 1 &&
-         !past->shape[output->as<attr::Concatenate>().axis].is_constant();
+// The concatenation or the `extend` by which an output continues an input that nothing else reads. Null if there is
+// none.
+Value continuation_in(Value output, const Usage& usage) {
+  if (usage.outputs(output).size() != 1) return nullptr;
+  const bool is_update = output->traits().updates && usage.count(output->operands[0]) == 1;
+  const Value node = is_update ? output->operands[0] : output;
+  if (node->op != (is_update ? Op::extend : Op::concatenate)) return nullptr;
+  const Value past = node->operands[0];
+  return past->op == Op::input && usage.count(past) == 1 && usage.needed(node) == 1 ? node : nullptr;
+}
+
+// A state that may grow has its axis. A concatenation onto a fixed extent is no state at all.
+void add_state(Plan& plan, Value node, size_t output, Layout& layout, std::map<Value, Dim>& in_place) {
+  const Value past = node->operands[0];
+  const auto axis =
+      static_cast<size_t>(node->op == Op::extend ? node->as<attr::Extend>().axis : node->as<attr::Concatenate>().axis);
+  const bool grows = !past->shape[axis].is_constant();
+  if (!grows && node->op != Op::extend) return;
+  const State& state = plan.add_state({static_cast<size_t>(past->as<attr::Input>().place), output,
+                                       grows ? std::optional(axis) : std::nullopt, node->shape[axis]});
+  in_place.emplace(node, state.is_in_place());
+  if (!grows) return;
+  Dims with_capacity = node->shape;
+  with_capacity[axis] = state.capacity();
+  layout.strides = Layout::dense(with_capacity).strides;
 }
 
 }  // namespace
@@ -27,19 +46,12 @@ Tensor fresh_tensor(DType type, const Dims& shape, const Order& order, bool is_c
   return {std::make_shared<Storage>(std::move(storage)), Layout::dense(shape, order)};
 }
 
-Placement::Placement(const Graph& graph, const Usage& usage, bool grows) : usage_(usage) {
+Placement::Placement(const Graph& graph, const Usage& usage, bool grows, Plan& plan) : usage_(usage), loops_(graph) {
   for (const auto& [name, value, any_order] : graph.outputs) {
     const Storage storage{.kind = Storage::Kind::output, .dtype = value->dtype, .index = outputs_.size()};
     Layout layout = any_order ? Layout{value->shape, {}} : Layout::dense(value->shape);
-    if (grows && !any_order && is_appended_to(value, usage)) {
-      const auto axis = static_cast<size_t>(value->as<attr::Concatenate>().axis);
-      const size_t symbol = graph.symbols.size() + 2 * kv_caches_.size();
-      Dims with_capacity = value->shape;
-      with_capacity[axis] = Dim::symbol(symbol, "capacity");
-      layout.strides = Layout::dense(with_capacity).strides;
-      appended_in_place_.emplace(value, Dim::symbol(symbol + 1, "in_place"));
-      kv_caches_.push_back({static_cast<size_t>(value->operands[0]->as<attr::Input>().place), outputs_.size(), axis});
-    }
+    if (const Value node = grows && !any_order ? continuation_in(value, usage) : nullptr)
+      add_state(plan, node, outputs_.size(), layout, appended_in_place_);
     outputs_.push_back({std::make_shared<Storage>(storage), layout});
   }
 }
@@ -50,19 +62,20 @@ const Tensor& Placement::output(size_t index, const Order& natural) {
   return outputs_[index];
 }
 
-Dim Placement::is_in_place(Value concatenation, size_t operand) const {
-  return operand == 0 && appended_in_place_.contains(concatenation) ? appended_in_place_.at(concatenation) : 0;
+Dim Placement::is_in_place(Value node, size_t operand) const {
+  return operand == 0 && appended_in_place_.contains(node) ? appended_in_place_.at(node) : 0;
 }
 
 std::optional<Tensor> Placement::wish(Value value, const Order& natural) {
   if (value->is_constant || lookahead_ >= lookahead_limit) return std::nullopt;
   if (!usage_.outputs(value).empty()) return output(usage_.outputs(value)[0], natural);
   for (const Value user : usage_.users(value)) {
-    if (usage_.needed(user) != usage_.needed(value)) continue;
+    if (usage_.needed(user) != usage_.needed(value) || loops_.of(user) != loops_.of(value)) continue;
     ++lookahead_;
     std::optional<Tensor> tensor = wish_of(user, value, natural);
     --lookahead_;
-    if (tensor) return tensor;
+    // What an update overwrites must have no other reader.
+    if (tensor && (usage_.count(value) == 1 || !overwritten_.contains(tensor->storage))) return tensor;
   }
   return std::nullopt;
 }
@@ -70,6 +83,8 @@ std::optional<Tensor> Placement::wish(Value value, const Order& natural) {
 std::optional<Tensor> Placement::wish_of(Value user, Value value, const Order& natural) {
   if (user->op == Op::concatenate)
     return part(user, static_cast<size_t>(std::ranges::find(user->operands, value) - user->operands.begin()), natural);
+  if (user->traits().updates && user->operands[0] == value) return choose(user, row_major(user->rank()));
+  if (user->op == Op::written && user->operands[1] == value) return wish(user, natural);
   if (user->op != Op::transpose && user->op != Op::reshape) return std::nullopt;
 
   const std::optional<Layout> view = Layout::dense(value->shape, natural).viewed(*user);
@@ -84,10 +99,11 @@ std::optional<Tensor> Placement::wish_of(Value user, Value value, const Order& n
 }
 
 Tensor Placement::choose(Value value, const Order& natural) {
-  if (concatenations_.contains(value)) return concatenations_.at(value);
+  if (settled_.contains(value)) return settled_.at(value);
   std::optional<Tensor> tensor = wish(value, natural);
   if (!tensor) tensor = fresh_tensor(value->dtype, value->shape, natural, value->is_constant);
-  if (value->op == Op::concatenate) concatenations_.emplace(value, *tensor);
+  if (value->op == Op::concatenate || value->traits().updates) settled_.emplace(value, *tensor);
+  if (value->traits().updates && !value->is_constant) overwritten_.insert(tensor->storage);
   return *tensor;
 }
 

@@ -5,19 +5,22 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <set>
 
+#include "graph/ir/regions.hpp"
 #include "graph/passes/fusion.hpp"
 #include "graph/passes/pipeline.hpp"
 #include "kernels/conv/winograd.hpp"
 #include "plan/chains.hpp"
 #include "plan/constant_pool.hpp"
-#include "plan/launch.hpp"
+#include "plan/kernel_library.hpp"
 #include "planner/footprint.hpp"
 #include "planner/literals.hpp"
 #include "planner/narrowing.hpp"
 #include "planner/placement.hpp"
 #include "planner/row_space.hpp"
 #include "planner/split_reductions.hpp"
+#include "planner/updates.hpp"
 #include "planner/weights.hpp"
 #include "runtime/memory/buffer.hpp"
 
@@ -39,27 +42,20 @@ void note_origins(Step& step, Value node) {
 
 class Planner {
  public:
-  Planner(Graph& graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool)
+  Planner(Graph& graph, Plan& plan, KernelLibrary& kernels, const Options& options, ConstantPool* pool)
       : graph_(graph),
         kernels_(kernels),
         options_(options),
         pool_(pool),
         usage_(graph),
         fusion_(fuse(graph, usage_, options.fuse)),
-        placement_(graph, usage_, options.fuse && detail::Internals::backend(kernels.device())->memory() == nullptr) {
+        placement_(graph, usage_, options.fuse, plan) {
     for (const auto& node : graph.nodes) uses_left_.push_back(usage_.count(node.get()));
   }
 
   void complete(Plan& plan) && {
-    for (const Group& group : fusion_.groups) {
-      const Op op = group.members[0]->op;
-      if (op == Op::concatenate) plan_concatenation(group.leader);
-      else if (op == Op::branch) plan_branch(group.leader);
-      else if (op == Op::call) plan_call(group.leader);
-      else plan_kernel(group);
-      for (const Value member : group.members)
-        for (const Value operand : member->operands) release(operand);
-    }
+    for (const Group& group : fusion_.groups) groups_in_[group.loop].push_back(&group);
+    plan_groups(nullptr);
     for (const auto& [name, value, any_order] : graph_.outputs) {
       const Tensor made = tensor_of(value);
       const Tensor& output = placement_.output(plan.outputs.size(), made.layout.order());
@@ -68,10 +64,35 @@ class Planner {
       plan.outputs.push_back({name, value->dtype, output.layout.transposed(order).shape, order});
     }
     plan.steps = std::move(steps_);
-    plan.kv_caches = placement_.kv_caches();
+    plan.regions = std::move(regions_);
   }
 
  private:
+  // Those that are directly inside the loop with this head.
+  void plan_groups(Value head) {
+    for (const Group* group : groups_in_[head]) {
+      plan_group(*group);
+      for (const Value member : group->members)
+        for (const Value operand : member->operands) release(operand);
+    }
+  }
+
+  void plan_group(const Group& group) {
+    const Value node = group.members[0];
+    switch (node->op) {
+      case Op::concatenate: return plan_concatenation(node);
+      case Op::branch: return plan_branch(node);
+      case Op::call: return plan_call(node);
+      case Op::extend: return plan_extension(node);
+      case Op::repeat: return plan_loop(node);
+      case Op::written:
+      case Op::after: tensors_.emplace(node, tensor_of(node->operands[1])); return;
+      case Op::loop:
+      case Op::carried: return;  // they are planned with their `repeat`
+      default: return node->traits().updates ? plan_update(group) : plan_kernel(group);
+    }
+  }
+
   // Dropping a constant's last tensor frees its memory.
   void release(Value value) {
     if (--uses_left_[value->id] > 0) return;
@@ -87,6 +108,7 @@ class Planner {
   }
 
   Tensor source_tensor(Value value) {
+    if (value->op == Op::blank) return dense_place(value);
     Layout layout = Layout::dense(value->shape);
     if (value->op == Op::constant) {
       Buffer data = std::exchange(std::get<attr::Constant>(graph_.nodes[value->id]->attributes).data, {}).value();
@@ -100,6 +122,18 @@ class Planner {
     if (value->op == Op::input) storage.index = static_cast<size_t>(value->as<attr::Input>().place);
     else storage.elements = value->elements();
     return {std::make_shared<Storage>(std::move(storage)), layout};
+  }
+
+  // For a result that a kernel writes by itself.
+  Tensor dense_place(Value value) {
+    const Order order = row_major(value->rank());
+    Tensor tensor = placement_.choose(value, order);
+    return tensor.layout.is_dense() ? tensor : fresh_tensor(value->dtype, value->shape, order, false);
+  }
+
+  Tensor dense_operand(Value operand, Value user) {
+    const Tensor tensor = tensor_of(operand);
+    return tensor.layout.is_dense() ? tensor : dense_copy(tensor, row_major(operand->rank()), user);
   }
 
   Tensor view_tensor(Value view) {
@@ -127,10 +161,35 @@ class Planner {
                                     kernels_.device().threads());
     Step step{.fused = {}, .space = to.layout.shape, .condition = condition};
     append_access(step, to, {append_access(step, from)});
+    add_row_wise(std::move(step), cause);
+  }
+
+  void add_row_wise(Step step, Value cause) {
     note_origins(step, cause);
     arrange_row_space(step, {});
     note_repeats(step);
     steps_.push_back(std::move(step));
+  }
+
+  void plan_extension(Value node) {
+    const auto axis = static_cast<size_t>(node->as<attr::Extend>().axis);
+    const Tensor past = tensor_of(node->operands[0]), kept = tensor_of(node->operands[1]);
+    const Tensor whole = placement_.choose(node, row_major(node->rank()));
+    const Dim &length = past.layout.shape[axis],
+              condition = usage_.needed(node) * (1 - placement_.is_in_place(node, 0));
+    const Instruction zero{.kind = Kind::literal, .dtype = node->dtype};
+
+    Step head{.fused = {}, .space = past.layout.shape, .condition = condition};
+    std::vector<size_t> choices = {append_access(head, kept), append_access(head, past), append(head, zero)};
+    const size_t chosen = append(head, {Kind::elementwise, node->dtype, std::move(choices), ir::Opcode::select});
+    append_access(head, {whole.storage, whole.layout.narrowed(axis, 0, length)}, {chosen});
+    add_row_wise(std::move(head), node);
+
+    const Layout added = whole.layout.narrowed(axis, length, node->shape[axis] - length);
+    Step tail{.fused = {}, .space = added.shape, .condition = condition};
+    append_access(tail, {whole.storage, added}, {append(tail, zero)});
+    add_row_wise(std::move(tail), node);
+    tensors_.emplace(node, whole);
   }
 
   void plan_concatenation(Value node) {
@@ -158,21 +217,105 @@ class Planner {
     if (tensors_.contains(node)) return;  // with an earlier result of the same call
     const auto& call = node->as<attr::Call>();
     Step step{.fused = {.custom = call.custom}, .space = {}, .condition = 0};
-    for (const Value operand : node->operands) {
-      const Tensor tensor = tensor_of(operand);
-      append_access(step, tensor.layout.is_dense() ? tensor : dense_copy(tensor, row_major(operand->rank()), node));
-    }
+    for (const Value operand : node->operands) append_access(step, dense_operand(operand, node));
     for (int64_t index = 0; index < call.results; ++index) {
       const Value result = graph_.nodes[node->id - call.result + index].get();
-      const Order order = row_major(result->rank());
-      Tensor tensor = placement_.choose(result, order);
-      if (!tensor.layout.is_dense()) tensor = fresh_tensor(result->dtype, result->shape, order, false);
+      const Tensor tensor = dense_place(result);
       append_access(step, tensor, {0});
       tensors_.emplace(result, tensor);
       step.condition = maximum(step.condition, usage_.needed(result));
     }
     note_origins(step, node);
     steps_.push_back(std::move(step));
+  }
+
+  // ---- Loops
+
+  // The memory that holds a carried value from one iteration to the next, with the first value in it.
+  Tensor start_carrying(Value carried) {
+    const Value first = carried->operands[1];
+    // An earlier loop's memory can be taken over, unless it would be taken again in a later iteration of an outer one.
+    const bool is_spare =
+        first->op == Op::after && usage_.count(first) == 1 && loops_.of(first) == loops_.of(carried->operands[0]);
+    if (is_spare) return tensor_of(first);
+    Tensor memory = fresh_tensor(carried->dtype, carried->shape, row_major(carried->rank()), false);
+    if (first->op != Op::blank) copy(tensor_of(first), memory, carried, usage_.needed(carried));
+    return memory;
+  }
+
+  // A view may need a copy, which is made when it is first used. That must not be inside a loop that it is outside of.
+  void prepare_views(Value head, Value outermost) {
+    for (const Group* group : groups_in_[head])
+      for (const Value member : group->members) {
+        if (member->op == Op::loop) prepare_views(member, outermost);
+        for (Value operand : member->operands)
+          if (const Value own = loops_.of(operand); operand->is_view() && !operand->is_constant &&
+                                                    !uniform_value(operand) &&
+                                                    (own == nullptr || own->id < outermost->id))
+            tensor_of(operand);
+      }
+  }
+
+  // All the next values take the carried ones' places at once, so one that lies in such a place is put aside first.
+  void carry_over(Value repeat) {
+    const std::span pairs = std::span(repeat->operands).subspan(repeat_first_pair);
+    std::vector<std::pair<Tensor, Tensor>> copies;
+    for (size_t index = 0; index < pairs.size(); index += 2)
+      if (Tensor next = tensor_of(pairs[index + 1]); next != tensor_of(pairs[index]))
+        copies.emplace_back(std::move(next), tensor_of(pairs[index]));
+    for (auto& [next, memory] : copies)
+      if (std::ranges::any_of(copies,
+                              [&storage = next.storage](const auto& other) { return other.second.storage == storage; }))
+        next = dense_copy(next, row_major(next.layout.rank()), repeat);
+    for (const auto& [next, memory] : copies) {
+      copy(next, memory, repeat, usage_.needed(repeat));
+      steps_.back().stands_alone = true;
+    }
+  }
+
+  void plan_loop(Value repeat) {
+    const Value head = repeat->operands[repeat_head], goes_on = repeat->operands[repeat_goes_on];
+    const std::span pairs = std::span(repeat->operands).subspan(repeat_first_pair);
+    for (size_t index = 0; index < pairs.size(); index += 2) {
+      tensors_.emplace(pairs[index], start_carrying(pairs[index]));
+      changing_.insert(pairs[index]);
+    }
+    // One that never changes is just its first value.
+    for (const Value carried : usage_.users(head))
+      if (carried->op == Op::carried && !changing_.contains(carried))
+        tensors_.emplace(carried, tensor_of(carried->operands[1]));
+    prepare_views(head, head);
+
+    Region region{region_, head->as<attr::Loop>().iterations, nullptr};
+    if (uniform_value(goes_on) != 1) {
+      region.goes_on = (changing_.contains(goes_on) ? tensor_of(goes_on) : own_copy(goes_on, repeat)).storage;
+      ++region.goes_on->accesses;
+    }
+    if (region.iterations.bounds().high < 1) return;
+    const size_t index = regions_.size(), first_step = steps_.size();
+    const std::optional<size_t> outer = std::exchange(region_, index);
+    regions_.push_back(std::move(region));
+    plan_groups(head);
+    carry_over(repeat);
+    for (Step& step : std::span(steps_).subspan(first_step)) step.region = step.region.value_or(index);
+    region_ = outer;
+  }
+
+  // In the arena, though the value be constant.
+  Tensor own_copy(Value value, Value cause) {
+    Tensor to = fresh_tensor(value->dtype, value->shape, row_major(value->rank()), false);
+    copy(tensor_of(value), to, cause, usage_.needed(cause));
+    return to;
+  }
+
+  // Whether the value is a loop's own memory, which nothing else reads in this iteration.
+  bool may_overwrite(Value value, Value user) const {
+    for (; value->op == Op::reshape && usage_.count(value) == 1; value = value->operands[0]) {
+    }
+    const auto reads = [](Value each) { return each->op != Op::after; };
+    // Its `repeat` names it once.
+    return changing_.contains(value) && loops_.of(user) == loops_.of(value) &&
+           std::ranges::count_if(usage_.users(value), reads) == 2;
   }
 
   // ---- Kernels
@@ -224,23 +367,54 @@ class Planner {
                                                               : dense_copy(tensor, row_major(layout.rank()), anchor);
   }
 
+  Tensor anchor_operand(Value anchor, size_t index, kernels::Convolution& window) {
+    const Value operand = anchor->operands[index];
+    const kernels::Traits traits = anchor->traits();
+    if (traits.wants_dense_operands) return dense_operand(operand, anchor);
+    if (index > 0 && traits.packs_weights) return weights_of(anchor, operand, window);
+    const Tensor tensor = tensor_of(operand);
+    // A window reads every pixel many times, so one copy is cheaper than strided loads.
+    const bool is_image = index == 0 && !anchor->as<attr::Anchor>().pads.empty();
+    return is_image && tensor.layout.shape[3] != 1 && tensor.layout.strides[3] != 1
+               ? dense_copy(tensor, row_major(4), anchor)
+               : tensor;
+  }
+
+  // The step may have its first argument already.
   void begin_anchor(Step& step, Value anchor) {
     const auto& [family, pads] = anchor->as<attr::Anchor>();
     step.fused.family = family;
     for (const Dim& extent : step.space) step.axes.push_back({.fixed = extent.is_constant()});
     step.depth_is_fixed = anchor->operands[0]->shape.back().is_constant();
-    Tensor first = tensor_of(anchor->operands[0]);
-    if (!pads.empty()) {
-      step.pads = pads;
-      // A window reads every pixel many times, so one copy is cheaper than strided loads.
-      if (first.layout.shape[3] != 1 && first.layout.strides[3] != 1) first = dense_copy(first, row_major(4), anchor);
-    }
-    step.arguments.push_back(first);
+    if (!pads.empty()) step.pads = pads;
     kernels::Convolution window = step.fused.window();
-    for (const Value operand : std::span(anchor->operands).subspan(1))
-      step.arguments.push_back(step.fused.traits().packs_weights ? weights_of(anchor, operand, window)
-                                                                 : tensor_of(operand));
+    for (size_t index = step.arguments.size(); index < anchor->operands.size(); ++index)
+      step.arguments.push_back(anchor_operand(anchor, index, window));
     if (window.winograd != 0) step.fused.family = window;
+    note_origins(step, anchor);
+    append(step, {Kind::anchor, anchor->dtype});
+  }
+
+  void finish_kernel(Step step, const Group& group) {
+    note_repeats(step);
+    if (group.members[0]->is_constant) kernels_.run_now(step);
+    else std::ranges::move(split_reduction(std::move(step)), std::back_inserter(steps_));
+  }
+
+  void plan_update(const Group& group) {
+    const Value node = group.leader, data = node->operands[0];
+    Tensor result = placement_.choose(node, row_major(node->rank()));
+    placement_.forget(node);
+    if (data->op == Op::blank || may_overwrite(data, node)) result = tensor_of(data);
+    else copy(tensor_of(data), result, node, usage_.needed(node));
+    Step step{.fused = {},
+              .space = node->shape,
+              .arguments = {result},
+              .condition = usage_.needed(node),
+              .declined = group.declined};
+    begin_anchor(step, node);
+    tensors_.emplace(node, result);
+    finish_kernel(std::move(step), group);
   }
 
   static Instruction instruction_for(Value member) {
@@ -290,8 +464,7 @@ class Planner {
     std::map<Value, size_t> instructions;
     if (group.leader != nullptr) {
       begin_anchor(step, group.leader);
-      note_origins(step, group.leader);
-      instructions[group.leader] = append(step, {Kind::anchor, group.leader->dtype});
+      instructions[group.leader] = 0;
     }
     for (const Value member : group.members) {
       if (member == group.leader) continue;
@@ -314,9 +487,7 @@ class Planner {
           group.leader != nullptr ? fusion_.positions[member->id].order() : dominant_order(operands, member->rank()));
     }
     if (group.leader == nullptr) arrange_row_space(step, group.reduced);
-    note_repeats(step);
-    if (group.members[0]->is_constant) kernels_.run_now(step);
-    else std::ranges::move(split_reduction(std::move(step)), std::back_inserter(steps_));
+    finish_kernel(std::move(step), group);
   }
 
   Graph& graph_;
@@ -324,12 +495,17 @@ class Planner {
   Options options_;
   ConstantPool* pool_;
   Usage usage_;
+  Regions loops_{graph_};
   Fusion fusion_;
   Placement placement_;
   std::vector<size_t> uses_left_;
   std::map<Value, Tensor> tensors_;
   std::map<std::pair<Value, int64_t>, Tensor> packed_;  // by the weights and Convolution::winograd
   std::vector<Step> steps_;
+  std::map<Value, std::vector<const Group*>> groups_in_;  // by the head of their loop
+  std::set<Value> changing_;                              // the carried values that have memory of their own
+  std::vector<Region> regions_;
+  std::optional<size_t> region_;  // that is being planned
 };
 
 }  // namespace
@@ -340,13 +516,14 @@ Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options, Cons
   Plan plan{{}, {}, graph.symbols, graph.guards};
   for (const NamedValue& input : graph.inputs)
     plan.inputs.push_back({input.name, input.value->dtype, input.value->shape, row_major(input.value->rank())});
-  Planner(graph, kernels, options, pool).complete(plan);
+  Planner(graph, plan, kernels, options, pool).complete(plan);
   pass_varying_literals(plan.steps);
   if (options.rewrite) widen_activations(plan.steps, kernels.device().target());
   if (options.dtype != f32) narrow(plan.steps, options.dtype, kernels.device());
   for (const Step& step : plan.steps)
     for (const Tensor& tensor : step.arguments) ++tensor.storage->accesses;
   if (options.fuse) gather_chains(plan.steps);
+  find_updates(plan);
   return plan;
 }
 

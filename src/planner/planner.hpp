@@ -1,7 +1,7 @@
 #pragma once
 
 #include "plan/constant_pool.hpp"
-#include "plan/launch.hpp"
+#include "plan/kernel_library.hpp"
 
 namespace tegula::graph {
 

@@ -2,7 +2,7 @@
 
 // Puts constant weights, once, into the form that an anchor's template reads.
 
-#include "plan/launch.hpp"
+#include "plan/kernel_library.hpp"
 
 namespace tegula::graph {
 

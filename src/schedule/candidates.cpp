@@ -41,7 +41,7 @@ double instruction_cycles(const FusedOp& fused, const Shape& space, const Target
 
 // The step has an anchor.
 kernels::Problem for_family(const Step& step, const kernels::Axes& axes, bool bordered = false) {
-  kernels::Problem problem{axes, {}, step.depth_is_fixed, bordered};
+  kernels::Problem problem{axes, {}, step.depth_is_fixed, bordered, step.is_bounded};
   for (const Tensor& operand : std::span(step.arguments).first(kernels::operand_count(step.fused.family.value())))
     problem.operands.push_back({operand.storage->dtype, evaluate(operand.layout.shape, {}),
                                 evaluate(operand.layout.strides, {}), operand.is_packed()});
@@ -51,7 +51,14 @@ kernels::Problem for_family(const Step& step, const kernels::Axes& axes, bool bo
 kernels::Candidates<Schedule> propose(const Problem& problem, const Target& target) {
   if (const std::optional<kernels::Family>& family = problem.step.fused.family)
     return kernels::candidates(*family, for_family(problem.step, problem.axes, problem.bordered), target);
-  const kernels::RowSchedule schedule = kernels::schedule_rows(problem.axes);
+  const auto is_product = [](const Instruction& each) {
+    return each.kind == Kind::reduce && each.reduction == Reduction::product;
+  };
+  const kernels::RowSchedule schedule =
+      kernels::schedule_rows(problem.axes,
+                             {.is_bounded = problem.step.is_bounded,
+                              .multiplies = std::ranges::any_of(problem.step.fused.instructions, is_product)},
+                             target);
   return {{schedule, kernels::work_in_tiles(problem.axes, schedule.tile, 0)}};
 }
 

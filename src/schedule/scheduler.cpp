@@ -33,6 +33,8 @@ constexpr double store_penalty = 1.5;
 constexpr double nest_penalty = 1.01;
 constexpr int64_t largest_scratch = int64_t{1} << 22;  // in elements
 
+bool has_caches(const Target& target) { return target.kind != DeviceKind::gpu && target.kind != DeviceKind::sim; }
+
 bool is_constant(const Tensor& tensor) { return tensor.storage->kind == Storage::Kind::constant; }
 int64_t rows_of(const Merged& merged) { return merged.stages.back().axes[merged.nest.outer].extent; }
 
@@ -76,9 +78,13 @@ void keep_best(std::vector<ScheduledKernel>& choices, size_t most) {
 
 }  // namespace
 
-Scheduler::Scheduler(const Device& device, double weight_bytes, bool merges)
-    : target_(device.target()), threads_(device.threads()), weight_bytes_(weight_bytes), merges_(merges) {
-  if (const std::string seed = environment_text("TEGULA_SCHEDULE_SEED"); !seed.empty())
+Scheduler::Scheduler(KernelLibrary& kernels, const Device& device, double weight_bytes, bool merges, Merge merge_part)
+    : kernels_(kernels), target_(device.target()),
+      threads_(device.threads()),
+      weight_bytes_(weight_bytes),
+      merges_(merges && has_caches(target_)),
+      merge_part_(std::move(merge_part)) {
+  if (const std::string seed = environment_text("TEGULA_SCHEDULE_SEED"); !seed.empty() && has_caches(target_))
     random_.emplace(std::strtoul(seed.c_str(), nullptr, 10));
 }
 
@@ -91,7 +97,24 @@ double Scheduler::first_touch(const Step& step, size_t argument, double activati
   return is_at_hand || threads_ == 1 ? cycles : std::max(cycles, kernels::from_shared_cache);
 }
 
+// A family chooses an accelerator's tiles by how many cores they must keep busy, and by how much memory each has. The
+// alternatives are its choices for a GPU with more or fewer cores, or for a smaller scratchpad.
+std::vector<ScheduledKernel> Scheduler::on_accelerator(const Step& step, size_t most) const {
+  std::vector<ScheduledKernel> choices;
+  const bool is_gpu = target_.kind == DeviceKind::gpu;
+  for (const double factor : is_gpu ? std::vector{1.0, 4.0, 1.0 / 4, 16.0} : std::vector{1.0, 1.0 / 2, 1.0 / 4}) {
+    if (choices.size() == most) break;
+    Target assumed = target_;
+    assumed.clusters = std::max(static_cast<int>(target_.clusters * factor), 1);
+    ScheduledKernel next = is_gpu ? ScheduledKernel{{step}, {on_gpu(step, assumed)}}
+                                  : kernels_.fit(step, static_cast<int64_t>(double(target_.capacity(Space::core)) * factor));
+    if (std::ranges::count(choices, next.schedules, &ScheduledKernel::schedules) == 0) choices.push_back(std::move(next));
+  }
+  return choices;
+}
+
 std::vector<ScheduledKernel> Scheduler::alone(const Step& step, bool is_at_hand, size_t most) const {
+  if (!has_caches(target_)) return on_accelerator(step, most);
   double activation_bytes = 0;
   for (const Tensor& tensor : step.arguments) activation_bytes += is_constant(tensor) ? 0 : bytes_in(tensor);
   std::vector<kernels::Traffic> traffic;
@@ -214,7 +237,7 @@ std::vector<ScheduledKernel> Scheduler::nested(const Merged& merged, bool is_at_
 
 std::vector<ScheduledKernel> Scheduler::as_one(std::span<const Step> steps, bool is_at_hand) const {
   if (steps.size() == 1) return alone(steps[0], is_at_hand, all);
-  const Merged merged = merge(steps);
+  const Merged merged = merge_part_(steps);
   std::vector<ScheduledKernel> choices =
       merged.obstacle.empty() ? nested(merged, is_at_hand, all) : std::vector<ScheduledKernel>();
   for (ScheduledKernel& scheduled : choices) scheduled.stages = merged.stages;
@@ -222,8 +245,7 @@ std::vector<ScheduledKernel> Scheduler::as_one(std::span<const Step> steps, bool
 }
 
 // The best way to run the first n steps ends with some kernel, after the best way to run the steps before that.
-std::vector<ScheduledKernel> Scheduler::choose(std::span<const Step> chain,
-                                               const std::function<Merged(std::span<const Step>)>& merge_part) {
+std::vector<ScheduledKernel> Scheduler::choose(std::span<const Step> chain) {
   struct Way {
     int attentions = 0;  // that keep their scores to themselves, which matters more than time
     double cycles = 0;
@@ -236,7 +258,7 @@ std::vector<ScheduledKernel> Scheduler::choose(std::span<const Step> chain,
     for (size_t count = 1; count <= std::min(end, merges_ ? most_stages : 1); ++count) {
       const Way& before = ways[end - count];
       const bool is_at_hand = !before.last || before.last->prediction.splits_rows;
-      Merged merged = count > 1 ? merge_part(chain.subspan(end - count, count)) : Merged{};
+      Merged merged = count > 1 ? merge_part_(chain.subspan(end - count, count)) : Merged{};
       if (count == 2)
         ways[end - 1].with_next = merged.obstacle.empty() ? "apart they are predicted to be faster" : merged.obstacle;
       if (!merged.obstacle.empty()) continue;

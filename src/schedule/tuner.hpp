@@ -16,10 +16,12 @@ struct Trial {
   double measured_ms;
 };
 
-// The scheduler's choices for a chain, but for those that a tuning record overrules. If `measures`, each one's best few
-// alternatives are timed and the winner is recorded; `trials` then gets a list for each result, empty if it follows
+enum class TuningUse : std::uint8_t { none, recalls, measures };
+
+// The scheduler's choices for a chain, but for those that a tuning record overrules. If it measures, each one's best
+// few alternatives are timed and the winner is recorded; `trials` then gets a list for each result, empty if it follows
 // from the one before.
 std::vector<ScheduledKernel> tuned(std::span<const Step> chain, Scheduler& scheduler, KernelLibrary& kernels,
-                                   bool measures, std::vector<std::vector<Trial>>& trials);
+                                   TuningUse use, std::vector<std::vector<Trial>>& trials);
 
 }  // namespace tegula::graph

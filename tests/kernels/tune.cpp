@@ -38,7 +38,7 @@ TEST_P(Tune, TheLeastTimeWinsAndIsRecorded) {
     EXPECT_LE(tuning.trials[tuning.winner].milliseconds, trial.milliseconds);
   EXPECT_THAT(tuning.reference, HasSubstr("\"scale 1\" on interp"));
   EXPECT_THAT(numbers_of(y), ::testing::Each(0));
-  EXPECT_THAT(folder.read("tuning.json"), HasSubstr(": " + candidates[tuning.winner].name() + '"'));
+  EXPECT_THAT(folder.read("tuning.json"), HasSubstr("\"winner\":[[" + std::to_string(tuning.winner) + "]]"));
   EXPECT_THAT(tune(device, candidates, x, y), FieldsAre(tuning.winner, IsEmpty(), ""));
   if (is_simulated()) {
     EXPECT_DOUBLE_EQ(tuning.trials[1].milliseconds, queue.submit(candidates[1], x, y).elapsed_ms());

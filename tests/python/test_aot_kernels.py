@@ -69,7 +69,7 @@ def test_recursion_and_its_limit():
 @pytest.mark.parametrize(
     ("kernel", "message"),
     [
-        ("unmet", "cannot take these shapes: whole triples"),
+        ("unmet", "cannot take (i32[4], i32[1]): whole triples"),
         ("pinned", "more than 256 values"),
         ("open", "n needs a value or a range"),
         ("few", "takes 2 arguments, got 1"),

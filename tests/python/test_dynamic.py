@@ -6,8 +6,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from harness import BINARIES, UNSUPPORTED, Net, difference, onnx_runtime, reference
-from onnx import numpy_helper
+from harness import BINARIES, UNSUPPORTED, Net, difference, onnx_runtime, parse, reference
 
 floats, integers = np.float32, np.int64
 RANDOM = np.random.default_rng(0)
@@ -15,12 +14,6 @@ RANDOM = np.random.default_rng(0)
 
 def noise(*shape):
     return floats(RANDOM.uniform(-1, 1, shape))
-
-
-def parse(text, opset=18, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> {text}')
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items())
-    return model
 
 
 def agree(tegula, model, oracle=onnx_runtime, **feeds):

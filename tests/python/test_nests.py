@@ -1,8 +1,12 @@
 """What merges into one loop nest, and that it still gives what ONNX Runtime does."""
 
+import json
+import re
+import zlib
+
 import numpy as np
 import pytest
-from harness import Net, onnx_runtime, relative_error
+from harness import Net, Tegula, onnx_runtime, relative_error, require_device
 from test_models import linear
 
 
@@ -143,16 +147,42 @@ def test_winograd_is_as_exact_as_documented_and_can_be_turned_off(cpu, shape, ou
     assert relative_error(cpu.run(net.model(), net.feeds, "--no-winograd")[0], expected) < 1e-6
 
 
-def test_tuning_times_alternatives_and_its_record_is_followed(cpu, tmp_path, monkeypatch):
-    records = tmp_path / "tuning.json"
+def tuned_layer(runner, records, monkeypatch):
+    """A model, and its one kernel as tuning left it."""
     monkeypatch.setenv("TEGULA_TUNING_FILE", str(records))
     net = Net()
     net.expose(linear(net, net.data((300, 64)), 64, 200))
-    (kernel,) = cpu.explain(net, "--tune")
+    (kernel,) = runner.explain(net, "--tune")
+    return net, kernel
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim:cube", "sim:rcar-v3h", "opencl", "cuda"])
+def test_tuning_times_alternatives_and_keeps_the_best(device, tmp_path, monkeypatch):
+    require_device(device)
+    runner = Tegula(tmp_path, device)
+    net, kernel = tuned_layer(runner, tmp_path / "tuning.json", monkeypatch)
     trials = {trial["schedule"]: trial["measured_ms"] for trial in kernel["trials"]}
-    assert len(trials) > 2
+    assert len(trials) > (2 if device == "cpu" else 0)
     assert trials[kernel["schedule"]] <= 1.03 * min(trials.values())
-    other = next(schedule for schedule in list(trials)[1:] if schedule != kernel["schedule"])
-    records.write_text(records.read_text().replace(kernel["schedule"], other))
+    assert runner.explain(net)[0]["schedule"] == kernel["schedule"]
+    runner.check(net)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_tuning_record_is_followed(cpu, tmp_path, monkeypatch, version):
+    records = tmp_path / "tuning.json"
+    net, kernel = tuned_layer(cpu, records, monkeypatch)
+    default, *others = (trial["schedule"] for trial in kernel["trials"])
+    other = next(schedule for schedule in others if schedule != kernel["schedule"])
+    (record,) = json.loads(records.read_text())["records"]
+    key = record["key"]
+    if version == 1:
+        work = default + "".join(f"{each['type']}{each['shape']}{each['strides']}" for each in key["operands"])
+        line = f"cpu {key['processor']}, threads {key['threads']}: {key['kernel']} {zlib.crc32(work.encode()):08x}"
+        contents = {line: other}
+    else:
+        tiles = [*map(int, re.findall(r"\d+", other)[:3]), int("rows fastest" in other)]
+        contents = [{"key": key, "winner": [[], tiles]}]
+    records.write_text(json.dumps({"version": version, "records": contents}))
     assert cpu.explain(net)[0]["schedule"] == other
     cpu.check(net)

@@ -16,13 +16,12 @@ TEST(Arena, LiveTensorsNeverOverlap) {
       const int64_t sizes[] = {0, 4, 100, 7000, 1000000};
       intervals.push_back({sizes[random() % std::size(sizes)], step, step + random() % 7});
     }
-    const int64_t total = plan_arena(intervals);
+    const size_t slots = assign_slots(intervals);
     for (const LiveInterval& one : intervals) {
-      ASSERT_EQ(one.start % 64, 0);
-      ASSERT_LE(one.start + one.bytes, total);
+      ASSERT_LT(one.slot, slots);
       for (const LiveInterval& other : intervals) {
-        if (other.first <= one.first || other.first > one.last || one.bytes == 0 || other.bytes == 0) continue;
-        ASSERT_TRUE(one.start + one.bytes <= other.start || other.start + other.bytes <= one.start);
+        if (other.first <= one.first || other.first > one.last) continue;
+        ASSERT_NE(one.slot, other.slot);
       }
     }
   }
@@ -31,7 +30,7 @@ TEST(Arena, LiveTensorsNeverOverlap) {
 TEST(Arena, AChainNeedsTwoSlots) {
   std::vector<LiveInterval> intervals;
   for (size_t step = 0; step < 20; ++step) intervals.push_back({6400, step, step + 1});
-  EXPECT_EQ(plan_arena(intervals), 12800);
+  EXPECT_EQ(assign_slots(intervals), 2);
 }
 
 }  // namespace

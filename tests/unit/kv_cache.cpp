@@ -3,7 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "exec/executor.hpp"
-#include "graph/ir/builder.hpp"
+#include "api/compiled.hpp"
+#include "graph/ops/tensor.hpp"
 #include "runtime/memory/buffer.hpp"
 
 namespace tegula::graph {
@@ -75,6 +76,28 @@ TEST_F(Growing, TheCallersSlicesOfOneBufferGrowInPlace) {
   EXPECT_THAT(sums.to_vector<float>(), ElementsAre(6, 8));
   append(room.slice({0, 1}, {2, 2}), 7, {room.slice({0, 0}, {2, 3}), sums});
   EXPECT_THAT(room.to_vector<float>(), ElementsAre(2, 3, 7, 9, 6, -3, -7, 9));
+}
+
+// The simulated device counts every byte that its kernels write.
+TEST(InPlace, AScatterWritesOnlyItsRows) {
+  constexpr int64_t rows = 512, columns = 64;
+  Builder builder;
+  const auto input = [&](const char* name, DType type, const Dims& shape) { return ops::Tensor(builder, builder.input(name, type, shape)); };
+  const ops::Tensor past = input("past", f32, {rows, columns}), at = input("at", i64, {1});
+  builder.output("present", past.scatter(at, input("row", f32, {1, columns}), 0).value());
+  const Device device("sim:cube");
+  const CompiledPartition update = api::compile({std::move(builder).finish()}, device, {});
+
+  const Buffer cache({rows, columns}, f32), other({rows, columns}, f32);
+  const Tensors inputs = {{"past", cache}, {"at", Buffer(std::vector<int64_t>{2}, {1})}, {"row", Buffer(Floats(columns, 7), {1, columns})}};
+  Queue queue(device);
+  const auto bytes_written = [&](const Buffer& present) {
+    return update.execute(queue, inputs, {{"present", present}}).count(Counter::bytes_written, Space::global);
+  };
+  EXPECT_GT(bytes_written(other), rows * columns * 4);
+  EXPECT_EQ(cache.to_vector<float>()[2 * columns], 0);
+  EXPECT_EQ(bytes_written(cache), columns * 4);
+  EXPECT_EQ(cache.to_vector<float>(), other.to_vector<float>());
 }
 
 }  // namespace

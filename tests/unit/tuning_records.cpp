@@ -17,6 +17,11 @@ namespace fs = std::filesystem;
 using ::testing::HasSubstr;
 using testing::ScopedVariable;
 
+TuningKey key_for(const std::string& kernel) { return {*detail::Internals::backend(Device("interp")), 2, kernel}; }
+Winner won(int64_t number) { return {{number}, {}}; }
+std::optional<Winner> tuned(const std::string& kernel) { return runtime::tuned(key_for(kernel)); }
+void keep_tuned(const std::string& kernel, int64_t number) { runtime::keep_tuned(key_for(kernel), won(number)); }
+
 class TuningRecords : public ::testing::Test {
  protected:
   // Drops what is in memory, as a new process would.
@@ -39,26 +44,31 @@ class TuningRecords : public ::testing::Test {
 TEST_F(TuningRecords, OutliveTheProcess) {
   EXPECT_EQ(tuned("a"), std::nullopt);
   EXPECT_TRUE(fs::is_empty(folder.path()));
-  keep_tuned("a", "first");
-  keep_tuned("b \"quoted\"\n", "other");
-  keep_tuned("a", "second");
-  EXPECT_EQ(tuned("a"), "second");
+  keep_tuned("a", 1);
+  keep_tuned("b \"quoted\"\n", 2);
+  keep_tuned("a", 3);
+  EXPECT_EQ(tuned("a"), won(3));
   restart();
-  EXPECT_EQ(tuned("a"), "second");
-  EXPECT_EQ(tuned("b \"quoted\"\n"), "other");
+  EXPECT_EQ(tuned("a"), won(3));
+  EXPECT_EQ(tuned("b \"quoted\"\n"), won(2));
 }
 
-TEST_F(TuningRecords, Version1IsReadOnceAndKeepsWhatElseItHolds) {
-  folder.write(name, R"({"version": 1, "note": "mine", "records": {"a": "6x16"}})");
-  EXPECT_EQ(tuned("a"), "6x16");
-  keep_tuned("b", "4x24");
-  EXPECT_THAT(folder.read(name), ::testing::AllOf(HasSubstr("mine"), HasSubstr("6x16"), HasSubstr("4x24")));
+TEST_F(TuningRecords, Version1IsReadOnceAndKeepsAllThatItHolds) {
+  const TuningKey key = key_for("a");
+  const auto old = [&] { return tuned_in_version_1(key, [] { return "work"; }); };
+  folder.write(name, R"({"version": 1, "note": "mine", "records": {"interp )" + key.processor + R"(, threads 2: work": "6x16"}})");
+  EXPECT_EQ(old(), "6x16");
+  keep_tuned("b", 4);
+  restart();
+  EXPECT_THAT(folder.read(name), ::testing::AllOf(HasSubstr("mine"), HasSubstr(R"("version": 2)")));
+  EXPECT_EQ(tuned("b"), won(4));
   fs::remove(folder / name);
-  EXPECT_EQ(tuned("a"), "6x16");
+  EXPECT_EQ(old(), "6x16");
 }
 
 TEST_F(TuningRecords, ANewerOrDamagedFileIsNamedAndLeftAlone) {
-  const std::pair<std::string, std::string> cases[] = {{R"({"version": 2, "records": {"a": "x"}})", "version 2"},
+  const std::pair<std::string, std::string> cases[] = {{R"({"version": 3, "records": {"a": "x"}})", "version 3"},
+{R"({"version": 2, "records": [{"key": {}, "winner": ["x"]}]})", "damaged"},
                                                        {R"({"version": 1, "records": {"a": "x)", "damaged"},
                                                        {R"({"version": 1, "records": {"a": 3}})", "damaged"},
                                                        {R"({"version": "1", "records": {}})", "damaged"},
@@ -69,23 +79,23 @@ TEST_F(TuningRecords, ANewerOrDamagedFileIsNamedAndLeftAlone) {
     folder.write(name, text);
     const auto names_it = ::testing::AllOf(HasSubstr(folder / name), HasSubstr(reason));
     EXPECT_THAT(warnings_of([] { EXPECT_EQ(tuned("a"), std::nullopt); }), names_it);
-    EXPECT_THAT(warnings_of([] { keep_tuned("a", "y"); }), names_it);
-    EXPECT_EQ(warnings_of([] { keep_tuned("b", "z"); }), "");
-    EXPECT_EQ(tuned("a"), "y");
+    EXPECT_THAT(warnings_of([] { keep_tuned("a", 5); }), names_it);
+    EXPECT_EQ(warnings_of([] { keep_tuned("b", 6); }), "");
+    EXPECT_EQ(tuned("a"), won(5));
     EXPECT_EQ(folder.read(name), text);
   }
 }
 
 TEST_F(TuningRecords, APlaceThatCannotBeWrittenGivesAWarning) {
   folder.write("state", "a file, where the folder would be");
-  EXPECT_THAT(warnings_of([] { keep_tuned("a", "x"); }), HasSubstr("cannot save tuning records in " + folder / name));
-  EXPECT_EQ(tuned("a"), "x");
+  EXPECT_THAT(warnings_of([] { keep_tuned("a", 4); }), HasSubstr("cannot save tuning records in " + folder / name));
+  EXPECT_EQ(tuned("a"), won(4));
 }
 
 TEST_F(TuningRecords, ALinkToAnEmptyFileStaysALink) {
   folder.write("state/real.json", "");
   fs::create_symlink("real.json", folder / name);
-  keep_tuned("a", "winner");
+  keep_tuned("a", 7);
   EXPECT_TRUE(fs::is_symlink(folder / name));
   EXPECT_THAT(folder.read("state/real.json"), HasSubstr("winner"));
 }
@@ -93,7 +103,7 @@ TEST_F(TuningRecords, ALinkToAnEmptyFileStaysALink) {
 TEST_F(TuningRecords, ProcessesAndThreadsLoseNothing) {
   constexpr int writers = 6, records = 10;
   const auto write = [](int writer) {
-    for (int record = 0; record < records; ++record) keep_tuned(std::to_string(writer * records + record), "won");
+    for (int record = 0; record < records; ++record) keep_tuned(std::to_string(writer * records + record), 8);
   };
   std::vector<pid_t> children;
   for (int writer = 0; writer < writers / 2; ++writer) {
@@ -106,7 +116,7 @@ TEST_F(TuningRecords, ProcessesAndThreadsLoseNothing) {
   threads.clear();
   for (const pid_t child : children) ASSERT_EQ(waitpid(child, nullptr, 0), child);
   restart();
-  for (int key = 0; key < writers * records; ++key) EXPECT_EQ(tuned(std::to_string(key)), "won") << key;
+  for (int key = 0; key < writers * records; ++key) EXPECT_EQ(tuned(std::to_string(key)), won(8)) << key;
 }
 
 TEST(TuningFile, IsInTheUsersStateFolder) {
@@ -117,14 +127,16 @@ TEST(TuningFile, IsInTheUsersStateFolder) {
   EXPECT_EQ(tuning_file(), "/state/tegula/tuning.json");
 }
 
-TEST(TuningKey, TellsDevicesAndThreadCountsApart) {
-  const auto key = [](int bits, int threads) {
-    const Device device("cpu", {.vector_bits = bits});
-    return tuning_key(*detail::Internals::backend(device), threads, "work");
+TEST_F(TuningRecords, KeysTellDevicesThreadCountsAndOperandsApart) {
+  const auto key = [](int bits, int threads, int64_t stride) {
+    TuningKey own(*detail::Internals::backend(Device("cpu", {.vector_bits = bits})), threads, "work");
+    own.operands.push_back({f32, {8}, {stride}});
+    return own;
   };
-  EXPECT_EQ(key(128, 2), key(128, 2));
-  EXPECT_NE(key(128, 2), key(256, 2));
-  EXPECT_NE(key(128, 2), key(128, 3));
+  runtime::keep_tuned(key(128, 2, 1), won(1));
+  restart();
+  EXPECT_EQ(runtime::tuned(key(128, 2, 1)), won(1));
+  for (const TuningKey& other : {key(256, 2, 1), key(128, 3, 1), key(128, 2, 2)}) EXPECT_EQ(runtime::tuned(other), std::nullopt);
 }
 
 }  // namespace

@@ -126,6 +126,27 @@ graph::Values Importer::subgraph(const GraphSource& source, const Scope& outer) 
   }
 }
 
+// What is a gap while extents are symbols may be none for the host, which knows them.
+graph::Values Importer::body(const NodeSource& node, const GraphSource& source, const Scope& outer,
+                             const graph::Values& arguments, const Node::Capture& capture) {
+  Scope scope{.outer = &outer};
+  for (const std::string_view name : node.names_read())
+    if (const graph::Value around = value(std::string(name), outer)) scope.values[name] = capture(around);
+  for (size_t index = 0; index < arguments.size(); ++index) scope.values[source.inputs[index].name] = arguments[index];
+
+  UnsupportedFeatures before = std::exchange(unsupported, {});
+  const auto restore = [&] { return std::exchange(unsupported, std::move(before)).features(); };
+  graph::Values results;
+  try {
+    results = subgraph(source, scope);
+  } catch (...) {
+    restore();
+    throw;
+  }
+  if (const std::string gaps = restore(); !gaps.empty()) Node::hand_over(gaps);
+  return results;
+}
+
 graph::Values Importer::results_of(const NodeSource& source, const Scope& scope) {
   bool is_blocked = refused_.contains(&source);
   graph::Values inputs;
@@ -136,8 +157,9 @@ graph::Values Importer::results_of(const NodeSource& source, const Scope& scope)
   if (is_blocked) return {};
 
   builder.set_origin(source.label());  // an input may just have been imported
-  const auto import_subgraph = [&](const GraphSource& inner) {
-    graph::Values results = subgraph(inner, scope);
+  const auto import_subgraph = [&](const GraphSource& inner, const graph::Values& arguments,
+                                   const Node::Capture& capture) {
+    graph::Values results = capture ? body(source, inner, scope, arguments, capture) : subgraph(inner, scope);
     builder.set_origin(source.label());
     if (std::ranges::count(results, nullptr) > 0) throw Blocked();
     return results;

@@ -46,6 +46,8 @@ class Importer {
 
  private:
   graph::Values subgraph(const GraphSource& source, const Scope& outer);
+  graph::Values body(const NodeSource& node, const GraphSource& source, const Scope& outer,
+                     const graph::Values& arguments, const Node::Capture& capture);
   graph::Values results_of(const NodeSource& source, const Scope& scope);
 
   const ModelSource& model_;

@@ -150,9 +150,16 @@ std::string_view Node::choice(std::string_view name, std::initializer_list<std::
 }
 
 graph::Values Node::subgraph(std::string_view name) const {
-  const GraphSource& source = *attribute<std::shared_ptr<const GraphSource>>(name);
+  const GraphSource& source = subgraph_source(name);
   expect(source.inputs.empty(), "the graph '{}' must have no inputs", name);
-  return import_subgraph_(source);
+  return import_subgraph_(source, {}, nullptr);
+}
+
+graph::Values Node::body(std::string_view name, const graph::Values& arguments, const Capture& capture) const {
+  const GraphSource& source = subgraph_source(name);
+  expect(source.inputs.size() == arguments.size(), "its graph has {} inputs, not {}", source.inputs.size(),
+         arguments.size());
+  return import_subgraph_(source, arguments, capture);
 }
 
 const Attribute& Node::find(std::string_view name) const {

@@ -20,10 +20,10 @@ namespace tegula::onnx {
 using graph::Dim;
 using graph::Dims;
 using graph::Reduction;
+using graph::ops::anchor;
 using graph::ops::concatenate;
 using graph::ops::elementwise;
 using graph::ops::Integers;
-using graph::ops::launch;
 using graph::ops::Operand;
 using graph::ops::Tensor;
 using ir::Opcode;
@@ -40,7 +40,11 @@ struct Results {
 // Errors need not name the node. An unsupported one names the feature: "Resize in cubic mode".
 class Node {
  public:
-  using ImportSubgraph = std::function<graph::Values(const GraphSource&)>;
+  // Changes a value that a subgraph takes from around it.
+  using Capture = std::function<graph::Value(graph::Value)>;
+  // With a Capture it imports a region's body, and hands the node over if that has a gap.
+  using ImportSubgraph =
+      std::function<graph::Values(const GraphSource&, const graph::Values& arguments, const Capture&)>;
   // Gives what an earlier segment has left under this name, or null.
   using Recall = std::function<graph::Value(const std::string&)>;
 
@@ -58,6 +62,7 @@ class Node {
   std::vector<Tensor> inputs();
   // An input of one element, with rank 0.
   Tensor scalar_input(size_t index);
+  size_t input_count() const { return inputs_.size(); }
   size_t output_count() const { return source_.outputs.size(); }
   // Throws if the node has an input that its operator never asked for.
   void check_inputs_read() const;
@@ -106,6 +111,11 @@ class Node {
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
   // Builds a subgraph that has no inputs, and gives its outputs.
   graph::Values subgraph(std::string_view name) const;
+  const GraphSource& subgraph_source(std::string_view name) const {
+    return *attribute<std::shared_ptr<const GraphSource>>(name);
+  }
+  // The same inside a loop of the graph, which `capture` is told of all that it takes from outside.
+  graph::Values body(std::string_view name, const graph::Values& arguments, const Capture& capture) const;
 
   // ---- Sources
 

@@ -88,7 +88,7 @@ std::optional<Tensor> through(const Link& link, size_t operand) {
     case Op::pool: return through_pool(link);
     case Op::gather: return through_gather(link);
     case Op::scan: return gradient.with(gradient.builder().scan(gradient.reversed(1).value(), 1)).reversed(1);
-    default: fail(ErrorKind::unsupported, "the gradient of a branch, or of a product with packed weights");
+    default: fail(ErrorKind::unsupported, "the gradient of the op {}", info(link.node.op).name);
   }
 }
 

@@ -92,6 +92,20 @@ struct Concatenate {
   bool operator==(const Concatenate&) const = default;
 };
 
+struct Extend {
+  int64_t axis = 0;
+
+  static void fields(auto& self, auto&& visit) { visit("axis", self.axis); }
+  bool operator==(const Extend&) const = default;
+};
+
+struct Loop {
+  Dim iterations = 0;  // at most
+
+  static void fields(auto& self, auto&& visit) { visit("iterations", self.iterations); }
+  bool operator==(const Loop&) const = default;
+};
+
 struct Branch {
   Dim condition = 0;  // under which it is its first operand
 
@@ -99,7 +113,7 @@ struct Branch {
   bool operator==(const Branch&) const = default;
 };
 
-// One result of a whole kernel. The results of one call are consecutive nodes.
+// One result of a user's kernel. The results of one call are consecutive nodes.
 struct Call {
   std::shared_ptr<const Custom> custom = {};
   int64_t result = 0, results = 1;
@@ -236,7 +250,7 @@ struct Anchor {
 }  // namespace attr
 
 using Attributes = std::variant<attr::None, attr::Input, attr::Constant, attr::Known, attr::Elementwise, attr::Reduce,
-                                attr::Transpose, attr::Slice, attr::Concatenate, attr::Branch, attr::Call,
+                                attr::Transpose, attr::Slice, attr::Concatenate, attr::Extend, attr::Loop, attr::Branch, attr::Call,
                                 attr::ConvNchw, attr::PoolNchw, attr::WeightGradient, attr::Softmax, attr::Norm,
                                 attr::Rope, attr::Attention, attr::AttentionGradient, attr::Anchor>;
 

@@ -128,6 +128,14 @@ Value Builder::pad(Value x, const Dims& before, const Dims& after, Value fill) {
   return x;
 }
 
+Value Builder::extend(Value past, int64_t axis, const Dim& extent, Value kept, Value only_appends) {
+  const size_t along = axis_of(axis, past->rank());
+  Dims shape = past->shape;
+  shape[along] = extent;
+  return add({Op::extend, past->dtype, shape, {past, broadcast(kept, past->shape), reshape(only_appends, {})},
+              attr::Extend{static_cast<int64_t>(along)}});
+}
+
 Value Builder::gather(Value data, Value indices, int64_t axis) {
   const size_t along = axis_of(axis, data->rank());
   if (!is_signed(indices->dtype)) refuse(ErrorKind::file, "indices must be signed integers, got {}", indices->dtype);

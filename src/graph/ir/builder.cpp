@@ -64,8 +64,9 @@ Value Builder::add(Node node) {
 }
 
 Node* Builder::intern(std::unique_ptr<Node>& node) {
-  // The results of a call must stay together.
-  if (node->op == Op::constant || node->op == Op::call) return graph_.append(std::move(node));
+  // Two of these differ even if they look alike. The results of a call must also stay together.
+  constexpr Op distinct[] = {Op::constant, Op::blank, Op::call, Op::loop, Op::carried};
+  if (std::ranges::count(distinct, node->op) > 0) return graph_.append(std::move(node));
   const size_t hash = hash_of(*node);
   const auto [first, last] = by_hash_.equal_range(hash);
   const auto match = std::find_if(first, last, [&](auto& entry) { return identity(*entry.second) == identity(*node); });
@@ -196,6 +197,16 @@ Values Builder::custom(const std::shared_ptr<const Custom>& op, const Values& op
     values.push_back(add({Op::call, type, shape, operands, attr::Call{op, std::ssize(values), std::ssize(results)}}));
   }
   return values;
+}
+
+Value Builder::blank(DType type, Dims shape) {
+  require_extents(shape);
+  return add({Op::blank, type, std::move(shape)});
+}
+
+Value Builder::written(Value anchor, size_t side_result) {
+  const Value blank = anchor->operands[anchor->operands.size() - anchor->traits().side_results + side_result];
+  return add({Op::written, blank->dtype, blank->shape, {anchor, blank}});
 }
 
 Value Builder::stand_in(Value like) {

@@ -87,6 +87,8 @@ class Builder {
   Value concatenate(Values parts, int64_t axis);
   // Adds copies of `fill`, which has one element, before and after each axis. A negative amount crops.
   Value pad(Value x, const Dims& before, const Dims& after, Value fill);
+  // The op of this name. The mask broadcasts to `past`, and `extent` is at least its own.
+  Value extend(Value past, int64_t axis, const Dim& extent, Value kept, Value only_appends);
   // NumPy's `take`: the axis is replaced by those of `indices`. A negative index counts from the end; one out of range
   // is a fault when the model runs.
   Value gather(Value data, Value indices, int64_t axis);
@@ -109,6 +111,8 @@ class Builder {
   // ---- Ops whose operands the caller has checked, as ops.def describes them
 
   Value anchor(kernels::Family family, Values operands, DType type, Dims shape, Dims pads = {});
+  Value blank(DType type, Dims shape);
+  Value written(Value anchor, size_t side_result);
   Value composite(Op op, Attributes attributes, Values operands, DType type, Dims shape);
   // The same op on other operands of the same types and shapes.
   Value with_operands(Value node, Values operands);
@@ -137,6 +141,18 @@ class Builder {
   // Builds only the chosen arm if the condition is constant. Otherwise builds both, whose results must agree in number,
   // type and rank; an arm's guards then hold, and its kernels run, only when it is chosen.
   Values branch(const Dim& condition, const std::function<Values()>& if_true, const std::function<Values()>& if_false);
+
+  // Starts a loop of at most so many iterations. Until `end_loop`, guards need hold only if there are any.
+  Value begin_loop(const Dim& iterations);
+  Value carry(Value head, Value first);
+  // `next` has, for each of the carried values, one of its type and shape. Gives the values after the loop.
+  Values end_loop(Value head, Value goes_on, const Values& carried, const Values& next);
+
+  // Runs `build`, and gives up all the guards and loops that it began if it throws, or returns false.
+  bool attempt(const std::function<bool()>& build);
+  // Whether the value is an input that has a symbol in common with another.
+  bool shares_a_symbol(Value value) const;
+  size_t guard_count() const { return graph_.guards.size(); }
 
  private:
   friend class Rewriter;
@@ -167,7 +183,8 @@ class Builder {
   std::set<Dim, Precedes> guarded_;
   std::vector<std::string> origins_;
   std::unordered_map<Value, size_t> uses_;
-  Dim reached_ = 1;  // whether the arm being built is chosen
+  Dim reached_ = 1;                                // whether the arm being built is chosen
+  std::vector<std::pair<Value, Dim>> open_loops_;  // each head, with what `reached_` was before it
 };
 
 }  // namespace tegula::graph

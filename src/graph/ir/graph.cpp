@@ -12,6 +12,8 @@ constexpr OpInfo table[] = {
 #include "graph/ir/ops.def"
 };
 
+constexpr Op never_constant[] = {Op::input, Op::blank, Op::call, Op::extend, Op::loop};
+
 bool mentions_a_symbol(const Attributes& attributes) {
   bool found = false;
   for_each_field(attributes, [&]<class Field>(std::string_view /*name*/, const Field& field) {
@@ -29,6 +31,8 @@ Op op_of(const kernels::Family& family) {
   return static_cast<Op>(std::size(table) - std::variant_size_v<kernels::Family> + family.index());
 }
 
+kernels::Traits Node::traits() const { return is_anchor() ? traits_of(as<attr::Anchor>().family) : kernels::Traits{}; }
+
 bool Node::is(ir::Opcode code) const {
   const auto* own = std::get_if<attr::Elementwise>(&attributes);
   return own != nullptr && own->code == code && !own->custom;
@@ -44,7 +48,7 @@ std::vector<WindowAxis> axes_of(const attr::Window& window, std::span<const Dim>
 
 Node* Graph::append(std::unique_ptr<Node> node) {
   node->id = nodes.size();
-  node->is_constant = node->op != Op::input && node->op != Op::call &&
+  node->is_constant = std::ranges::count(never_constant, node->op) == 0 &&
                       std::ranges::all_of(node->operands, &Node::is_constant) &&
                       std::ranges::all_of(node->shape, &Dim::is_constant) && !mentions_a_symbol(node->attributes);
   return nodes.emplace_back(std::move(node)).get();

@@ -69,6 +69,7 @@ struct Node {
   OpKind kind() const { return info(op).kind; }
   bool is_view() const { return kind() == OpKind::view; }
   bool is_anchor() const { return kind() == OpKind::anchor; }
+  kernels::Traits traits() const;
   // Whether it is this element-wise op.
   bool is(ir::Opcode code) const;
 };

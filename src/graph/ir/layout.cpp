@@ -29,6 +29,16 @@ Layout Layout::dense(const Dims& shape, const Order& order) {
   return layout;
 }
 
+std::pair<Dim, Dim> Layout::span() const {
+  Dim low = offset, end = offset + 1;
+  for (size_t axis = 0; axis < rank(); ++axis) {
+    const Dim reach = (shape[axis] - 1) * strides[axis];
+    low = low + minimum(reach, 0);
+    end = end + maximum(reach, 0);
+  }
+  return {low, end};
+}
+
 Order Layout::order() const {
   Order result = row_major(rank());
   Order moving = result;

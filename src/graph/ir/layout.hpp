@@ -27,6 +27,8 @@ struct Layout {
 
   size_t rank() const { return shape.size(); }
   bool is_dense() const { return strides == dense(shape).strides; }
+  // The offsets of its lowest element, and of the one past its highest.
+  std::pair<Dim, Dim> span() const;
   // Axes with the stride 0 keep their places.
   Order order() const;
 

@@ -128,6 +128,21 @@ class Parser {
     tokens_.take();
     reduction = static_cast<Reduction>(found - reduction_names.begin());
   }
+  template <class Enum>
+    requires std::is_enum_v<Enum>
+  void read(Enum& choice) {
+    choice = static_cast<Enum>(tokens_.integer<std::uint8_t>());
+  }
+  template <class Struct>
+    requires requires(Struct& own) { Struct::fields(own, [](auto&&...) {}); }
+  void read(Struct& own) {
+    std::string_view before = "[";
+    Struct::fields(own, [&](std::string_view /*name*/, auto& member) {
+      tokens_.expect(std::exchange(before, ","));
+      this->read(member);
+    });
+    tokens_.expect("]");
+  }
   template <class Item>
   void read(std::vector<Item>& items) {
     items.clear();

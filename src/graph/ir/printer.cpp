@@ -81,6 +81,19 @@ class Printer {
   static std::string text_of(const std::shared_ptr<const Custom>& custom) {
     return custom ? ir::quote(custom->name) : "";
   }
+  template <class Enum>
+    requires std::is_enum_v<Enum>
+  static std::string text_of(Enum choice) {
+    return std::to_string(static_cast<int>(choice));
+  }
+  // A struct is the list of its members.
+  template <class Struct>
+    requires requires(const Struct& own) { Struct::fields(own, [](auto&&...) {}); }
+  std::string text_of(const Struct& own) {
+    std::vector<std::string> members;
+    Struct::fields(own, [&](std::string_view /*name*/, const auto& member) { members.push_back(this->text_of(member)); });
+    return '[' + joined(members, std::identity()) + ']';
+  }
   template <std::ranges::range List>
   std::string text_of(const List& list) {
     return '[' + joined(list, [this](const auto& item) { return this->text_of(item); }) + ']';

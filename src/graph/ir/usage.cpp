@@ -1,5 +1,7 @@
 #include "graph/ir/usage.hpp"
 
+#include "graph/ir/regions.hpp"
+
 namespace tegula::graph {
 
 Usage::Usage(const Graph& graph)
@@ -20,6 +22,8 @@ Usage::Usage(const Graph& graph)
 }
 
 Dim Usage::needed_by(Value user, size_t operand) const {
+  if (user->op == Op::repeat && operand > repeat_first_pair && (operand - repeat_first_pair) % 2 == 1)
+    return minimum(needed(user), less(0, user->operands[repeat_head]->as<attr::Loop>().iterations));
   if (user->op != Op::branch) return needed(user);
   const Dim& condition = user->as<attr::Branch>().condition;
   return minimum(needed(user), operand == 0 ? condition : 1 - condition);

@@ -1,5 +1,7 @@
 #include "graph/ir/verifier.hpp"
 
+#include "graph/ir/regions.hpp"
+
 #include <algorithm>
 #include <numeric>
 
@@ -83,6 +85,63 @@ Need concatenate_need(const Node& node) {
   return total == node.shape[axis] ? "" : "the sum of the parts' extents along its axis";
 }
 
+Need extend_need(const Node& node) {
+  const Value past = node.operands[0], kept = node.operands[1], only_appends = node.operands[2];
+  const int64_t axis = node.as<attr::Extend>().axis;
+  if (!is_axis(axis, node) || past->rank() != node.rank()) return "an axis that it and its first operand have";
+  Dims shape = past->shape;
+  shape[axis] = node.shape[axis];
+  const bool fits = shape == node.shape && past->dtype == node.dtype && kept->shape == past->shape &&
+                    kept->dtype == boolean && only_appends->dtype == boolean && only_appends->rank() == 0;
+  return fits ? "" : "a tensor that differs from it only along its axis, a mask of that, and one boolean";
+}
+
+Need anchor_need(const Node& node) {
+  const kernels::Family& family = node.as<attr::Anchor>().family;
+  if (op_of(family) != node.op || node.operands.size() != operand_count(family)) return "its family's operands";
+  const kernels::Traits traits = node.traits();
+  if (traits.updates && (node.operands[0]->shape != node.shape || node.operands[0]->dtype != node.dtype))
+    return "a result like the operand that it updates";
+  const auto is_blank = [](Value operand) { return operand->op == Op::blank; };
+  return std::ranges::all_of(std::span(node.operands).last(traits.side_results), is_blank)
+             ? ""
+             : "a blank for each side result";
+}
+
+Need written_need(const Node& node) {
+  const Value anchor = node.operands[0], blank = node.operands[1];
+  const bool fits = std::ranges::count(std::span(anchor->operands).last(anchor->traits().side_results), blank) > 0 &&
+                    blank->shape == node.shape && blank->dtype == node.dtype;
+  return fits ? "" : "an anchor, and one of its side results";
+}
+
+bool are_alike(Value a, Value b) { return a->dtype == b->dtype && a->shape == b->shape; }
+
+Need repeat_need(const Node& node) {
+  const Values& operands = node.operands;
+  if (operands.size() < repeat_first_pair || operands.size() % 2 != 0 || operands[repeat_head]->op != Op::loop ||
+      operands[repeat_goes_on]->dtype != boolean || operands[repeat_goes_on]->rank() != 0)
+    return "a head, one boolean, and pairs";
+  for (size_t index = repeat_first_pair; index < operands.size(); index += 2)
+    if (const Value carried = operands[index]; carried->op != Op::carried ||
+                                               carried->operands[0] != operands[repeat_head] ||
+                                               !are_alike(carried, operands[index + 1]))
+      return "pairs of its own carried values, and next values like them";
+  return "";
+}
+
+Need control_need(const Node& node) {
+  const Values& operands = node.operands;
+  if (node.op == Op::repeat) return repeat_need(node);
+  if (node.op == Op::loop)
+    return operands.empty() || (operands.size() == 1 && operands[0]->op == Op::loop) ? "" : "a head, or no operand";
+  if (node.op == Op::carried)
+    return operands[0]->op == Op::loop && are_alike(operands[1], &node) ? "" : "a head, and a value like itself";
+  const bool fits = operands[0]->op == Op::repeat && operands[1]->op == Op::carried &&
+                    std::ranges::count(operands[0]->operands, operands[1]) > 0 && are_alike(operands[1], &node);
+  return fits ? "" : "a repeat, and one of its carried values";
+}
+
 Need dot_need(const Node& node) {
   const Value a = node.operands[0], b = node.operands[1];
   if (std::min(a->rank(), b->rank()) < 2 || node.rank() != std::max(a->rank(), b->rank()))
@@ -147,10 +206,7 @@ Need need_of(const Node& node) {
   if (own.operands != OpInfo::any && std::ssize(node.operands) != own.operands) return "another number of operands";
   if (node.rank() > max_rank) return "fewer axes";
   if (own.kind == OpKind::view) return view_need(node);
-  if (own.kind == OpKind::anchor) {
-    const kernels::Family& family = node.as<attr::Anchor>().family;
-    return op_of(family) == node.op && node.operands.size() == operand_count(family) ? "" : "its family's operands";
-  }
+  if (own.kind == OpKind::anchor) return anchor_need(node);
   switch (node.op) {
     case Op::known: return product(node.shape) == std::ssize(node.elements()) ? "" : "one number for each element";
     case Op::iota: return node.dtype == i64 && node.rank() == 1 ? "" : "to be i64, of rank 1";
@@ -162,6 +218,12 @@ Need need_of(const Node& node) {
                  ? ""
                  : "arms of its own type and rank";
     case Op::call: return node.as<attr::Call>().custom ? "" : "a kernel";
+    case Op::loop:
+    case Op::carried:
+    case Op::repeat:
+    case Op::after: return control_need(node);
+    case Op::written: return written_need(node);
+    case Op::extend: return extend_need(node);
     case Op::dot: return dot_need(node);
     case Op::conv_nchw: return convolution_need(node);
     case Op::pool_nchw: return window_need(node, node.as<attr::PoolNchw>().window);

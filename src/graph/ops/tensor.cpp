@@ -1,16 +1,9 @@
 #include "graph/ops/tensor.hpp"
 
-#include <map>
-#include <mutex>
 
-#include "kernels/index/scatter.hpp"
-#include "kernels/index/sort.hpp"
-#include "kernels/reduce/rows.hpp"
 
 namespace tegula::graph::ops {
 namespace {
-
-constexpr int64_t widest_scatter = 256, varying_scatter = 64;
 
 Values values_of(const std::vector<Tensor>& tensors) {
   Values values;
@@ -18,16 +11,17 @@ Values values_of(const std::vector<Tensor>& tensors) {
   return values;
 }
 
-// A kernel lives as long as some model has it.
-std::shared_ptr<const Custom> shared_kernel(const std::string& variant, const std::function<Kernel()>& make) {
-  static std::mutex mutex;
-  static std::map<std::string, std::weak_ptr<const Custom>> kernels;
-  const std::lock_guard lock(mutex);
-  std::shared_ptr<const Custom> found = kernels[variant].lock();
-  if (found) return found;
-  const Kernel kernel = make();
-  kernels[variant] = found = std::make_shared<Custom>(Custom{.name = kernel.name(), .kernel = kernel});
-  return found;
+// On the operands of kernels::Scatter.
+Tensor scattered(Tensor table, Tensor indices, Tensor updates, std::optional<Reduction> reduction) {
+  if (!is_signed(indices.dtype())) fail(ErrorKind::file, "indices must be signed integers, got {}", indices.dtype());
+  if (updates.dtype() != table.dtype())
+    fail(ErrorKind::file, "cannot update {} elements with {}", table.dtype(), updates.dtype());
+  if (table.dtype() == boolean && reduction == Reduction::sum) reduction = Reduction::max;
+  if (table.dtype() == boolean && reduction == Reduction::product) reduction = Reduction::min;
+  table.builder().require(maximum(less(0, table.extent(2)), equal(product(indices.shape()), 0)), "no indices into an empty axis");
+  return anchor(kernels::Scatter{reduction.has_value(), reduction.value_or(Reduction{})},
+                {table, indices, updates.reshape({table.extent(0), table.extent(1), indices.extent(1), table.extent(3)})},
+                table.dtype(), table.shape());
 }
 
 }  // namespace
@@ -68,21 +62,17 @@ Tensor Tensor::pad(int64_t along, const Dim& before, const Dim& after, double fi
 }
 
 Tensor Tensor::scatter(Tensor indices, Tensor updates, int64_t along, std::optional<Reduction> reduction) const {
-  if (!is_signed(indices.dtype())) fail(ErrorKind::file, "indices must be signed integers, got {}", indices.dtype());
-  if (updates.dtype() != dtype()) fail(ErrorKind::file, "cannot update {} elements with {}", dtype(), updates.dtype());
-  if (dtype() == boolean && reduction == Reduction::sum) reduction = Reduction::max;
-  if (dtype() == boolean && reduction == Reduction::product) reduction = Reduction::min;
   const std::span extents(shape());
-  const Dim outer = product(extents.first(axis(along))), count = product(indices.shape());
-  const Dim inner = product(extents.subspan(axis(along) + 1));
-  builder_->require(maximum(less(0, extent(along)), equal(count, 0)), "no indices into an empty axis");
-  const int64_t width = inner.constant() ? kernels::tile_width(*inner.constant(), widest_scatter) : varying_scatter;
-  const Tensor table = reshape({outer, extent(along), inner});
-  const std::vector<Tensor> results =
-      launch(fmt::format("scatter {} {}", reduction ? static_cast<int>(*reduction) : -1, width),
-             [&] { return kernels::scatter_kernel(reduction, width); },
-             {table, indices.reshape({count}), updates.reshape({outer, count, inner})}, {{dtype(), table.shape()}});
-  return results[0].reshape(shape());
+  const Tensor table = reshape({1, product(extents.first(axis(along))), extent(along), product(extents.subspan(axis(along) + 1))});
+  return scattered(table, indices.reshape({1, product(indices.shape())}), updates, reduction).reshape(shape());
+}
+
+Tensor Tensor::scatter_each(Tensor indices, Tensor updates, int64_t along) const {
+  const std::span extents(shape());
+  const Tensor table = reshape({extents[0], product(extents.subspan(1, axis(along) - 1)), extent(along), product(extents.subspan(axis(along) + 1))});
+  Dims expected = shape();
+  expected[axis(along)] = indices.extent(1);
+  return scattered(table, indices.broadcast({extents[0], indices.extent(1)}), shaped(updates, expected, "the updates"), std::nullopt).reshape(shape());
 }
 
 std::pair<Tensor, Tensor> Tensor::sorted(int64_t along, const Dim& count, bool descending) const {
@@ -92,12 +82,11 @@ std::pair<Tensor, Tensor> Tensor::sorted(int64_t along, const Dim& count, bool d
   const Dims others(last.shape().begin(), last.shape().end() - 1);
   const Dim rows = product(others);
   const Dims kept = {rows, count}, room = {rows, 2, length};
-  const std::vector<Tensor> results =
-      launch(fmt::format("sort {}", descending), [&] { return kernels::sort_kernel(descending); },
-             {last.reshape({rows, length})},
-             {{dtype(), kept}, {i64, kept}, {kernels::sort_key_type(dtype()), room}, {i64, room}});
+  const Tensor values = anchor(kernels::Sort{descending},
+                               {last.reshape({rows, length}), blank(i64, kept), blank(kernels::sort_key_type(dtype()), room), blank(i64, room)},
+                               dtype(), kept);
   const auto restored = [&](Tensor x) { return x.regrouped(0, 1, others).moved(-1, along); };
-  return {restored(results[0]), restored(results[1])};
+  return {restored(values), restored(values.side_result(0))};
 }
 
 Tensor shaped(Tensor x, const Dims& shape, std::string_view name) {
@@ -115,12 +104,8 @@ Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis) {
   return parts.at(0).with(parts[0].builder().concatenate(values_of(parts), axis));
 }
 
-std::vector<Tensor> launch(const std::string& variant, const std::function<Kernel()>& make,
-                           const std::vector<Tensor>& operands, const std::vector<std::pair<DType, Dims>>& results) {
-  std::vector<Tensor> tensors;
-  for (const Value value : operands.at(0).builder().custom(shared_kernel(variant, make), values_of(operands), results))
-    tensors.push_back(operands[0].with(value));
-  return tensors;
+Tensor anchor(kernels::Family family, const std::vector<Tensor>& operands, DType type, Dims shape, Dims pads) {
+  return operands.at(0).with(operands[0].builder().anchor(std::move(family), values_of(operands), type, std::move(shape), std::move(pads)));
 }
 
 Tensor elementwise(Opcode code, std::initializer_list<Operand> operands) {

@@ -52,6 +52,8 @@ class Tensor {
   // The reverse of `gather`: a copy in which `updates`, shaped as `gather` would give them, replace the elements that
   // the indices name, or are combined with them. Updates of one element take effect in the order of the indices.
   Tensor scatter(Tensor indices, Tensor updates, int64_t along, std::optional<Reduction> reduction = {}) const;
+  // The same with indices of its own, [batch, m], for each item of the first axis. `updates` has m along the axis.
+  Tensor scatter_each(Tensor indices, Tensor updates, int64_t along) const;
   // The first `count` elements along the axis once it is sorted, and their i64 positions before. Equal elements keep
   // their order, and a NaN is greater than any number.
   std::pair<Tensor, Tensor> sorted(int64_t along, const Dim& count, bool descending = false) const;
@@ -67,6 +69,9 @@ class Tensor {
   Tensor moved(int64_t from, int64_t to) const;
   // A scalar of this tensor's type.
   Tensor number(double literal) const { return with(builder_->scalar(literal, dtype())); }
+  // Memory for an anchor's side result, and then what that anchor has written to the one of this index.
+  Tensor blank(DType type, Dims extents) const { return with(builder_->blank(type, std::move(extents))); }
+  Tensor side_result(size_t index) const { return with(builder_->written(value_, index)); }
   // Another value of the same graph.
   Tensor with(Value other) const { return {*builder_, other}; }
 
@@ -90,10 +95,8 @@ Tensor shaped(Tensor x, const Dims& shape, std::string_view name);
 Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis);
 inline Tensor matmul(Tensor a, Tensor b) { return a.with(a.builder().matmul(a.value(), b.value())); }
 
-// Launches a kernel, which takes a row-major view of each operand and then of each result. Calls that give the same
-// `variant` share one kernel and its code, so it must tell apart all that `make` can give.
-std::vector<Tensor> launch(const std::string& variant, const std::function<Kernel()>& make,
-                           const std::vector<Tensor>& operands, const std::vector<std::pair<DType, Dims>>& results);
+// An op of a family of kernels, whose header describes the operands.
+Tensor anchor(kernels::Family family, const std::vector<Tensor>& operands, DType type, Dims shape, Dims pads = {});
 
 inline Tensor operator+(Operand a, Operand b) { return elementwise(Opcode::add, {a, b}); }
 inline Tensor operator-(Operand a, Operand b) { return elementwise(Opcode::sub, {a, b}); }

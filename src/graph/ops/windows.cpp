@@ -178,15 +178,13 @@ Tensor decompose_pool_nchw(const Node& node, Tensor x) {
 Tensor decompose_weight_gradient(const Node& node, Tensor x, Tensor gradient) {
   const auto& [convolution, pads] = node.as<attr::WeightGradient>();
   const kernels::WeightGradient plan =
-      kernels::plan_weight_gradient(convolution, gradient.extent(1).constant(), gradient.extent(2).constant());
+      kernels::WeightGradient::of(convolution, gradient.extent(1).constant(), gradient.extent(2).constant());
   const Dim pixels = product(std::span(gradient.shape()).first(3));
-  const Dim for_tasks = minimum(floor_div(pixels, plan.pixels_in_part) + 1, plan.most_parts);
+  const Dim for_tasks = minimum(floor_div(pixels, kernels::WeightGradient::pixels_in_part) + 1, plan.most_parts());
   Dims shape = node.shape;
   shape.insert(shape.begin(), maximum(for_tasks, ceil_div(pixels, kernels::longest_window_sum)));
-  const std::vector<Tensor> parts =
-      launch(plan.text(), [&] { return kernels::weight_gradient_kernel(plan); },
-             {x, gradient, x.with(x.builder().known(pads, {2}))}, {{kernels::accumulator_for(x.dtype()), shape}});
-  return parts[0].reduce(Reduction::sum, {0}, false).cast(node.dtype);
+  const DType type = kernels::accumulator_for(x.dtype());
+  return anchor(plan, {x.blank(type, shape), x, gradient}, type, shape, pads).reduce(Reduction::sum, {0}, false).cast(node.dtype);
 }
 
 }  // namespace tegula::graph::ops

@@ -9,6 +9,8 @@
 #include <deque>
 #include <tuple>
 
+#include "graph/ir/regions.hpp"
+
 namespace tegula::graph {
 namespace {
 
@@ -28,14 +30,14 @@ struct Forming : Group {
   size_t turn = 0;
   bool is_read = false;  // by another group
 
-  bool has_anchor() const { return leader != nullptr && leader->is_anchor(); }
+  bool has_anchor() const { return leader != nullptr && leader->is_anchor() && !leader->traits().updates; }
   bool is_constant() const { return members[0]->is_constant; }
 };
 
 class Fuser {
  public:
   Fuser(const Graph& graph, const Usage& usage, bool joins)
-      : usage_(usage), joins_(joins), group_of_(graph.nodes.size()), positions_(graph.nodes.size()) {}
+      : usage_(usage), regions_(graph), joins_(joins), group_of_(graph.nodes.size()), positions_(graph.nodes.size()) {}
 
   void add(Value node) {
     std::vector<Forming*> sources;
@@ -84,6 +86,7 @@ class Fuser {
     Forming& group = groups_.emplace_back();
     group.space = node->op == Op::reduce ? node->operands[0]->shape : node->shape;
     group.turn = ++turns_;
+    group.loop = regions_.of(node);
     if (node->kind() != OpKind::row_wise) group.leader = node;
     if (node->is_anchor()) positions_[node->id] = Layout::dense(node->shape);
     return &group;
@@ -159,9 +162,11 @@ class Fuser {
 
   // Why the node cannot join the group; empty if it can.
   std::string_view obstacle(const Forming& group, Value node, bool runs_last) const {
+    if (group.leader != nullptr && group.leader->traits().updates) return "this kernel writes its result in place";
     if (group.leader != nullptr && !group.has_anchor())
       return group.leader->op == Op::call ? "this kernel is not written on tiles element-wise"
                                           : "this kernel only copies";
+    if (group.loop != regions_.of(node)) return "it is inside a loop, and this kernel is not";
     if (group.is_read && !runs_last) return "it also needs a value that is computed later";
     if (usage_.needed(node) != usage_.needed(group.members[0])) return "a branch lies between them";
     if (!lines_up(group, node)) return "it reads the result broadcast, sliced or in another order";
@@ -180,8 +185,9 @@ class Fuser {
 
   // Whether another group that the node reads can move into the node's own.
   bool can_merge(const Forming& source, const Forming& home, Value node) const {
-    if (source.leader != nullptr || source.is_read || node->op != Op::elementwise || !lines_up(source, node) ||
-        usage_.needed(source.members[0]) != usage_.needed(node) || !fit_in_a_kernel(source.members, home.members))
+    if (source.leader != nullptr || source.is_read || source.loop != home.loop || node->op != Op::elementwise ||
+        !lines_up(source, node) || usage_.needed(source.members[0]) != usage_.needed(node) ||
+        !fit_in_a_kernel(source.members, home.members))
       return false;
     if (!home.has_anchor() && source.space == home.space)
       return source.reduced.empty() || source.reduced == home.reduced;
@@ -198,6 +204,7 @@ class Fuser {
   }
 
   const Usage& usage_;
+  Regions regions_;
   bool joins_;
   std::deque<Forming> groups_;
   std::vector<Forming*> group_of_;

@@ -14,13 +14,14 @@ namespace tegula::graph {
 // One of:
 //   - an anchor, then element-wise ops on its result, with any reshapes and transposes in between;
 //   - element-wise ops, and reductions over one set of axes, whose results may be broadcast back;
-//   - a lone concatenation, branch or result of a user's kernel.
+//   - a standalone op, or an anchor that updates its operand.
 struct Group {
   Values members;                     // in the graph's order; never views
   Value leader = nullptr;             // the anchor or the lone node, if there is one
   Dims space;                         // the shape that the kernel covers
   std::vector<int64_t> reduced = {};  // axes of `space`
   std::vector<std::string> declined = {};
+  Value loop = nullptr;  // the head of the innermost that it is in
 };
 
 struct Fusion {

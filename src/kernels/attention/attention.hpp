@@ -29,6 +29,7 @@ struct AttentionSchedule {
 
   auto operator<=>(const AttentionSchedule&) const = default;
   std::string text() const;
+  Shape numbers() const { return {heads, queries, keys}; }
 };
 
 // Attention in which each query sees one range of the keys, as under a causal mask or a sliding window. Blocks of keys

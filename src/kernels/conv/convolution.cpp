@@ -109,10 +109,20 @@ Tile depthwise_sum(const Patch& patch, const View& weights, const Tile& channel,
     }
     return sum;
   }
-  sum_over_window(sum, window, 1, [&](const Tile& down, const Tile& across) {
-    sum = fma(cast(patch.tap(down, across, 0, tile[2]), type),
-              cast(load(weights, {down, across, channel}, {tile[2]}), type), sum);
-  });
+  const auto add = [&](Tile& total, const Tile& down, const Tile& across) {
+    total = fma(cast(patch.tap(down, across, 0, tile[2]), type),
+                cast(load(weights, {down, across, channel}, {tile[2]}), type), total);
+  };
+  if (patch.taps() > unrolled_taps) {
+    sum_over_window(sum, window, 1, [&](const Tile& down, const Tile& across) { add(sum, down, across); });
+    return sum;
+  }
+  // In the same order as above, since the tile's size decides between the two.
+  for (const Tile& down : range(window[0])) {
+    Tile row = zeros(tile, type);
+    for (const Tile& across : range(window[1])) add(row, down, across);
+    sum += row;
+  }
   return sum;
 }
 

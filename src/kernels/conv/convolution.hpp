@@ -22,6 +22,7 @@ struct ConvolutionSchedule {
 
   auto operator<=>(const ConvolutionSchedule&) const = default;
   std::string text() const;
+  Shape numbers() const { return {height, width, channels.size, slab ? slab->size : 0, pixels_fastest ? 1 : 0}; }
 };
 
 // A 2-D convolution of `x`, [images, height, width, inputs], padded with zeros above and on the left. The weights are

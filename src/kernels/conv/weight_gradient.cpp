@@ -1,7 +1,5 @@
 #include "kernels/conv/weight_gradient.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "base/shape.hpp"
@@ -107,29 +105,31 @@ void transform_patch(const View& image, const Tile& top, const Tile& left, int64
 
 }  // namespace
 
-std::string WeightGradient::text() const {
-  return fmt::format("weight_gradient {} {} {} {} {} {} {} {}", convolution.groups, convolution.inputs,
-                     convolution.outputs, convolution.window, convolution.stride, convolution.dilation, height, width);
-}
-
-WeightGradient plan_weight_gradient(const Convolution& convolution, std::optional<int64_t> height,
-                                    std::optional<int64_t> width) {
-  WeightGradient plan{.convolution = convolution, .pixels_in_part = 8 * patch_pixels};
+WeightGradient WeightGradient::of(const Convolution& convolution, std::optional<int64_t> height, std::optional<int64_t> width) {
+  WeightGradient plan{.convolution = convolution};
   plan.width = width ? even_share(*width, patch_pixels) : height == 1 ? varying_side * varying_side : varying_side;
   plan.height = height ? even_share(*height, 2 * patch_pixels / plan.width) : varying_side;
-  const TaskExtents block = task_extents(plan, true);
+  return plan;
+}
+
+int64_t WeightGradient::most_parts() const {
+  const TaskExtents block = task_extents(*this, true);
   const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
   const int64_t blocks = groups * ceil_div(convolution.window[0] * convolution.window[1], block.taps) *
                          ceil_div(convolution.inputs / convolution.groups, block.inputs) *
                          ceil_div(convolution.outputs / groups, block.outputs);
-  plan.most_parts = ceil_div(enough_tasks, std::max<int64_t>(blocks, 1));
-  return plan;
+  return ceil_div(enough_tasks, std::max<int64_t>(blocks, 1));
 }
 
-Kernel weight_gradient_kernel(const WeightGradient& plan) {
-  const auto body = [plan](In x, In gradients, In pads, Out sums) {
-    const Convolution& convolution = plan.convolution;
-    const TaskExtents block = task_extents(plan, target().kind == DeviceKind::cpu);
+Shape WeightGradient::tile(const Problem& problem) {
+  Shape part = extents_of(problem.result);
+  part[0] = 1;
+  return part;
+}
+
+void WeightGradient::trace(const Shape& /*tile*/, const Invocation& call) const {
+  const View &sums = call.operands[0], &x = call.operands[1], &gradients = call.operands[2];
+  const TaskExtents block = task_extents(*this, target().kind == DeviceKind::cpu);
     const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
     const int64_t taps = convolution.window[0] * convolution.window[1];
     const int64_t inputs = convolution.inputs / convolution.groups, outputs = convolution.outputs / groups;
@@ -144,8 +144,8 @@ Kernel weight_gradient_kernel(const WeightGradient& plan) {
         for (const Tile& patch : range(patches * part / parts, patches * (part + 1) / parts)) {
           const Tile image = patch / (down * across);
           const Tile row = patch / across % down * block.height, column = patch % across * block.width;
-          visit({convolution, block, x[image], gradients[image], row, column, row * convolution.stride[0] - pads(0),
-                 column * convolution.stride[1] - pads(1)});
+          visit({convolution, block, x[image], gradients[image], row, column, row * convolution.stride[0] - call.pad[0],
+                 column * convolution.stride[1] - call.pad[1]});
         }
       };
       if (convolution.depthwise()) {
@@ -160,17 +160,18 @@ Kernel weight_gradient_kernel(const WeightGradient& plan) {
       });
       if (inputs > 0) store(sums[part][group].split(0, inputs), {first_tap, input, output}, total);
     }
-  };
-  return {"weight_gradient", body, {.vectorise = false}};
 }
 
-Kernel patch_transform_kernel() {
-  const auto body = [](In x, In gradients, In pads, Out input_points, Out gradient_points, Out flags) {
+Shape PatchTransform::tile(const Problem& /*problem*/) { return {1, 1, 1}; }
+
+void PatchTransform::trace(const Shape& /*tile*/, const Invocation& call) {
+  const View &flags = call.operands[0], &x = call.operands[1], &gradients = call.operands[2];
+  const View &input_points = call.operands[3], &gradient_points = call.operands[4];
     constexpr int64_t span = patch_side + 2;
     const int64_t inputs = x.pin(-1), outputs = gradients.pin(-1), step = channels_at_once();
     for (const auto& task : tasks({flags.extent(0), flags.extent(1), flags.extent(2)})) {
       const Tile &image = task[0], row = task[1] * patch_side, column = task[2] * patch_side;
-      const Tile top = row - pads(0), left = column - pads(1);
+      const Tile top = row - call.pad[0], left = column - call.pad[1];
       const Tile pixels = pixel_magnitudes(x[image], top, left, inputs, {span, span, step});
       const Tile weights = pixel_magnitudes(gradients[image], row, column, outputs, {patch_side, patch_side, step});
       const Tile exists =
@@ -184,12 +185,12 @@ Kernel patch_transform_kernel() {
       transform_patch(gradients[image], unless_flagged(row), column, patch_side, transformed_gradients,
                       own(gradient_points), outputs);
     }
-  };
-  return {"transform_patches", body, {.vectorise = false}};
 }
 
-Kernel flagged_patches_kernel() {
-  const auto body = [](In x, In gradients, In pads, In flags, Out sums) {
+Shape FlaggedPatches::tile(const Problem& problem) { return extents_of(problem.result); }
+
+void FlaggedPatches::trace(const Shape& /*tile*/, const Invocation& call) {
+  const View &sums = call.operands[0], &x = call.operands[1], &gradients = call.operands[2], &flags = call.operands[3];
     const Convolution convolution{.window = {3, 3}};
     const bool is_roomy = target().kind == DeviceKind::cpu;
     const TaskExtents block{winograd_taps, is_roomy ? 32 : 4, is_roomy ? usual_columns : 32, patch_side, patch_side};
@@ -199,7 +200,7 @@ Kernel flagged_patches_kernel() {
     const auto add_patch = [&](const Tile& number, const Tile& output, const Tile& input, Tile& sum) {
       const Tile image = number / (down * across);
       const Tile row = number / across % down * patch_side, column = number % across * patch_side;
-      const Patch patch{convolution, block, x[image], gradients[image], row, column, row - pads(0), column - pads(1)};
+      const Patch patch{convolution, block, x[image], gradients[image], row, column, row - call.pad[0], column - call.pad[1]};
       sum = mma(listed_inputs(patch, int64_t{0}, input), reshape(patch.gradient(output), {pixels, block.outputs}), sum);
     };
     const auto sum_of_flagged = [&](const Tile& output, const Tile& input) {
@@ -221,8 +222,6 @@ Kernel flagged_patches_kernel() {
         store(sums.permute({2, 1, 0}), {0, task[1], task[0]}, sum_of_flagged(task[0], task[1]));
       }).otherwise([&] { store(sums, {task[0], task[1], 0}, zeros({block.outputs, block.inputs, block.taps}, f32)); });
     }
-  };
-  return {"flagged_patches", body, {.vectorise = false}};
 }
 
 }  // namespace tegula::kernels

@@ -1,14 +1,27 @@
 #pragma once
 
-#include <optional>
-
-#include "kernels/reduce/reduction.hpp"
+#include "kernels/family.hpp"
 
 namespace tegula::kernels {
 
-// A kernel of `data` [outer, n, inner], `indices` [m], `updates` [outer, m, inner] and a result like `data`. Each
-// update in turn replaces the row that its index names, or is combined with it. A negative index counts from the end,
-// and one out of range fails a check. A task takes `width` of the inner elements; 1 means that there are no more.
-Kernel scatter_kernel(std::optional<Reduction> reduction, std::int64_t width);
+// Updates rows of `data`, [batch, outer, n, inner], in place. `indices` is [batch, m] and `updates` [batch, outer, m,
+// inner]. Each update in turn replaces the row that its index names, or is combined with it. A negative index counts
+// from the end, and one out of range fails a check before anything is written.
+struct Scatter {
+  using Schedule = Shape;
+  static constexpr Traits traits = {.reads_sparsely = true, .keeps_types = true, .updates = true};
+
+  bool combines = false;
+  Reduction reduction{};
+
+  static size_t operand_count() { return 3; }
+  static void fields(auto& self, auto&& visit) {
+    visit("combines", self.combines);
+    visit("reduction", self.reduction);
+  }
+  static Shape tile(const Problem& problem);
+  void trace(const Shape& tile, const Invocation& call) const;
+  auto operator<=>(const Scatter&) const = default;
+};
 
 }  // namespace tegula::kernels

@@ -42,17 +42,22 @@ Tile best_of(const View& candidates, const Tile& length, const View& scores) {
 
 }  // namespace
 
-Kernel compaction() {
-  return {"compaction", [](In x, InOut positions) {
-            Tile found = zeros({}, i64);
-            for (const Tile& first : range(0, x.extent(0), run))
-              append(positions, found, cast(load(x, {first}, {run}), boolean), first + iota({run}, 0));
-          }};
+Shape Compaction::tile(const Problem& /*problem*/) { return {run}; }
+
+void Compaction::trace(const Shape& tile, const Invocation& call) {
+  const View &positions = call.operands[0], &x = call.operands[1];
+  Tile found = zeros({}, i64);
+  for (const Tile& first : range(0, x.extent(0), run))
+    append(positions, found, cast(load(x, {first}, tile), boolean), first + iota(tile, 0));
 }
 
-Kernel suppression() {
-  return {"suppression", [](In boxes, In scores, In most, In overlap, In threshold, InOut scratch, InOut chosen) {
-            for (const auto& [image, kind] : tasks({scores.extent(0), scores.extent(1)})) {
+Shape Suppression::tile(const Problem& /*problem*/) { return {1, 1, run}; }
+
+void Suppression::trace(const Shape& /*tile*/, const Invocation& call) {
+  const View &chosen = call.operands[0], &boxes = call.operands[1], &scores = call.operands[2];
+  const View &most = call.operands[3], &overlap = call.operands[4], &threshold = call.operands[5];
+  const View& scratch = call.operands[6];
+for (const auto& [image, kind] : tasks({scores.extent(0), scores.extent(1)})) {
               const View own_scores = scores[image][kind], candidates = scratch[image][kind];
               for (const Tile& first : range(0, chosen.extent(2), run))
                 store(chosen, {image, kind, first}, full({run}, -1, i64));
@@ -75,7 +80,6 @@ Kernel suppression() {
                 left = kept;
               }
             }
-          }};
-}
+          }
 
 }  // namespace tegula::kernels

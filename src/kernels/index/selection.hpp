@@ -2,18 +2,36 @@
 
 // Kernels that choose some of their operands' elements.
 
-#include "tegula/kernel.hpp"
+#include "kernels/family.hpp"
 
 namespace tegula::kernels {
 
-// (x [n], positions [count]): writes the positions of the `count` elements that are not 0, in order.
-Kernel compaction();
+// Fills a blank list with the positions of the elements of `x`, [n], that are not 0, in order. It has just room for them.
+struct Compaction {
+  using Schedule = Shape;
+  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .updates = true};
 
-// (boxes [images, 5, n], scores [images, classes, n], most [1], overlap [1], threshold [1], scratch [images, classes,
-// n], chosen [images, classes, k]). A box is its least y and x, its greatest, and its area. For each image and class it
-// takes the box with the highest score, drops those that share more than `overlap` of their union with it, and so on,
-// `most` times; -1 follows. Of equal scores the first wins. A score counts if it is above the threshold, or that is a
-// NaN.
-Kernel suppression();
+  static size_t operand_count() { return 2; }
+  static void fields(auto& /*self*/, auto&& /*visit*/) {}
+  static Shape tile(const Problem& problem);
+  static void trace(const Shape& tile, const Invocation& call);
+  auto operator<=>(const Compaction&) const = default;
+};
+
+// Non-maximum suppression. It fills a blank `chosen`, [images, classes, k], from boxes [images, 5, n], scores [images,
+// classes, n], most [1], overlap [1] and threshold [1], and works in an i64 blank like the scores. A box is its least y
+// and x, its greatest, and its area. For each image and class it takes the box with the highest score, drops those that
+// share more than `overlap` of their union with it, and so on, `most` times; -1 follows. Of equal scores the first wins.
+// A score counts if it is above the threshold, or that is a NaN.
+struct Suppression {
+  using Schedule = Shape;
+  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .updates = true, .side_results = 1};
+
+  static size_t operand_count() { return 7; }
+  static void fields(auto& /*self*/, auto&& /*visit*/) {}
+  static Shape tile(const Problem& problem);
+  static void trace(const Shape& tile, const Invocation& call);
+  auto operator<=>(const Suppression&) const = default;
+};
 
 }  // namespace tegula::kernels

@@ -59,9 +59,11 @@ void merge(const Entries& a, const Entries& b, const Entries& to) {
 
 DType sort_key_type(DType type) { return size_of(type) == 8 ? i64 : i32; }
 
-Kernel sort_kernel(bool descending) {
-  const auto body = [=](In x, Out sorted, Out sources, InOut keys, InOut positions) {
-    const Tile length = x.extent(1), wanted = sorted.extent(1);
+Shape Sort::tile(const Problem& /*problem*/) { return {1, run}; }
+
+void Sort::trace(const Shape& tile, const Invocation& call) const {
+  const View &x = call.operands[0], &sources = call.operands[1], &keys = call.operands[2], &positions = call.operands[3];
+    const Tile length = x.extent(1), wanted = sources.extent(1);
     const Entries all = {keys, positions};
     for (const auto& [row, first] : tiles(x, {1, run})) {
       const Tile rising = keys_of(load(x, {row, first}, {run})), lane = iota({run}, 0);
@@ -85,11 +87,9 @@ Kernel sort_kernel(bool descending) {
       for (const Tile& first : range(0, wanted, run)) {
         const Tile found = load(all[row][side].part(0, wanted).positions, {first}, {run});
         store(sources, {row, first}, found);
-        store(sorted, {row, first}, gather(x, {row, found}));
+        call.finish({row, first}, reshape(gather(x, {row, found}), tile));
       }
     }
-  };
-  return {"sort", body, {.vectorise = false}};
 }
 
 }  // namespace tegula::kernels

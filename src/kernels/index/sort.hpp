@@ -1,16 +1,29 @@
 #pragma once
 
-#include "tegula/tegula.hpp"
+#include "kernels/family.hpp"
 
 namespace tegula::kernels {
 
 // The type of the integers that stand for elements of this type while they are sorted.
 DType sort_key_type(DType type);
 
-// A kernel that sorts each row of `x`, [rows, n], and keeps the first k. It writes those, [rows, k], and their i64
-// positions in the row. Its last two parameters are room to work in, both [rows, 2, n]: for keys, and for i64.
+// Sorts each row of `x`, [rows, n], and keeps the first k. The result is [rows, k]. The side results are their i64
+// positions in the row, and then room to work in, both [rows, 2, n]: for keys, and for i64.
 //
 // Equal elements keep their order. The two zeros are equal, and a NaN is greater than any number.
-Kernel sort_kernel(bool descending);
+struct Sort {
+  using Schedule = Shape;
+  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .side_results = 3};
+
+  bool descending = false;
+
+  static size_t operand_count() { return 4; }
+  static void fields(auto& self, auto&& visit) {
+    visit("descending", self.descending);
+  }
+  static Shape tile(const Problem& problem);
+  void trace(const Shape& tile, const Invocation& call) const;
+  auto operator<=>(const Sort&) const = default;
+};
 
 }  // namespace tegula::kernels

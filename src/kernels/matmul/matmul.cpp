@@ -33,7 +33,14 @@ struct MatmulProblem {
   DType left = f32;
   DType right = f32;
   bool left_is_turned = false;  // its columns are contiguous, and not its rows
+  bool is_bounded = true;
 };
+
+// A depth that varies is always cut at the same places, so a kernel for a long one gives a short one's bits too.
+int64_t varying_depth_block(const MatmulProblem& problem) {
+  const int64_t block = is_half(problem.left) ? longest_plain_half_depth : terms_in_block;
+  return is_float(problem.left) && (!problem.is_bounded || problem.depth > block) ? block : 0;
+}
 
 MatmulSchedule cut(const MatmulProblem& problem, int64_t width, bool fetches_ahead) {
   const int64_t varying_columns =
@@ -45,10 +52,11 @@ MatmulSchedule cut(const MatmulProblem& problem, int64_t width, bool fetches_ahe
       .depth = problem.depth_is_fixed ? depth_steps(problem.depth, problem.right, deepest) : varying_steps,
       .packed = problem.packed,
       .fetches_ahead = fetches_ahead};
-  // Either step divides a block, so every schedule adds in the same order.
+  // Any of the steps divides a block, so every schedule adds in the same order.
   const int64_t long_step = fetches_ahead ? shallow_step : 2 * shallow_step;
-  schedule.block = depth_block(problem.depth, long_step, problem.left);
-  if (schedule.block != 0) schedule.depth = {long_step};
+  schedule.block =
+      problem.depth_is_fixed ? depth_block(problem.depth, long_step, problem.left) : varying_depth_block(problem);
+  if (schedule.block != 0 && problem.depth > schedule.block) schedule.depth = {long_step};
   return schedule;
 }
 
@@ -121,7 +129,8 @@ Candidates<MatmulSchedule> Matmul::candidates(const Problem& problem, const Targ
                           .packed = b.is_packed,
                           .left = a.dtype,
                           .right = b.dtype,
-                          .left_is_turned = a.strides.back() > 1};
+                          .left_is_turned = a.strides.back() > 1,
+                          .is_bounded = problem.is_bounded};
   Candidates<MatmulSchedule> all;
   for (const MatmulSchedule& schedule : matmul_schedules(own))
     all.emplace_back(schedule, work_of(own, schedule, target));

@@ -25,6 +25,7 @@ struct MatmulSchedule {
 
   auto operator<=>(const MatmulSchedule&) const = default;
   std::string text() const;
+  Shape numbers() const { return {rows, columns.size, depth.size, rows_fastest ? 1 : 0}; }
 };
 
 // MatmulSchedule::block for a depth that is taken in steps of this size.

@@ -13,14 +13,14 @@ namespace {
 using Cell = Recurrence::Cell;
 
 constexpr std::int64_t depth = 32;
-constexpr std::int64_t state_columns = 16;
+constexpr std::int64_t rows_of_a_task = 6;
 
 // One direction's work on a few sequences of the batch.
 class Walk {
  public:
-  Walk(const Recurrence& recurrence, const View& weights, const View& extras, const View& memory, const Tile& row)
+  Walk(const Recurrence& recurrence, std::int64_t rows, const View& weights, const View& extras, const View& memory, const Tile& row)
       : recurrence_(recurrence),
-        tile_{recurrence.rows, recurrence.width},
+        tile_{rows, recurrence.width},
         weights_(weights),
         extras_(extras),
         state_(memory[0]),
@@ -36,8 +36,8 @@ class Walk {
     });
   }
 
-  // `inputs` is [gates, batch, H], and `result` [batch, H].
-  void step(const View& inputs, const Tile& is_active, const View& result) const {
+  // `inputs` is [gates, batch, H], and `give` gets each tile of the new state, [batch, H].
+  void step(const View& inputs, const Tile& is_active, const std::function<void(const At&, const Tile&)>& give) const {
     for_blocks([&](const At& at) { store(previous_, at, load(state_, at, tile_)); });
     if (recurrence_.cell == Cell::gru && !recurrence_.resets_product)
       for_blocks([&](const At& at) { store(reset_, at, opened(gate(inputs, 1, at)) * load(previous_, at, tile_)); });
@@ -46,7 +46,7 @@ class Walk {
                         : recurrence_.cell == Cell::gru ? gru(inputs, at)
                                                         : opened(gate(inputs, 0, at));
       store(state_, at, select(is_active, next, load(previous_, at, tile_)));
-      store(result, at, select(is_active, next, 0));
+      give(at, select(is_active, next, 0));
     });
   }
 
@@ -81,7 +81,7 @@ class Walk {
                               : product(reset_, 2, at) + extra(2, at);
     const Tile candidate = proposed(recalled + load(inputs[2], at, tile_));
     const Tile kept = opened(gate(inputs, 0, at));
-    return (1 - kept) * candidate + kept * load(previous_, at, tile_);
+    return fma(1 - kept, candidate, kept * load(previous_, at, tile_));
   }
 
   Tile lstm(const View& inputs, const Tile& is_active, const At& at) const {
@@ -91,7 +91,7 @@ class Walk {
     };
     const Tile before = load(cell_, at, tile_), taken = opening(0, before);
     const Tile kept = recurrence_.couples_gates ? 1 - taken : opening(2, before);
-    const Tile cell = kept * before + taken * proposed(gate(inputs, 3, at));
+    const Tile cell = fma(kept, before, taken * proposed(gate(inputs, 3, at)));
     store(cell_, at, select(is_active, cell, before));
     return opening(1, cell) * recurrence_.activations.at(2)(cell);
   }
@@ -113,60 +113,27 @@ Tile Activation::operator()(const Tile& x) const {
   }
 }
 
-std::string Recurrence::text() const {
-  std::string text = fmt::format("recurrence {} {} {} {} {} {} {} {}", gates(), rows, width, first_is_reversed,
-                                 has_peepholes, couples_gates, resets_product, clip);
-  for (const auto& [kind, slope, offset] : activations)
-    text += fmt::format(" {} {} {}", static_cast<int>(kind), slope, offset);
-  return text;
+Shape Recurrence::tile(const Problem& problem) const {
+  const RowAxis& batch = problem.result[2];
+  return {1, 1, batch.extent == 1 ? 1 : rows_of_a_task, width};
 }
 
-Kernel recurrence_kernel(const Recurrence& recurrence) {
-  const auto body = [recurrence](In inputs, In weights, In extras, In lengths, In initial, Out states, InOut memory) {
+void Recurrence::trace(const Shape& tile, const Invocation& call) const {
+  const View &inputs = call.operands[0], &weights = call.operands[1], &extras = call.operands[2];
+  const View &lengths = call.operands[3], &initial = call.operands[4], &memory = call.operands[5];
+  const std::int64_t rows = tile[2];
     const Tile steps = inputs.extent(1);
-    for (const auto& [direction, band] : tasks({inputs.extent(0), tiles_over(inputs.extent(2), recurrence.rows)})) {
-      const Tile row = band * recurrence.rows;
-      const Tile length = reshape(load(lengths, {row}, {recurrence.rows}), {recurrence.rows, 1});
+    for (const auto& task : tasks({inputs.extent(0), tiles_over(inputs.extent(2), rows)})) {
+      const Tile &direction = task[0], row = task[1] * rows;
+      const Tile length = reshape(load(lengths, {row}, {rows}), {rows, 1});
       check((length >= 0) & (length <= steps), "a sequence's length is out of range");
-      const Walk walk(recurrence, weights[direction], extras[direction], memory[direction], row);
+      const Walk walk(*this, rows, weights[direction], extras[direction], memory[direction], row);
       walk.start(initial[direction]);
       for (const Tile& count : range(steps)) {
-        const Tile step = select(direction >= (recurrence.first_is_reversed ? 0 : 1), steps - 1 - count, count);
-        walk.step(inputs[direction][step].permute({1, 0, 2}), step < length, states[step][direction]);
+        const Tile step = select(direction >= (first_is_reversed ? 0 : 1), steps - 1 - count, count);
+        walk.step(inputs[direction][step].permute({1, 0, 2}), step < length, [&](const At& at, const Tile& state) { call.finish({step, direction, at[0], at[1]}, reshape(state, tile)); });
       }
     }
-  };
-  return {recurrence.cell == Cell::lstm  ? "lstm"
-          : recurrence.cell == Cell::gru ? "gru"
-                                         : "rnn",
-          body,
-          {.vectorise = false}};
-}
-
-// The state's columns never mix, so a task keeps a few of them in a tile throughout.
-Kernel linear_attention_kernel(bool uses_delta_rule) {
-  const auto body = [=](In queries, In keys, In values, In decays, In rates, In initial, Out results, Out last) {
-    const std::int64_t rows = keys.pin(3), decay_rows = decays.pin(3);
-    for (const At& at : tasks(At{keys.extent(0), keys.extent(1), tiles_over(values.extent(3), state_columns)})) {
-      const auto own = [&](const View& view) { return view[at[0]][at[1]]; };
-      const Tile column = at[2] * state_columns;
-      Tile state = load(own(initial), {0, column}, {rows, state_columns});
-      for (const Tile& step : range(keys.extent(2))) {
-        const auto down = [&](const View& view, std::int64_t count) {
-          return reshape(load(view, {step, 0}, {count}), {count, 1});
-        };
-        const Tile key = down(own(keys), rows);
-        Tile value = load(own(values), {step, column}, {state_columns});
-        state *= down(own(decays), decay_rows);
-        if (uses_delta_rule) value = own(rates)(step) * (value - sum(key * state, 0));
-        state += key * value;
-        for (const Tile& member : range(queries.extent(2)))
-          store(own(results)[member], {step, column}, sum(down(own(queries)[member], rows) * state, 0));
-      }
-      store(own(last), {0, column}, state);
-    }
-  };
-  return {"linear_attention", body, {.vectorise = false}};
 }
 
 }  // namespace tegula::kernels

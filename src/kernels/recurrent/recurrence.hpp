@@ -1,12 +1,8 @@
 #pragma once
 
-// Kernels that carry a state along a sequence.
-
 #include <limits>
-#include <string>
-#include <vector>
 
-#include "tegula/tegula.hpp"
+#include "kernels/family.hpp"
 
 namespace tegula::kernels {
 
@@ -14,20 +10,33 @@ struct Activation {
   enum class Kind : std::uint8_t { sigmoid, tanh, relu, hard_sigmoid };
 
   Kind kind = Kind::sigmoid;
-  float slope = 0, offset = 0;  // of a hard sigmoid
+  double slope = 0, offset = 0;  // of a hard sigmoid
 
   Tile operator()(const Tile& x) const;
-  bool operator==(const Activation&) const = default;
+  static void fields(auto& self, auto&& visit) {
+    visit("kind", self.kind);
+    visit("slope", self.slope);
+    visit("offset", self.offset);
+  }
+  auto operator<=>(const Activation&) const = default;
 };
 
+// A recurrent layer: a plain RNN, a GRU or an LSTM. It reads:
+//   inputs   [directions, steps, batch, gates, H]  the products of the sequence with its weights, and the biases
+//   weights  [directions, gates, blocks, H, width]
+//   extras   [directions, 3, H]                    an LSTM's peepholes, or last the bias of a GRU's reset product
+//   lengths  [batch]                               later steps leave the state as it is, and give 0
+//   initial  [directions, 2, batch, H]             the state, and an LSTM's cell
+// The result is each step's state, [steps, directions, batch, H]. The side result, [directions, 4, batch, H], has the
+// last state and cell in its first two.
 struct Recurrence {
+  using Schedule = Shape;
+  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .side_results = 1};
   // The gates' order is input, output, forget, candidate for `lstm`, and update, reset, candidate for `gru`.
   enum class Cell : std::uint8_t { plain, gru, lstm };
 
   Cell cell = Cell::plain;
-  std::vector<Activation>
-      activations;                 // for the gates, the candidate and an LSTM's cell; a plain one has only the first
-  std::int64_t rows = 1;           // of the batch that one task takes
+  std::vector<Activation> activations = {};  // of the gates, the candidate and an LSTM's cell; a plain one has the first
   std::int64_t width = 64;         // of a block of the state
   bool first_is_reversed = false;  // a second direction always is
   bool has_peepholes = false;
@@ -36,22 +45,20 @@ struct Recurrence {
   double clip = std::numeric_limits<double>::infinity();  // bounds the gates before they are activated
 
   std::int64_t gates() const { return cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1; }
-  std::string text() const;
+  static size_t operand_count() { return 6; }
+  static void fields(auto& self, auto&& visit) {
+    visit("cell", self.cell);
+    visit("activations", self.activations);
+    visit("width", self.width);
+    visit("first_is_reversed", self.first_is_reversed);
+    visit("has_peepholes", self.has_peepholes);
+    visit("couples_gates", self.couples_gates);
+    visit("resets_product", self.resets_product);
+    visit("clip", self.clip);
+  }
+  Shape tile(const Problem& problem) const;
+  void trace(const Shape& tile, const Invocation& call) const;
+  auto operator<=>(const Recurrence&) const = default;
 };
-
-// It reads:
-//   inputs   [directions, steps, batch, gates, H]  the products of the sequence with its weights, and the biases
-//   weights  [directions, gates, blocks, H, width]
-//   extras   [directions, 3, H]                    an LSTM's peepholes, or last the bias of a GRU's reset product
-//   lengths  [batch]                               later steps leave the state as it is, and give 0
-//   initial  [directions, 2, batch, H]             the state, and an LSTM's cell
-// It writes each step's state, [steps, directions, batch, H], and the last state and cell in the first two of
-// [directions, 4, batch, H].
-Kernel recurrence_kernel(const Recurrence& recurrence);
-
-// Linear attention. It reads queries [batch, heads, group, steps, K], keys [batch, heads, steps, K], values [..., V],
-// the factors by which the state's rows decay, as the keys or with one for all, the rates of the delta rule [batch,
-// heads, steps], and the state [batch, heads, K, V]. It writes [batch, heads, group, steps, V] and the last state.
-Kernel linear_attention_kernel(bool uses_delta_rule);
 
 }  // namespace tegula::kernels

@@ -18,6 +18,9 @@ constexpr int64_t row_budget = 8192;
 // Several cache lines, and several vectors on any machine.
 constexpr int64_t run_length = 64;
 constexpr int64_t vector_length = 16;
+constexpr int64_t few_rows = 8;
+// A processor sums a long row in this many vectors, each of which takes every fourth vector of the row.
+constexpr int64_t vectors_in_sum = 4;
 constexpr double large_space = 1 << 18;
 
 int64_t power_of_two_below(int64_t value) { return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value))); }
@@ -31,6 +34,21 @@ int64_t width_along(const RowAxis& axis, int64_t limit, bool is_last) {
   width = std::min(width, power_of_two_below(limit));
   return axis.reduced && width > 2 * run_length && axis.extent <= width / 4 * 3 ? width / 4 * 3 : width;
 }
+
+// How a reduced axis that varies is cut into tiles. Its size class must not change how a sum rounds.
+//
+// Zeros after the end of a sum change nothing. So along a single axis, a tile of any class gives the same bits as one
+// of the longest, and that serves where there is no bound. A product, or a sum over several axes, groups its terms by
+// the tile's shape, so it gets the same tile in every class.
+struct VaryingCut {
+  bool has_classes, is_bounded;
+
+  int64_t width(RowAxis axis, int64_t limit, bool is_last) const {
+    if (!has_classes) axis.extent = is_last ? 2 * run_length : few_rows;
+    else if (!is_bounded) axis.extent = row_budget;
+    return width_along(axis, limit, is_last);
+  }
+};
 
 // The language has no product, so this multiplies the halves until one element is left.
 Tile product_along(const Tile& tile, int axis) {
@@ -68,26 +86,39 @@ std::string RowSchedule::text() const {
                      whole ? "" : ", a pass over the rows for each reduction");
 }
 
-RowSchedule schedule_rows(const std::vector<RowAxis>& axes) {
+RowSchedule schedule_rows(const std::vector<RowAxis>& axes, RowTraits traits, const Target& target) {
+  const VaryingCut cut{!traits.multiplies && std::ranges::count(axes, true, &RowAxis::reduced) == 1, traits.is_bounded};
+  const auto is_varying_row = [](const RowAxis& axis) { return axis.reduced && !axis.fixed; };
   Shape tile(axes.size(), 1);
   std::vector<bool> settled(axes.size());
   // Gives axes what is left of a budget, from the last one outwards.
   const auto share = [&](int64_t budget, const auto& wanted) {
     for (size_t axis = axes.size(); axis-- > 0;) {
       if (settled[axis] || !wanted(axes[axis])) continue;
-      tile[axis] = width_along(axes[axis], budget / element_count(tile), axis + 1 == axes.size());
+      const int64_t limit = budget / element_count(tile);
+      const bool is_last = axis + 1 == axes.size();
+      tile[axis] =
+          is_varying_row(axes[axis]) ? cut.width(axes[axis], limit, is_last) : width_along(axes[axis], limit, is_last);
       settled[axis] = true;
     }
   };
   const bool is_contested = std::ranges::any_of(axes, [](auto& axis) { return axis.reduced || axis.crossed; });
   if (is_contested) share(run_length, [&](const RowAxis& axis) { return &axis == &axes.back() && !axis.reduced; });
-  share(row_budget, [](const RowAxis& axis) { return axis.reduced; });
+  // The class of the last axis must not decide where the rows are cut.
+  const bool last_varies = !axes.back().reduced && !axes.back().fixed;
+  share(last_varies ? row_budget / run_length * tile.back() : row_budget,
+        [](const RowAxis& axis) { return axis.reduced; });
+  // The longest tile would be a waste on a short row. Adding up short tiles in a loop gives the same bits.
+  const bool sums_in_blocks = cut.has_classes && !cut.is_bounded && is_varying_row(axes.back());
+  if (sums_in_blocks) tile.back() = vectors_in_sum * target.lanes;
   share(tile_budget, [](const RowAxis& axis) { return axis.crossed; });
   // A short crossed axis, as a filter's taps are, makes runs worth fetching only together with the next one.
   const bool has_short_runs =
       std::ranges::any_of(axes, [](auto& axis) { return axis.crossed && axis.extent < vector_length; });
   share(has_short_runs ? 2 * row_budget : tile_budget, [](const RowAxis& /*axis*/) { return true; });
   RowSchedule schedule = rows_in_tiles(axes, std::move(tile));
+  schedule.whole &= traits.is_bounded || std::ranges::none_of(axes, is_varying_row);
+  schedule.block = sums_in_blocks ? row_budget : 0;
   double elements = 1;
   for (const RowAxis& axis : axes) elements *= static_cast<double>(axis.extent);
   schedule.fetches_ahead = schedule.whole && elements >= large_space && std::ranges::any_of(axes, &RowAxis::crossed);
@@ -154,6 +185,21 @@ Tile Rows::reduce_tile(Reduction reduction, const Tile& tile) const {
   return stages.back();
 }
 
+Tile Rows::sum_in_blocks(const std::function<Tile(const At&)>& tile_at, DType type) const {
+  const Tile length = space_.extent(-1);
+  CompensatedSum blocks(zeros(row_shape(), type));
+  for (const Tile& first : range(0, length, schedule_.block)) {
+    Tile tiles = zeros(schedule_.tile, type);
+    for (const Tile& offset : range(first, minimum(first + schedule_.block, length), schedule_.tile.back())) {
+      At at = start_;
+      at.back() = offset;
+      tiles += tile_at(at);
+    }
+    blocks.add(reduce_tile(Reduction::sum, tiles));
+  }
+  return blocks.total();
+}
+
 Tile Rows::reduce(Reduction reduction, DType type, const std::function<Tile(const At&)>& make) const {
   const DType partial = partial_type(type);
   const Tile identity = identity_of(reduction, partial);
@@ -163,6 +209,7 @@ Tile Rows::reduce(Reduction reduction, DType type, const std::function<Tile(cons
     const Tile tile = cast(broadcast(make(at), schedule_.tile), partial);
     return schedule_.ragged ? select(valid(space_, at, schedule_.tile), tile, identity) : tile;
   };
+  if (reduction == Reduction::sum && schedule_.block != 0) return cast(sum_in_blocks(tile_at, partial), type);
   Tile total = broadcast(identity, row_shape());
   if (reduction == Reduction::sum && !schedule_.whole) {
     CompensatedSum parts(total);

@@ -21,7 +21,8 @@ struct RowAxis {
   bool crossed = false;  // some operand is contiguous along it, and not along the last axis
 };
 
-// It depends on the space alone, so that the order of a sum never varies with the thread count.
+// It depends on the space alone, so that the order of a sum never varies with the thread count. Nor does that order
+// depend on the size class of an extent that varies.
 struct RowSchedule {
   Shape tile;
   std::vector<bool> reduced;
@@ -29,12 +30,20 @@ struct RowSchedule {
   bool ragged = false;  // a tile may hang over the end of a row
   // Tiles of a large operand that lies crosswise are many short runs, which a processor does not fetch ahead by itself.
   bool fetches_ahead = false;
+  // If not 0, a sum adds up the tiles along this much of a row, and only then the elements of their total.
+  std::int64_t block = 0;
 
   auto operator<=>(const RowSchedule&) const = default;
   std::string text() const;
+  Shape numbers() const { return tile; }
 };
 
-RowSchedule schedule_rows(const std::vector<RowAxis>& axes);
+struct RowTraits {
+  bool is_bounded = true;   // otherwise the extents that are not fixed are only typical
+  bool multiplies = false;  // one of the reductions is a product
+};
+
+RowSchedule schedule_rows(const std::vector<RowAxis>& axes, RowTraits traits, const Target& target);
 RowSchedule rows_in_tiles(const std::vector<RowAxis>& axes, Shape tile);
 // At least the extent, and one of a few values if that varies.
 std::int64_t size_class(const RowAxis& axis);
@@ -58,6 +67,7 @@ class Rows {
  private:
   void sweep_from(std::size_t axis, const At& at, const std::function<void(const At&)>& visit) const;
   Tile reduce_tile(Reduction reduction, const Tile& tile) const;
+  Tile sum_in_blocks(const std::function<Tile(const At&)>& tile_at, DType type) const;
   Shape row_shape() const;
 
   View space_;

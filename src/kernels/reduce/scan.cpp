@@ -32,16 +32,17 @@ void Scan::trace(const Shape& tile, const Invocation& call) {
   }
 }
 
-Kernel products_kernel() {
-  return {"products", [](In x, Out products) {
-            for (const auto& [block] : tasks({tiles_over(x.extent(1), tile_columns)})) {
-              Tile product = full({tile_columns}, 1, x.dtype());
-              for (const Tile& row : range(x.extent(0))) {
-                product *= load(x, {row, block * tile_columns}, {tile_columns});
-                store(products, {row, block * tile_columns}, product);
-              }
-            }
-          }};
+Shape CumulativeProduct::tile(const Problem& /*problem*/) { return {1, tile_columns}; }
+
+void CumulativeProduct::trace(const Shape& tile, const Invocation& call) {
+  const View& x = call.operands[0];
+  for (const auto& [block] : tasks({tiles_over(x.extent(1), tile_columns)})) {
+    Tile product = full(tile, 1, x.dtype());
+    for (const Tile& row : range(x.extent(0))) {
+      product *= load(x, {row, block * tile_columns}, tile);
+      call.finish({row, block * tile_columns}, product);
+    }
+  }
 }
 
 }  // namespace tegula::kernels

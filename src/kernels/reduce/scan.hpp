@@ -17,7 +17,16 @@ struct Scan {
   auto operator<=>(const Scan&) const = default;
 };
 
-// A kernel of `x`, [n, inner], and its inclusive products along n.
-Kernel products_kernel();
+// The inclusive products of `x`, [n, inner], along n.
+struct CumulativeProduct {
+  using Schedule = Shape;
+  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true};
+
+  static size_t operand_count() { return 1; }
+  static void fields(auto& /*self*/, auto&& /*visit*/) {}
+  static Shape tile(const Problem& problem);
+  static void trace(const Shape& tile, const Invocation& call);
+  auto operator<=>(const CumulativeProduct&) const = default;
+};
 
 }  // namespace tegula::kernels

@@ -26,7 +26,39 @@ std::string_view kind_text(const detail::Argument& argument) {
   return kind_text(kinds[argument.index()]);
 }
 
+// One argument's part of a key.
+using Record = std::array<std::uint32_t, 4>;
+
+void put_record(std::string& key, size_t index, DType dtype, size_t rank, const ir::Parameter& parameter,
+                size_t formal) {
+  const std::array<std::uint8_t, 4> small = {static_cast<std::uint8_t>(dtype), static_cast<std::uint8_t>(rank),
+                                             static_cast<std::uint8_t>(parameter.layout),
+                                             static_cast<std::uint8_t>(parameter.aligned + 2 * parameter.is_twin)};
+  const Record record = {std::bit_cast<std::uint32_t>(small), static_cast<std::uint32_t>(formal),
+                         static_cast<std::uint32_t>(parameter.panel),
+                         static_cast<std::uint32_t>(parameter.overlap_group)};
+  std::memcpy(&key[index * sizeof record], record.data(), sizeof record);
+}
+
+bool fits_pins_of(const ir::Module& module, size_t index, const Shape& shape) {
+  const auto fits = [](int64_t pinned, int64_t extent) { return pinned == ir::dynamic || pinned == extent; };
+  return std::ranges::equal(module.kernel.body->argument(index)->shape(), shape, fits);
+}
+
 }  // namespace
+
+std::string key_of(const ir::Signature& signature) {
+  std::string key(signature.size() * sizeof(Record), '\0');
+  for (size_t index = 0; const auto& [type, parameter, formal] : signature)
+    put_record(key, index++, type.dtype, type.rank(), parameter, formal);
+  return key;
+}
+
+bool fits_pins(const ir::Module& module, const ir::Signature& signature) {
+  for (size_t index = 0; index < signature.size(); ++index)
+    if (!fits_pins_of(module, index, signature[index].type.shape)) return false;
+  return true;
+}
 
 Arguments::Arguments(const std::string& kernel, std::span<const Parameter> formals,
                      std::span<const detail::Argument> given, Location where)
@@ -93,32 +125,18 @@ void Arguments::refuse(size_t position, std::string_view rule) const {
 }
 
 std::string Arguments::key() const {
-  using Record = std::array<std::uint32_t, 4>;
   std::string key(entries_.size() * sizeof(Record), '\0');
-  char* next = key.data();
-  for (const Entry& entry : entries_) {
-    const DType dtype = entry.buffer != nullptr ? entry.buffer->dtype : entry.number.type;
-    const size_t rank = entry.buffer != nullptr ? entry.buffer->shape.size() : 0;
-    const ir::Parameter& parameter = entry.parameter;
-    const std::array<std::uint8_t, 4> small = {static_cast<std::uint8_t>(dtype), static_cast<std::uint8_t>(rank),
-                                               static_cast<std::uint8_t>(parameter.layout),
-                                               static_cast<std::uint8_t>(parameter.aligned + 2 * parameter.is_twin)};
-    const Record record = {std::bit_cast<std::uint32_t>(small), static_cast<std::uint32_t>(entry.formal),
-                           static_cast<std::uint32_t>(parameter.panel),
-                           static_cast<std::uint32_t>(parameter.overlap_group)};
-    std::memcpy(next, record.data(), sizeof record);
-    next += sizeof record;
+  for (size_t index = 0; const Entry& entry : entries_) {
+    const BufferState* buffer = entry.buffer;
+    put_record(key, index++, buffer != nullptr ? buffer->dtype : entry.number.type,
+               buffer != nullptr ? buffer->shape.size() : 0, entry.parameter, entry.formal);
   }
   return key;
 }
 
 bool Arguments::fits_pins(const ir::Module& module) const {
-  const auto fits = [](int64_t pinned, int64_t extent) { return pinned == ir::dynamic || pinned == extent; };
-  for (size_t index = 0; index < entries_.size(); ++index) {
-    const BufferState* buffer = entries_[index].buffer;
-    if (buffer != nullptr && !std::ranges::equal(module.kernel.body->argument(index)->shape(), buffer->shape, fits))
-      return false;
-  }
+  for (size_t index = 0; index < entries_.size(); ++index)
+    if (entries_[index].buffer != nullptr && !fits_pins_of(module, index, entries_[index].buffer->shape)) return false;
   return true;
 }
 
@@ -165,16 +183,6 @@ std::vector<Space> Arguments::spaces(const Backend& backend) const {
     spaces[index] = Space::chip;
   }
   return spaces;
-}
-
-std::string Arguments::text() const {
-  std::string text;
-  for (const Entry& entry : entries_) {
-    if (!text.empty()) text += ", ";
-    text += entry.buffer != nullptr ? fmt::format("{}{}", entry.buffer->dtype, shape_text(entry.buffer->shape))
-                                    : word_text(entry.number.word, entry.number.type);
-  }
-  return '(' + text + ')';
 }
 
 }  // namespace tegula::runtime

@@ -27,8 +27,6 @@ class Arguments {
   std::vector<Word> words() const;
   // As Launch::spaces.
   std::vector<Space> spaces(const Backend& backend) const;
-  // "(f32[3, 4], 2.5)"
-  std::string text() const;
 
  private:
   struct Entry {
@@ -49,5 +47,9 @@ class Arguments {
   Location where_;
   std::vector<Entry> entries_;
 };
+
+// As the members of these names, for arguments that are only described.
+std::string key_of(const ir::Signature& signature);
+bool fits_pins(const ir::Module& module, const ir::Signature& signature);
 
 }  // namespace tegula::runtime

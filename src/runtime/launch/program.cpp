@@ -1,5 +1,7 @@
 #include "runtime/launch/program.hpp"
 
+#include <fmt/ranges.h>
+
 #include <list>
 #include <map>
 #include <mutex>
@@ -13,14 +15,17 @@
 namespace tegula::runtime {
 namespace {
 
-struct Specialisation {
-  explicit Specialisation(ir::Module module)
-      : executable(std::make_shared<Executable>(Executable{std::move(module), nullptr})), host(executable->module) {}
-
-  std::shared_ptr<Executable> executable;
-  HostCode host;
-  std::mutex compiling;
-};
+// "(f32[3, 4], 2.5)"
+std::string arguments_text(const ir::Module& module, std::span<const Word> words) {
+  std::vector<std::string> texts;
+  for (const auto& parameter : module.kernel.body->arguments) {
+    const std::span own = words.subspan(first_word(module, texts.size()));
+    const Shape shape(own.begin() + 1, own.begin() + 1 + parameter->type.rank());
+    texts.push_back(parameter->type.is_view() ? fmt::format("{}{}", parameter->dtype(), shape_text(shape))
+                                              : word_text(own[0], parameter->dtype()));
+  }
+  return fmt::format("({})", fmt::join(texts, ", "));
+}
 
 // The specialisations that differ only in pinned extents, which nothing knows before tracing.
 struct Family {
@@ -29,6 +34,25 @@ struct Family {
 };
 
 }  // namespace
+
+Specialisation::Specialisation(ir::Module module)
+    : executable_(std::make_shared<Executable>(Executable{std::move(module), nullptr})), host_(executable_->module) {}
+
+std::shared_ptr<const Executable> Specialisation::compiled(const Backend& backend) {
+  const std::lock_guard lock(compiling_);
+  if (executable_->code) return executable_;
+  const DefaultFloatMode mode;
+  const profile::Call call("compile or load", module().kernel.name);
+  executable_->code = backend.code_for(module());
+  return executable_;
+}
+
+void Specialisation::count_tasks(Launch& launch, Location where) const {
+  launch.tasks.clear();
+  if (const std::optional<HostCode::Refusal> refusal = host_.run(launch))
+    fail(ErrorKind::argument, where, "kernel \"{}\" cannot take {}: {} ({}:{})", module().kernel.name,
+         arguments_text(module(), launch.words), refusal->why, refusal->location.file, refusal->location.line);
+}
 
 struct Program::Specialisations {
   Family& family(const Backend& backend, std::string key) {
@@ -48,30 +72,34 @@ Program::Program(std::string name, std::vector<detail::Parameter> formals, Trace
 
 Program::~Program() = default;
 
+Specialisation& Program::find_or_trace(const Backend& backend, std::string key, const auto& fits_pins,
+                                       const auto& signature) {
+  Family& family = specialisations_->family(backend, std::move(key));
+  const std::lock_guard lock(family.tracing);
+  for (Specialisation& member : family.members)
+    if (fits_pins(member.module())) return member;
+  backend.cache().count_trace();
+  const profile::Call call("trace", name_);
+  return family.members.emplace_back(tracer_(signature(), backend.target()));
+}
+
+Specialisation& Program::specialise(const Backend& backend, const ir::Signature& signature) {
+  const DefaultFloatMode mode;
+  return find_or_trace(
+      backend, key_of(signature), [&](const ir::Module& module) { return fits_pins(module, signature); },
+      [&] { return signature; });
+}
+
 Launch Program::bind(const Backend& backend, std::span<const detail::Argument> arguments, Location where) {
   const DefaultFloatMode mode;  // tracing, folding and the host's own scalars all compute with floats
   const Arguments actual(name_, formals_, arguments, where);
-  Specialisation& chosen = [&]() -> Specialisation& {
-    Family& family = specialisations_->family(backend, actual.key());
-    const std::lock_guard lock(family.tracing);
-    for (Specialisation& member : family.members)
-      if (actual.fits_pins(member.executable->module)) return member;
-    backend.cache().count_trace();
-    const profile::Call call("trace", name_);
-    return family.members.emplace_back(tracer_(actual.signature(), backend.target()));
-  }();
-  Executable& executable = *chosen.executable;
-  actual.check_outputs(executable.module);
-
-  Launch launch{chosen.executable, actual.words(), {}, {}, actual.spaces(backend)};
-  if (const std::optional<HostCode::Refusal> refusal = chosen.host.run(launch))
-    fail(ErrorKind::argument, where, "kernel \"{}\" cannot take {}: {} ({}:{})", name_, actual.text(), refusal->why,
-         refusal->location.file, refusal->location.line);
-
-  const std::lock_guard lock(chosen.compiling);
-  if (executable.code) return launch;
-  const profile::Call call("compile or load", name_);
-  executable.code = backend.code_for(executable.module);
+  Specialisation& chosen = find_or_trace(
+      backend, actual.key(), [&](const ir::Module& module) { return actual.fits_pins(module); },
+      [&] { return actual.signature(); });
+  actual.check_outputs(chosen.module());
+  Launch launch{nullptr, actual.words(), {}, {}, actual.spaces(backend)};
+  chosen.count_tasks(launch, where);
+  launch.executable = chosen.compiled(backend);
   return launch;
 }
 

@@ -2,15 +2,34 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "ir/signature.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/launch/host_code.hpp"
 #include "tegula/queue.hpp"
 
 namespace tegula::runtime {
+
+// A kernel, traced for one kind of arguments. Safe from many threads.
+class Specialisation {
+ public:
+  explicit Specialisation(ir::Module module);
+
+  const ir::Module& module() const { return executable_->module; }
+  // The first call compiles it, or loads it from a cache.
+  std::shared_ptr<const Executable> compiled(const Backend& backend);
+  // Fills in the launch's task counts from its words. Throws unless they meet the kernel's `require`s.
+  void count_tasks(Launch& launch, Location where = {}) const;
+
+ private:
+  std::shared_ptr<Executable> executable_;
+  HostCode host_;
+  std::mutex compiling_;
+};
 
 // What a tg::Kernel holds: how to trace it, and the specialisations made so far.
 class Program {
@@ -24,15 +43,16 @@ class Program {
 
   const std::string& name() const { return name_; }
   const std::vector<detail::Parameter>& formals() const { return formals_; }
-  // For code that runs elsewhere: nothing is checked, compiled or kept.
-  ir::Module trace(const ir::Signature& signature, const Target& target) const { return tracer_(signature, target); }
-
+  // Finds or traces the one for arguments that are not there yet. It lasts as long as the program.
+  Specialisation& specialise(const Backend& backend, const ir::Signature& signature);
   // Checks the arguments, finds or makes the specialisation that fits them, checks its `require`s and counts its tasks.
   // It reads no buffer's contents. Safe from many threads, which compile different specialisations side by side.
   Launch bind(const Backend& backend, std::span<const detail::Argument> arguments, Location where = {});
 
  private:
   struct Specialisations;
+
+  Specialisation& find_or_trace(const Backend& backend, std::string key, const auto& fits_pins, const auto& signature);
 
   std::string name_;
   std::vector<detail::Parameter> formals_;

@@ -23,6 +23,20 @@ Buffer sent_to(const Backend& backend, const Buffer& buffer) {
   return sent;
 }
 
+Buffer fetched(const Backend& backend, const Buffer& buffer) {
+  Buffer dense = buffer;
+  if (!is_dense(state_of(buffer))) {
+    dense = allocate_on(backend, buffer.shape(), buffer.dtype());
+    copy_on(backend, state_of(dense), state_of(buffer));
+  }
+  if (backend.memory() == nullptr) return dense;
+  Buffer host = allocate(buffer.shape(), buffer.dtype());
+  const DeviceMemory::Run run{state_of(dense).data, state_of(host).data,
+                                       host.size() * bytes_of(host.dtype())};
+  if (run.bytes > 0) backend.memory()->download({&run, 1});
+  return host;
+}
+
 void copy_on(const Backend& backend, const BufferState& to, const BufferState& from) {
   const profile::Call call(backend, "copy", element_count(to.shape) * bytes_of(to.dtype));
   if (backend.memory() != nullptr) backend.memory()->copy(to, from);

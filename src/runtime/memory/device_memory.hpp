@@ -61,6 +61,8 @@ class DeviceMemory {
 Buffer allocate_on(const Backend& backend, Shape shape, DType type);
 // A dense buffer of the host's, as such a buffer.
 Buffer sent_to(const Backend& backend, const Buffer& buffer);
+// The reverse, for a buffer in any layout. It may give the same buffer.
+Buffer fetched(const Backend& backend, const Buffer& buffer);
 void copy_on(const Backend& backend, const BufferState& to, const BufferState& from);
 void fill_on(const Backend& backend, const BufferState& to, Word word);
 

@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "base/everlasting.hpp"
 #include "runtime/memory/buffer.hpp"
 #include "runtime/queue/schedule.hpp"
 
@@ -20,13 +21,6 @@ using Lock = std::unique_lock<std::mutex>;
 using JobPointer = std::shared_ptr<Job>;
 
 Lock schedule_lock();
-
-// Never destroyed, since a Queue may itself be static.
-template <class T>
-T& everlasting() {
-  static auto* const instance = new T;
-  return *instance;
-}
 
 struct Access {
   ByteRange addresses;  // the host's, wherever the bytes are

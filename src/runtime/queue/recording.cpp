@@ -100,10 +100,10 @@ TaskGraph::TaskGraph() {
   recording_.reset(new Recording, [](Recording* recording) {
     const std::unique_ptr<Recording> ended(recording);
     const runtime::Lock lock = runtime::schedule_lock();
-    std::erase(runtime::everlasting<std::vector<Recording*>>(), recording);
+    std::erase(everlasting<std::vector<Recording*>>(), recording);
   });
   const runtime::Lock lock = runtime::schedule_lock();
-  runtime::everlasting<std::vector<Recording*>>().push_back(recording_.get());
+  everlasting<std::vector<Recording*>>().push_back(recording_.get());
 }
 
 std::string TaskGraph::dot() const {

@@ -1,4 +1,5 @@
-// The file is {"version": 1, "records": {KEY: WINNER, ...}}.
+// The file is {"version": 2, "records": [{"key": {...}, "winner": [...]}, ...]}. One of version 1 is read as if its
+// records stood under "version_1_records", and they are put there when the file is next written.
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -14,7 +15,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/launch/disk_cache.hpp"
-#include "runtime/queue/job.hpp"
+#include "base/everlasting.hpp"
 #include "runtime/tuning/tuning.hpp"
 
 namespace tegula::runtime {
@@ -23,15 +24,36 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-constexpr int format_version = 1;
+constexpr int format_version = 2;
+constexpr const char* old_records = "version_1_records";
 
 void require_success(bool succeeded, const fs::path& file) {
   if (!succeeded) throw std::system_error(errno, std::generic_category(), file);
 }
 
-// Throws unless the file is absent, empty or of this format.
+json json_of(const TuningKey& key) {
+  json own = {{"device", key.device}, {"processor", key.processor}, {"threads", key.threads}, {"kernel", key.kernel}};
+  if (!key.code.empty()) own["code"] = key.code;
+  json& operands = own["operands"] = json::array();
+  for (const auto& [dtype, shape, strides] : key.operands) {
+    operands.push_back({{"type", fmt::format("{}", dtype)}, {"shape", shape}});
+    if (!strides.empty()) operands.back()["strides"] = strides;
+  }
+  return own;
+}
+
+bool has_only(const json& list, bool (*is_right)(const json&)) { return std::all_of(list.begin(), list.end(), is_right); }
+
+bool is_record(const json& record) {
+  const auto is_numbers = [](const json& list) {
+    return list.is_array() && has_only(list, [](const json& item) { return item.is_number_integer(); });
+  };
+  return record.contains("key") && record.contains("winner") && record["winner"].is_array() && has_only(record["winner"], is_numbers);
+}
+
+// Throws unless the file is absent, empty or of this format or an earlier one.
 json read_document(const fs::path& file) {
-  if (!fs::exists(file) || fs::file_size(file) == 0) return {{"version", format_version}, {"records", json::object()}};
+  if (!fs::exists(file) || fs::file_size(file) == 0) return {{"version", format_version}, {"records", json::array()}};
   std::ifstream stream(file);
   require_success(stream.is_open(), file);
   json document = json::parse(stream, nullptr, false);
@@ -39,15 +61,28 @@ json read_document(const fs::path& file) {
   if (version.is_number_integer() && version > format_version)
     throw std::runtime_error(fmt::format("it has format version {}, and this Tegula reads {}; upgrade to use it",
                                          version.dump(), format_version));
-  if (version != format_version || !document["records"].is_object() ||
-      !std::all_of(document["records"].begin(), document["records"].end(), std::mem_fn(&json::is_string)))
+  if (version == 1) {
+    document[old_records] = json(document["records"]);
+    document.update({{"version", format_version}, {"records", json::array()}});
+  }
+  const json old = document.contains(old_records) ? document[old_records] : json::object();
+  if ((version != 1 && version != format_version) || !document["records"].is_array() || !has_only(document["records"], is_record) ||
+      !old.is_object() || !has_only(old, [](const json& winner) { return winner.is_string(); }))
     throw std::runtime_error("it is damaged or of another kind; mend it or move it away");
   return document;
 }
 
+// With each record on one line, so that a person can find and delete one.
+std::string text_of(json document) {
+  std::string records;
+  for (const json& record : document["records"]) records += fmt::format("{}\n    {}", records.empty() ? "" : ",", record.dump());
+  document.erase("records");
+  return fmt::format("{{\n  \"records\": [{}\n  ],{}", records, document.dump(2).substr(1));
+}
+
 // Writers take turns and each reads the file anew, so none loses another's records. Readers need no lock, since the
 // new file takes the old one's place whole.
-void add_to_file(const std::string& path, const std::string& key, const std::string& winner) {
+void add_to_file(const std::string& path, const json& key, const Winner& winner) {
   const std::string file = fs::weakly_canonical(fs::absolute(path)), lock_file = file + ".lock", draft = file + ".new";
   if (fs::exists(file) && !fs::is_regular_file(file)) throw std::runtime_error("it is not a file");
   fs::create_directories(fs::path(file).parent_path());
@@ -55,8 +90,9 @@ void add_to_file(const std::string& path, const std::string& key, const std::str
   require_success(lock.is_open() && TEMP_FAILURE_RETRY(flock(lock.number(), LOCK_EX)) == 0, lock_file);
 
   json document = read_document(file);
-  document["records"][key] = winner;
-  const std::string text = document.dump(2) + '\n';
+  std::erase_if(document["records"].get_ref<json::array_t&>(), [&](const json& record) { return record["key"] == key; });
+  document["records"].push_back({{"key", key}, {"winner", winner}});
+  const std::string text = text_of(std::move(document)) + '\n';
   const Descriptor out(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666));
   errno = ENOSPC;  // a short write sets none
   require_success(out.is_open() && write(out.number(), text.data(), text.size()) == std::ssize(text), draft);
@@ -67,14 +103,21 @@ void add_to_file(const std::string& path, const std::string& key, const std::str
 
 class Records {
  public:
-  std::optional<std::string> find(const std::string& key) {
+  std::optional<Winner> find(const json& key) {
     const std::lock_guard lock(mutex_);
     follow_environment();
     const auto found = winners_.find(key);
     return found != winners_.end() ? std::optional(found->second) : std::nullopt;
   }
 
-  void keep(const std::string& key, const std::string& winner) {
+  std::optional<std::string> find_old(const std::function<std::string()>& key) {
+    const std::lock_guard lock(mutex_);
+    follow_environment();
+    const auto found = old_winners_.empty() ? old_winners_.end() : old_winners_.find(key());
+    return found != old_winners_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  void keep(const json& key, const Winner& winner) {
     const std::lock_guard lock(mutex_);
     follow_environment();
     winners_[key] = winner;
@@ -87,8 +130,13 @@ class Records {
     if (path == path_) return;
     path_ = std::move(path);
     winners_.clear();
+    old_winners_.clear();
     last_warning_.clear();
-    use_file("read tuning records from", [&] { read_document(path_).at("records").get_to(winners_); });
+    use_file("read tuning records from", [&] {
+      const json document = read_document(path_);
+      for (const json& record : document["records"]) record["winner"].get_to(winners_[record["key"]]);
+      document.value(old_records, json::object()).get_to(old_winners_);
+    });
   }
 
   // Records only make things faster, so a bad file stops nothing.
@@ -102,7 +150,8 @@ class Records {
 
   std::mutex mutex_;
   std::string path_;
-  std::map<std::string, std::string> winners_;
+  std::map<json, Winner> winners_;
+  std::map<std::string, std::string> old_winners_;
   std::string last_warning_;
 };
 
@@ -112,9 +161,8 @@ std::string digest(std::string_view text) {
   return fmt::format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size()));
 }
 
-std::string tuning_key(const Backend& backend, int threads, std::string_view work) {
-  return fmt::format("{} {}, threads {}: {}", backend.name(), digest(backend.cache_key()), threads, work);
-}
+TuningKey::TuningKey(const Backend& backend, int thread_count, std::string name)
+    : device(backend.name()), processor(digest(backend.cache_key())), threads(thread_count), kernel(std::move(name)) {}
 
 std::string tuning_file() {
   if (const char* chosen = std::getenv("TEGULA_TUNING_FILE")) return chosen;
@@ -124,8 +172,13 @@ std::string tuning_file() {
   return home != nullptr && home[0] != '\0' ? std::string(home) + "/.local/state/tegula/tuning.json" : std::string();
 }
 
-std::optional<std::string> tuned(const std::string& key) { return everlasting<Records>().find(key); }
+std::optional<Winner> tuned(const TuningKey& key) { return everlasting<Records>().find(json_of(key)); }
 
-void keep_tuned(const std::string& key, const std::string& winner) { everlasting<Records>().keep(key, winner); }
+std::optional<std::string> tuned_in_version_1(const TuningKey& key, const std::function<std::string()>& work) {
+  return everlasting<Records>().find_old(
+      [&] { return fmt::format("{} {}, threads {}: {}", key.device, key.processor, key.threads, work()); });
+}
+
+void keep_tuned(const TuningKey& key, const Winner& winner) { everlasting<Records>().keep(json_of(key), winner); }
 
 }  // namespace tegula::runtime

@@ -77,7 +77,7 @@ class Reducer {
     if (op_.code != Opcode::prefix_sum) finish(index, (op_.code == Opcode::argmax ? best : total).get());
   }
 
-  // Several accumulators hide the latency of each step.
+  // Several accumulators hide the latency of each step. kernels/reduce/rows.cpp relies on there being four at most.
   Reg along_vectors(const Regs& index) const {
     const int64_t lanes = std::min<int64_t>(out_.machine().lanes, std::bit_ceil<uint64_t>(length_));
     const int64_t vectors = length_ / lanes, tail = length_ % lanes;

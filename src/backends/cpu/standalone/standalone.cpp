@@ -51,14 +51,17 @@ LLVMValueRef emit_launcher(const Emitter& caller, const ir::Module& lowered, con
 // For each launch: its condition, its kernel, how many words it has, and those. A Number takes two places.
 enum Column : std::uint8_t { condition, kernel = 2, word_count, first_word };
 
-std::vector<Word> launch_table(const Standalone& program) {
+// `rows` gets where each launch starts, and then the end.
+std::vector<Word> launch_table(const Standalone& program, Shape& rows) {
   std::vector<Word> table;
   const auto add = [&](Standalone::Number number) { table.insert(table.end(), {Word(number.value), number.plus}); };
   for (const Standalone::Launch& launch : program.launches) {
+    rows.push_back(std::ssize(table));
     add(launch.condition);
     table.insert(table.end(), {Word(launch.kernel), std::ssize(launch.words)});
     std::ranges::for_each(launch.words, add);
   }
+  rows.push_back(std::ssize(table));
   return table;
 }
 
@@ -80,20 +83,18 @@ void in_default_float_mode(const Emitter& out, const std::function<void()>& body
   out.intrinsic("llvm.x86.sse.ldmxcsr", {}, {before});
 }
 
-// A thread's part of the workspace starts with the words of its launch.
-void emit_work(const Emitter& out, const Standalone& program, const Functions& launchers, const ThreadTeam& team,
-               int64_t word_bytes) {
-  const std::pair<Reg, Reg> own = team.join(out, out.parameter(0));
-  const Reg host = own.first, words = own.second, scratch = out.at(words, out.number(word_bytes), u8);
-  const Reg values = out.at(out.parameter(0), out.number(program.arena_bytes), u8);
-  const std::vector<Word> entries = launch_table(program);
-  const Reg table = out.table_of(entries, i64);
+// A function of a thread's words, of the run's values, of two places in the table of launches and of the thread's Host.
+// It runs the launches between those places.
+void emit_launches(const Emitter& out, const std::vector<Word>& entries, const Functions& launchers,
+                   const ThreadTeam& team, int64_t word_bytes) {
+  const Reg words = out.parameter(0), values = out.parameter(1), host = out.parameter(4);
+  const Reg scratch = out.at(words, out.number(word_bytes), u8), table = out.table_of(entries, i64);
   const auto entry = [&](Reg place) { return out.load(out.at(table, place, i64), i64); };
   const auto number = [&](Reg place) { return out.load(out.at(values, entry(place), i64), i64) + entry(place + 1); };
 
-  const Variable next = out.variable(out.number(0));
-  const auto goes_on = [&] { return both(next.get() < std::ssize(entries), !team.has_failed(out, host)); };
-  const auto launch_next = [&] {
+  const Variable next = out.variable(out.parameter(2));
+  const auto goes_on = [&] { return both(next.get() < out.parameter(3), !team.has_failed(out, host)); };
+  out.loop_while(goes_on, [&] {
     const Reg row = next.get();
     const auto place = [&](Column column) { return row + static_cast<int64_t>(column); };
     const Reg count = entry(place(word_count)), chosen = entry(place(kernel));
@@ -105,9 +106,61 @@ void emit_work(const Emitter& out, const Standalone& program, const Functions& l
       for (size_t index = 0; index < launchers.size(); ++index)
         out.when(equal(chosen, index), [&] { out.call(launchers[index], {words, scratch, count, count, host}); });
     });
-  };
-  in_default_float_mode(out, [&] { out.loop_while(goes_on, launch_next); });
+  });
 }
+
+// What each thread does. Its part of the workspace starts with the words of its launch.
+class Work {
+ public:
+  Work(const Emitter& out, const Standalone& program, const Functions& launchers, const ThreadTeam& team,
+       int64_t word_bytes)
+      : out_(out), team_(team) {
+    const Emitter launches(out, "launches", phase_parameters);
+    emit_launches(launches, launch_table(program, rows_), launchers, team, word_bytes);
+    launches_ = launches.function();
+    std::tie(host_, words_) = team.join(out, out.parameter(0));
+    values_ = out.at(out.parameter(0), out.number(program.arena_bytes), u8);
+  }
+
+  // The launches from `first` to `end`, among which are the first of these loops.
+  void emit(size_t first, size_t end, std::span<const Standalone::Loop> loops) const {
+    for (; !loops.empty() && loops[0].first < end; loops = loops.subspan(1)) {
+      if (loops[0].first < first) continue;  // it is inside the one before
+      launch(first, loops[0].first);
+      repeat(loops[0], loops.subspan(1));
+      first = loops[0].end;
+    }
+    launch(first, end);
+  }
+
+ private:
+  Reg number(Standalone::Number given) const {
+    return out_.load(out_.at(values_, out_.number(static_cast<int64_t>(given.value)), i64), i64) + given.plus;
+  }
+
+  void launch(size_t first, size_t end) const {
+    if (first < end) out_.call(launches_, {words_, values_, out_.number(rows_[first]), out_.number(rows_[end]), host_});
+  }
+
+  void repeat(const Standalone::Loop& loop, std::span<const Standalone::Loop> later) const {
+    const Variable left = out_.variable(number(loop.iterations));
+    const auto goes_on = [&] {
+      if (loop.goes_on != Standalone::Number())
+        out_.when(left.get() > 0, [&] { left.set(left.get() * team_.agree_on(out_, host_, number(loop.goes_on))); });
+      return both(left.get() > 0, !team_.has_failed(out_, host_));
+    };
+    out_.loop_while(goes_on, [&] {
+      emit(loop.first, loop.end, later);
+      left.set(left.get() - 1);
+    });
+  }
+
+  const Emitter& out_;
+  const ThreadTeam& team_;
+  Shape rows_;
+  LLVMValueRef launches_ = nullptr;
+  Reg host_, words_, values_;
+};
 
 LLVMValueRef add_weights(LLVMModuleRef module, const std::string& bytes) {
   LLVMValueRef contents = LLVMConstStringInContext2(LLVMGetModuleContext(module), bytes.data(), bytes.size(), 1);
@@ -144,7 +197,8 @@ int64_t emit_program(LLVMModuleRef module, const Machine& machine, Standalone& p
   Functions launchers;
   for (const ir::Module& kernel : program.kernels)
     launchers.push_back(emit_launcher(work, kernel, phases[launchers.size()], team, launchers.size()));
-  emit_work(work, program, launchers, team, word_bytes);
+  const Work each_thread(work, program, launchers, team, word_bytes);
+  in_default_float_mode(work, [&] { each_thread.emit(0, program.launches.size(), program.loops); });
   emit_entry(module, machine, program, team, work.function(), add_weights(module, std::exchange(program.weights, {})));
   return team.end();
 }

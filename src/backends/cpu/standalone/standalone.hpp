@@ -8,6 +8,7 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "ir/ir.hpp"
+#include "runtime/launch/formula.hpp"
 
 namespace tegula::cpu {
 
@@ -18,13 +19,8 @@ struct Standalone {
   // A run's values are these, then one for each parameter, then one for each formula.
   enum Value : std::uint8_t { zero, weights_address, workspace_address, first_parameter };
 
-  struct Number {
-    size_t value = zero;
-    int64_t plus = 0;
-
-    auto operator<=>(const Number&) const = default;
-  };
-
+  using Number = runtime::Number;
+  using Formula = runtime::Formula;
   struct Parameter {
     enum class Kind : std::uint8_t { input, output, scalar, extent };
 
@@ -32,16 +28,6 @@ struct Standalone {
     DType dtype = i64;
     Number bytes = {};                // of an input or an output
     int64_t least = 0, greatest = 0;  // of an extent
-  };
-
-  // Of earlier values. A quotient rounds down, and is 0 for the divisor 0. A broadcast is `b` if `a` is 1, else `a`.
-  struct Formula {
-    enum class Kind : std::uint8_t { sum, product, quotient, min, max, broadcast };
-
-    Kind kind{};
-    Number a, b;
-
-    auto operator<=>(const Formula&) const = default;
   };
 
   // Puts a Word in the arena, before any launch.
@@ -58,6 +44,12 @@ struct Standalone {
     std::vector<Number> words;
   };
 
+  // Launches that are repeated. `goes_on` is the address of a boolean without which no iteration starts, or 0.
+  struct Loop {
+    size_t first, end;
+    Number iterations, goes_on;
+  };
+
   std::string name;
   int threads = 1;
   std::vector<Parameter> parameters = {};
@@ -66,6 +58,7 @@ struct Standalone {
   std::vector<ir::Module> kernels = {};
   std::vector<Fill> fills = {};
   std::vector<Launch> launches = {};
+  std::vector<Loop> loops = {};  // in the order in which they start, each before those inside it
   std::string weights = {};
   int64_t arena_bytes = 0;  // the workspace starts with them
 

@@ -4,14 +4,15 @@ namespace tegula::cpu {
 namespace {
 
 constexpr int64_t line = 8;  // words
+constexpr int64_t kept_decisions = 16;
 constexpr int64_t spins_before_yielding = 2000;
 
 // The words that the threads share. Tasks are numbered on from phase to phase, so the counters only ever rise: `done`,
 // and for each thread the end of what has been taken from its run.
-enum Shared : std::uint8_t { status, count, yield, yield_context, joined, done = line, taken = 2 * line };
+enum Shared : std::uint8_t { status, count, yield, yield_context, joined, decisions, done = line, taken = 2 * line };
 
 // A thread's Host. Of the kernels' own words it needs only the first.
-enum Own : std::uint8_t { report, shared = 3, place, passed, own_words };
+enum Own : std::uint8_t { report, shared = 3, place, passed, decided, has_left, own_words };
 static_assert(report == static_cast<int>(HostWord::report) && shared > static_cast<int>(HostWord::context));
 
 // The members of NAME_threads.
@@ -67,7 +68,7 @@ int64_t ThreadTeam::scratches() const { return start_ + (taken + threads_ * line
 
 Reg ThreadTeam::run(const Emitter& out, Reg workspace, Reg threads, LLVMValueRef work) const {
   const Reg state = out.at(workspace, out.number(start_), u8), zero = out.number(0);
-  for (const Shared each : {status, joined, done}) out.store(word(out, state, each), zero, i64);
+  for (const Shared each : {status, joined, decisions, done}) out.store(word(out, state, each), zero, i64);
   const Variable wanted = out.variable(out.number(1));
   out.when(!equal(convert(LLVMPtrToInt, threads, zero.type()), 0), [&] {
     out.when(!equal(out.load(word(out, threads, Member::run), i64), 0), [&] {
@@ -95,14 +96,38 @@ std::pair<Reg, Reg> ThreadTeam::join(const Emitter& out, Reg workspace) const {
   out.store(word(out, host, report), out.reg(report_function(out)), i64);
   out.store(word(out, host, shared), state, i64);
   out.store(word(out, host, place), ticket, i64);
-  out.store(word(out, host, passed), out.number(0), i64);
+  for (const Own each : {passed, decided, has_left}) out.store(word(out, host, each), out.number(0), i64);
   return {host, out.at(workspace, ticket * scratch_bytes_ + scratches(), u8)};
 }
 
 void ThreadTeam::fail(const Emitter& out, Status status) const { set_status(out, out.parameter(4), status); }
 
 Reg ThreadTeam::has_failed(const Emitter& out, Reg host) const {
-  return !equal(peek(out, word(out, pointer(out, host, shared), status)), 0);
+  return !equal(peek(out, word(out, pointer(out, host, shared), status)) + out.load(word(out, host, has_left), i64), 0);
+}
+
+// A thread that lags would find the boolean overwritten by a later iteration. So the first to come by records it, in
+// one word that has the number of decisions above the latest few. A thread that lags by more than those leaves the run.
+Reg ThreadTeam::agree_on(const Emitter& out, Reg host, Reg address) const {
+  const Reg record = word(out, pointer(out, host, shared), decisions), own = out.load(word(out, host, decided), i64);
+  const auto low_bits = [&](Reg value, int64_t count) {
+    return binary(LLVMAnd, value, out.number((int64_t{1} << count) - 1));
+  };
+  const auto count_in = [&](Reg recorded) { return binary(LLVMLShr, recorded, out.number(kept_decisions)); };
+  const Reg seen = peek(out, record);
+  out.when(equal(count_in(seen), own), [&] {
+    const Reg flag = out.load(convert(LLVMIntToPtr, address, out.pointer_type()), u8);
+    const Reg bit = convert(LLVMZExt, !equal(flag, 0), own.type());
+    // Its release keeps the load before any other thread's going on.
+    LLVMBuildAtomicCmpXchg(out.builder(), record, seen,
+                           binary(LLVMShl, own + 1, out.number(kept_decisions)) +
+                               low_bits(low_bits(seen, kept_decisions) * 2 + bit, kept_decisions),
+                           LLVMAtomicOrderingRelease, LLVMAtomicOrderingMonotonic, 0);
+  });
+  const Reg recorded = ordered(out.load(record, i64), LLVMAtomicOrderingAcquire), age = count_in(recorded) - own - 1;
+  out.store(word(out, host, decided), own + 1, i64);
+  out.when(age > kept_decisions - 1, [&] { out.store(word(out, host, has_left), out.number(1), i64); });
+  return low_bits(binary(LLVMLShr, recorded, least(age, kept_decisions)), 1);
 }
 
 void ThreadTeam::share(const Emitter& out, LLVMValueRef phase, Reg tasks) const {

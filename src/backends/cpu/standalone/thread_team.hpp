@@ -25,7 +25,10 @@ class ThreadTeam {
   // These are for a function with a phase's parameters. `share` returns when all the tasks are done, or one has failed.
   void share(const Emitter& out, LLVMValueRef phase, Reg tasks) const;
   void fail(const Emitter& out, Status status) const;
+  // Whether the run has failed, or this thread has left it to the others.
   Reg has_failed(const Emitter& out, Reg host) const;
+  // The boolean at this address as 0 or 1, as it was when the first thread came by.
+  Reg agree_on(const Emitter& out, Reg host, Reg address) const;
 
  private:
   int64_t scratches() const;

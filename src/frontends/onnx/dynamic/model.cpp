@@ -84,7 +84,8 @@ runtime::Outcome DynamicModel::run(std::span<const Buffer> inputs, std::vector<B
   return run.outcome();
 }
 
-std::vector<graph::Explained> DynamicModel::explain(const Shape& symbols, const std::vector<bool>& is_guess) {
+std::pair<std::shared_ptr<const CompiledSegment>, std::vector<size_t>> DynamicModel::first_segment(
+    const Shape& symbols) {
   const Subgraph& block = outline_.block(source_->graph);
   std::vector<Buffer> never_read;
   for (const graph::Dims& shape : input_shapes_)
@@ -96,16 +97,31 @@ std::vector<graph::Explained> DynamicModel::explain(const Shape& symbols, const 
   const std::shared_ptr<const CompiledSegment> first = segment(block, 0, frame, signature);
 
   // The frame numbers the symbols in its own way, and so does the segment.
-  std::set<int64_t> guessed;
+  std::map<int64_t, size_t> names;
   for (size_t index = 0; index < input_shapes_.size(); ++index)
     for (size_t axis = 0; axis < input_shapes_[index].size(); ++axis)
-      if (const std::optional<size_t> name = input_shapes_[index][axis].symbol_index(); name && is_guess[*name])
-        guessed.insert(frame.at(source_->graph.inputs[index].name)->shape[axis].symbol);
+      if (const std::optional<size_t> name = input_shapes_[index][axis].symbol_index())
+        names[frame.at(source_->graph.inputs[index].name)->shape[axis].symbol] = *name;
+  std::vector<size_t> sources;
+  for (const size_t place : first->symbols) sources.push_back(names.at(signature.symbols[place].symbol));
+  return {first, sources};
+}
+
+void DynamicModel::prepare(const graph::Ranges& ranges) {
+  const auto [first, sources] = first_segment(graph::Box(ranges).sample());
+  graph::Ranges own;
+  for (const size_t source : sources) own.push_back(ranges[source]);
+  first->executor->prepare_ranges(own);
+}
+
+std::vector<graph::Explained> DynamicModel::explain(const Shape& symbols, const std::vector<bool>& is_guess) {
+  const Subgraph& block = outline_.block(source_->graph);
+  const auto [first, sources] = first_segment(symbols);
   Shape values;
   std::vector<bool> may_change;
-  for (const size_t place : first->symbols) {
-    values.push_back(signature.symbols[place].value);
-    may_change.push_back(guessed.contains(signature.symbols[place].symbol));
+  for (const size_t source : sources) {
+    values.push_back(symbols[source]);
+    may_change.push_back(is_guess[source]);
   }
   std::vector<graph::Explained> kernels =
       first->executor->explain(graph::fit_guesses(first->executor->plan().guards, values, may_change));

@@ -33,6 +33,8 @@ class DynamicModel {
   // As Executor::run, but it always makes the outputs.
   runtime::Outcome run(std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
                        const runtime::Turn* turn = nullptr);
+  // Compiles the first segment for these ranges of the inputs' symbols. The others depend on data.
+  void prepare(const graph::Ranges& ranges);
   // The first segment's kernels, and then an entry for the node that ends it. Symbols that are guesses may change
   // to suit that segment.
   std::vector<graph::Explained> explain(const Shape& symbols, const std::vector<bool>& is_guess);
@@ -50,6 +52,8 @@ class DynamicModel {
 
   std::shared_ptr<Variant> variant(const Subgraph& block, size_t start, const std::string& key);
   Frame frame_of(Run& run, std::span<const Buffer> inputs) const;
+  // For inputs with these symbols. Also gives, for each symbol of the segment, the inputs' symbol that it stands for.
+  std::pair<std::shared_ptr<const CompiledSegment>, std::vector<size_t>> first_segment(const Shape& symbols);
 
   std::shared_ptr<const ModelSource> source_;
   std::string file_;

@@ -35,7 +35,7 @@ ValuePtr pinned(RuntimeValue contents) {
 Run::Run(DynamicModel& model, const runtime::Turn* turn)
     : model_(model),
       backend_(*detail::Internals::backend(model.device())),
-      turn_(turn != nullptr ? std::optional(*turn) : std::nullopt) {}
+      launcher_(backend_, model.device().threads(), turn) {}
 
 Size Run::varying(int64_t value) {
   return {value, value >= -Dim::symbol_limit && value <= Dim::symbol_limit ? ++symbols_ : 0};
@@ -80,7 +80,7 @@ void Run::execute(const CompiledSegment& segment, const Signature& signature, Fr
   std::vector<std::byte*> constants;
   for (const std::shared_ptr<std::byte>& constant : segment.constants) constants.push_back(constant.get());
   if (plan.outputs.empty()) segment.executor->check_guards(symbols);
-  else note(segment.executor->run(symbols, inputs, outputs, turn_ ? &*turn_ : nullptr, constants));
+  else launcher_.note(segment.executor->run(symbols, inputs, outputs, launcher_.turn(), constants));
 
   std::vector<std::pair<const Dim*, Size>> formulas;
   const auto size_of = [&](const Dim& dim) -> Size {
@@ -101,15 +101,6 @@ void Run::execute(const CompiledSegment& segment, const Signature& signature, Fr
     if (result.output) contents.buffer = outputs[*result.output];
     made[result.name] = hold(std::move(contents));
   }
-}
-
-void Run::note(const runtime::Outcome& next) {
-  if (!turn_) return;
-  turn_->ready = std::max(turn_->ready, next.end);
-  if (!outcome_) outcome_.emplace().start = next.start;
-  outcome_->end = next.end;
-  outcome_->counts += next.counts;
-  if (outcome_->memory_table.find(next.memory_table) == std::string::npos) outcome_->memory_table += next.memory_table;
 }
 
 ValuePtr Run::answer(const ValuePtr& asked, const Segment& segment) {
@@ -171,7 +162,7 @@ RuntimeValue Run::foresee(const GraphSource& graph, const Frame& around, const V
 
 std::vector<Word> Run::read(const ValuePtr& tensor) const {
   if (!tensor->buffer) return values_of(tensor->elements);
-  const Buffer dense = graph::fetched(backend_, *tensor->buffer);
+  const Buffer dense = runtime::fetched(backend_, *tensor->buffer);
   std::vector<Word> words;
   for (int64_t index = 0; index < dense.size(); ++index)
     words.push_back(read_word(runtime::state_of(dense).data + index * bytes_of(dense.dtype()), dense.dtype()));

@@ -11,9 +11,7 @@ class Run {
   Run(DynamicModel& model, const runtime::Turn* turn);
 
   const ModelSource& source() const { return model_.source(); }
-  runtime::Outcome outcome() const {
-    return outcome_.value_or(runtime::Outcome{turn_ ? turn_->ready : 0, turn_ ? turn_->ready : 0});
-  }
+  runtime::Outcome outcome() const { return launcher_.outcome(); }
 
   // Gives the graph's outputs. The frame has all that it reads.
   ValuePtrs finish(const Subgraph& block, Frame frame);
@@ -39,14 +37,12 @@ class Run {
  private:
   Frame frame_of(const Subgraph& block, const Frame& around, const ValuePtrs& arguments) const;
   void execute(const CompiledSegment& segment, const Signature& signature, Frame& made, const Frame& frame);
-  void note(const runtime::Outcome& next);
   ValuePtr answer(const ValuePtr& asked, const Segment& segment);
 
   DynamicModel& model_;
   const runtime::Backend& backend_;
   int64_t symbols_ = 0;
-  std::optional<runtime::Turn> turn_;
-  std::optional<runtime::Outcome> outcome_;
+  graph::Launcher launcher_;
 };
 
 }  // namespace tegula::onnx

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontends/onnx/operators.hpp"
+#include "frontends/onnx/operators/regions.hpp"
 
 namespace tegula::onnx::operators {
 
@@ -12,7 +13,7 @@ Results If(Node& node) {
   // As an op of a tg::Graph, which has no subgraphs.
   if (!node.has("then_branch") && !node.has("else_branch")) fail(ErrorKind::unsupported, "If without its branches");
   const std::optional<Dims> condition = graph::Builder::dims_of(node.scalar_input(0).cast(boolean).value());
-  if (!condition) Node::hand_over("If with a condition computed from data");
+  if (!condition) return if_as_regions(node);
   graph::Values first;
   const auto arm = [&](std::string_view name) {
     return [&, name] {
@@ -27,9 +28,6 @@ Results If(Node& node) {
   };
   return node.graph.branch(condition->front(), arm("then_branch"), arm("else_branch"));
 }
-
-Results Loop(Node& /*node*/) { Node::hand_over("operator Loop"); }
-Results Scan(Node& /*node*/) { Node::hand_over("operator Scan"); }
 
 Results ConcatFromSequence(Node& /*node*/) { Node::hand_over("a sequence"); }
 Results SequenceAt(Node& /*node*/) { Node::hand_over("a sequence"); }

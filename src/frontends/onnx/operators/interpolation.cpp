@@ -5,7 +5,7 @@
 #include "frontends/onnx/operators.hpp"
 #include "frontends/onnx/operators/formulas.hpp"
 #include "frontends/onnx/operators/windows.hpp"
-#include "kernels/pool/regions.hpp"
+#include "kernels/pool/roi_align.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
@@ -141,11 +141,9 @@ Results RoiAlign(Node& node) {
   const int64_t ratio = node.integer("sampling_ratio", 0);
   const Tensor samples = ratio > 0 ? node.index(ratio).broadcast(bins.shape()) : ceil(bins).cast(i64);
   const bool takes_maximum = node.choice("mode", {"avg", "max"}) == "max";
-  const std::vector<Tensor> pooled =
-      launch(fmt::format("regions {}", takes_maximum), [&] { return kernels::regions_kernel(takes_maximum); },
-             {x.moved(1, -1), images.reshape({count}), starts, bins, samples},
-             {{x.dtype(), {count, height, width, x.extent(1)}}});
-  return pooled[0].moved(-1, 1).cast(input.dtype());
+  const Tensor pooled = anchor(kernels::RoiAlign{takes_maximum}, {x.moved(1, -1), images.reshape({count}), starts, bins, samples},
+                               x.dtype(), {count, height, width, x.extent(1)});
+  return pooled.moved(-1, 1).cast(input.dtype());
 }
 
 }  // namespace tegula::onnx::operators

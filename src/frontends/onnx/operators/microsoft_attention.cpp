@@ -54,17 +54,19 @@ Tensor attend(Node& node, Tensor queries, Tensor keys, Tensor values, const Dim&
   return join_heads(attention.named());
 }
 
-// A cache of `capacity` rows: for each sequence, the first `kept` of the past's, then the new ones, then zeros.
+// A cache of `capacity` rows: for each sequence, the first `kept` of the past's, then the new ones. No query sees the
+// rest, which is zeros unless the cache is updated in place.
 Tensor appended(const Node& node, std::optional<Tensor> past, Tensor fresh, Tensor kept, const Dim& capacity) {
+  const Dim& added = fresh.extent(2);
   Tensor cache = fresh.number(0).broadcast({fresh.extent(0), fresh.extent(1), capacity, fresh.extent(3)});
   if (past) {
-    const Dim length = past->extent(2);
-    const Tensor rows = shaped(*past, {fresh.extent(0), fresh.extent(1), length, fresh.extent(3)}, "the cache");
-    cache = select(node.iota(length).with_rank(2) < kept, rows, 0).pad(2, 0, capacity - length).slice(2, 0, capacity);
+    expect(past->rank() == 4, "the cache must have rank 4, not {}", past->rank());
+    const Dim& length = past->extent(2);
+    const Tensor all_are_kept = differs(kept, node.index(length)).cast(i32).reduce(Reduction::sum, {0}) < 1;
+    const Tensor only_appends = all_are_kept & equal(node.index(length + added), node.index(capacity));
+    cache = node.wrap(node.graph.extend(past->value(), 2, capacity, (node.iota(length).with_rank(2) < kept).value(), only_appends.value()));
   }
-  std::vector<Tensor> coordinates = own_positions(node.graph, {fresh.shape().begin(), fresh.shape().end() - 1}, 3);
-  coordinates[2] = coordinates[2] + kept.regrouped(3, 1, {});
-  return scatter_points(cache, coordinates, fresh);
+  return cache.scatter_each(kept.regrouped(2, 2, {}) + node.iota(added), fresh, 2);
 }
 
 // A sink takes its share of a head's softmax like one more key, but has no value.
@@ -187,6 +189,7 @@ Results GroupQueryAttention(Node& node) {
   attention.end = is_causal ? minimum(through_own, totals) : totals;
   if (window >= 0) attention.begin = through_own - node.index(window);
   attention.may_see_nothing = window >= 0;
+  attention.has_padding = true;
 
   std::optional<Tensor> sinks = node.optional_input(11);
   if (sinks) sinks = shaped(*sinks, {heads}, "'head_sink'").cast(attention.scale.dtype());

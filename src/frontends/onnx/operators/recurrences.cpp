@@ -12,7 +12,7 @@ using kernels::Activation;
 using kernels::Recurrence;
 using Cell = Recurrence::Cell;
 
-constexpr int64_t widest_block = 64, narrowest_block = 16, rows_of_a_task = 6;
+constexpr int64_t widest_block = 64, narrowest_block = 16;
 
 // Both directions must have the same.
 std::vector<Activation> activations_of(const Node& node, Cell cell, size_t directions) {
@@ -44,12 +44,11 @@ std::vector<Activation> activations_of(const Node& node, Cell cell, size_t direc
   return chosen;
 }
 
-Recurrence recurrence_of(Node& node, Cell cell, int64_t directions, const Dim& batch, int64_t hidden) {
+Recurrence recurrence_of(Node& node, Cell cell, int64_t directions, int64_t hidden) {
   const double clip = node.has("clip") ? node.attribute<float>("clip") : infinity;
   expect(clip > 0, "'clip' must be positive, not {}", clip);
   return {.cell = cell,
           .activations = activations_of(node, cell, directions),
-          .rows = batch == 1 ? 1 : rows_of_a_task,
           .width = hidden > 2 * narrowest_block ? widest_block : narrowest_block,
           .first_is_reversed = node.choice("direction", {"forward", "reverse", "bidirectional"}) == "reverse",
           .has_peepholes = cell == Cell::lstm && node.optional_input(7),
@@ -68,7 +67,7 @@ Results recur(Node& node, Cell cell) {
   const int64_t hidden = node.fixed(node.input(2).extent(-1), "hidden_size");
   expect(node.integer("hidden_size", hidden) == hidden, "'hidden_size' is not the weights', {}", hidden);
   const int64_t directions = node.attribute<std::string>("direction", "") == "bidirectional" ? 2 : 1;
-  const Recurrence recurrence = recurrence_of(node, cell, directions, batch, hidden);
+  const Recurrence recurrence = recurrence_of(node, cell, directions, hidden);
   const Dim gates = recurrence.gates(), blocks = ceil_div(Dim(hidden), recurrence.width);
   const auto zeros = [&](const Dims& shape) { return x.number(0).broadcast(shape); };
   const auto operand = [&](size_t index, const Dims& shape) {
@@ -106,13 +105,11 @@ Results recur(Node& node, Cell cell) {
       has_lengths ? shaped(indices_of(node, 4), {batch}, "'sequence_lens'") : node.index(steps).broadcast({batch});
   const Tensor first = concatenate({initial(5), cell == Cell::lstm ? initial(6) : zeros(initial(5).shape())}, 1);
 
-  const std::vector<Tensor> results =
-      launch(recurrence.text(), [&] { return kernels::recurrence_kernel(recurrence); },
-             {concatenate(inputs, 0), weights, extras, lengths, first},
-             {{x.dtype(), {steps, directions, batch, hidden}}, {x.dtype(), {directions, 4, batch, hidden}}});
-  graph::Values outputs = {results[0].moved(2, 2 * batch_axis).cast(input.dtype()).value()};
+  const Tensor states = anchor(recurrence, {concatenate(inputs, 0), weights, extras, lengths, first, x.blank(x.dtype(), {directions, 4, batch, hidden})},
+                               x.dtype(), {steps, directions, batch, hidden});
+  graph::Values outputs = {states.moved(2, 2 * batch_axis).cast(input.dtype()).value()};
   for (int64_t part = 0; part < (cell == Cell::lstm ? 2 : 1); ++part) {
-    Tensor last = results[1].slice(1, part, 1).regrouped(1, 1, {});
+    Tensor last = states.side_result(0).slice(1, part, 1).regrouped(1, 1, {});
     if (has_lengths) last = select(lengths.with_rank(2) > 0, last, 0);
     outputs.push_back(last.moved(1, batch_axis).cast(input.dtype()).value());
   }
@@ -145,16 +142,14 @@ Results LinearAttention(Node& node) {
   const Dims state = {batch, heads, rows, columns};
   const Tensor past = node.optional_input(3).value_or(node.input(0).number(0).broadcast(state));
 
-  const std::vector<Tensor> results =
-      launch(fmt::format("linear attention {}", corrects), [&] { return kernels::linear_attention_kernel(corrects); },
+  const Tensor results = anchor(kernels::LinearAttention{corrects},
              {queries.regrouped(1, 1, {heads, group}), keys, values,
               factors.broadcast({batch, heads, steps, factors.extent(3) == 1 ? 1 : rows}),
-              rates.broadcast({batch, heads, steps}), shaped(past, state, "the state").cast(f32)},
-             {{f32, {batch, heads, group, steps, columns}}, {f32, state}});
+              rates.broadcast({batch, heads, steps}), shaped(past, state, "the state").cast(f32), keys.blank(f32, state)}, f32, {batch, heads, group, steps, columns});
   const double given = node.real("scale", 0);
   const Tensor scale = given != 0 ? keys.number(given) : 1 / sqrt(number_of(node, rows, f32));
-  const Tensor y = join_heads(results[0].regrouped(1, 2, {readers}) * scale);
-  return graph::Values{y.cast(node.input(0).dtype()).value(), results[1].cast(past.dtype()).value()};
+  const Tensor y = join_heads(results.regrouped(1, 2, {readers}) * scale);
+  return graph::Values{y.cast(node.input(0).dtype()).value(), results.side_result(0).cast(past.dtype()).value()};
 }
 
 }  // namespace tegula::onnx::operators

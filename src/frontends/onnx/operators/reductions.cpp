@@ -116,7 +116,7 @@ Results CumProd(Node& node) {
     expect(x.dtype() != boolean, "cannot multiply {} elements", x.dtype());
     const Tensor first = x.moved(axis, 0);
     const Tensor rows = first.reshape({first.extent(0), graph::product(std::span(first.shape()).subspan(1))});
-    const Tensor products = launch("products", kernels::products_kernel, {rows}, {{x.dtype(), rows.shape()}})[0];
+    const Tensor products = anchor(kernels::CumulativeProduct{}, {rows}, x.dtype(), rows.shape());
     return products.reshape(first.shape()).moved(0, axis);
   });
 }

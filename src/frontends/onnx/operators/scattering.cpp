@@ -33,16 +33,12 @@ Results TensorScatter(Node& node) {
   const int64_t axis = static_cast<int64_t>(cache.axis(node.integer("axis", -2)));
   expect(axis > 0 && update.rank() == cache.rank(), "the cache {} cannot take {} along axis {}",
          graph::dims_text(cache.shape()), graph::dims_text(update.shape()), axis);
-  Dims points(cache.shape().begin(), cache.shape().begin() + axis);
-  points.push_back(update.extent(axis));
-  std::vector<Tensor> coordinates = own_positions(node.graph, points, points.size());
-  Tensor& position = coordinates.back();
-  if (node.optional_input(2))
-    position = position + shaped(indices_of(node, 2), {points[0]}, "'write_indices'").with_rank(points.size());
+  Tensor position = node.iota(update.extent(axis)).regrouped(0, 0, {1});
+  if (node.optional_input(2)) position = position + shaped(indices_of(node, 2), {cache.extent(0)}, "'write_indices'").with_rank(2);
   const Tensor room = node.index(cache.extent(axis));
   const bool is_circular = node.choice("mode", {"linear", "circular"}) == "circular";
   position = is_circular ? position % room : select(position < 0, room, position);
-  return scatter_points(cache, coordinates, update);
+  return cache.scatter_each(position, update, axis);
 }
 
 }  // namespace tegula::onnx::operators

@@ -19,7 +19,7 @@ Tensor flat(Tensor x) { return x.reshape({graph::product(x.shape())}); }
 Tensor positions_of(Node& node, Tensor x) {
   x = flat(node.kept(x, "flags"));
   const Dim count = node.count(x.cast(boolean).cast(i64).reduce(Reduction::sum, {0}), "count");
-  return launch("compaction", kernels::compaction, {x}, {{i64, {count}}})[0];
+  return anchor(kernels::Compaction{}, {x.blank(i64, {count}), x}, i64, {count});
 }
 
 // For each axis, a row of the positions' coordinates.
@@ -105,9 +105,8 @@ Results NonMaxSuppression(Node& node) {
   const std::optional<Dims> known_most = graph::Builder::dims_of(most.value());
   const Dims shape = {images, scores.extent(1), known_most ? minimum(maximum(known_most->front(), 0), length) : length};
   const Tensor corners = corners_of(boxes, node.flag("center_point_box"));
-  const std::vector<Tensor> operands = {corners, scores, flat(most), flat(overlap), flat(threshold)};
-  const Tensor chosen = node.kept(
-      launch("suppression", kernels::suppression, operands, {{i64, scores.shape()}, {i64, shape}})[1], "boxes");
+  const std::vector<Tensor> operands = {boxes.blank(i64, shape), corners, scores, flat(most), flat(overlap), flat(threshold), boxes.blank(i64, scores.shape())};
+  const Tensor chosen = node.kept(anchor(kernels::Suppression{}, operands, i64, shape), "boxes");
   const Tensor positions = positions_of(node, chosen >= 0);
   const Tensor image_and_class = coordinates_of(node, positions, shape).slice(0, 0, 2).transpose({1, 0});
   return concatenate({image_and_class, flat(chosen).gather(positions, 0).with_rank(2)}, 1);

@@ -1,7 +1,9 @@
-#include "plan/launch.hpp"
+#include "plan/kernel_library.hpp"
 
 #include <algorithm>
+#include <bit>
 
+#include "plan/launch_table.hpp"
 #include "runtime/launch/program.hpp"
 #include "runtime/memory/buffer.hpp"
 #include "schedule/candidates.hpp"
@@ -14,9 +16,15 @@ constexpr int64_t interpreted_elements = 32768;
 
 std::byte* constant_base(const Storage& storage) { return runtime::state_of(storage.data.value()).data; }
 
-Buffer extents_only(const Dims& shape) {
-  alignas(64) static const std::uint8_t never_read = 0;
-  return Buffer::wrap(&never_read, evaluate(shape, {}), Shape(shape.size()));
+// The three numbers of make_kernel. A nest keeps its number of tasks as its rows get fewer.
+Dims numbers_of(const ScheduledKernel& scheduled, const Box& box) {
+  const Step& last = scheduled.stages.back();
+  if (!scheduled.nest) return {last.pads[0], last.pads[1], 0};
+  const auto& [band, strip, parts] = scheduled.division;
+  const Dim& rows = last.space[scheduled.nest->outer];
+  if (rows.is_constant()) return {band, strip, parts};
+  const Dim share = ceil_div(rows, tegula::ceil_div(box.greatest(rows), strip));
+  return {scheduled.nest->scratches.empty() ? share : minimum(share, scheduled.nest->tallest_band), share, parts};
 }
 
 KernelKey key_of(const ScheduledKernel& scheduled) {
@@ -31,14 +39,13 @@ bool ScheduledKernel::is_in_scratch(size_t stage, size_t argument) const {
   return nest && nest->stages[stage].arguments[argument + 1].part == kernels::Nest::Part::scratch;
 }
 
-size_t ScheduledKernel::parameter_of(size_t stage, size_t argument) const {
-  if (stages[0].fused.custom) return argument;
-  size_t parameter = kernel_numbers + 1 + argument;
-  for (size_t earlier = 0; earlier < stage; ++earlier) parameter += 1 + stages[earlier].arguments.size();
-  return parameter;
-}
-
 std::string ScheduledKernel::name() const { return key_of(*this).name(); }
+
+std::vector<Shape> ScheduledKernel::numbers() const {
+  std::vector<Shape> lists = {nest ? Shape{division.band, division.strip, division.parts} : Shape()};
+  for (const Schedule& schedule : schedules) lists.push_back(kernels::schedule_numbers(schedule));
+  return lists;
+}
 
 std::string ScheduledKernel::text() const {
   if (stages[0].fused.custom) return "its own";
@@ -51,16 +58,15 @@ std::string ScheduledKernel::text() const {
   return text;
 }
 
-Buffer locate(const Tensor& tensor, std::byte* base) {
+Buffer locate(const Tensor& tensor) {
   if (tensor.is_packed()) return tensor.storage->data.value();
   const auto& [shape, strides, offset] = tensor.layout;
   Shape extents = evaluate(shape, {});
   const DType type = tensor.storage->dtype;
   if (element_count(extents) == 0) return runtime::allocate(std::move(extents), type);
-  return Buffer::wrap(base + offset.evaluate({}) * bytes_of(type), type, std::move(extents), evaluate(strides, {}));
+  return Buffer::wrap(constant_base(*tensor.storage) + offset.evaluate({}) * bytes_of(type), type, std::move(extents),
+                      evaluate(strides, {}));
 }
-
-Buffer locate(const Tensor& tensor) { return locate(tensor, constant_base(*tensor.storage)); }
 
 Buffer buffer_of(const Dims& elements, DType type, Symbols symbols) {
   Buffer buffer = runtime::allocate({std::ssize(elements)}, type);
@@ -76,42 +82,54 @@ const Kernel& KernelLibrary::kernel(const ScheduledKernel& scheduled) {
   return found != kernels_.end() ? found->second : kernels_.emplace(key, make_kernel(key)).first->second;
 }
 
-runtime::Launch KernelLibrary::bind(const ScheduledKernel& scheduled, const Bases& bases, const Device& device) {
-  const Step& first = scheduled.stages[0];
-  std::vector<Buffer> buffers;
+Call KernelLibrary::call_of(ScheduledKernel scheduled, const Storages& storages, const Box& box) {
   for (size_t stage = 0; stage < scheduled.stages.size(); ++stage) {
     const Step& step = scheduled.stages[stage];
-    if (!step.fused.custom) buffers.push_back(extents_only(step.space));
+    if (auto* rows = std::get_if<kernels::RowSchedule>(&scheduled.schedules[stage]))
+      for (size_t axis = 0; axis < step.axes.size(); ++axis)
+        rows->ragged |= step.axes[axis].reduced && !step.space[axis].is_constant();
+  }
+  Call call{.kernel = &kernel(scheduled), .condition = scheduled.stages[0].condition};
+  const bool is_custom = scheduled.stages[0].fused.custom != nullptr;
+  if (!is_custom)
+    for (const Dim& number : numbers_of(scheduled, box)) call.operands.emplace_back(number);
+  const auto extents_only = [](const Dims& shape) { return Call::View{std::nullopt, {shape, Dims(shape.size())}}; };
+  for (size_t stage = 0; stage < scheduled.stages.size(); ++stage) {
+    const Step& step = scheduled.stages[stage];
+    if (!is_custom) call.operands.emplace_back(extents_only(step.space));
     for (size_t index = 0; index < step.arguments.size(); ++index) {
-      const Tensor& tensor = step.arguments[index];
-      buffers.push_back(scheduled.is_in_scratch(stage, index) ? extents_only(tensor.layout.shape)
-                                                              : locate(tensor, bases(*tensor.storage)));
+      const auto& [storage, layout] = step.arguments[index];
+      const auto place = static_cast<size_t>(std::ranges::find(storages, storage.get()) - storages.begin());
+      call.operands.emplace_back(scheduled.is_in_scratch(stage, index) ? extents_only(layout.shape)
+                                                                       : Call::View{place, layout, step.writes(index)});
     }
   }
-  std::vector<detail::Argument> arguments;
-  if (first.fused.custom) {
-    arguments.assign(buffers.begin(), buffers.end());
-  } else {
-    const auto& [band, strip, parts] = scheduled.division;
-    for (const int64_t number :
-         scheduled.nest ? Shape{band, strip, parts} : Shape{first.pads[0].evaluate({}), first.pads[1].evaluate({}), 0})
-      arguments.emplace_back(detail::number(number));
-    arguments.emplace_back(std::move(buffers));
-  }
-  runtime::Launch launch =
-      detail::Internals::program(kernel(scheduled))->bind(*detail::Internals::backend(device), arguments);
-  if (!first.origins.empty()) launch.label = first.origins[0];
-  launch.is_custom = static_cast<bool>(first.fused.custom);
+  return call;
+}
+
+runtime::Launch KernelLibrary::bind(const ScheduledKernel& scheduled, const Bases& bases, const Device& device) {
+  const runtime::Backend& backend = *detail::Internals::backend(device);
+  const Storages storages = storages_of(scheduled.stages);
+  Call call = call_of(scheduled, storages, Box({}));
+  specialise(call, storages, {}, backend);
+
+  const Step& first = scheduled.stages[0];
+  runtime::Launch launch{call.code->compiled(backend), {}, {}, first.origins.empty() ? "" : first.origins[0]};
+  launch.is_custom = first.fused.custom != nullptr;
+  Formulas none(1, 0);
+  const auto start_of = [&](const Storage& storage) { return Number::constant(std::bit_cast<Word>(bases(storage))); };
+  for (const Number word : words_of({&call, &storages}, start_of, none)) launch.words.push_back(word.plus);
+  call.code->count_tasks(launch);
   return launch;
 }
 
 // Only the compiler knows all that a kernel keeps in core memory. Where it refuses an estimate, a smaller one is tried.
-ScheduledKernel KernelLibrary::fit(const Step& step, const Bases& bases) {
-  const auto within = [&](int64_t bytes) { return fitted(step, device_.target(), bytes); };
-  for (int64_t bytes = device_.target().capacity(Space::core);;) {
+ScheduledKernel KernelLibrary::fit(const Step& step, int64_t bytes) {
+  const auto within = [&](int64_t room) { return fitted(step, device_.target(), room); };
+  while (true) {
     ScheduledKernel tried{{step}, {within(bytes)}};
     try {
-      bind(tried, bases);
+      bind(tried, [](const Storage& /*storage*/) { return nullptr; });  // it is never run
       return tried;
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::device) throw;
@@ -131,7 +149,7 @@ void KernelLibrary::run_now(const Step& step) {
   const Step ready = evaluated(step, {});
   const ScheduledKernel scheduled =
       device.target().kind == DeviceKind::sim
-          ? fit(ready, constant_base)
+          ? fit(ready, device.target().capacity(Space::core))
           : ScheduledKernel{{ready}, {candidates({ready, ready.axes}, device.target(), device.threads())[0].schedule}};
   const runtime::Launch launch = bind(scheduled, constant_base, device);
   detail::Internals::backend(device)->run({&launch, 1}, device.threads());

@@ -30,13 +30,44 @@ void note_repeats(Step& step) {
   }
 }
 
-bool is_active(const Step& step, Symbols symbols) {
-  const auto writes = [&](const Instruction& instruction) {
-    if (instruction.kind != Instruction::Kind::store) return false;
-    return std::ranges::all_of(step.arguments[instruction.argument - 1].layout.shape,
-                               [&](const Dim& extent) { return extent.evaluate(symbols) > 0; });
-  };
-  return step.condition.evaluate(symbols) != 0 && std::ranges::any_of(step.fused.instructions, writes);
+bool is_active(const Step& step, Symbols symbols) { return activity_of(step).evaluate(symbols) != 0; }
+
+Dim activity_of(const Step& step) {
+  Dim writes = 0;
+  for (size_t index = 0; index < step.arguments.size(); ++index) {
+    if (!step.writes(index)) continue;
+    Dim has_elements = 1;
+    for (const Dim& extent : step.arguments[index].layout.shape) has_elements = minimum(has_elements, less(0, extent));
+    writes = maximum(writes, has_elements);
+  }
+  return minimum(step.condition, writes);
+}
+
+void for_each_dim(Step& step, const std::function<void(Dim&)>& change) {
+  std::ranges::for_each(step.space, change);
+  std::ranges::for_each(step.pads, change);
+  change(step.condition);
+  for (auto& [storage, layout] : step.arguments) {
+    std::ranges::for_each(layout.shape, change);
+    std::ranges::for_each(layout.strides, change);
+    change(layout.offset);
+  }
+}
+
+Shape Plan::completed(Shape values) const {
+  values.resize(symbol_count());
+  for (const State& state : states) values[state.first_symbol + 1] = state.extent.evaluate(values);
+  return values;
+}
+
+const State& Plan::add_state(State state) {
+  const auto alike = std::ranges::find_if(states, [&](const State& other) {
+    return other.axis == state.axis && other.extent == state.extent &&
+           inputs[other.input].shape == inputs[state.input].shape;
+  });
+  state.first_symbol = alike != states.end() ? alike->first_symbol : symbol_count();
+  if (alike == states.end()) own_symbols += 2;
+  return states.emplace_back(std::move(state));
 }
 
 Step evaluated(const Step& step, Symbols symbols) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Turns evaluated steps into a launch.
+// Turns scheduled steps into a call of a kernel.
 
 #include <functional>
 #include <map>
@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "plan/plan.hpp"
+#include "plan/call.hpp"
 #include "runtime/backend.hpp"
 
 namespace tegula::graph {
@@ -24,18 +24,16 @@ struct ScheduledKernel {
   std::vector<std::string> declined = {};
 
   bool is_in_scratch(size_t stage, size_t argument) const;
-  // Its place among the kernel's parameters.
-  size_t parameter_of(size_t stage, size_t argument) const;
   std::string name() const;
+  // What tells it apart from other ways to run the same steps: a nest's division, and then each stage's tiles.
+  std::vector<Shape> numbers() const;
   std::string text() const;
 };
 
 // Where a storage starts.
 using Bases = std::function<std::byte*(const Storage&)>;
 
-// An evaluated tensor, in a storage that starts at `base`.
-Buffer locate(const Tensor& tensor, std::byte* base);
-// One in a constant storage.
+// A tensor of a fixed layout, in a constant storage.
 Buffer locate(const Tensor& tensor);
 Buffer buffer_of(const Dims& elements, DType type, Symbols symbols);
 
@@ -47,15 +45,17 @@ class KernelLibrary {
       : device_(std::move(device)), interpreter_(std::move(interpreter)), folder_(std::move(folder)) {}
 
   const Device& device() const { return device_; }
-  const Kernel& kernel(const ScheduledKernel& scheduled);
-  // Compiles the kernel if need be.
+  // The stages are narrowed to the box, and their storages are among those given.
+  Call call_of(ScheduledKernel scheduled, const Storages& storages, const Box& box);
+  // For evaluated steps. It compiles the kernel if need be.
   runtime::Launch bind(const ScheduledKernel& scheduled, const Bases& bases) { return bind(scheduled, bases, device_); }
-  // For a device whose tiles must fit in a core's memory. It compiles the kernel.
-  ScheduledKernel fit(const Step& step, const Bases& bases);
+  // For a device whose tiles must fit in a core's memory, of which they aim to take so many bytes. It compiles the kernel.
+  ScheduledKernel fit(const Step& step, int64_t bytes);
   // Runs a step whose arguments are all constant.
   void run_now(const Step& step);
 
  private:
+  const Kernel& kernel(const ScheduledKernel& scheduled);
   runtime::Launch bind(const ScheduledKernel& scheduled, const Bases& bases, const Device& device);
 
   Device device_;

@@ -1,10 +1,20 @@
-#include "aot/formulas.hpp"
+#include "plan/formulas.hpp"
 
 #include "graph/ir/dim_terms.hpp"
 
-namespace tegula::aot {
+namespace tegula::graph {
+
+Formulas::Formulas(size_t first_symbol, size_t symbols) : first_formula_(first_symbol + symbols) {
+  for (size_t value = first_symbol; value < first_formula_; ++value) symbols_.push_back({value});
+}
+
+Number Formulas::equal(Number a, Number b) {
+  const Number distance = combined(Formula::Kind::max, difference(a, b), difference(b, a));
+  return difference(Number::constant(1), combined(Formula::Kind::min, distance, Number::constant(1)));
+}
 
 Number Formulas::combined(Formula::Kind kind, Number a, Number b) {
+  if (a.is_constant() && b.is_constant()) return Number::constant(runtime::compute(kind, a.plus, b.plus));
   constexpr Number one = {.plus = 1};
   if (kind == Formula::Kind::product && (a == one || b == one)) return a == one ? b : a;
   int64_t plus = 0;
@@ -18,6 +28,7 @@ Number Formulas::combined(Formula::Kind kind, Number a, Number b) {
 }
 
 Number Formulas::of(const Dim& dim) {
+  if (dim.is_constant()) return Number::constant(dim.evaluate({}));
   Number total;
   for (const Dim::Term& term : terms_of(dim)) {
     Number value = {.plus = 1};
@@ -29,7 +40,7 @@ Number Formulas::of(const Dim& dim) {
 
 Number Formulas::of(const std::shared_ptr<const Dim::Atom>& atom) {
   using Kind = Dim::Atom::Kind;
-  if (atom->kind == Kind::symbol) return {first_symbol_ + atom->index};
+  if (atom->kind == Kind::symbol) return symbols_[atom->index];
   if (const auto found = atoms_.find(atom); found != atoms_.end()) return found->second;
   const Formula::Kind kind = atom->kind == Kind::quotient ? Formula::Kind::quotient
                              : atom->kind == Kind::min    ? Formula::Kind::min
@@ -40,4 +51,4 @@ Number Formulas::of(const std::shared_ptr<const Dim::Atom>& atom) {
   return atoms_[atom] = result;
 }
 
-}  // namespace tegula::aot
+}  // namespace tegula::graph

@@ -1,4 +1,4 @@
-#include "kernels/pool/regions.hpp"
+#include "kernels/pool/roi_align.hpp"
 
 #include <limits>
 
@@ -27,10 +27,13 @@ struct Neighbours {
 
 }  // namespace
 
-Kernel regions_kernel(bool takes_maximum) {
-  const auto body = [=](In x, In images, In starts, In bins, In samples, Out result) {
+Shape RoiAlign::tile(const Problem& /*problem*/) { return {1, 1, 1, channels}; }
+
+void RoiAlign::trace(const Shape& tile, const Invocation& call) const {
+  const View &x = call.operands[0], &images = call.operands[1];
+  const View &starts = call.operands[2], &bins = call.operands[3], &samples = call.operands[4];
     const DType type = x.dtype();
-    for (const At& at : tiles(result, Shape{1, 1, 1, channels})) {
+    for (const At& at : tiles(call.result, tile)) {
       const Tile region = at[0], image = images(region), across = samples(region, 0), down = samples(region, 1);
       check((image >= 0) & (image < x.extent(0)), "an index is out of range");
       check(maximum(across, down) <= most_samples, "a region has more than 4096 samples along one side of a bin");
@@ -53,11 +56,8 @@ Kernel regions_kernel(bool takes_maximum) {
           }
         }
       }
-      store(result, at,
-            select((across > 0) & (down > 0), takes_maximum ? total : total / cast(across * down, type), 0));
+      call.finish(at, reshape(select((across > 0) & (down > 0), takes_maximum ? total : total / cast(across * down, type), 0), tile));
     }
-  };
-  return {"regions", body, {.vectorise = false}};
 }
 
 }  // namespace tegula::kernels
