@@ -19,14 +19,16 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 // On a processor. The block of keys decides how sums round, so it is the same for all extents. A longer one would waste
 // more along a causal mask's diagonal, and a shorter one would spend more on each row's maximum and sum.
 constexpr int64_t keys_in_block = 64;
-constexpr int64_t most_shared_rows = 48;
+// Along that diagonal, a processor computes squares of this side, which is half a block of keys.
+constexpr int64_t band_height = keys_in_block / 2;
+constexpr int64_t tallest_task = 4 * band_height, most_shared_rows = 48;
 // A GPU would wait for the memory once for each part, if it took them one by one.
 constexpr int64_t parts_at_once_on_gpu = 32;
 
 // The columns of AttentionParts' result.
 enum Column : std::uint8_t { of_row_max, of_row_sum, of_values = AttentionParts::statistics };
 
-// One task's queries: a block of them from each of some heads of one group.
+// Some queries of one group: the same ones of each of the schedule's heads.
 class Queries {
  public:
   // `place` is the batch, the group, the first head and the first query.
@@ -35,11 +37,8 @@ class Queries {
         schedule_(schedule),
         operands_(operands),
         place_(std::move(place)),
-        q_(load_rows(operands[0], int64_t{0}, schedule.depth)),
-        begin_(of_each_row(begins())),
-        end_(of_each_row(ends())),
         seen_(family.sees_all_keys ? std::pair(Tile(int64_t{0}), operands[1].extent(3))
-                                   : family.keys_seen(begins(), ends(), place_[3], schedule)) {}
+                                   : family.keys_seen(bounds(3), bounds(4), place_[3], schedule)) {}
 
   SoftmaxSums over_part(const Tile& start) const {
     return over(maximum(seen_.first, start), minimum(seen_.second, start + keys_in_part));
@@ -54,9 +53,13 @@ class Queries {
   }
 
  private:
+  // What each row needs for every block.
+  struct Rows {
+    Tile q, begin, end;
+  };
+
   int64_t rows() const { return schedule_.heads * schedule_.queries; }
-  View begins() const { return operands_[3][place_[0]]; }
-  View ends() const { return operands_[4][place_[0]]; }
+  View bounds(size_t operand) const { return operands_[operand][place_[0]]; }
   View of_group(const View& all) const { return all[place_[0]][place_[1]]; }
 
   Tile load_rows(const View& all, const Tile& column, int64_t columns) const {
@@ -66,39 +69,77 @@ class Queries {
                    {rows(), columns});
   }
 
-  Tile of_each_row(const View& bounds) const {
-    const Tile own = load(bounds, {place_[3]}, {schedule_.queries});
-    return reshape(broadcast(own, {schedule_.heads, schedule_.queries}), {rows(), 1});
+  Rows own_rows() const {
+    const auto of_each_row = [&](const View& list) {
+      const Tile own = load(list, {place_[3]}, {schedule_.queries});
+      return reshape(broadcast(own, {schedule_.heads, schedule_.queries}), {rows(), 1});
+    };
+    return {load_rows(operands_[0], int64_t{0}, schedule_.depth), of_each_row(bounds(3)), of_each_row(bounds(4))};
   }
 
-  Tile scores(const Tile& key, const Tile& products) const {
-    const int64_t keys = products.shape()[1];
-    Tile x = family_.capped(products);
+  Tile block_of_keys(const Tile& key) const {
+    return load(of_group(operands_[1]), {0, key}, {schedule_.depth, schedule_.keys});
+  }
+
+  Tile block_of_values(const Tile& key) const {
+    const View all = of_group(operands_[2]);
+    return load(family_.has_padding ? all.slice({0, 0}, {seen_.second, all.extent(1)}) : all, {key, 0},
+                {schedule_.keys, schedule_.width});
+  }
+
+  Tile scores(const Rows& own, const Tile& key, const Tile& k) const {
+    const int64_t keys = k.shape()[1];
+    Tile x = family_.capped(multiply_add(own.q, k, zeros({rows(), keys}, f32)));
     for (const View& mask : operands_.subspan(FlashAttention::first_mask, family_.masks))
       x = family_.masked(x, load_rows(mask, key, keys));
     if (family_.sees_all_keys)
       return family_.fills_blocks ? x : select(iota({1, keys}, 1) < seen_.second - key, x, -infinity);
-    return family_.bounded(x, cast(key, i32) + cast(iota({1, keys}, 1), i32), begin_, end_);
+    return family_.bounded(x, cast(key, i32) + cast(iota({1, keys}, 1), i32), own.begin, own.end);
   }
 
   SoftmaxSums over(const Tile& first, const Tile& end) const {
-    const int64_t keys = schedule_.keys;
-    const View k = of_group(operands_[1]), all_values = of_group(operands_[2]);
-    const View v = family_.has_padding ? all_values.slice({0, 0}, {seen_.second, all_values.extent(1)}) : all_values;
+    if (target().kind == DeviceKind::cpu && schedule_.heads == 1 && schedule_.queries >= band_height)
+      return in_bands(first, end);
+    const Rows own = own_rows();
     SoftmaxSums sums = SoftmaxSums::of_no_keys(rows(), schedule_.width);
-    for (const Tile& key : range(first, end, keys)) {
-      const Tile k_tile = load(k, {0, key}, {schedule_.depth, keys}),
-                 v_tile = load(v, {key, 0}, {keys, schedule_.width});
-      sums.add_block(scores(key, multiply_add(q_, k_tile, zeros({rows(), keys}, f32))), v_tile);
+    for (const Tile& key : range(first, end, schedule_.keys)) {
+      const Tile k = block_of_keys(key), v = block_of_values(key);
+      sums.add_block(scores(own, key, k), v);
     }
     return sums;
+  }
+
+  // All the queries share one transposed copy of each block of keys, but each band of them takes only the halves that
+  // it sees. Keys that are left out would have added zeros at the end of each sum, so no bit changes.
+  SoftmaxSums in_bands(const Tile& first, const Tile& end) const {
+    AttentionSchedule low = schedule_;
+    low.queries = band_height;
+    const Tile count = minimum(operands_[0].extent(3) - place_[3], schedule_.queries);
+    const StoredSums stored(rows(), low.width, count);
+    const Scratch k({low.depth, low.keys}, operands_[1].dtype()), v({low.keys, low.width}, operands_[2].dtype());
+    for (const Tile& key : range(first, end, low.keys)) {
+      store(k, {0, 0}, block_of_keys(key));
+      store(v, {0, 0}, block_of_values(key));
+      for (const Tile& row : range(0, count, band_height)) {
+        const Queries band(family_, low, operands_, {place_[0], place_[1], place_[2], place_[3] + row});
+        const auto add = [&](int64_t keys) {
+          SoftmaxSums sums = stored.read(row, band_height);
+          sums.add_block(band.scores(band.own_rows(), key, load(k, {0, 0}, {low.depth, keys})),
+                         load(v, {0, 0}, {keys, low.width}));
+          stored.write(row, sums);
+        };
+        when((band.seen_.first <= key) & (key < band.seen_.second), [&] {
+          when(band.seen_.second - key <= band_height, [&] { add(band_height); }).otherwise([&] { add(low.keys); });
+        });
+      }
+    }
+    return stored.read_all();
   }
 
   const FlashAttention& family_;
   const AttentionSchedule& schedule_;
   std::span<const View> operands_;
   At place_;
-  Tile q_, begin_, end_;
   std::pair<Tile, Tile> seen_;
 };
 
@@ -128,27 +169,36 @@ void combine_parts(const FlashAttention& family, int64_t width, const Invocation
   });
 }
 
-// A task computes whole blocks on both sides of a causal mask's diagonal, so a short sequence takes fewer queries at a
-// time. A long one takes more, which share the transposing of each block of keys. A few heights serve all lengths.
-int64_t queries_in_block(const RowAxis& queries) {
-  const int64_t most = queries.extent <= 256 ? 32 : queries.extent <= 1024 ? 64 : 96;
-  if (queries.fixed) return even_share(queries.extent, most);
-  return queries.extent == 1 ? 1 : queries.extent <= 8 ? 8 : most;
+// Tall tasks share the copying of each block of keys among more queries, and low ones give more threads work. A few
+// heights serve all lengths.
+Shape heights_for(const RowAxis& queries) {
+  if (queries.extent > band_height) return {tallest_task, band_height};
+  if (queries.fixed) return {std::max<int64_t>(queries.extent, 1)};
+  return {queries.extent == 1 ? 1 : queries.extent <= 8 ? 8 : band_height};
 }
 
 // For either kernel: the last three axes of both results are the heads in a group, the queries and the columns. About
-// half the keys are seen, as under a causal mask, and each costs a row of both matmuls.
+// half the keys are seen, as under a causal mask. Each costs a row of both matmuls, and each task a copy of it and its
+// value, which takes about a load, a shuffle and a store for each vector.
 Candidates<AttentionSchedule> on_processor(const Problem& problem, const Target& target) {
+  constexpr double cycles_to_copy_a_vector = 3;
   const RowAxis &group = problem.result.end()[-3], &queries = problem.result.end()[-2];
   const Shape &q = problem.operands[0].shape, &v = problem.operands[2].shape;
-  AttentionSchedule schedule{.queries = queries_in_block(queries), .keys = keys_in_block, .depth = q[4], .width = v[3]};
-  if (group.fixed && group.extent * schedule.queries <= most_shared_rows) schedule.heads = group.extent;
-  const auto rows = double(element_count(std::span(q).first(4)));
-  const int64_t seen = v[2] - std::min(queries.extent, v[2]) / 2;
-  const double cycles = product_cycles(rows, schedule.depth + schedule.width, seen, schedule.queries, target);
-  Shape tile = {schedule.heads, schedule.queries, problem.result.back().extent};
-  tile.insert(tile.begin(), problem.result.size() - tile.size(), 1);
-  return {{schedule, work_in_tiles(problem.result, tile, cycles)}};
+  const auto heads = double(element_count(std::span(q).first(3)));
+  const int64_t seen = v[2] - std::min(queries.extent, v[2]) / 2, columns = q[4] + v[3];
+  Candidates<AttentionSchedule> found;
+  for (const int64_t height : heights_for(queries)) {
+    AttentionSchedule schedule{.queries = height, .keys = keys_in_block, .depth = q[4], .width = v[3]};
+    if (group.fixed && group.extent * height <= most_shared_rows) schedule.heads = group.extent;
+    const double tasks = heads / double(schedule.heads) * double(ceil_div(queries.extent, height));
+    const double cycles =
+        product_cycles(heads * double(queries.extent), columns, seen, std::min(height, band_height), target) +
+        tasks * double(seen) * vectors_in(columns, target) * cycles_to_copy_a_vector;
+    Shape tile = {schedule.heads, height, problem.result.back().extent};
+    tile.insert(tile.begin(), problem.result.size() - tile.size(), 1);
+    found.emplace_back(schedule, work_in_tiles(problem.result, tile, cycles));
+  }
+  return found;
 }
 
 }  // namespace

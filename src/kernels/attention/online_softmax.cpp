@@ -51,4 +51,25 @@ SoftmaxSums SoftmaxSums::rows_added() const {
   return {greatest, sum(row_sum * rescale, 0, keep), sum(values * rescale, 0, keep)};
 }
 
+StoredSums::StoredSums(int64_t rows, int64_t width, const Tile& count)
+    : rows_(rows),
+      width_(width),
+      row_max_(Scratch({rows}, f32).slice({0}, {count})),
+      row_sum_(Scratch({rows}, f32).slice({0}, {count})),
+      values_(Scratch({rows, width}, f32).slice({0, 0}, {count, width})) {
+  write(int64_t{0}, SoftmaxSums::of_no_keys(rows, width));
+}
+
+SoftmaxSums StoredSums::read(const Tile& first, int64_t rows) const {
+  const auto column = [&](const View& list) { return reshape(load(list, {first}, {rows}), {rows, 1}); };
+  return {column(row_max_), column(row_sum_), load(values_, {first, 0}, {rows, width_})};
+}
+
+void StoredSums::write(const Tile& first, const SoftmaxSums& sums) const {
+  const int64_t rows = sums.values.shape()[0];
+  store(values_, {first, 0}, sums.values);
+  store(row_sum_, {first}, reshape(sums.row_sum, {rows}));
+  store(row_max_, {first}, reshape(sums.row_max, {rows}));
+}
+
 }  // namespace tegula::kernels

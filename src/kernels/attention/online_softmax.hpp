@@ -31,4 +31,19 @@ struct SoftmaxSums {
   SoftmaxSums rows_added() const;
 };
 
+// Such sums in a task's own memory, so that some of the rows can change. They start as those of no keys.
+class StoredSums {
+ public:
+  // Only the first `count` rows are kept, so that no work goes into the others.
+  StoredSums(std::int64_t rows, std::int64_t width, const Tile& count);
+
+  SoftmaxSums read(const Tile& first, std::int64_t rows) const;
+  SoftmaxSums read_all() const { return read(std::int64_t{0}, rows_); }
+  void write(const Tile& first, const SoftmaxSums& sums) const;
+
+ private:
+  std::int64_t rows_, width_;
+  View row_max_, row_sum_, values_;
+};
+
 }  // namespace tegula::kernels
