@@ -142,6 +142,29 @@ ConvolutionSchedule fit_convolution(const Axes& result, const Convolution& convo
           .slab = depthwise ? std::nullopt : std::optional(Steps::exactly(inputs, tile[3]))};
 }
 
+// The block of keys decides how sums round, so it depends on no extent that may vary. It is the longest that leaves
+// room for a usual number of queries, and shrinks further only if a single query does not fit.
+AttentionSchedule fit_attention(const Problem& problem, const Room& room) {
+  constexpr int64_t usual_queries = 32, live_scores = 3, live_sums = 3;
+  const int64_t depth = problem.depth().extent, width = problem.operands[2].shape.back();
+  const auto bytes = [&](int64_t queries, int64_t keys) {
+    const double of_keys = operand_bytes({keys, depth + width}, room),
+                 of_queries = operand_bytes({queries, depth}, room);
+    const double floats = elements({queries, live_scores * keys + live_sums * width});
+    return std::max(of_keys + of_queries + floats * sizeof(float), result_bytes({queries, width}, room));
+  };
+  int64_t keys = longest_key_block;
+  while (keys > 1 && (bytes(std::min(keys, usual_queries), keys) > double(room.target.capacity(Space::core)) ||
+                      bytes(1, keys) > double(room.bytes)))
+    keys /= 2;
+  Side queries(problem.result.end()[-2]);
+  if (room.target.has_matrix_unit(room.operand)) queries.unit = room.target.mma_rows;
+  const Shape tile = cut(
+      {queries}, room, [&](const Shape& own) { return bytes(own[0], keys); },
+      count_of(std::span(problem.result).first(problem.result.size() - 2)));
+  return {.queries = tile[0], .keys = keys, .depth = depth, .width = width};
+}
+
 }  // namespace
 
 MatmulSchedule Matmul::on_scratchpad(const Problem& problem, const Room& room) {
@@ -162,6 +185,14 @@ MatmulSchedule Matmul::on_scratchpad(const Problem& problem, const Room& room) {
 
 ConvolutionSchedule Convolution::on_scratchpad(const Problem& problem, const Room& room) const {
   return fit_convolution(problem.result, *this, room);
+}
+
+AttentionSchedule FlashAttention::on_scratchpad(const Problem& problem, const Room& room) {
+  return fit_attention(problem, room);
+}
+
+AttentionSchedule AttentionParts::on_scratchpad(const Problem& problem, const Room& room) {
+  return fit_attention(problem, room);
 }
 
 Shape Pool::on_scratchpad(const Problem& problem, const Room& room) const {

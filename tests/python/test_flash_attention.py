@@ -108,7 +108,7 @@ def test_few_queries_split_their_keys(tegula, dtype):
     net.case("Attention", *names, net.data(bias), None, None, net.data(valid), is_causal=1)
     expected = attend(q, k, v, end=valid[:, None, None, None] - 3 + through_own(3), bias=bias)
     assert relative_error(tegula.run(net.model(), net.feeds)[0], expected) < (1e-6 if dtype == np.float32 else 2e-3)
-    assert "sim" in tegula.device or "attention_parts" in [kernel["name"] for kernel in tegula.explain(net)]
+    assert "attention_parts" in [kernel["name"] for kernel in tegula.explain(net)]
 
 
 def test_attention_with_no_keys_is_an_empty_sum(tegula):

@@ -117,8 +117,11 @@ def test_attention_keeps_its_scores_to_itself(cpu, spelling, operands):
     net = attention_net(spelling, operands)
     cpu.check(net)
     last = cpu.explain(net)[-1]
-    assert stages(last)[0] == stages(last)[-1] == "matmul"
-    assert "exp" in last["name"]
+    if (spelling, operands) == ("grouped", "symbolic"):  # there may be few queries, whose heads then share a task
+        assert last["name"] == "flash_attention"
+    else:
+        assert stages(last)[0] == stages(last)[-1] == "matmul"
+        assert "exp" in last["name"]
     assert spelling == "flattened" or len(cpu.explain(net)) == 1
 
 

@@ -10,7 +10,7 @@ BATCH, HEADS, QUERIES, PAST = 2, 2, 150, 70
 KEYS = QUERIES + PAST
 
 
-@pytest.fixture(params=["cpu", "opencl", "cuda"])
+@pytest.fixture(params=["cpu", "sim:rcar-v3h", "opencl", "cuda"])
 def device(request, tmp_path):
     require_device(request.param)
     return Tegula(tmp_path, request.param)
@@ -155,6 +155,22 @@ def test_one_query_in_a_kv_cache_of_fixed_size(device):
     assert count_of(device.explain(net), "attention_parts") == 1
 
 
+def rotated(net, x, cosines, sines):
+    first, second = net.op("Split", x, axis=3, num_outputs=2, results=2)
+    turned = net.op("Concat", net.op("Neg", second), first, axis=3)
+    return net.op("Add", net.op("Mul", x, cosines), net.op("Mul", sines, turned))
+
+
+def test_scales_on_rotated_queries_and_on_keys_join_the_scores(device):
+    net = Net(operands="symbolic")
+    layer = Layer(net)
+    q = net.op("Mul", rotated(net, layer.q, net.random((16,)), net.random((16,))), np.float32(0.3))
+    k = net.op("Mul", net.op("Transpose", layer.k, perm=[0, 1, 3, 2]), np.float32(0.4))
+    layer.finish(net.op("Where", layer.causal(), net.op("MatMul", q, k), HIDDEN))
+    device.check(net)
+    assert "mul" not in [kernel["name"] for kernel in device.explain(net)]
+
+
 def test_norms_and_rope(tegula):
     net = Net(operands="symbolic")
     x = net.data((2, 3, 5, 24), fixed=[3])
@@ -166,9 +182,6 @@ def test_norms_and_rope(tegula):
     normalised(x, [-1])
     normalised(net.op("Sub", x, net.op("ReduceMean", x, [1, 2])), [1, 2])
     normalised(net.op("Sub", x, net.op("ReduceMean", x, [1])), [2])  # not its own mean
-    first, second = net.op("Split", x, axis=3, num_outputs=2, results=2)
-    turned = net.op("Concat", net.op("Neg", second), first, axis=3)
-    cosines, sines = net.data((5, 24), fixed=[1]), net.data((2, 1, 5, 1))
-    net.case("Add", net.op("Mul", x, cosines), net.op("Mul", sines, turned))
+    net.expose(rotated(net, x, net.data((5, 24), fixed=[1]), net.data((2, 1, 5, 1))))
     tegula.check(net)
     assert count_of(tegula.explain(net), "neg") == 0

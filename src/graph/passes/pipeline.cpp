@@ -18,23 +18,22 @@ bool always(const Options& /*options*/, DeviceKind /*device*/) { return true; }
 bool if_rewriting(const Options& options, DeviceKind /*device*/) { return options.rewrite; }
 bool if_winograd(const Options& options, DeviceKind /*device*/) { return options.rewrite && options.winograd; }
 
-// Its tiles would not fit in a scratchpad.
-bool if_flash_suits(const Options& options, DeviceKind device) {
-  return options.rewrite && options.fuse && device != DeviceKind::sim;
-}
-bool if_flash_on_gpu(const Options& options, DeviceKind device) {
-  return if_flash_suits(options, device) && device == DeviceKind::gpu;
+bool if_fusing(const Options& options, DeviceKind /*device*/) { return options.rewrite && options.fuse; }
+template <DeviceKind... Chosen>
+bool if_fusing_on(const Options& options, DeviceKind device) {
+  return if_fusing(options, device) && ((device == Chosen) || ...);
 }
 
 constexpr Pass passes[] = {
     {"raise-normalisations", raise_normalisations, if_rewriting},
     {"raise-rope", raise_rope, if_rewriting},
-    {"raise-attention", raise_attention, if_flash_suits},
+    {"raise-attention", raise_attention, if_fusing},
 
     // Attention goes early, so that the passes below see the matmuls of any that is spelled out.
-    {"bound-attention", bound_attention, if_flash_suits},
-    {"use-flash-attention-on-gpu", use_flash_attention_on_gpu, if_flash_on_gpu},
-    {"use-flash-attention", use_flash_attention, if_flash_suits},
+    {"bound-attention", bound_attention, if_fusing},
+    {"use-flash-attention", use_flash_attention, if_fusing_on<DeviceKind::cpu, DeviceKind::interp>},
+    {"use-flash-attention-on-gpu", use_flash_attention_on_gpu, if_fusing_on<DeviceKind::gpu>},
+    {"use-flash-attention-on-scratchpad", use_flash_attention_on_scratchpad, if_fusing_on<DeviceKind::sim>},
     {"decompose-attention", decompose<Op::attention, Op::attention_gradient>, always},
     {"decompose-row-ops", decompose<Op::softmax, Op::layer_norm, Op::rms_norm, Op::rope>, always},
 

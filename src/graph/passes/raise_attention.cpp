@@ -170,12 +170,15 @@ Tensor without_repeats(Tensor x) {
   return once.broadcast({all[0], all[1], 1, all[3], all[4]}).regrouped(2, 1, {});
 }
 
-// Exporters may scale the keys, which hides that they repeat, and is a pass over all of them.
-Value without_scale(Value keys, Path& path) {
-  const std::optional<double> scale = keys->is(Opcode::mul) ? uniform_number(keys->operands[1]) : std::nullopt;
-  if (!scale || !(*scale >= gentlest_scale && *scale <= 1) || !keys->operands[0]->is_view()) return keys;
+// Exporters may scale the keys, which hides that they repeat, and is a pass over all of them. Scaling the queries is
+// free in the epilogue of their matmul, but not after RoPE.
+Value without_scale(Value x, bool is_keys, Path& path) {
+  const std::optional<double> scale = x->is(Opcode::mul) ? uniform_number(x->operands[1]) : std::nullopt;
+  if (!scale || !(*scale >= gentlest_scale && *scale <= 1)) return x;
+  const Value plain = x->operands[0];
+  if (is_keys ? !plain->is_view() : root_of(plain)->op != Op::rope) return x;
   path.factor *= *scale;
-  return keys->operands[0];
+  return plain;
 }
 
 void share_heads(ops::Attention& attention) {
@@ -207,7 +210,8 @@ Value raise_attention(Builder& builder, Value node) {
   if (!path) return nullptr;
   const Value products = path->nodes.back(), last = node->operands[1];
   const bool is_restated = last->shape.end()[-2] != products->shape.back() && restates_length(last, last->rank() - 2);
-  const Tensor queries(builder, products->operands[0]), keys(builder, without_scale(products->operands[1], *path)),
+  const Tensor queries(builder, without_scale(products->operands[0], false, *path)),
+      keys(builder, without_scale(products->operands[1], true, *path)),
       values(builder, is_restated ? last->operands[0] : last);
   const std::optional<Dims> leading = leading_extents(path->nodes);
   if (!leading || !suits_attention(queries, keys, values, *path)) return nullptr;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The rewrites, each a Rule in the file of its name. pipeline.cpp puts them in order.
+// The rewrites, each a Rule in the file that its name starts with. pipeline.cpp puts them in order.
 
 #include "graph/ir/rewriter.hpp"
 #include "graph/ops/attention.hpp"
@@ -13,6 +13,7 @@ Value raise_attention(Builder& builder, Value node);
 Value bound_attention(Builder& builder, Value node);
 Value use_flash_attention(Builder& builder, Value node);
 Value use_flash_attention_on_gpu(Builder& builder, Value node);
+Value use_flash_attention_on_scratchpad(Builder& builder, Value node);
 Value simplify_arithmetic(Builder& builder, Value node);
 Value multiply_by_reciprocals(Builder& builder, Value node);
 Value raise_gelu(Builder& builder, Value node);

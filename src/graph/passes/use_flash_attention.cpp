@@ -1,9 +1,9 @@
 // Runs attention, and its gradients, as flash attention where that pays.
 //
-// Forwards it always does on a GPU. On a processor it does if there are bounds on the keys, since it skips what they
-// hide. Without bounds, the scheduler keeps the scores of the spelled-out form in a task's own memory. Backwards the
-// spelled-out form stores all the scores, so flash attention takes every long sequence, though it makes nine matmuls in
-// place of five.
+// Forwards it always does on a GPU or a scratchpad device. A processor can instead keep the scores of the spelled-out
+// form in a task's own memory, by a loop nest, which is a little faster unless flash attention has something to save.
+// Backwards the spelled-out form stores all the scores, so flash attention takes every long sequence, though it makes
+// nine matmuls in place of five. Those kernels' tiles would not fit in a scratchpad.
 
 #include "graph/ops/attention.hpp"
 #include "graph/passes/rules.hpp"
@@ -16,6 +16,8 @@ using ops::Tensor;
 
 // For the backward pass. Bounds let it skip about half the work, and so pay sooner.
 constexpr int64_t fewest_keys = 2048, fewest_keys_with_bounds = 512;
+// From this many keys on, a loop nest's scores no longer stay in a near cache.
+constexpr int64_t too_many_keys_for_a_nest = 1024;
 // The keys of up to this many queries are split among tasks.
 constexpr int64_t few_queries = 8;
 // On a processor, a second kernel would cost more than it saves on this many keys.
@@ -73,9 +75,10 @@ class Lowered {
 
   // Whether the keys are split depends on the extents alone, so that no schedule changes it. Otherwise there are no
   // parts, and their kernel does not run.
-  Value forward(DType type, const Dim& has_many_keys) {
-    const Dim parts =
-        rows_ == count_ ? 0 : less(rows_, few_queries + 1) * has_many_keys * ceil_div(count_, kernels::keys_in_part);
+  Value forward(DType type, const Dim& is_worth_splitting) {
+    const Dim parts = rows_ == count_
+                          ? 0
+                          : less(rows_, few_queries + 1) * is_worth_splitting * ceil_div(count_, kernels::keys_in_part);
     if (parts != 0) {
       operands_.push_back(
           builder_.anchor(kernels::AttentionParts{family_}, operands_, f32,
@@ -110,37 +113,58 @@ class Lowered {
   Values operands_;
 };
 
+// It skips what bounds hide, and reads the keys of few queries once for all the heads that share them.
+bool beats_a_nest(const Attention& attention) {
+  const bool may_share =
+      attention.keys.extent(1) != attention.queries.extent(1) && less(few_queries, attention.queries.extent(2)) != 1;
+  const bool is_long = less(attention.keys.extent(2), too_many_keys_for_a_nest) == 0 &&
+                       less(few_queries, attention.queries.extent(2)) == 1;
+  return attention.begin || attention.end || may_share || is_long;
+}
+
+std::optional<Attention> forward_of(Builder& builder, Value node) {
+  if (node->op != Op::attention) return std::nullopt;
+  const Attention attention = Attention::of(builder, *node, node->operands);
+  return suits_flash_attention(attention) ? std::optional(attention) : std::nullopt;
+}
+
+Value flash_gradient(Builder& builder, Value node) {
+  if (node->op != Op::attention_gradient) return nullptr;
+  const Attention attention = Attention::of(builder, *node, node->operands);
+  const auto place = static_cast<Attention::Place>(node->as<attr::AttentionGradient>().operand);
+  const bool may_be_long = less(attention.keys.extent(2), attention.end ? fewest_keys_with_bounds : fewest_keys) != 1;
+  if (!suits_kernels(attention) || !may_be_long || place == Attention::of_bias || attention.has_padding ||
+      !has_heads_within(attention, kernels::longest_backward_head, kernels::backward_head_unit))
+    return nullptr;
+  const Tensor of_result(builder, node->operands.back());
+  return Lowered(attention, of_result.shape()).gradient(of_result, place);
+}
+
 }  // namespace
 
 bool suits_flash_attention(const Attention& attention) {
   return suits_kernels(attention) && has_heads_within(attention, kernels::longest_head, 1);
 }
 
-// Where the number of queries varies, the kernel that takes all the keys has tall blocks, which few would not fill.
-Value use_flash_attention_on_gpu(Builder& builder, Value node) {
-  if (node->op != Op::attention) return nullptr;
-  const Attention attention = Attention::of(builder, *node, node->operands);
-  if (!suits_flash_attention(attention)) return nullptr;
-  const Dim has_many_keys = less(kernels::keys_in_part, attention.keys.extent(2));
-  return Lowered(attention, node->shape)
-      .forward(node->dtype, has_many_keys == 0 || node->shape[2].is_constant() ? has_many_keys : 1);
+Value use_flash_attention(Builder& builder, Value node) {
+  const std::optional<Attention> attention = forward_of(builder, node);
+  if (!attention || !beats_a_nest(*attention)) return flash_gradient(builder, node);
+  return Lowered(*attention, node->shape).forward(node->dtype, less(most_unsplit_keys, attention->keys.extent(2)));
 }
 
-Value use_flash_attention(Builder& builder, Value node) {
-  if (node->op != Op::attention && node->op != Op::attention_gradient) return nullptr;
-  const Attention attention = Attention::of(builder, *node, node->operands);
-  if (!suits_kernels(attention)) return nullptr;
-  if (node->op == Op::attention) {
-    if (!(attention.begin || attention.end) || !suits_flash_attention(attention)) return nullptr;
-    return Lowered(attention, node->shape).forward(node->dtype, less(most_unsplit_keys, attention.keys.extent(2)));
-  }
-  const auto place = static_cast<Attention::Place>(node->as<attr::AttentionGradient>().operand);
-  const bool may_be_long = less(attention.keys.extent(2), attention.end ? fewest_keys_with_bounds : fewest_keys) != 1;
-  if (!may_be_long || place == Attention::of_bias || attention.has_padding ||
-      !has_heads_within(attention, kernels::longest_backward_head, kernels::backward_head_unit))
-    return nullptr;
-  const Tensor of_result(builder, node->operands.back());
-  return Lowered(attention, of_result.shape()).gradient(of_result, place);
+Value use_flash_attention_on_gpu(Builder& builder, Value node) {
+  const std::optional<Attention> attention = forward_of(builder, node);
+  if (!attention) return flash_gradient(builder, node);
+  Dim is_worth_splitting = less(kernels::keys_in_part, attention->keys.extent(2));
+  // Where the number of queries varies, the kernel that takes all the keys has tall blocks, which few would not fill.
+  if (is_worth_splitting != 0 && !node->shape[2].is_constant()) is_worth_splitting = 1;
+  return Lowered(*attention, node->shape).forward(node->dtype, is_worth_splitting);
+}
+
+Value use_flash_attention_on_scratchpad(Builder& builder, Value node) {
+  const std::optional<Attention> attention = forward_of(builder, node);
+  if (!attention) return nullptr;
+  return Lowered(*attention, node->shape).forward(node->dtype, less(kernels::keys_in_part, attention->keys.extent(2)));
 }
 
 }  // namespace tegula::graph

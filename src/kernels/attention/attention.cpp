@@ -1,13 +1,12 @@
 // A processor sums each part of the keys by itself and then adds the parts in order, whether one task does it all or
-// AttentionParts shares it out. So a query gets the same bits alone as among others. A GPU has no registers for a
-// second tile of sums, so there a task that has all the keys takes them in one run.
+// AttentionParts shares it out. So a query gets the same bits alone as among others. A GPU or a scratchpad has no room
+// for a second tile of sums, so there a task that has all the keys takes them in one run.
 
 #include "kernels/attention/attention.hpp"
 
 #include <limits>
 
 #include "base/dtype.hpp"
-#include "base/error.hpp"
 #include "base/shape.hpp"
 #include "kernels/attention/online_softmax.hpp"
 #include "kernels/matmul/tiling.hpp"
@@ -45,7 +44,7 @@ class Queries {
   }
 
   SoftmaxSums over_all_keys() const {
-    if (target().kind == DeviceKind::gpu) return over(seen_.first, seen_.second);
+    if (target().kind == DeviceKind::gpu || target().kind == DeviceKind::sim) return over(seen_.first, seen_.second);
     SoftmaxSums sums = SoftmaxSums::of_no_keys(rows(), schedule_.width);
     for (const Tile& start : range(seen_.first / keys_in_part * keys_in_part, seen_.second, keys_in_part))
       sums.add(over_part(start));
@@ -78,7 +77,10 @@ class Queries {
   }
 
   Tile block_of_keys(const Tile& key) const {
-    return load(of_group(operands_[1]), {0, key}, {schedule_.depth, schedule_.keys});
+    const View k = of_group(operands_[1]);
+    if (target().kind != DeviceKind::sim) return load(k, {0, key}, {schedule_.depth, schedule_.keys});
+    // Each key usually lies in one run, and a copy engine pays for every run.
+    return transpose(load(k.permute({1, 0}), {key, 0}, {schedule_.keys, schedule_.depth}));
   }
 
   Tile block_of_values(const Tile& key) const {
@@ -235,14 +237,6 @@ Candidates<AttentionSchedule> AttentionParts::candidates(const Problem& problem,
   return on_processor(problem, target);
 }
 
-AttentionSchedule FlashAttention::on_scratchpad(const Problem& /*problem*/, const Room& /*room*/) {
-  fail(ErrorKind::internal, "a scratchpad device runs attention as matmuls and a softmax");
-}
-
-AttentionSchedule AttentionParts::on_scratchpad(const Problem& problem, const Room& room) {
-  return FlashAttention::on_scratchpad(problem, room);
-}
-
 void FlashAttention::trace(const AttentionSchedule& schedule, const Invocation& call) const {
   const View& q = call.operands[0];
   Tile query_blocks = tiles_over(q.extent(3), schedule.queries);
@@ -251,8 +245,9 @@ void FlashAttention::trace(const AttentionSchedule& schedule, const Invocation& 
     query_blocks = select(call.operands.back().extent(2) > 0, int64_t{0}, query_blocks);
   }
   as_tasks({q.extent(0), q.extent(1), tiles_over(q.extent(2), schedule.heads), query_blocks}, [&](const At& task) {
-    // The last queries see the most keys, so their tasks go first, and the short ones even out the end.
-    At at = {task[0], task[1], task[2] * schedule.heads, (query_blocks - 1 - task[3]) * schedule.queries};
+    // Under bounds the last queries see the most keys, so their tasks go first, and the short ones even out the end.
+    const Tile block = sees_all_keys ? task[3] : query_blocks - 1 - task[3];
+    At at = {task[0], task[1], task[2] * schedule.heads, block * schedule.queries};
     const SoftmaxSums sums = Queries(*this, schedule, call.operands, at).over_all_keys();
     at.emplace_back(int64_t{0});
     call.finish(at, reshape(quotient(*this, sums, call.operands[1].extent(3)),

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/dtype.hpp"
+#include "base/error.hpp"
 #include "base/shape.hpp"
 #include "kernels/attention/online_softmax.hpp"
 #include "kernels/matmul/tiling.hpp"
@@ -190,6 +191,11 @@ Candidates<AttentionSchedule> AttentionBackward<Part>::candidates(const Problem&
   return {{schedule,
            {.cycles = matmuls * product_cycles(rows, schedule.depth, v.shape[2] / 2, side, target),
             .row_tiles = std::max(rows / double(side), 1.0)}}};
+}
+
+template <BackwardPart Part>
+AttentionSchedule AttentionBackward<Part>::on_scratchpad(const Problem& /*problem*/, const Room& /*room*/) {
+  fail(ErrorKind::internal, "a scratchpad device runs attention's gradients as matmuls and a softmax");
 }
 
 template <BackwardPart Part>

@@ -34,9 +34,7 @@ struct AttentionBackward {
   size_t operand_count() const { return forward.operand_count() + (Part == BackwardPart::statistics ? 1 : 2); }
   static void fields(auto& self, auto&& visit) { FlashAttention::fields(self.forward, visit); }
   static Candidates<Schedule> candidates(const Problem& problem, const Target& target);
-  static Schedule on_scratchpad(const Problem& problem, const Room& room) {
-    return FlashAttention::on_scratchpad(problem, room);
-  }
+  static Schedule on_scratchpad(const Problem& problem, const Room& room);
   void trace(const Schedule& schedule, const Invocation& call) const;
   auto operator<=>(const AttentionBackward&) const = default;
 };
