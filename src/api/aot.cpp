@@ -8,8 +8,8 @@
 #include "aot/size_classes.hpp"
 #include "api/device.hpp"
 #include "api/settings.hpp"
-#include "frontends/onnx/custom.hpp"
 #include "frontends/onnx/import.hpp"
+#include "graph/ops/custom_calls.hpp"
 #include "planner/planner.hpp"
 #include "planner/weights.hpp"
 #include "runtime/launch/program.hpp"
@@ -62,7 +62,7 @@ class Destination {
 // Extents that are fixed before the import fold as the file's own do.
 graph::Graph import_with_shapes(const std::string& path, const LibraryOptions& options, const ModelOptions& model,
                                 aot::GivenExtents& given) {
-  onnx::check_custom_ops(model.custom_ops);
+  graph::ops::check_custom_ops(model.custom_ops);
   onnx::UnsupportedFeatures gaps;
   onnx::ModelSource source = onnx::naming_file(path, [&] { return onnx::read_model(path, gaps, model.custom_ops); });
   if (!gaps.features().empty()) onnx::import_file(path, {model.custom_ops});  // which lists them with all the others

@@ -11,8 +11,8 @@
 #include "backends/gpu/gpu.hpp"
 #include "exec/executor.hpp"
 #include "exec/guessed_extents.hpp"
-#include "frontends/onnx/dynamic/model.hpp"
-#include "frontends/onnx/logical.hpp"
+#include "graph/ops/extents.hpp"
+#include "graph/ops/opaque_layouts.hpp"
 #include "runtime/memory/device_memory.hpp"
 #include "runtime/memory/host_memory.hpp"
 #include "runtime/profile.hpp"
@@ -34,11 +34,11 @@ std::vector<TensorInfo> describe(const std::vector<Port>& ports, const api::Layo
   for (const Port& port : ports) {
     const auto found = stated.find(port.name);
     const bool is_stated = found != stated.end() && is_opaque(found->second);
-    const TensorLayout layout = is_stated ? found->second : onnx::layout_of({port.order.begin(), port.order.end()});
+    const TensorLayout layout = is_stated ? found->second : graph::opaque_layout(port.order);
     const graph::Dims shape =
-        is_opaque(layout) ? onnx::permuted(port.shape, onnx::inverse(onnx::order_of(layout))) : port.shape;
+        is_opaque(layout) ? graph::permuted(port.shape, graph::inverse(graph::order_of(layout))) : port.shape;
     infos.push_back({port.name, port.dtype, {}, layout});
-    for (const graph::Dim& extent : shape) infos.back().shape.push_back(onnx::extent_of(extent));
+    for (const graph::Dim& extent : shape) infos.back().shape.push_back(graph::extent_of(extent));
   }
   return infos;
 }
@@ -53,17 +53,6 @@ std::unique_ptr<graph::Executor> make_executor(graph::Graph graph, const Device&
 graph::ConstantPool& pool_of_copies() {
   static auto* const pool = new graph::ConstantPool;
   return *pool;
-}
-
-// Only a run tells what a dynamic model makes, so these are the file's word.
-std::vector<TensorInfo> declared_outputs(const onnx::GraphSource& graph) {
-  std::vector<TensorInfo> infos;
-  for (const auto& [type, shape] : graph.declared_outputs) {
-    infos.push_back({graph.outputs[infos.size()], type.value_or(f32), shape.value_or(std::vector{Extent("...")})});
-    for (Extent& extent : infos.back().shape)
-      if (extent.value < 0 && extent.name.empty()) extent.name += '?';
-  }
-  return infos;
 }
 
 Tensors named(const std::vector<TensorInfo>& infos, std::vector<Buffer> buffers) {
@@ -91,31 +80,29 @@ auto buffers_at(const std::vector<runtime::BufferState>& ports, runtime::Address
 }  // namespace
 
 struct api::Compiled {
-  Compiled(onnx::Imported imported, const Device& chosen, const graph::Options& options, const Layouts& layouts)
-      : device(chosen) {
-    if (imported.source) {
-      dynamic.emplace(imported, device, [=](graph::Graph graph, graph::ConstantPool& pool) {
-        return make_executor(std::move(graph), chosen, options, &pool);
-      });
-      outputs = declared_outputs(imported.source->graph);
-      ports.symbols = imported.graph.symbols;
-      for (const graph::NamedValue& input : imported.graph.inputs)
-        ports.inputs.push_back({input.name, input.value->dtype, input.value->shape});
-      for (const TensorInfo& output : outputs) ports.outputs.push_back({output.name, output.dtype, {}});
-    } else {
-      executor = make_executor(std::move(imported.graph), device, options,
-                               options.copy_constants ? &pool_of_copies() : nullptr);
-      outputs = describe(plan().outputs, layouts);
-      if (plan().symbols.empty()) executor->prepare({});
-    }
-    inputs = describe(plan().inputs, layouts);
+  Compiled(graph::Graph graph, const Device& chosen, const graph::Options& options, const Layouts& layouts)
+      : device(chosen),
+        executor(
+            make_executor(std::move(graph), device, options, options.copy_constants ? &pool_of_copies() : nullptr)),
+        inputs(describe(plan().inputs, layouts)),
+        outputs(describe(plan().outputs, layouts)) {
+    if (plan().symbols.empty()) executor->prepare({});
+  }
+
+  Compiled(const graph::Graph& graph, const Device& chosen, std::unique_ptr<graph::SegmentedModel> model)
+      : device(chosen), dynamic(std::move(model)), outputs(dynamic->declared_outputs()) {
+    ports.symbols = graph.symbols;
+    for (const graph::NamedValue& input : graph.inputs)
+      ports.inputs.push_back({input.name, input.value->dtype, input.value->shape});
+    for (const TensorInfo& output : outputs) ports.outputs.push_back({output.name, output.dtype, {}});
+    inputs = describe(ports.inputs, {});
   }
 
   const graph::Plan& plan() const { return dynamic ? ports : executor->plan(); }
 
   Device device;
   std::unique_ptr<graph::Executor> executor;  // one of these two
-  std::optional<onnx::DynamicModel> dynamic;
+  std::unique_ptr<graph::SegmentedModel> dynamic;
   graph::Plan ports;  // of a dynamic model, with no steps, and no shapes for the outputs
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
@@ -230,10 +217,18 @@ Event enqueue_dynamic(Queue& queue, const std::shared_ptr<api::Compiled>& state,
 
 }  // namespace
 
-CompiledPartition api::compile(onnx::Imported imported, const Device& device, const graph::Options& options,
+CompiledPartition api::compile(graph::Graph graph, const Device& device, const graph::Options& options,
                                const Layouts& layouts) {
   return detail::Internals::make<CompiledPartition>(
-      std::make_shared<Compiled>(std::move(imported), device, options, layouts));
+      std::make_shared<Compiled>(std::move(graph), device, options, layouts));
+}
+
+CompiledPartition api::compile_in_segments(const graph::Graph& inputs, const Device& device,
+                                           const graph::Options& options, const MakeSegmentedModel& make) {
+  const auto compile_segment = [=](graph::Graph graph, graph::ConstantPool& pool) {
+    return make_executor(std::move(graph), device, options, &pool);
+  };
+  return detail::Internals::make<CompiledPartition>(std::make_shared<Compiled>(inputs, device, make(compile_segment)));
 }
 
 const std::vector<TensorInfo>& CompiledPartition::inputs() const { return state_->inputs; }
@@ -250,7 +245,7 @@ Tensors CompiledPartition::execute(const Tensors& inputs) const {
     runtime::wait_to_use(given, {});
     if (state_->dynamic) {
       check_shapes(state_->plan(), given);
-      state_->dynamic->run(given, results);
+      state_->dynamic->run(given, results, nullptr);
     } else {
       state_->executor->run(symbols_of(state_->plan(), given), given, results);
     }
@@ -297,7 +292,7 @@ void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSour
     std::vector<Buffer> made;
     if (stream) {
       check_shapes(plan, inputs);
-      state_->dynamic->run(inputs, made);
+      state_->dynamic->run(inputs, made, nullptr);
     } else {
       const Tensors by_name = execute(named(state_->inputs, {inputs.begin(), inputs.end()}));
       for (const Port& output : plan.outputs) made.push_back(by_name.at(output.name));

@@ -7,7 +7,7 @@
 
 #include "api/partition.hpp"
 #include "base/internals.hpp"
-#include "frontends/onnx/custom.hpp"
+#include "graph/ops/custom_calls.hpp"
 
 namespace tegula {
 namespace {
@@ -23,7 +23,7 @@ onnx::NodeSource node_of(const Operation& op) {
 
 Graph::Graph(int opset, std::vector<CustomOp> custom_ops) : opset_(opset), custom_ops_(std::move(custom_ops)) {
   if (opset < 1) fail(ErrorKind::argument, "an opset is a positive number, got {}", opset);
-  onnx::check_custom_ops(custom_ops_);
+  graph::ops::check_custom_ops(custom_ops_);
 }
 
 void Graph::check_new(const std::string& name) const {

@@ -85,7 +85,7 @@ CompiledPartition GraphBuilder::compile(const Device& device, const CompileOptio
   const runtime::profile::Call call("Partition::compile");
   graph::Graph graph = std::move(std::exchange(state_, std::make_unique<State>())->open.builder).finish();
   remove_unread_inputs(graph);
-  return api::compile({std::move(graph)}, device,
+  return api::compile(std::move(graph), device,
                       {.fuse = options.fuse,
                        .winograd = options.winograd,
                        .tune = options.tune,

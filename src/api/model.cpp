@@ -6,6 +6,7 @@
 
 #include "api/compiled.hpp"
 #include "api/device.hpp"
+#include "frontends/onnx/dynamic/model.hpp"
 #include "frontends/onnx/import.hpp"
 #include "runtime/profile.hpp"
 #include "tegula/tools.hpp"
@@ -17,6 +18,13 @@ namespace {
 constexpr double interpreter_limit = 1e9;
 constexpr double element_cost = 10;
 
+CompiledPartition compile(onnx::Imported imported, const Device& device, const graph::Options& options) {
+  if (!imported.source) return api::compile(std::move(imported.graph), device, options);
+  return api::compile_in_segments(imported.graph, device, options, [&](graph::SegmentedModel::Compile compile_segment) {
+    return std::make_unique<onnx::DynamicModel>(imported, device, std::move(compile_segment));
+  });
+}
+
 // The device comes first, so that a wrong name is reported before a large file is read.
 template <class Import>
 CompiledPartition compile_model(const ModelOptions& options, const Import& import) {
@@ -24,12 +32,12 @@ CompiledPartition compile_model(const ModelOptions& options, const Import& impor
   const Device device(options.device, {.threads = options.threads});
   if (options.dtype != f32 && !is_half(options.dtype))
     fail(ErrorKind::argument, "a model's dtype must be f32, f16 or bf16, got {}", options.dtype);
-  return api::compile(import(), device,
-                      {.fuse = options.fuse,
-                       .winograd = options.winograd,
-                       .tune = options.tune,
-                       .expects_new_shapes = options.expects_new_shapes,
-                       .dtype = options.dtype});
+  return compile(import(), device,
+                 {.fuse = options.fuse,
+                  .winograd = options.winograd,
+                  .tune = options.tune,
+                  .expects_new_shapes = options.expects_new_shapes,
+                  .dtype = options.dtype});
 }
 
 // Roughly, in multiply-adds.
@@ -99,7 +107,7 @@ detail::Reference detail::compute_reference(const std::string& path, const Model
                             ? api::interpreter()
                             : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
   const graph::Options plain{.fuse = false, .rewrite = false, .winograd = false, .expects_new_shapes = false};
-  return {api::compile(std::move(imported), device, plain).execute(all), device.name(), coarsest};
+  return {compile(std::move(imported), device, plain).execute(all), device.name(), coarsest};
 }
 
 }  // namespace tegula

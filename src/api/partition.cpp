@@ -9,7 +9,7 @@
 
 #include "api/compiled.hpp"
 #include "frontends/onnx/import.hpp"
-#include "frontends/onnx/logical.hpp"
+#include "graph/ops/opaque_layouts.hpp"
 #include "runtime/profile.hpp"
 
 namespace tegula {
@@ -59,7 +59,8 @@ void api::check_tensor(const TensorInfo& tensor) {
   for (const Extent& extent : tensor.shape)
     if (extent.value < -1 || extent.value > graph::Dim::symbol_limit)
       fail(ErrorKind::argument, "the tensor '{}' cannot have an extent of {}", tensor.name, extent.value);
-  if (is_opaque(tensor.layout) && (tensor.shape.empty() || onnx::order_of(tensor.layout).size() != tensor.shape.size()))
+  if (is_opaque(tensor.layout) &&
+      (tensor.shape.empty() || graph::order_of(tensor.layout).size() != tensor.shape.size()))
     fail(ErrorKind::argument, "the layout of '{}' is not one that a partition chose for a tensor of rank {}",
          tensor.name, tensor.shape.size());
 }
@@ -98,7 +99,7 @@ CompiledPartition Partition::compile(const std::vector<TensorInfo>& tensors, con
     layouts[input.name] = input.layout;
   }
   for (const TensorInfo& output : results) layouts[output.name] = source.output_layouts[output.name] = output.layout;
-  return api::compile({api::blaming_caller([&] { return onnx::import_source(source); })}, state_->device,
+  return api::compile(api::blaming_caller([&] { return onnx::import_source(source); }), state_->device,
                       {.fuse = options.fuse,
                        .winograd = options.winograd,
                        .tune = options.tune,

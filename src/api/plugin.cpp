@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <set>
 
-#include "frontends/onnx/custom.hpp"
+#include "graph/ops/custom_calls.hpp"
 
 namespace tegula {
 namespace {
@@ -44,7 +44,7 @@ Plugin open_plugin(const std::string& path) {
   if (library == nullptr) fail(ErrorKind::file, "cannot load the plugin {}: {}", path, dlerror());
   Plugin plugin;
   const bool has_ops =
-      gather(library, path, "tegula_plugin_version", "tegula_plugin_ops", plugin.ops, onnx::check_custom_ops);
+      gather(library, path, "tegula_plugin_version", "tegula_plugin_ops", plugin.ops, graph::ops::check_custom_ops);
   const bool has_kernels =
       gather(library, path, "tegula_kernels_version", "tegula_kernels", plugin.kernels, check_kernels);
   if (!has_ops && !has_kernels)

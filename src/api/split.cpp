@@ -9,7 +9,7 @@
 #include "api/partition.hpp"
 #include "api/phases.hpp"
 #include "frontends/onnx/import.hpp"
-#include "frontends/onnx/logical.hpp"
+#include "graph/ops/extents.hpp"
 
 namespace tegula::api {
 namespace {
@@ -118,7 +118,7 @@ class Splitter {
     if (value(name) == nullptr) return whole_.declared.contains(name) ? whole_.declared.at(name) : TensorInfo{name};
     TensorInfo info{name, value(name)->dtype, {}, layout_of(name)};
     for (const Dim& extent : value(name)->shape)
-      info.shape.push_back(extent.is_constant() ? onnx::extent_of(extent) : Extent(extent_name(extent)));
+      info.shape.push_back(extent.is_constant() ? graph::extent_of(extent) : Extent(extent_name(extent)));
     return info;
   }
 

@@ -81,7 +81,8 @@ std::optional<size_t> recorded_winner(const runtime::TuningKey& key, const std::
     return work;
   });
   for (size_t index = 0; index < candidates.size(); ++index)
-    if (winner ? winner == record_of(index) : old == fmt::format("{}: {}", index, candidates[index].name())) return index;
+    if (winner ? winner == record_of(index) : old == fmt::format("{}: {}", index, candidates[index].name()))
+      return index;
   return std::nullopt;
 }
 

@@ -16,7 +16,8 @@ std::optional<AppendTest> append_test_of(const Graph& graph) {
   std::vector<bool> is_needed(graph.nodes.size());
   for (const Value test : tests) is_needed[test->id] = true;
   for (size_t id = graph.nodes.size(); id-- > 0;)
-    for (const Value operand : graph.nodes[id]->operands) is_needed[operand->id] = is_needed[operand->id] || is_needed[id];
+    for (const Value operand : graph.nodes[id]->operands)
+      is_needed[operand->id] = is_needed[operand->id] || is_needed[id];
   // A kernel writes all its results, whichever of them are read.
   for (const auto& node : graph.nodes)
     if (const auto* call = std::get_if<attr::Call>(&node->attributes); call != nullptr && is_needed[node->id])

@@ -1,8 +1,8 @@
 #pragma once
 
-// A cache that the executor has made may share its memory with the next one only if the run appends to it, and so changes
-// nothing that the caller can see. For an `extend`, data decides that. It must be known before the outputs are made, so
-// the few nodes that decide it run first, as a graph of their own.
+// A cache that the executor has made may share its memory with the next one only if the run appends to it, and so
+// changes nothing that the caller can see. For an `extend`, data decides that. It must be known before the outputs are
+// made, so the few nodes that decide it run first, as a graph of their own.
 
 #include <optional>
 #include <vector>

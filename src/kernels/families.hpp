@@ -8,18 +8,18 @@
 #include "kernels/attention/attention.hpp"
 #include "kernels/attention/backward.hpp"
 #include "kernels/conv/convolution.hpp"
-#include "kernels/index/gather.hpp"
-#include "kernels/matmul/matmul.hpp"
-#include "kernels/matmul/quantised.hpp"
-#include "kernels/pool/pool.hpp"
-#include "kernels/reduce/scan.hpp"
 #include "kernels/conv/weight_gradient.hpp"
+#include "kernels/index/gather.hpp"
 #include "kernels/index/scatter.hpp"
 #include "kernels/index/selection.hpp"
 #include "kernels/index/sort.hpp"
+#include "kernels/matmul/matmul.hpp"
+#include "kernels/matmul/quantised.hpp"
+#include "kernels/pool/pool.hpp"
 #include "kernels/pool/roi_align.hpp"
 #include "kernels/recurrent/linear_attention.hpp"
 #include "kernels/recurrent/recurrence.hpp"
+#include "kernels/reduce/scan.hpp"
 
 namespace tegula::kernels {
 

@@ -28,12 +28,12 @@
 namespace tegula::kernels {
 
 struct Traits {
-  bool multiplies = false;      // its first operand by its second, which the cost model counts as weights
-  bool packs_weights = false;   // later operands that are constant come from tg::pack
-  bool joins_nests = false;     // it can be a stage of a loop nest
-  bool reads_sparsely = false;  // it touches only a little of its first operand
+  bool multiplies = false;            // its first operand by its second, which the cost model counts as weights
+  bool packs_weights = false;         // later operands that are constant come from tg::pack
+  bool joins_nests = false;           // it can be a stage of a loop nest
+  bool reads_sparsely = false;        // it touches only a little of its first operand
   bool wants_dense_operands = false;  // others are copied first
-  bool keeps_types = false;  // its operands and results are never stored as narrower or wider floats
+  bool keeps_types = false;           // its operands and results are never stored as narrower or wider floats
   // The result starts as the first operand, and the kernel changes it where it lies. It has no epilogue.
   bool updates = false;
   std::size_t side_results = 0;  // its last operands are blanks, which it writes, or works in

@@ -49,7 +49,8 @@ class KernelLibrary {
   Call call_of(ScheduledKernel scheduled, const Storages& storages, const Box& box);
   // For evaluated steps. It compiles the kernel if need be.
   runtime::Launch bind(const ScheduledKernel& scheduled, const Bases& bases) { return bind(scheduled, bases, device_); }
-  // For a device whose tiles must fit in a core's memory, of which they aim to take so many bytes. It compiles the kernel.
+  // For a device whose tiles must fit in a core's memory, of which they aim to take so many bytes. It compiles the
+  // kernel.
   ScheduledKernel fit(const Step& step, int64_t bytes);
   // Runs a step whose arguments are all constant.
   void run_now(const Step& step);

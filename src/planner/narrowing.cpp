@@ -132,7 +132,8 @@ class Narrower {
       return {made.storage, tensor.layout};
     }
     for (const Cast& earlier : casts_)
-      if (earlier.from == tensor && earlier.condition == step.condition && earlier.region == step.region) return earlier.to;
+      if (earlier.from == tensor && earlier.condition == step.condition && earlier.region == step.region)
+        return earlier.to;
     Tensor copy = fresh_tensor(type_, tensor.layout.shape, tensor.layout.order(), false);
     Step cast = cast_step(tensor, copy);
     cast.condition = step.condition;

@@ -79,7 +79,8 @@ void keep_best(std::vector<ScheduledKernel>& choices, size_t most) {
 }  // namespace
 
 Scheduler::Scheduler(KernelLibrary& kernels, const Device& device, double weight_bytes, bool merges, Merge merge_part)
-    : kernels_(kernels), target_(device.target()),
+    : kernels_(kernels),
+      target_(device.target()),
       threads_(device.threads()),
       weight_bytes_(weight_bytes),
       merges_(merges && has_caches(target_)),
@@ -106,9 +107,11 @@ std::vector<ScheduledKernel> Scheduler::on_accelerator(const Step& step, size_t 
     if (choices.size() == most) break;
     Target assumed = target_;
     assumed.clusters = std::max(static_cast<int>(target_.clusters * factor), 1);
-    ScheduledKernel next = is_gpu ? ScheduledKernel{{step}, {on_gpu(step, assumed)}}
-                                  : kernels_.fit(step, static_cast<int64_t>(double(target_.capacity(Space::core)) * factor));
-    if (std::ranges::count(choices, next.schedules, &ScheduledKernel::schedules) == 0) choices.push_back(std::move(next));
+    ScheduledKernel next =
+        is_gpu ? ScheduledKernel{{step}, {on_gpu(step, assumed)}}
+               : kernels_.fit(step, static_cast<int64_t>(double(target_.capacity(Space::core)) * factor));
+    if (std::ranges::count(choices, next.schedules, &ScheduledKernel::schedules) == 0)
+      choices.push_back(std::move(next));
   }
   return choices;
 }

@@ -43,7 +43,8 @@ std::function<bool(const Way&)> recorded(const runtime::TuningKey& key, const Sc
     return [winner](const Way& way) { return numbers_of(way) == winner; };
   const std::optional<std::string> old = tuned_in_version_1(key, [&] {
     std::string work = own.text();
-    for (const auto& [dtype, shape, strides] : key.operands) work += fmt::format("{}{}{}", dtype, shape_text(shape), shape_text(strides));
+    for (const auto& [dtype, shape, strides] : key.operands)
+      work += fmt::format("{}{}{}", dtype, shape_text(shape), shape_text(strides));
     return key.kernel + " " + runtime::digest(work);
   });
   if (!old) return nullptr;
@@ -66,7 +67,8 @@ std::vector<Way> ways_to_run(std::span<const Step> steps, const ScheduledKernel&
 
 // Each run finds the weights as cold as the rest of the model would leave them, and the activations warm. An
 // accelerator's tiles may decide how its sums round, so there the ways that change a result are dropped.
-std::vector<Trial> measure(std::span<const Step> steps, std::vector<Way>& ways, const Buffer& sweep, KernelLibrary& kernels) {
+std::vector<Trial> measure(std::span<const Step> steps, std::vector<Way>& ways, const Buffer& sweep,
+                           KernelLibrary& kernels) {
   const runtime::Backend& backend = *detail::Internals::backend(kernels.device());
   const Sandbox sandbox(steps, backend);
   const int threads = kernels.device().threads();
@@ -106,7 +108,9 @@ std::vector<ScheduledKernel> tuned(std::span<const Step> chain, Scheduler& sched
                                    TuningUse use, std::vector<std::vector<Trial>>& trials) {
   if (use == TuningUse::none) return scheduler.choose(chain);
   const bool measures = use == TuningUse::measures;
-  const bool weights_are_cold = kernels.device().target().kind == DeviceKind::cpu && kernels::fetch_cycles(scheduler.weight_bytes(), kernels.device().target()) == kernels::from_memory;
+  const bool weights_are_cold =
+      kernels.device().target().kind == DeviceKind::cpu &&
+      kernels::fetch_cycles(scheduler.weight_bytes(), kernels.device().target()) == kernels::from_memory;
   const Buffer sweep = runtime::allocate(
       {measures && weights_are_cold ? int64_t(std::min(scheduler.weight_bytes(), largest_sweep)) : 0}, u8);
   runtime::fill_elements(runtime::state_of(sweep), 1);
@@ -121,7 +125,8 @@ std::vector<ScheduledKernel> tuned(std::span<const Step> chain, Scheduler& sched
     if (measures && ways.size() > 1) {
       const std::vector<Trial>& timed = trials.back() = measure(steps, ways, sweep, kernels);
       const auto best = std::ranges::min_element(timed, {}, &Trial::measured_ms);
-      runtime::keep_tuned(key, numbers_of(ways[best->measured_ms * least_gain < timed[0].measured_ms ? best - timed.begin() : 0]));
+      runtime::keep_tuned(
+          key, numbers_of(ways[best->measured_ms * least_gain < timed[0].measured_ms ? best - timed.begin() : 0]));
     }
     const std::function<bool(const Way&)> is_winner = ways.empty() ? nullptr : recorded(key, own);
     const auto found = is_winner ? std::ranges::find_if(ways, is_winner) : ways.end();

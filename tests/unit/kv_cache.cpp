@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "exec/executor.hpp"
 #include "api/compiled.hpp"
+#include "exec/executor.hpp"
 #include "graph/ops/tensor.hpp"
 #include "runtime/memory/buffer.hpp"
 
@@ -82,14 +82,17 @@ TEST_F(Growing, TheCallersSlicesOfOneBufferGrowInPlace) {
 TEST(InPlace, AScatterWritesOnlyItsRows) {
   constexpr int64_t rows = 512, columns = 64;
   Builder builder;
-  const auto input = [&](const char* name, DType type, const Dims& shape) { return ops::Tensor(builder, builder.input(name, type, shape)); };
+  const auto input = [&](const char* name, DType type, const Dims& shape) {
+    return ops::Tensor(builder, builder.input(name, type, shape));
+  };
   const ops::Tensor past = input("past", f32, {rows, columns}), at = input("at", i64, {1});
   builder.output("present", past.scatter(at, input("row", f32, {1, columns}), 0).value());
   const Device device("sim:cube");
-  const CompiledPartition update = api::compile({std::move(builder).finish()}, device, {});
+  const CompiledPartition update = api::compile(std::move(builder).finish(), device, {});
 
   const Buffer cache({rows, columns}, f32), other({rows, columns}, f32);
-  const Tensors inputs = {{"past", cache}, {"at", Buffer(std::vector<int64_t>{2}, {1})}, {"row", Buffer(Floats(columns, 7), {1, columns})}};
+  const Tensors inputs = {
+      {"past", cache}, {"at", Buffer(std::vector<int64_t>{2}, {1})}, {"row", Buffer(Floats(columns, 7), {1, columns})}};
   Queue queue(device);
   const auto bytes_written = [&](const Buffer& present) {
     return update.execute(queue, inputs, {{"present", present}}).count(Counter::bytes_written, Space::global);

@@ -17,7 +17,10 @@ namespace fs = std::filesystem;
 using ::testing::HasSubstr;
 using testing::ScopedVariable;
 
-TuningKey key_for(const std::string& kernel) { return {*detail::Internals::backend(Device("interp")), 2, kernel}; }
+TuningKey key_for(const std::string& kernel) {
+  const Device device("interp");
+  return {*detail::Internals::backend(device), 2, kernel};
+}
 Winner won(int64_t number) { return {{number}, {}}; }
 std::optional<Winner> tuned(const std::string& kernel) { return runtime::tuned(key_for(kernel)); }
 void keep_tuned(const std::string& kernel, int64_t number) { runtime::keep_tuned(key_for(kernel), won(number)); }
@@ -56,7 +59,8 @@ TEST_F(TuningRecords, OutliveTheProcess) {
 TEST_F(TuningRecords, Version1IsReadOnceAndKeepsAllThatItHolds) {
   const TuningKey key = key_for("a");
   const auto old = [&] { return tuned_in_version_1(key, [] { return "work"; }); };
-  folder.write(name, R"({"version": 1, "note": "mine", "records": {"interp )" + key.processor + R"(, threads 2: work": "6x16"}})");
+  folder.write(name, R"({"version": 1, "note": "mine", "records": {"interp )" + key.processor +
+                         R"(, threads 2: work": "6x16"}})");
   EXPECT_EQ(old(), "6x16");
   keep_tuned("b", 4);
   restart();
@@ -67,13 +71,14 @@ TEST_F(TuningRecords, Version1IsReadOnceAndKeepsAllThatItHolds) {
 }
 
 TEST_F(TuningRecords, ANewerOrDamagedFileIsNamedAndLeftAlone) {
-  const std::pair<std::string, std::string> cases[] = {{R"({"version": 3, "records": {"a": "x"}})", "version 3"},
-{R"({"version": 2, "records": [{"key": {}, "winner": ["x"]}]})", "damaged"},
-                                                       {R"({"version": 1, "records": {"a": "x)", "damaged"},
-                                                       {R"({"version": 1, "records": {"a": 3}})", "damaged"},
-                                                       {R"({"version": "1", "records": {}})", "damaged"},
-                                                       {R"({"version": 1})", "damaged"},
-                                                       {"[1, 2]", "damaged"}};
+  const std::pair<std::string, std::string> cases[] = {
+      {R"({"version": 3, "records": {"a": "x"}})", "version 3"},
+      {R"({"version": 2, "records": [{"key": {}, "winner": ["x"]}]})", "damaged"},
+      {R"({"version": 1, "records": {"a": "x)", "damaged"},
+      {R"({"version": 1, "records": {"a": 3}})", "damaged"},
+      {R"({"version": "1", "records": {}})", "damaged"},
+      {R"({"version": 1})", "damaged"},
+      {"[1, 2]", "damaged"}};
   for (const auto& [text, reason] : cases) {
     restart();
     folder.write(name, text);
@@ -129,14 +134,16 @@ TEST(TuningFile, IsInTheUsersStateFolder) {
 
 TEST_F(TuningRecords, KeysTellDevicesThreadCountsAndOperandsApart) {
   const auto key = [](int bits, int threads, int64_t stride) {
-    TuningKey own(*detail::Internals::backend(Device("cpu", {.vector_bits = bits})), threads, "work");
+    const Device device("cpu", {.vector_bits = bits});
+    TuningKey own(*detail::Internals::backend(device), threads, "work");
     own.operands.push_back({f32, {8}, {stride}});
     return own;
   };
   runtime::keep_tuned(key(128, 2, 1), won(1));
   restart();
   EXPECT_EQ(runtime::tuned(key(128, 2, 1)), won(1));
-  for (const TuningKey& other : {key(256, 2, 1), key(128, 3, 1), key(128, 2, 2)}) EXPECT_EQ(runtime::tuned(other), std::nullopt);
+  for (const TuningKey& other : {key(256, 2, 1), key(128, 3, 1), key(128, 2, 2)})
+    EXPECT_EQ(runtime::tuned(other), std::nullopt);
 }
 
 }  // namespace

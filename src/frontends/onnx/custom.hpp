@@ -10,9 +10,6 @@
 
 namespace tegula::onnx {
 
-// Throws an argument error unless each is complete, and of a kind of its own.
-void check_custom_ops(const std::vector<CustomOp>& ops);
-
 // Serves one graph builder.
 class CustomOps {
  public:

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "frontends/onnx/importer.hpp"
-#include "frontends/onnx/logical.hpp"
+#include "graph/ops/opaque_layouts.hpp"
 
 namespace tegula::onnx {
 namespace {
@@ -81,15 +81,16 @@ class WholeModel {
     }
     return importer_.build("input '" + input.name + "'", [&] {
       if (!is_opaque(input.layout)) return builder_.input(input.name, input.dtype, shape);
-      const Integers order = order_of(input.layout);
-      return builder_.transpose(builder_.input(input.name, input.dtype, permuted(shape, order)), inverse(order));
+      const Integers order = graph::order_of(input.layout);
+      return builder_.transpose(builder_.input(input.name, input.dtype, graph::permuted(shape, order)),
+                                graph::inverse(order));
     });
   }
 
   void import_output(const std::string& name, graph::Value value) {
     const auto stated = model_.output_layouts.find(name);
     const TensorLayout layout = stated != model_.output_layouts.end() ? stated->second : TensorLayout::row_major;
-    if (is_opaque(layout)) value = builder_.transpose(value, order_of(layout));
+    if (is_opaque(layout)) value = builder_.transpose(value, graph::order_of(layout));
     builder_.output(name, value, layout == TensorLayout::any);
   }
 
@@ -103,7 +104,7 @@ class WholeModel {
 
 template <class Location>
 Imported read_and_import(const std::string& name, const Location& location, const FileOptions& options) {
-  check_custom_ops(options.custom_ops);
+  graph::ops::check_custom_ops(options.custom_ops);
   return naming_file(name, [&]() -> Imported {
     UnsupportedFeatures unsupported;
     const auto model = std::make_shared<ModelSource>(read_model(location, unsupported, options.custom_ops));

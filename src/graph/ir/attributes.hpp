@@ -250,9 +250,9 @@ struct Anchor {
 }  // namespace attr
 
 using Attributes = std::variant<attr::None, attr::Input, attr::Constant, attr::Known, attr::Elementwise, attr::Reduce,
-                                attr::Transpose, attr::Slice, attr::Concatenate, attr::Extend, attr::Loop, attr::Branch, attr::Call,
-                                attr::ConvNchw, attr::PoolNchw, attr::WeightGradient, attr::Softmax, attr::Norm,
-                                attr::Rope, attr::Attention, attr::AttentionGradient, attr::Anchor>;
+                                attr::Transpose, attr::Slice, attr::Concatenate, attr::Extend, attr::Loop, attr::Branch,
+                                attr::Call, attr::ConvNchw, attr::PoolNchw, attr::WeightGradient, attr::Softmax,
+                                attr::Norm, attr::Rope, attr::Attention, attr::AttentionGradient, attr::Anchor>;
 
 // Calls `visit` with the name of each member, and the member. `attributes` may be const.
 void for_each_field(auto& attributes, auto&& visit) {

@@ -132,7 +132,10 @@ Value Builder::extend(Value past, int64_t axis, const Dim& extent, Value kept, V
   const size_t along = axis_of(axis, past->rank());
   Dims shape = past->shape;
   shape[along] = extent;
-  return add({Op::extend, past->dtype, shape, {past, broadcast(kept, past->shape), reshape(only_appends, {})},
+  return add({Op::extend,
+              past->dtype,
+              shape,
+              {past, broadcast(kept, past->shape), reshape(only_appends, {})},
               attr::Extend{static_cast<int64_t>(along)}});
 }
 

@@ -91,7 +91,8 @@ class Printer {
     requires requires(const Struct& own) { Struct::fields(own, [](auto&&...) {}); }
   std::string text_of(const Struct& own) {
     std::vector<std::string> members;
-    Struct::fields(own, [&](std::string_view /*name*/, const auto& member) { members.push_back(this->text_of(member)); });
+    Struct::fields(own,
+                   [&](std::string_view /*name*/, const auto& member) { members.push_back(this->text_of(member)); });
     return '[' + joined(members, std::identity()) + ']';
   }
   template <std::ranges::range List>

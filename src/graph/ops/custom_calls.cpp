@@ -58,6 +58,22 @@ std::vector<std::pair<DType, Dims>> results_of(const CustomOp& op, const tegula:
 
 }  // namespace
 
+void check_custom_ops(const std::vector<CustomOp>& ops) {
+  std::set<std::string_view> kinds;
+  for (const CustomOp& op : ops) {
+    const auto require = [&](bool holds, std::string_view problem) {
+      if (!holds) fail(ErrorKind::argument, "the custom operator '{}' {}", op.kind, problem);
+    };
+    require(!op.kind.empty(), "needs a kind");
+    require(kinds.insert(op.kind).second, "is given twice");
+    require(op.on_tiles ? !op.shapes && !op.kernel : op.shapes && op.kernel,
+            "needs either `on_tiles`, or both `shapes` and `kernel`");
+    require(op.on_tiles || !op.result, "has a shape rule, which gives the types, so it cannot have a `result`");
+    const int least = op.on_tiles ? 1 : 0;
+    require(op.inputs >= least, fmt::format("has {} inputs, and needs at least {}", op.inputs, least));
+  }
+}
+
 std::shared_ptr<const Custom> CustomCalls::code_for(const CustomOp& op, const tegula::Attributes& attributes,
                                                     DType result) {
   for (const Variant& variant : variants_)

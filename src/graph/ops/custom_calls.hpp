@@ -12,6 +12,9 @@
 
 namespace tegula::graph::ops {
 
+// Throws an argument error unless each is complete, and of a kind of its own.
+void check_custom_ops(const std::vector<CustomOp>& ops);
+
 // Serves one builder. It knows an operator by its address, so each must stay where it is meanwhile.
 class CustomCalls {
  public:

@@ -1,7 +1,5 @@
 #include "graph/ops/tensor.hpp"
 
-
-
 namespace tegula::graph::ops {
 namespace {
 
@@ -18,10 +16,12 @@ Tensor scattered(Tensor table, Tensor indices, Tensor updates, std::optional<Red
     fail(ErrorKind::file, "cannot update {} elements with {}", table.dtype(), updates.dtype());
   if (table.dtype() == boolean && reduction == Reduction::sum) reduction = Reduction::max;
   if (table.dtype() == boolean && reduction == Reduction::product) reduction = Reduction::min;
-  table.builder().require(maximum(less(0, table.extent(2)), equal(product(indices.shape()), 0)), "no indices into an empty axis");
-  return anchor(kernels::Scatter{reduction.has_value(), reduction.value_or(Reduction{})},
-                {table, indices, updates.reshape({table.extent(0), table.extent(1), indices.extent(1), table.extent(3)})},
-                table.dtype(), table.shape());
+  table.builder().require(maximum(less(0, table.extent(2)), equal(product(indices.shape()), 0)),
+                          "no indices into an empty axis");
+  return anchor(
+      kernels::Scatter{reduction.has_value(), reduction.value_or(Reduction{})},
+      {table, indices, updates.reshape({table.extent(0), table.extent(1), indices.extent(1), table.extent(3)})},
+      table.dtype(), table.shape());
 }
 
 }  // namespace
@@ -63,16 +63,20 @@ Tensor Tensor::pad(int64_t along, const Dim& before, const Dim& after, double fi
 
 Tensor Tensor::scatter(Tensor indices, Tensor updates, int64_t along, std::optional<Reduction> reduction) const {
   const std::span extents(shape());
-  const Tensor table = reshape({1, product(extents.first(axis(along))), extent(along), product(extents.subspan(axis(along) + 1))});
+  const Tensor table =
+      reshape({1, product(extents.first(axis(along))), extent(along), product(extents.subspan(axis(along) + 1))});
   return scattered(table, indices.reshape({1, product(indices.shape())}), updates, reduction).reshape(shape());
 }
 
 Tensor Tensor::scatter_each(Tensor indices, Tensor updates, int64_t along) const {
   const std::span extents(shape());
-  const Tensor table = reshape({extents[0], product(extents.subspan(1, axis(along) - 1)), extent(along), product(extents.subspan(axis(along) + 1))});
+  const Tensor table = reshape({extents[0], product(extents.subspan(1, axis(along) - 1)), extent(along),
+                                product(extents.subspan(axis(along) + 1))});
   Dims expected = shape();
   expected[axis(along)] = indices.extent(1);
-  return scattered(table, indices.broadcast({extents[0], indices.extent(1)}), shaped(updates, expected, "the updates"), std::nullopt).reshape(shape());
+  return scattered(table, indices.broadcast({extents[0], indices.extent(1)}), shaped(updates, expected, "the updates"),
+                   std::nullopt)
+      .reshape(shape());
 }
 
 std::pair<Tensor, Tensor> Tensor::sorted(int64_t along, const Dim& count, bool descending) const {
@@ -82,9 +86,10 @@ std::pair<Tensor, Tensor> Tensor::sorted(int64_t along, const Dim& count, bool d
   const Dims others(last.shape().begin(), last.shape().end() - 1);
   const Dim rows = product(others);
   const Dims kept = {rows, count}, room = {rows, 2, length};
-  const Tensor values = anchor(kernels::Sort{descending},
-                               {last.reshape({rows, length}), blank(i64, kept), blank(kernels::sort_key_type(dtype()), room), blank(i64, room)},
-                               dtype(), kept);
+  const Tensor values = anchor(
+      kernels::Sort{descending},
+      {last.reshape({rows, length}), blank(i64, kept), blank(kernels::sort_key_type(dtype()), room), blank(i64, room)},
+      dtype(), kept);
   const auto restored = [&](Tensor x) { return x.regrouped(0, 1, others).moved(-1, along); };
   return {restored(values), restored(values.side_result(0))};
 }
@@ -105,7 +110,8 @@ Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis) {
 }
 
 Tensor anchor(kernels::Family family, const std::vector<Tensor>& operands, DType type, Dims shape, Dims pads) {
-  return operands.at(0).with(operands[0].builder().anchor(std::move(family), values_of(operands), type, std::move(shape), std::move(pads)));
+  return operands.at(0).with(
+      operands[0].builder().anchor(std::move(family), values_of(operands), type, std::move(shape), std::move(pads)));
 }
 
 Tensor elementwise(Opcode code, std::initializer_list<Operand> operands) {

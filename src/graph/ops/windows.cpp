@@ -184,7 +184,9 @@ Tensor decompose_weight_gradient(const Node& node, Tensor x, Tensor gradient) {
   Dims shape = node.shape;
   shape.insert(shape.begin(), maximum(for_tasks, ceil_div(pixels, kernels::longest_window_sum)));
   const DType type = kernels::accumulator_for(x.dtype());
-  return anchor(plan, {x.blank(type, shape), x, gradient}, type, shape, pads).reduce(Reduction::sum, {0}, false).cast(node.dtype);
+  return anchor(plan, {x.blank(type, shape), x, gradient}, type, shape, pads)
+      .reduce(Reduction::sum, {0}, false)
+      .cast(node.dtype);
 }
 
 }  // namespace tegula::graph::ops

@@ -35,13 +35,17 @@ Tensor by_winograd(Value node, Tensor x, Tensor gradient) {
   const auto points_of = [&](const Dim& channels) {
     return Dims{patch_points, patches[0], patches[1], patches[2], channels};
   };
-  const Tensor flags = ops::anchor(kernels::PatchTransform{},
-      {x.blank(boolean, patches), x, gradient, x.blank(f32, points_of(inputs)), x.blank(f32, points_of(outputs))}, boolean, patches, pads);
+  const Tensor flags = ops::anchor(
+      kernels::PatchTransform{},
+      {x.blank(boolean, patches), x, gradient, x.blank(f32, points_of(inputs)), x.blank(f32, points_of(outputs))},
+      boolean, patches, pads);
   const Dims list = {product(patches)};
-  const Tensor sums = matmul(flags.side_result(1).regrouped(1, 3, list).moved(1, 2), flags.side_result(0).regrouped(1, 3, list));
+  const Tensor sums =
+      matmul(flags.side_result(1).regrouped(1, 3, list).moved(1, 2), flags.side_result(0).regrouped(1, 3, list));
   // They are made in the order in which frameworks keep them: outputs, inputs, taps.
   const Dims shape = {outputs, inputs, taps};
-  const Tensor of_flagged = ops::anchor(kernels::FlaggedPatches{}, {x.blank(f32, shape), x, gradient, flags.reshape(list)}, f32, shape, pads);
+  const Tensor of_flagged =
+      ops::anchor(kernels::FlaggedPatches{}, {x.blank(f32, shape), x, gradient, flags.reshape(list)}, f32, shape, pads);
   const Buffer filter(kernels::winograd_filter_matrix(patch_side), {patch_points, taps});
   const Tensor of_others =
       matmul(sums.regrouped(1, 2, {outputs * inputs}).moved(0, 1), x.with(builder.constant(filter))).reshape(shape);

@@ -105,7 +105,8 @@ void transform_patch(const View& image, const Tile& top, const Tile& left, int64
 
 }  // namespace
 
-WeightGradient WeightGradient::of(const Convolution& convolution, std::optional<int64_t> height, std::optional<int64_t> width) {
+WeightGradient WeightGradient::of(const Convolution& convolution, std::optional<int64_t> height,
+                                  std::optional<int64_t> width) {
   WeightGradient plan{.convolution = convolution};
   plan.width = width ? even_share(*width, patch_pixels) : height == 1 ? varying_side * varying_side : varying_side;
   plan.height = height ? even_share(*height, 2 * patch_pixels / plan.width) : varying_side;
@@ -130,36 +131,36 @@ Shape WeightGradient::tile(const Problem& problem) {
 void WeightGradient::trace(const Shape& /*tile*/, const Invocation& call) const {
   const View &sums = call.operands[0], &x = call.operands[1], &gradients = call.operands[2];
   const TaskExtents block = task_extents(*this, target().kind == DeviceKind::cpu);
-    const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
-    const int64_t taps = convolution.window[0] * convolution.window[1];
-    const int64_t inputs = convolution.inputs / convolution.groups, outputs = convolution.outputs / groups;
-    const Tile down = tiles_over(gradients.extent(1), block.height),
-               across = tiles_over(gradients.extent(2), block.width);
-    const Tile patches = x.extent(0) * down * across, parts = sums.extent(0);
-    for (const auto& task : tasks({parts, groups, ceil_div(outputs, block.outputs), ceil_div(inputs, block.inputs),
-                                   ceil_div(taps, block.taps)})) {
-      const Tile &part = task[0], &group = task[1];
-      const Tile output = task[2] * block.outputs, input = task[3] * block.inputs, first_tap = task[4] * block.taps;
-      const EachPatch each_patch = [&](const auto& visit) {
-        for (const Tile& patch : range(patches * part / parts, patches * (part + 1) / parts)) {
-          const Tile image = patch / (down * across);
-          const Tile row = patch / across % down * block.height, column = patch % across * block.width;
-          visit({convolution, block, x[image], gradients[image], row, column, row * convolution.stride[0] - call.pad[0],
-                 column * convolution.stride[1] - call.pad[1]});
-        }
-      };
-      if (convolution.depthwise()) {
-        depthwise_sums(block, each_patch, first_tap, output, sums[part]);
-        continue;
+  const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
+  const int64_t taps = convolution.window[0] * convolution.window[1];
+  const int64_t inputs = convolution.inputs / convolution.groups, outputs = convolution.outputs / groups;
+  const Tile down = tiles_over(gradients.extent(1), block.height),
+             across = tiles_over(gradients.extent(2), block.width);
+  const Tile patches = x.extent(0) * down * across, parts = sums.extent(0);
+  for (const auto& task : tasks({parts, groups, ceil_div(outputs, block.outputs), ceil_div(inputs, block.inputs),
+                                 ceil_div(taps, block.taps)})) {
+    const Tile &part = task[0], &group = task[1];
+    const Tile output = task[2] * block.outputs, input = task[3] * block.inputs, first_tap = task[4] * block.taps;
+    const EachPatch each_patch = [&](const auto& visit) {
+      for (const Tile& patch : range(patches * part / parts, patches * (part + 1) / parts)) {
+        const Tile image = patch / (down * across);
+        const Tile row = patch / across % down * block.height, column = patch % across * block.width;
+        visit({convolution, block, x[image], gradients[image], row, column, row * convolution.stride[0] - call.pad[0],
+               column * convolution.stride[1] - call.pad[1]});
       }
-      Tile total = zeros({block.taps, block.inputs, block.outputs}, sums.dtype());
-      each_patch([&](const Patch& patch) {
-        total =
-            mma(listed_inputs(patch, first_tap, group * inputs + input),
-                reshape(patch.gradient(group * outputs + output), {block.height * block.width, block.outputs}), total);
-      });
-      if (inputs > 0) store(sums[part][group].split(0, inputs), {first_tap, input, output}, total);
+    };
+    if (convolution.depthwise()) {
+      depthwise_sums(block, each_patch, first_tap, output, sums[part]);
+      continue;
     }
+    Tile total = zeros({block.taps, block.inputs, block.outputs}, sums.dtype());
+    each_patch([&](const Patch& patch) {
+      total =
+          mma(listed_inputs(patch, first_tap, group * inputs + input),
+              reshape(patch.gradient(group * outputs + output), {block.height * block.width, block.outputs}), total);
+    });
+    if (inputs > 0) store(sums[part][group].split(0, inputs), {first_tap, input, output}, total);
+  }
 }
 
 Shape PatchTransform::tile(const Problem& /*problem*/) { return {1, 1, 1}; }
@@ -167,61 +168,62 @@ Shape PatchTransform::tile(const Problem& /*problem*/) { return {1, 1, 1}; }
 void PatchTransform::trace(const Shape& /*tile*/, const Invocation& call) {
   const View &flags = call.operands[0], &x = call.operands[1], &gradients = call.operands[2];
   const View &input_points = call.operands[3], &gradient_points = call.operands[4];
-    constexpr int64_t span = patch_side + 2;
-    const int64_t inputs = x.pin(-1), outputs = gradients.pin(-1), step = channels_at_once();
-    for (const auto& task : tasks({flags.extent(0), flags.extent(1), flags.extent(2)})) {
-      const Tile &image = task[0], row = task[1] * patch_side, column = task[2] * patch_side;
-      const Tile top = row - call.pad[0], left = column - call.pad[1];
-      const Tile pixels = pixel_magnitudes(x[image], top, left, inputs, {span, span, step});
-      const Tile weights = pixel_magnitudes(gradients[image], row, column, outputs, {patch_side, patch_side, step});
-      const Tile exists =
-          reshape(valid(gradients, {image, row, column, 0}, {patch_side, patch_side, 1}), {patch_side, patch_side});
-      const Tile is_even = has_even_windows(pixels, exists) & has_even_taps(pixels, weights);
-      store(flags, {image, task[1], task[2]}, !is_even);
-      // Above the image, a patch reads as zeros.
-      const auto unless_flagged = [&](const Tile& first_row) { return select(is_even, first_row, -span); };
-      const auto own = [&](const View& points) { return points.permute({1, 2, 3, 0, 4})[image][task[1]][task[2]]; };
-      transform_patch(x[image], unless_flagged(top), left, span, transformed_inputs, own(input_points), inputs);
-      transform_patch(gradients[image], unless_flagged(row), column, patch_side, transformed_gradients,
-                      own(gradient_points), outputs);
-    }
+  constexpr int64_t span = patch_side + 2;
+  const int64_t inputs = x.pin(-1), outputs = gradients.pin(-1), step = channels_at_once();
+  for (const auto& task : tasks({flags.extent(0), flags.extent(1), flags.extent(2)})) {
+    const Tile &image = task[0], row = task[1] * patch_side, column = task[2] * patch_side;
+    const Tile top = row - call.pad[0], left = column - call.pad[1];
+    const Tile pixels = pixel_magnitudes(x[image], top, left, inputs, {span, span, step});
+    const Tile weights = pixel_magnitudes(gradients[image], row, column, outputs, {patch_side, patch_side, step});
+    const Tile exists =
+        reshape(valid(gradients, {image, row, column, 0}, {patch_side, patch_side, 1}), {patch_side, patch_side});
+    const Tile is_even = has_even_windows(pixels, exists) & has_even_taps(pixels, weights);
+    store(flags, {image, task[1], task[2]}, !is_even);
+    // Above the image, a patch reads as zeros.
+    const auto unless_flagged = [&](const Tile& first_row) { return select(is_even, first_row, -span); };
+    const auto own = [&](const View& points) { return points.permute({1, 2, 3, 0, 4})[image][task[1]][task[2]]; };
+    transform_patch(x[image], unless_flagged(top), left, span, transformed_inputs, own(input_points), inputs);
+    transform_patch(gradients[image], unless_flagged(row), column, patch_side, transformed_gradients,
+                    own(gradient_points), outputs);
+  }
 }
 
 Shape FlaggedPatches::tile(const Problem& problem) { return extents_of(problem.result); }
 
 void FlaggedPatches::trace(const Shape& /*tile*/, const Invocation& call) {
   const View &sums = call.operands[0], &x = call.operands[1], &gradients = call.operands[2], &flags = call.operands[3];
-    const Convolution convolution{.window = {3, 3}};
-    const bool is_roomy = target().kind == DeviceKind::cpu;
-    const TaskExtents block{winograd_taps, is_roomy ? 32 : 4, is_roomy ? usual_columns : 32, patch_side, patch_side};
-    constexpr int64_t pixels = patch_side * patch_side, flags_at_once = terms_in_block / pixels;
-    const Tile down = tiles_over(gradients.extent(1), patch_side), across = tiles_over(gradients.extent(2), patch_side);
-    const auto is_any_flagged = [&](const Tile& first) { return max(load(flags, {first}, {flags_at_once}), 0); };
-    const auto add_patch = [&](const Tile& number, const Tile& output, const Tile& input, Tile& sum) {
-      const Tile image = number / (down * across);
-      const Tile row = number / across % down * patch_side, column = number % across * patch_side;
-      const Patch patch{convolution, block, x[image], gradients[image], row, column, row - call.pad[0], column - call.pad[1]};
-      sum = mma(listed_inputs(patch, int64_t{0}, input), reshape(patch.gradient(output), {pixels, block.outputs}), sum);
-    };
-    const auto sum_of_flagged = [&](const Tile& output, const Tile& input) {
-      const Tile none = zeros({block.taps, block.inputs, block.outputs}, f32);
-      CompensatedSum blocks(none);
-      for (const Tile& first : range(0, flags.extent(0), flags_at_once))
-        when(is_any_flagged(first), [&] {
-          Tile sum = none;
-          for (const Tile& number : range(first, first + flags_at_once))
-            when(flags(number), [&] { add_patch(number, output, input, sum); });
-          blocks.add(sum);
-        });
-      return blocks.total();
-    };
-    for (const auto& task : tiles(sums, {block.outputs, block.inputs, block.taps})) {
-      Tile has_work = false;
-      for (const Tile& first : range(0, flags.extent(0), flags_at_once)) has_work |= is_any_flagged(first);
-      when(has_work, [&] {
-        store(sums.permute({2, 1, 0}), {0, task[1], task[0]}, sum_of_flagged(task[0], task[1]));
-      }).otherwise([&] { store(sums, {task[0], task[1], 0}, zeros({block.outputs, block.inputs, block.taps}, f32)); });
-    }
+  const Convolution convolution{.window = {3, 3}};
+  const bool is_roomy = target().kind == DeviceKind::cpu;
+  const TaskExtents block{winograd_taps, is_roomy ? 32 : 4, is_roomy ? usual_columns : 32, patch_side, patch_side};
+  constexpr int64_t pixels = patch_side * patch_side, flags_at_once = terms_in_block / pixels;
+  const Tile down = tiles_over(gradients.extent(1), patch_side), across = tiles_over(gradients.extent(2), patch_side);
+  const auto is_any_flagged = [&](const Tile& first) { return max(load(flags, {first}, {flags_at_once}), 0); };
+  const auto add_patch = [&](const Tile& number, const Tile& output, const Tile& input, Tile& sum) {
+    const Tile image = number / (down * across);
+    const Tile row = number / across % down * patch_side, column = number % across * patch_side;
+    const Patch patch{convolution, block,  x[image],          gradients[image],
+                      row,         column, row - call.pad[0], column - call.pad[1]};
+    sum = mma(listed_inputs(patch, int64_t{0}, input), reshape(patch.gradient(output), {pixels, block.outputs}), sum);
+  };
+  const auto sum_of_flagged = [&](const Tile& output, const Tile& input) {
+    const Tile none = zeros({block.taps, block.inputs, block.outputs}, f32);
+    CompensatedSum blocks(none);
+    for (const Tile& first : range(0, flags.extent(0), flags_at_once))
+      when(is_any_flagged(first), [&] {
+        Tile sum = none;
+        for (const Tile& number : range(first, first + flags_at_once))
+          when(flags(number), [&] { add_patch(number, output, input, sum); });
+        blocks.add(sum);
+      });
+    return blocks.total();
+  };
+  for (const auto& task : tiles(sums, {block.outputs, block.inputs, block.taps})) {
+    Tile has_work = false;
+    for (const Tile& first : range(0, flags.extent(0), flags_at_once)) has_work |= is_any_flagged(first);
+    when(has_work, [&] {
+      store(sums.permute({2, 1, 0}), {0, task[1], task[0]}, sum_of_flagged(task[0], task[1]));
+    }).otherwise([&] { store(sums, {task[0], task[1], 0}, zeros({block.outputs, block.inputs, block.taps}, f32)); });
+  }
 }
 
 }  // namespace tegula::kernels

@@ -20,7 +20,8 @@ struct WeightGradient {
   std::int64_t width = 1;
 
   // The extents are the gradient's, where they are fixed.
-  static WeightGradient of(const Convolution& convolution, std::optional<std::int64_t> height, std::optional<std::int64_t> width);
+  static WeightGradient of(const Convolution& convolution, std::optional<std::int64_t> height,
+                           std::optional<std::int64_t> width);
   // There are few weights, so tasks also divide the pixels, into parts whose sums the caller adds. There are at most so
   // many, unless one would then be longer than `longest_window_sum`.
   static constexpr std::int64_t pixels_in_part = 1024;
@@ -45,7 +46,8 @@ inline constexpr std::int64_t patch_side = 4, patch_points = 36;
 // winograd_ranges.hpp says, is flagged and transformed to zeros.
 struct PatchTransform {
   using Schedule = Shape;
-  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .updates = true, .side_results = 2};
+  static constexpr Traits traits = {
+      .wants_dense_operands = true, .keeps_types = true, .updates = true, .side_results = 2};
 
   static size_t operand_count() { return 5; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}

@@ -57,29 +57,27 @@ void Suppression::trace(const Shape& /*tile*/, const Invocation& call) {
   const View &chosen = call.operands[0], &boxes = call.operands[1], &scores = call.operands[2];
   const View &most = call.operands[3], &overlap = call.operands[4], &threshold = call.operands[5];
   const View& scratch = call.operands[6];
-for (const auto& [image, kind] : tasks({scores.extent(0), scores.extent(1)})) {
-              const View own_scores = scores[image][kind], candidates = scratch[image][kind];
-              for (const Tile& first : range(0, chosen.extent(2), run))
-                store(chosen, {image, kind, first}, full({run}, -1, i64));
-              Tile left = zeros({}, i64);
-              for (const Tile& first : range(0, scores.extent(2), run)) {
-                const Tile score = load(own_scores, {first}, {run}, std::numeric_limits<float>::quiet_NaN());
-                const Tile is_number = score >= -std::numeric_limits<float>::infinity();
-                append(candidates, left, is_number & !(score <= threshold(0)), first + iota({run}, 0));
-              }
-              for (const Tile& place : range(minimum(most(0), scores.extent(2)))) {
-                break_if(left == 0);
-                const Tile best = best_of(candidates, left, own_scores);
-                store(chosen, {image, kind, place}, best);
-                Tile kept = zeros({}, i64);
-                for (const Tile& first : range(0, left, run)) {
-                  const Tile others = load(candidates.slice({0}, {left}), {first}, {run}, best);
-                  append(candidates, kept, (others != best) & !overlaps(boxes[image], others, best, overlap(0)),
-                         others);
-                }
-                left = kept;
-              }
-            }
-          }
+  for (const auto& [image, kind] : tasks({scores.extent(0), scores.extent(1)})) {
+    const View own_scores = scores[image][kind], candidates = scratch[image][kind];
+    for (const Tile& first : range(0, chosen.extent(2), run)) store(chosen, {image, kind, first}, full({run}, -1, i64));
+    Tile left = zeros({}, i64);
+    for (const Tile& first : range(0, scores.extent(2), run)) {
+      const Tile score = load(own_scores, {first}, {run}, std::numeric_limits<float>::quiet_NaN());
+      const Tile is_number = score >= -std::numeric_limits<float>::infinity();
+      append(candidates, left, is_number & !(score <= threshold(0)), first + iota({run}, 0));
+    }
+    for (const Tile& place : range(minimum(most(0), scores.extent(2)))) {
+      break_if(left == 0);
+      const Tile best = best_of(candidates, left, own_scores);
+      store(chosen, {image, kind, place}, best);
+      Tile kept = zeros({}, i64);
+      for (const Tile& first : range(0, left, run)) {
+        const Tile others = load(candidates.slice({0}, {left}), {first}, {run}, best);
+        append(candidates, kept, (others != best) & !overlaps(boxes[image], others, best, overlap(0)), others);
+      }
+      left = kept;
+    }
+  }
+}
 
 }  // namespace tegula::kernels

@@ -6,7 +6,8 @@
 
 namespace tegula::kernels {
 
-// Fills a blank list with the positions of the elements of `x`, [n], that are not 0, in order. It has just room for them.
+// Fills a blank list with the positions of the elements of `x`, [n], that are not 0, in order. It has just room for
+// them.
 struct Compaction {
   using Schedule = Shape;
   static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .updates = true};
@@ -21,11 +22,12 @@ struct Compaction {
 // Non-maximum suppression. It fills a blank `chosen`, [images, classes, k], from boxes [images, 5, n], scores [images,
 // classes, n], most [1], overlap [1] and threshold [1], and works in an i64 blank like the scores. A box is its least y
 // and x, its greatest, and its area. For each image and class it takes the box with the highest score, drops those that
-// share more than `overlap` of their union with it, and so on, `most` times; -1 follows. Of equal scores the first wins.
-// A score counts if it is above the threshold, or that is a NaN.
+// share more than `overlap` of their union with it, and so on, `most` times; -1 follows. Of equal scores the first
+// wins. A score counts if it is above the threshold, or that is a NaN.
 struct Suppression {
   using Schedule = Shape;
-  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .updates = true, .side_results = 1};
+  static constexpr Traits traits = {
+      .wants_dense_operands = true, .keeps_types = true, .updates = true, .side_results = 1};
 
   static size_t operand_count() { return 7; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}

@@ -62,34 +62,35 @@ DType sort_key_type(DType type) { return size_of(type) == 8 ? i64 : i32; }
 Shape Sort::tile(const Problem& /*problem*/) { return {1, run}; }
 
 void Sort::trace(const Shape& tile, const Invocation& call) const {
-  const View &x = call.operands[0], &sources = call.operands[1], &keys = call.operands[2], &positions = call.operands[3];
-    const Tile length = x.extent(1), wanted = sources.extent(1);
-    const Entries all = {keys, positions};
-    for (const auto& [row, first] : tiles(x, {1, run})) {
-      const Tile rising = keys_of(load(x, {row, first}, {run})), lane = iota({run}, 0);
-      const Tile greatest = literal(highest(rising.dtype()), rising.dtype());
-      const Tile key = select(valid(x, {row, first}, {run}), descending ? ~rising : rising, greatest);
-      const Tile goes_before = select(down(lane) < lane, down(key) <= key, down(key) < key);
-      all[row][0].part(first, run).put(count_down(goes_before), key, first + lane);
-    }
-    for (const auto& [row] : tasks({x.extent(0)})) {
-      Tile side = std::int64_t{0}, width = run;
-      const auto pass = [&] {
-        const auto kept = [&](const Tile& half, const Tile& start, const Tile& span) {
-          return all[row][half].part(start, minimum(minimum(span, wanted), length - start));
-        };
-        for (const Tile& start : range(0, length, 2 * width))
-          merge(kept(side, start, width), kept(side, start + width, width), kept(1 - side, start, 2 * width));
-        side = 1 - side;
-        width *= 2;
+  const View &x = call.operands[0], &sources = call.operands[1], &keys = call.operands[2],
+             &positions = call.operands[3];
+  const Tile length = x.extent(1), wanted = sources.extent(1);
+  const Entries all = {keys, positions};
+  for (const auto& [row, first] : tiles(x, {1, run})) {
+    const Tile rising = keys_of(load(x, {row, first}, {run})), lane = iota({run}, 0);
+    const Tile greatest = literal(highest(rising.dtype()), rising.dtype());
+    const Tile key = select(valid(x, {row, first}, {run}), descending ? ~rising : rising, greatest);
+    const Tile goes_before = select(down(lane) < lane, down(key) <= key, down(key) < key);
+    all[row][0].part(first, run).put(count_down(goes_before), key, first + lane);
+  }
+  for (const auto& [row] : tasks({x.extent(0)})) {
+    Tile side = std::int64_t{0}, width = run;
+    const auto pass = [&] {
+      const auto kept = [&](const Tile& half, const Tile& start, const Tile& span) {
+        return all[row][half].part(start, minimum(minimum(span, wanted), length - start));
       };
-      loop_while([&] { return width < length; }, pass);
-      for (const Tile& first : range(0, wanted, run)) {
-        const Tile found = load(all[row][side].part(0, wanted).positions, {first}, {run});
-        store(sources, {row, first}, found);
-        call.finish({row, first}, reshape(gather(x, {row, found}), tile));
-      }
+      for (const Tile& start : range(0, length, 2 * width))
+        merge(kept(side, start, width), kept(side, start + width, width), kept(1 - side, start, 2 * width));
+      side = 1 - side;
+      width *= 2;
+    };
+    loop_while([&] { return width < length; }, pass);
+    for (const Tile& first : range(0, wanted, run)) {
+      const Tile found = load(all[row][side].part(0, wanted).positions, {first}, {run});
+      store(sources, {row, first}, found);
+      call.finish({row, first}, reshape(gather(x, {row, found}), tile));
     }
+  }
 }
 
 }  // namespace tegula::kernels

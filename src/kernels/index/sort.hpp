@@ -18,9 +18,7 @@ struct Sort {
   bool descending = false;
 
   static size_t operand_count() { return 4; }
-  static void fields(auto& self, auto&& visit) {
-    visit("descending", self.descending);
-  }
+  static void fields(auto& self, auto&& visit) { visit("descending", self.descending); }
   static Shape tile(const Problem& problem);
   void trace(const Shape& tile, const Invocation& call) const;
   auto operator<=>(const Sort&) const = default;

@@ -18,7 +18,8 @@ constexpr std::int64_t rows_of_a_task = 6;
 // One direction's work on a few sequences of the batch.
 class Walk {
  public:
-  Walk(const Recurrence& recurrence, std::int64_t rows, const View& weights, const View& extras, const View& memory, const Tile& row)
+  Walk(const Recurrence& recurrence, std::int64_t rows, const View& weights, const View& extras, const View& memory,
+       const Tile& row)
       : recurrence_(recurrence),
         tile_{rows, recurrence.width},
         weights_(weights),
@@ -122,18 +123,20 @@ void Recurrence::trace(const Shape& tile, const Invocation& call) const {
   const View &inputs = call.operands[0], &weights = call.operands[1], &extras = call.operands[2];
   const View &lengths = call.operands[3], &initial = call.operands[4], &memory = call.operands[5];
   const std::int64_t rows = tile[2];
-    const Tile steps = inputs.extent(1);
-    for (const auto& task : tasks({inputs.extent(0), tiles_over(inputs.extent(2), rows)})) {
-      const Tile &direction = task[0], row = task[1] * rows;
-      const Tile length = reshape(load(lengths, {row}, {rows}), {rows, 1});
-      check((length >= 0) & (length <= steps), "a sequence's length is out of range");
-      const Walk walk(*this, rows, weights[direction], extras[direction], memory[direction], row);
-      walk.start(initial[direction]);
-      for (const Tile& count : range(steps)) {
-        const Tile step = select(direction >= (first_is_reversed ? 0 : 1), steps - 1 - count, count);
-        walk.step(inputs[direction][step].permute({1, 0, 2}), step < length, [&](const At& at, const Tile& state) { call.finish({step, direction, at[0], at[1]}, reshape(state, tile)); });
-      }
+  const Tile steps = inputs.extent(1);
+  for (const auto& task : tasks({inputs.extent(0), tiles_over(inputs.extent(2), rows)})) {
+    const Tile &direction = task[0], row = task[1] * rows;
+    const Tile length = reshape(load(lengths, {row}, {rows}), {rows, 1});
+    check((length >= 0) & (length <= steps), "a sequence's length is out of range");
+    const Walk walk(*this, rows, weights[direction], extras[direction], memory[direction], row);
+    walk.start(initial[direction]);
+    for (const Tile& count : range(steps)) {
+      const Tile step = select(direction >= (first_is_reversed ? 0 : 1), steps - 1 - count, count);
+      walk.step(inputs[direction][step].permute({1, 0, 2}), step < length, [&](const At& at, const Tile& state) {
+        call.finish({step, direction, at[0], at[1]}, reshape(state, tile));
+      });
     }
+  }
 }
 
 }  // namespace tegula::kernels

@@ -36,7 +36,8 @@ struct Recurrence {
   enum class Cell : std::uint8_t { plain, gru, lstm };
 
   Cell cell = Cell::plain;
-  std::vector<Activation> activations = {};  // of the gates, the candidate and an LSTM's cell; a plain one has the first
+  std::vector<Activation> activations =
+      {};                          // of the gates, the candidate and an LSTM's cell; a plain one has the first
   std::int64_t width = 64;         // of a block of the state
   bool first_is_reversed = false;  // a second direction always is
   bool has_peepholes = false;

@@ -31,8 +31,7 @@ Buffer fetched(const Backend& backend, const Buffer& buffer) {
   }
   if (backend.memory() == nullptr) return dense;
   Buffer host = allocate(buffer.shape(), buffer.dtype());
-  const DeviceMemory::Run run{state_of(dense).data, state_of(host).data,
-                                       host.size() * bytes_of(host.dtype())};
+  const DeviceMemory::Run run{state_of(dense).data, state_of(host).data, host.size() * bytes_of(host.dtype())};
   if (run.bytes > 0) backend.memory()->download({&run, 1});
   return host;
 }

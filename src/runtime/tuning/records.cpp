@@ -14,8 +14,8 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "runtime/launch/disk_cache.hpp"
 #include "base/everlasting.hpp"
+#include "runtime/launch/disk_cache.hpp"
 #include "runtime/tuning/tuning.hpp"
 
 namespace tegula::runtime {
@@ -42,13 +42,16 @@ json json_of(const TuningKey& key) {
   return own;
 }
 
-bool has_only(const json& list, bool (*is_right)(const json&)) { return std::all_of(list.begin(), list.end(), is_right); }
+bool has_only(const json& list, bool (*is_right)(const json&)) {
+  return std::all_of(list.begin(), list.end(), is_right);
+}
 
 bool is_record(const json& record) {
   const auto is_numbers = [](const json& list) {
     return list.is_array() && has_only(list, [](const json& item) { return item.is_number_integer(); });
   };
-  return record.contains("key") && record.contains("winner") && record["winner"].is_array() && has_only(record["winner"], is_numbers);
+  return record.contains("key") && record.contains("winner") && record["winner"].is_array() &&
+         has_only(record["winner"], is_numbers);
 }
 
 // Throws unless the file is absent, empty or of this format or an earlier one.
@@ -66,8 +69,9 @@ json read_document(const fs::path& file) {
     document.update({{"version", format_version}, {"records", json::array()}});
   }
   const json old = document.contains(old_records) ? document[old_records] : json::object();
-  if ((version != 1 && version != format_version) || !document["records"].is_array() || !has_only(document["records"], is_record) ||
-      !old.is_object() || !has_only(old, [](const json& winner) { return winner.is_string(); }))
+  if ((version != 1 && version != format_version) || !document["records"].is_array() ||
+      !has_only(document["records"], is_record) || !old.is_object() ||
+      !has_only(old, [](const json& winner) { return winner.is_string(); }))
     throw std::runtime_error("it is damaged or of another kind; mend it or move it away");
   return document;
 }
@@ -75,7 +79,8 @@ json read_document(const fs::path& file) {
 // With each record on one line, so that a person can find and delete one.
 std::string text_of(json document) {
   std::string records;
-  for (const json& record : document["records"]) records += fmt::format("{}\n    {}", records.empty() ? "" : ",", record.dump());
+  for (const json& record : document["records"])
+    records += fmt::format("{}\n    {}", records.empty() ? "" : ",", record.dump());
   document.erase("records");
   return fmt::format("{{\n  \"records\": [{}\n  ],{}", records, document.dump(2).substr(1));
 }
@@ -90,7 +95,8 @@ void add_to_file(const std::string& path, const json& key, const Winner& winner)
   require_success(lock.is_open() && TEMP_FAILURE_RETRY(flock(lock.number(), LOCK_EX)) == 0, lock_file);
 
   json document = read_document(file);
-  std::erase_if(document["records"].get_ref<json::array_t&>(), [&](const json& record) { return record["key"] == key; });
+  std::erase_if(document["records"].get_ref<json::array_t&>(),
+                [&](const json& record) { return record["key"] == key; });
   document["records"].push_back({{"key", key}, {"winner", winner}});
   const std::string text = text_of(std::move(document)) + '\n';
   const Descriptor out(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666));

@@ -44,8 +44,8 @@ using Winner = std::vector<Shape>;
 std::string tuning_file();
 // The file is read once. A record may be stale or edited, so the caller checks that it still has such a candidate.
 std::optional<Winner> tuned(const TuningKey& key);
-// Version 1 of the file had one line of text for a key, and one for a winner. Such keys hold digests, so a record cannot
-// be converted, only looked up. `work` gives the part of the key that follows the device and the threads.
+// Version 1 of the file had one line of text for a key, and one for a winner. Such keys hold digests, so a record
+// cannot be converted, only looked up. `work` gives the part of the key that follows the device and the threads.
 std::optional<std::string> tuned_in_version_1(const TuningKey& key, const std::function<std::string()>& work);
 // If the file cannot take the record, this warns, and the record lasts until the process ends.
 void keep_tuned(const TuningKey& key, const Winner& winner);

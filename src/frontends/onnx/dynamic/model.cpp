@@ -23,6 +23,17 @@ DynamicModel::DynamicModel(const Imported& imported, Device device, Compile comp
   for (const graph::NamedValue& input : imported.graph.inputs) input_shapes_.push_back(input.value->shape);
 }
 
+std::vector<TensorInfo> DynamicModel::declared_outputs() const {
+  std::vector<TensorInfo> infos;
+  for (const auto& [type, shape] : source_->graph.declared_outputs) {
+    infos.push_back(
+        {source_->graph.outputs[infos.size()], type.value_or(f32), shape.value_or(std::vector{Extent("...")})});
+    for (Extent& extent : infos.back().shape)
+      if (extent.value < 0 && extent.name.empty()) extent.name += '?';
+  }
+  return infos;
+}
+
 std::shared_ptr<DynamicModel::Variant> DynamicModel::variant(const Subgraph& block, size_t start,
                                                              const std::string& key) {
   const std::lock_guard lock(mutex_);

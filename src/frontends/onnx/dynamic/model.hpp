@@ -3,11 +3,10 @@
 // A model whose shapes or control flow depend on data. It runs as segments, each imported and compiled when a run first
 // reaches it. Safe from many threads.
 
-#include <functional>
 #include <list>
 #include <mutex>
 
-#include "exec/executor.hpp"
+#include "exec/segmented_model.hpp"
 #include "frontends/onnx/dynamic/segment.hpp"
 #include "frontends/onnx/import.hpp"
 
@@ -20,24 +19,19 @@ struct CompiledSegment : Segment {
   std::vector<std::shared_ptr<std::byte>> constants = {};  // where a device with memory of its own has them
 };
 
-class DynamicModel {
+class DynamicModel final : public graph::SegmentedModel {
  public:
-  using Compile = std::function<std::unique_ptr<graph::Executor>(graph::Graph, graph::ConstantPool&)>;
-
   DynamicModel(const Imported& imported, Device device, Compile compile);
 
   const ModelSource& source() const { return *source_; }
   const Outline& outline() const { return outline_; }
   const Device& device() const { return device_; }
 
-  // As Executor::run, but it always makes the outputs.
+  std::vector<TensorInfo> declared_outputs() const override;
   runtime::Outcome run(std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
-                       const runtime::Turn* turn = nullptr);
-  // Compiles the first segment for these ranges of the inputs' symbols. The others depend on data.
-  void prepare(const graph::Ranges& ranges);
-  // The first segment's kernels, and then an entry for the node that ends it. Symbols that are guesses may change
-  // to suit that segment.
-  std::vector<graph::Explained> explain(const Shape& symbols, const std::vector<bool>& is_guess);
+                       const runtime::Turn* turn) override;
+  void prepare(const graph::Ranges& ranges) override;
+  std::vector<graph::Explained> explain(const Shape& symbols, const std::vector<bool>& is_guess) override;
 
   // The one that starts at this node, for a frame with this signature.
   std::shared_ptr<const CompiledSegment> segment(const Subgraph& block, size_t start, const Frame& frame,

@@ -141,8 +141,9 @@ Results RoiAlign(Node& node) {
   const int64_t ratio = node.integer("sampling_ratio", 0);
   const Tensor samples = ratio > 0 ? node.index(ratio).broadcast(bins.shape()) : ceil(bins).cast(i64);
   const bool takes_maximum = node.choice("mode", {"avg", "max"}) == "max";
-  const Tensor pooled = anchor(kernels::RoiAlign{takes_maximum}, {x.moved(1, -1), images.reshape({count}), starts, bins, samples},
-                               x.dtype(), {count, height, width, x.extent(1)});
+  const Tensor pooled =
+      anchor(kernels::RoiAlign{takes_maximum}, {x.moved(1, -1), images.reshape({count}), starts, bins, samples},
+             x.dtype(), {count, height, width, x.extent(1)});
   return pooled.moved(-1, 1).cast(input.dtype());
 }
 

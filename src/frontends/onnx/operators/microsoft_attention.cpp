@@ -64,7 +64,8 @@ Tensor appended(const Node& node, std::optional<Tensor> past, Tensor fresh, Tens
     const Dim& length = past->extent(2);
     const Tensor all_are_kept = differs(kept, node.index(length)).cast(i32).reduce(Reduction::sum, {0}) < 1;
     const Tensor only_appends = all_are_kept & equal(node.index(length + added), node.index(capacity));
-    cache = node.wrap(node.graph.extend(past->value(), 2, capacity, (node.iota(length).with_rank(2) < kept).value(), only_appends.value()));
+    cache = node.wrap(node.graph.extend(past->value(), 2, capacity, (node.iota(length).with_rank(2) < kept).value(),
+                                        only_appends.value()));
   }
   return cache.scatter_each(kept.regrouped(2, 2, {}) + node.iota(added), fresh, 2);
 }

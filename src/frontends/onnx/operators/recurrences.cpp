@@ -105,8 +105,10 @@ Results recur(Node& node, Cell cell) {
       has_lengths ? shaped(indices_of(node, 4), {batch}, "'sequence_lens'") : node.index(steps).broadcast({batch});
   const Tensor first = concatenate({initial(5), cell == Cell::lstm ? initial(6) : zeros(initial(5).shape())}, 1);
 
-  const Tensor states = anchor(recurrence, {concatenate(inputs, 0), weights, extras, lengths, first, x.blank(x.dtype(), {directions, 4, batch, hidden})},
-                               x.dtype(), {steps, directions, batch, hidden});
+  const Tensor states = anchor(
+      recurrence,
+      {concatenate(inputs, 0), weights, extras, lengths, first, x.blank(x.dtype(), {directions, 4, batch, hidden})},
+      x.dtype(), {steps, directions, batch, hidden});
   graph::Values outputs = {states.moved(2, 2 * batch_axis).cast(input.dtype()).value()};
   for (int64_t part = 0; part < (cell == Cell::lstm ? 2 : 1); ++part) {
     Tensor last = states.side_result(0).slice(1, part, 1).regrouped(1, 1, {});
@@ -142,10 +144,12 @@ Results LinearAttention(Node& node) {
   const Dims state = {batch, heads, rows, columns};
   const Tensor past = node.optional_input(3).value_or(node.input(0).number(0).broadcast(state));
 
-  const Tensor results = anchor(kernels::LinearAttention{corrects},
-             {queries.regrouped(1, 1, {heads, group}), keys, values,
-              factors.broadcast({batch, heads, steps, factors.extent(3) == 1 ? 1 : rows}),
-              rates.broadcast({batch, heads, steps}), shaped(past, state, "the state").cast(f32), keys.blank(f32, state)}, f32, {batch, heads, group, steps, columns});
+  const Tensor results = anchor(
+      kernels::LinearAttention{corrects},
+      {queries.regrouped(1, 1, {heads, group}), keys, values,
+       factors.broadcast({batch, heads, steps, factors.extent(3) == 1 ? 1 : rows}),
+       rates.broadcast({batch, heads, steps}), shaped(past, state, "the state").cast(f32), keys.blank(f32, state)},
+      f32, {batch, heads, group, steps, columns});
   const double given = node.real("scale", 0);
   const Tensor scale = given != 0 ? keys.number(given) : 1 / sqrt(number_of(node, rows, f32));
   const Tensor y = join_heads(results.regrouped(1, 2, {readers}) * scale);

@@ -55,7 +55,8 @@ class LoopBuilder {
   Node::Capture keeping_inside(bool may_be_skipped) const {
     return [this, may_be_skipped](Value outer) {
       // A caller may pass an empty stand-in for an input that goes unused. One plan would refuse its extents.
-      if (may_be_skipped && node_.graph.shares_a_symbol(outer)) Node::hand_over("a subgraph that data may skip, which reads an input with named extents");
+      if (may_be_skipped && node_.graph.shares_a_symbol(outer))
+        Node::hand_over("a subgraph that data may skip, which reads an input with named extents");
       return outer->is_constant || outer->op == graph::Op::known ? outer : node_.graph.carry(head_, outer);
     };
   }

@@ -34,7 +34,8 @@ Results TensorScatter(Node& node) {
   expect(axis > 0 && update.rank() == cache.rank(), "the cache {} cannot take {} along axis {}",
          graph::dims_text(cache.shape()), graph::dims_text(update.shape()), axis);
   Tensor position = node.iota(update.extent(axis)).regrouped(0, 0, {1});
-  if (node.optional_input(2)) position = position + shaped(indices_of(node, 2), {cache.extent(0)}, "'write_indices'").with_rank(2);
+  if (node.optional_input(2))
+    position = position + shaped(indices_of(node, 2), {cache.extent(0)}, "'write_indices'").with_rank(2);
   const Tensor room = node.index(cache.extent(axis));
   const bool is_circular = node.choice("mode", {"linear", "circular"}) == "circular";
   position = is_circular ? position % room : select(position < 0, room, position);

@@ -105,7 +105,9 @@ Results NonMaxSuppression(Node& node) {
   const std::optional<Dims> known_most = graph::Builder::dims_of(most.value());
   const Dims shape = {images, scores.extent(1), known_most ? minimum(maximum(known_most->front(), 0), length) : length};
   const Tensor corners = corners_of(boxes, node.flag("center_point_box"));
-  const std::vector<Tensor> operands = {boxes.blank(i64, shape), corners, scores, flat(most), flat(overlap), flat(threshold), boxes.blank(i64, scores.shape())};
+  const std::vector<Tensor> operands = {
+      boxes.blank(i64, shape),         corners, scores, flat(most), flat(overlap), flat(threshold),
+      boxes.blank(i64, scores.shape())};
   const Tensor chosen = node.kept(anchor(kernels::Suppression{}, operands, i64, shape), "boxes");
   const Tensor positions = positions_of(node, chosen >= 0);
   const Tensor image_and_class = coordinates_of(node, positions, shape).slice(0, 0, 2).transpose({1, 0});
