@@ -126,7 +126,7 @@ void Executor::check_guards(Symbols symbols) const {
 
 std::vector<Explained> Executor::explain(const Shape& symbols) {
   check_guards(symbols);
-  return graph::explain(variants_, plan_.completed(symbols));
+  return graph::explain(plan_, variants_, plan_.completed(symbols));
 }
 
 void Executor::add_binding(Workspace& workspace, const Shape& symbols, bool may_stand_in) {

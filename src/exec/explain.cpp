@@ -14,7 +14,10 @@ std::vector<std::string> nodes_of(const Chain& chain, std::span<const size_t> st
   return nodes;
 }
 
-std::vector<Explained> explain(const Variants& variants, const Shape& symbols) {
+std::vector<Explained> explain(const Plan& plan, const Variants& variants, const Shape& symbols) {
+  Shape in_place = symbols;
+  for (const State& state : plan.states) in_place[state.first_symbol] = 1;
+
   std::vector<Explained> kernels;
   std::vector<ScheduledChain> kinds;
   runtime::Progress progress("scheduling groups of kernels", variants.chains().size());
@@ -28,10 +31,11 @@ std::vector<Explained> explain(const Variants& variants, const Shape& symbols) {
       const std::span own = rest.first(scheduled.stages.size());
       rest = rest.subspan(own.size());
       if (scheduled.stages[0].condition.evaluate(symbols) == 0) continue;
+      const bool only_keeps_state = scheduled.stages[0].condition.evaluate(in_place) == 0;
       for (Step& stage : scheduled.stages) stage = evaluated(stage, symbols);
       Explained kernel{scheduled.name(),
                        nodes_of(chain, own),
-                       scheduled.text(),
+                       scheduled.text() + (only_keeps_state ? ", unless the update is in place" : ""),
                        chain.steps[own.back()].declined,
                        scheduled.prediction.cycles / kernels::cycles_per_ms,
                        kind.trials[index]};

@@ -19,6 +19,6 @@ struct Explained {
 // The file's nodes that these steps of the chain compute.
 std::vector<std::string> nodes_of(const Chain& chain, std::span<const size_t> steps);
 // The kernels that a run with these symbols launches.
-std::vector<Explained> explain(const Variants& variants, const Shape& symbols);
+std::vector<Explained> explain(const Plan& plan, const Variants& variants, const Shape& symbols);
 
 }  // namespace tegula::graph

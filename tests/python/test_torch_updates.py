@@ -52,7 +52,8 @@ def test_an_overwrite_is_made_in_place(name, dynamic):
 def test_a_cache_is_only_scattered_into(dtype):
     (report,) = check(OVERWRITES["index_copy_"], *operands(dtype))
     assert is_in_place([report])
-    assert [kernel.name for kernel in report.explain()[0]][1:] == ["scatter"]  # the first checks the indices' signs
+    names = [kernel.name for kernel in report.explain()[0] if "unless the update is in place" not in kernel.schedule]
+    assert names[1:] == ["scatter"]  # the first checks the indices' signs
 
 
 def test_the_position_and_the_length_may_vary():

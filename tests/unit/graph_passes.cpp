@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <regex>
+
 #include "graph/ir/text.hpp"
 #include "graph/ir/verifier.hpp"
 #include "graph/passes/pipeline.hpp"
@@ -194,10 +196,13 @@ std::string attention(std::string_view more) {
 }
 
 TEST(GraphPasses, AttentionWithBoundsIsOneAnchorAndOtherwiseTwoMatmuls) {
-  const std::string bounded = after("all", attention(", %end has_end=true")), plain = after("all", attention(""));
+  const std::string bounded = after("all", attention(", %end has_end=true"));
+  // Heads that share their keys would take flash attention if there might be few queries.
+  const std::string plain = after("all", std::regex_replace(attention(""), std::regex(R"(\bm([,\]] ?[81]))"), "64$1"));
   EXPECT_THAT(bounded, ::testing::ContainsRegex("flash_attention [^\n]* scale=0.5 [^\n]*: f32.1, 2, 3, m, 8"));
   EXPECT_THAT(bounded, Not(HasSubstr("matmul")));
-  EXPECT_THAT(plain, ::testing::ContainsRegex("matmul [^\n]* : f32.1, 2, 3, m, n.*matmul [^\n]* : f32.1, 2, 3, m, 8"));
+  EXPECT_THAT(plain,
+              ::testing::ContainsRegex("matmul [^\n]* : f32.1, 2, 3, 64, n.*matmul [^\n]* : f32.1, 2, 3, 64, 8"));
 }
 
 TEST(GraphPasses, TheKeysOfFewQueriesAreSplitIntoParts) {
