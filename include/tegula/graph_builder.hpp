@@ -40,6 +40,8 @@ class TEGULA_API GraphBuilder {
 
   // Names the ops that follow, for messages and for `explain`.
   void set_origin(const std::string& origin);
+  // Whether a GPU's tensor cores may round the f32 factors of the matmuls and convolutions that follow to TF32.
+  void allow_tf32(bool allows);
   // Calls a function of the tensor library. src/api/graph_functions.cpp lists them.
   GraphArgument call(std::string_view function, const std::vector<GraphArgument>& arguments);
   // The elements must last until the graph has been compiled.

@@ -17,6 +17,11 @@ namespace tegula {
 // other call.
 struct CudaStream {
   void* handle = nullptr;
+  // Whether a failed check is a device-side assert, which ends the CUDA context. The host then need not wait for it.
+  bool asserts = false;
+  // If it is set, a model takes the memory for its activations from here in each call, and keeps none. That memory must
+  // start on a 256-byte boundary, and serve no other work until the call's is done.
+  std::function<void*(std::int64_t bytes)> allocate = {};
 };
 
 // Gives the caller's buffer for the output at this index, which must have this type and shape.

@@ -88,8 +88,9 @@ std::vector<Parameter> parameters_of(const std::function<void(Parameters...)>& /
 struct KernelOptions {
   bool vectorise = true;  // whether scalar loops may become vector code
   bool strict = false;    // whether their floating-point sums and products must keep their order
-  bool rough = false;     // whether a GPU may take faster maths, if the kernel writes only 16-bit floats
+  bool rough = false;     // whether a GPU may take faster maths, if the kernel multiplies or writes only 16-bit floats
   bool contract = true;   // whether a * b + c may become an fma, which rounds once
+  bool tf32 = false;      // whether a GPU's tensor cores may take f32 factors, rounded to TF32
 };
 
 // A lambda that is run once for each specialisation, to record what it does. Copies share their compiled code.

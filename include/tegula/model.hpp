@@ -37,7 +37,7 @@ class TEGULA_API Model {
   Tensors run(const Tensors& inputs) const { return whole_.execute(inputs); }
   // The same, with the inputs in order, into the caller's buffers. With a stream, launches there.
   void run(std::span<const Buffer> inputs, const OutputSource& outputs, std::optional<CudaStream> stream = {}) const {
-    whole_.execute(inputs, outputs, stream);
+    whole_.execute(inputs, outputs, std::move(stream));
   }
   // Writes the caller's buffers, without waiting.
   Event run(Queue& queue, const Tensors& inputs, const Tensors& outputs) const {

@@ -94,6 +94,8 @@ void bind_graph_builder(nb::module_& module) {
       .def(nb::init<>())
       .def(
           "set_origin", [](Builder& self, const std::string& origin) { self.graph.set_origin(origin); }, "origin"_a)
+      .def(
+          "allow_tf32", [](Builder& self, bool allows) { self.graph.allow_tf32(allows); }, "allows"_a)
       .def("call", call, "function"_a, "arguments"_a)
       .def("constant", constant, "array"_a)
       .def("custom", custom, "op"_a, "inputs"_a, "attributes"_a)

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "module.hpp"
 #include "tegula/graph_builder.hpp"
 
@@ -51,12 +53,21 @@ void bind_records(nb::module_& module) {
 }
 
 void call(const CompiledPartition& compiled, nb::handle inputs, nb::handle outputs,
-          std::optional<std::uintptr_t> given_stream, Shape symbols) {
+          std::optional<std::uintptr_t> given_stream, Shape symbols, bool asserts, nb::handle new_bytes) {
   Arrays arrays;
   const std::vector<Buffer> read = borrow_all(arrays, inputs, compiled.inputs(), false);
   const std::vector<Buffer> written = borrow_all(arrays, outputs, compiled.outputs(), true);
-  const std::optional<CudaStream> stream = arrays.stream_for(compiled.device(), given_stream);
+  std::optional<CudaStream> stream = arrays.stream_for(compiled.device(), given_stream);
+  // PyTorch's allocator follows the stream's order, so these may be freed as soon as the work is on the stream.
+  std::vector<nb::object> lent;
   const WithoutGil released;
+  if (stream) stream->asserts = asserts;
+  if (stream && !new_bytes.is_none())
+    stream->allocate = [&](int64_t bytes) {
+      return released.with_gil([&] {
+        return std::bit_cast<void*>(nb::cast<std::uintptr_t>(lent.emplace_back(new_bytes(bytes)).attr("data_ptr")()));
+      });
+    };
   detail::with_symbols(compiled, std::move(symbols))
       .execute(read, [&](size_t index, DType /*type*/, const Shape& /*shape*/) { return written[index]; }, stream);
 }
@@ -84,7 +95,8 @@ void bind_partitions(nb::module_& module) {
       .def_prop_ro("outputs", [](const CompiledPartition& self) { return self.outputs(); })
       .def("output_shapes", output_shapes, "inputs"_a)
       .def("explain", explain, "symbols"_a = nb::tuple(), nb::call_guard<WithoutGil>())
-      .def("__call__", call, "inputs"_a, "outputs"_a, "stream"_a = nb::none(), "symbols"_a = nb::tuple());
+      .def("__call__", call, "inputs"_a, "outputs"_a, "stream"_a = nb::none(), "symbols"_a = nb::tuple(),
+           "asserts"_a = false, "new_bytes"_a = nb::none());
 
   using Part = Holding<Partition>;
   nb::class_<Part>(module, "Partition", nb::is_final())

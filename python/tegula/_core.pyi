@@ -70,6 +70,8 @@ class CompiledPartition:
         outputs: Sequence[_Array],
         stream: int | None = None,
         symbols: Sequence[int] = ...,
+        asserts: bool = False,
+        new_bytes: Callable[[int], _Array] | None = None,
     ) -> None:
         """Writes `outputs`; both lists are in the partition's order.
 
@@ -77,6 +79,9 @@ class CompiledPartition:
         `stream`, by default PyTorch's current one. It ignores `requires_grad` and PyTorch's lazy negation.
 
         One from a GraphBuilder needs the values of its `symbols`, in the order in which they were made.
+
+        On CUDA, `asserts` makes a failed check a device-side assert, and `new_bytes` makes a PyTorch tensor of so many
+        bytes for the call's activations.
         """
 
 @final
@@ -132,6 +137,7 @@ class GraphBuilder:
 
     def __init__(self) -> None: ...
     def set_origin(self, origin: str) -> None: ...
+    def allow_tf32(self, allows: bool) -> None: ...
     def call(self, function: str, arguments: Sequence[Any]) -> object:
         """An argument or a result is None, a number, a string, a Dim, a GraphValue, or a list of those."""
 

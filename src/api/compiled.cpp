@@ -286,7 +286,7 @@ void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSour
       fail(ErrorKind::argument, "the output '{}' {}", plan.outputs[index].name, why);
   };
   std::optional<gpu::OnStream> scope;
-  if (stream) scope.emplace(backend, stream->handle);
+  if (stream) scope.emplace(backend, *stream);
 
   if (state_->dynamic) {
     std::vector<Buffer> made;

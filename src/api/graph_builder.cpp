@@ -56,6 +56,8 @@ GraphBuilder::~GraphBuilder() = default;
 
 void GraphBuilder::set_origin(const std::string& origin) { state_->open.builder.set_origin(origin); }
 
+void GraphBuilder::allow_tf32(bool allows) { state_->open.builder.allow_tf32(allows); }
+
 GraphArgument GraphBuilder::call(std::string_view function, const std::vector<GraphArgument>& arguments) {
   return naming_only_features([&] { return state_->open.call(function, arguments); });
 }

@@ -15,7 +15,7 @@ void run_now(const Device& device, const Kernel& kernel, std::span<const KernelA
   std::vector<detail::Argument> values;
   for (const KernelArgument& argument : arguments) values.push_back(argument.value);
   std::optional<gpu::OnStream> scope;
-  if (stream) scope.emplace(backend, stream->handle);
+  if (stream) scope.emplace(backend, *stream);
   if (!stream && backend.memory() != nullptr) {
     Queue queue(device);
     return runtime::submit(queue, kernel, values, {}).first.wait();

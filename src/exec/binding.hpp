@@ -37,6 +37,8 @@ class Binding {
 
   void set_extents(const Shape& symbols);
   int64_t arena_bytes() const { return table_.arena_bytes.in(values_); }
+  // What the launches read of its own.
+  const std::optional<Buffer>& filled() const { return filled_; }
   void run(Word arena, std::span<const Word> places, Launcher& launcher);
 
  private:

@@ -223,7 +223,11 @@ runtime::Outcome Executor::run(const Shape& given_symbols, std::span<const Buffe
   const UsedAsItIs used = settle_states(plan_, symbols, inputs, outputs, outputs_are_new);
   const Lease workspace = lease();
   Binding& binding = bound(*workspace, symbols);
-  reserve_arena(*workspace, binding, new_bytes);
+  runtime::DeviceMemory* const memory = backend().memory();
+  std::byte* const lent =
+      memory != nullptr && binding.arena_bytes() > 0 ? memory->lend_arena(binding.arena_bytes()) : nullptr;
+  if (lent == nullptr) reserve_arena(*workspace, binding, new_bytes);
+  if (memory != nullptr && binding.filled()) memory->keep_for_replays(*binding.filled());
 
   std::vector<std::pair<const Buffer*, Buffer>> doubles;
   std::vector<Word>& addresses = workspace->addresses;
@@ -239,7 +243,7 @@ runtime::Outcome Executor::run(const Shape& given_symbols, std::span<const Buffe
   for (std::byte* const constant : constants) addresses.push_back(std::bit_cast<Word>(constant));
 
   Launcher launcher(backend(), device().threads(), turn);
-  binding.run(address_of(workspace->arena), addresses, launcher);
+  binding.run(lent != nullptr ? std::bit_cast<Word>(lent) : address_of(workspace->arena), addresses, launcher);
   for (const auto& [output, copy] : std::span(doubles).subspan(input_doubles))
     copy_on(backend(), runtime::state_of(*output), runtime::state_of(copy));
   return launcher.outcome();

@@ -117,7 +117,7 @@ enum class Layout : std::uint8_t {
   panels,
 };
 
-// What a kernel is specialised on, for one parameter, beyond its type. Scalars keep the defaults.
+// What a kernel is specialised on, for one parameter, beyond its type.
 struct Parameter {
   Access access = Access::in;
   Layout layout = Layout::strided;
@@ -125,7 +125,13 @@ struct Parameter {
   bool aligned = false;   // the first element lies on a 16-byte boundary
   int overlap_group = 0;  // the group's first parameter; written memory is shared only within a group
   bool is_twin = false;   // it is the very same view as that first one
+  // Nothing, or what is the same in every launch: a scalar's value, or a view's extents and then its strides. Unlike a
+  // pin, it is the caller's promise, and changes nothing that the kernel traces.
+  std::vector<std::optional<Word>> fixed = {};
 
+  std::optional<Word> fixed_stride(size_t axis) const {
+    return fixed.empty() ? std::nullopt : fixed[fixed.size() / 2 + axis];
+  }
   bool operator==(const Parameter&) const = default;
 };
 
@@ -139,6 +145,7 @@ struct Module {
   bool is_strict = false;  // a loop's floating-point sums and products keep their order
   bool is_rough = false;
   bool contracts = true;  // a product and the sum that uses it may become an fma
+  bool allows_tf32 = false;
 
   const Function* function_named(std::string_view name) const;
 };

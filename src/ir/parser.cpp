@@ -27,6 +27,7 @@ class Parser {
     module.is_strict = tokens_.accept("strict");
     module.is_rough = tokens_.accept("rough");
     module.contracts = !tokens_.accept("uncontracted");
+    module.allows_tf32 = tokens_.accept("tf32");
     region(*module.kernel.body, 0, &module.parameters);
     tokens_.skip_line_ends();
     tokens_.expect("");
@@ -130,15 +131,25 @@ class Parser {
     return otherwise;
   }
 
+  std::vector<std::optional<Word>> fixed_numbers() {
+    std::vector<std::optional<Word>> numbers;
+    if (!tokens_.accept("fixed")) return numbers;
+    tokens_.expect("[");
+    enclosed_list(
+        "]", [&] { numbers.push_back(tokens_.accept("?") ? std::nullopt : std::optional(tokens_.integer<Word>())); });
+    return numbers;
+  }
+
   Parameter parameter(const Type& type, size_t index) {
     Parameter parameter;
-    if (!type.is_view()) return parameter;
+    if (!type.is_view()) return {.fixed = fixed_numbers()};
     parameter.access = choice(access_names, type.writable ? Access::in_out : Access::in);
     parameter.layout = choice(layout_names, Layout::strided);
     if (parameter.layout == Layout::panels) parameter.panel = tokens_.integer<int64_t>();
     parameter.aligned = tokens_.accept("aligned");
     parameter.overlap_group = tokens_.accept("overlaps") ? tokens_.integer<int>() : static_cast<int>(index);
     parameter.is_twin = tokens_.accept("twin");
+    parameter.fixed = fixed_numbers();
     return parameter;
   }
 

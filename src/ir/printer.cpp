@@ -19,6 +19,12 @@ std::string parameter_text(const Parameter& parameter, size_t index) {
   return text;
 }
 
+std::string fixed_text(const Parameter& parameter) {
+  std::vector<std::string> numbers;
+  for (const std::optional<Word>& number : parameter.fixed) numbers.push_back(number ? std::to_string(*number) : "?");
+  return numbers.empty() ? "" : fmt::format(" fixed [{}]", fmt::join(numbers, ", "));
+}
+
 // Prints one function.
 class Printer {
  public:
@@ -30,6 +36,7 @@ class Printer {
       list(" (", block.arguments, ")", [&](const auto& argument) {
         std::string item = define(*argument) + ": " + type_text(argument->type);
         if (index < parameters.size() && argument->type.is_view()) item += parameter_text(parameters[index], index);
+        if (index < parameters.size()) item += fixed_text(parameters[index]);
         ++index;
         return item;
       });
@@ -105,6 +112,7 @@ std::string print(const Module& module, Style style) {
   if (module.is_strict) text += " strict";
   if (module.is_rough) text += " rough";
   if (!module.contracts) text += " uncontracted";
+  if (module.allows_tf32) text += " tf32";
   Printer(text, style).region(*module.kernel.body, 0, module.parameters);
   return text + '\n';
 }

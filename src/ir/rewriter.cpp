@@ -68,7 +68,8 @@ Module clone(const Module& module) {
               module.vectorises,
               module.is_strict,
               module.is_rough,
-              module.contracts};
+              module.contracts,
+              module.allows_tf32};
   for (const Function& function : module.functions) copy.functions.push_back(Rewriter().rewritten(function));
   return copy;
 }

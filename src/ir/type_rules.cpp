@@ -373,9 +373,10 @@ class Rules {
   }
   Type fetch_type() const {
     writable(view());
-    const size_t rank = of_kind(1, Type::Kind::view, "view").rank();
-    if (op_.operands.size() != 2 + rank || op_.attributes.size() != 1 + 3 * rank)
-      refuse("needs a coordinate, an axis, a count and a step for each of {} axes", rank);
+    const size_t rank = op_.attributes.size() / 5;
+    if (rank < of_kind(1, Type::Kind::view, "view").rank() || op_.operands.size() != 2 + rank ||
+        op_.attributes.size() != 1 + 5 * rank)
+      refuse("needs a coordinate and five numbers for each axis");
     indices(2, rank);
     return {};
   }

@@ -81,6 +81,14 @@ void verify_parameter(const Module& module, size_t index) {
   if (type.is_scalar()) return;
   insist(type.writable == (parameter.access != Access::in), location,
          "parameter {} must be writable if it is an output, and only then, got {}", index, type);
+  const auto is_extent = [](const std::optional<Word>& number) {
+    return number.value_or(0) >= 0 && number.value_or(0) <= max_extent;
+  };
+  const auto& fixed = parameter.fixed;
+  insist(fixed.empty() || (type.is_view() ? fixed.size() == 2 * type.rank() &&
+                                                std::ranges::all_of(std::span(fixed).first(type.rank()), is_extent)
+                                          : fixed.size() == 1 && fixed[0] && type.dtype == i64),
+         location, "what is fixed of parameter {} must be its extents and its strides, or its value as an i64", index);
   if (parameter.layout == Layout::panels) {
     insist(type.rank() >= 2 && parameter.panel >= 1 && parameter.panel <= max_tile_elements, location,
            "parameter {} is packed, which needs two axes and a panel width from 1 to {}, got {} and {}", index,

@@ -19,6 +19,7 @@ ir::Module trace(const std::string& name, const std::vector<Parameter>& formals,
   module.vectorises = options.vectorise;
   module.is_strict = options.strict;
   module.is_rough = options.rough;
+  module.allows_tf32 = options.tf32;
   module.contracts = options.contract;
   ir::Block& top = *module.kernel.body;
   {

@@ -44,7 +44,7 @@ class MathsExpander : public ir::Rewriter {
       case Opcode::pow: return maths::pow(x, operand(op, 1));
       case Opcode::sin: return maths::sin(x, may_branch);
       case Opcode::cos: return maths::cos(x, may_branch);
-      case Opcode::tanh: return maths::tanh(x);
+      case Opcode::tanh: return is_rough ? maths::rough_tanh(x) : maths::tanh(x);
       case Opcode::erf: return maths::erf(x);
       case Opcode::sigmoid: return is_rough ? maths::rough_sigmoid(x) : maths::sigmoid(x);
       case Opcode::gelu: return is_rough ? maths::rough_gelu(x) : maths::gelu(x);

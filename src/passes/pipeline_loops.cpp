@@ -68,7 +68,7 @@ class Pipeliner : public Stager {
       start_loads(loop, overlaps, build.op(Opcode::add, {trip, build.index(distance)}), trips,
                   build.op(Opcode::add, {index, build.op(Opcode::mul, {step, build.index(distance)})}));
     };
-    const int64_t lead = device_.lead == Scratchpad::Lead::by_device ? 0 : stages - 1;
+    const int64_t lead = stages - 1;
     for (int64_t distance = 0; distance < lead; ++distance) start_loads_ahead(build.index(0), begin, distance);
 
     operands.push_back(build.index(0));
@@ -131,7 +131,6 @@ class Pipeliner : public Stager {
   }
 
   void finish_load(const Op& load, Stream& stream) {
-    if (device_.lead == Scratchpad::Lead::by_device) stream.tokens.push_back(start_load(load, stream.current));
     wait_for_oldest(stream);
     map(load.result(), load_whole(stream.current, load.result()->type));
   }

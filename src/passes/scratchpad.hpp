@@ -27,9 +27,8 @@ struct Scratchpad {
   bool ignores_addresses = false;
   // Of the loads and stores that pipeline-loops could overlap.
   std::function<bool(const ir::Op&)> is_worth_staging = [](const ir::Op&) { return true; };
-  // When a trip starts the loads of later trips: before its own work; after it, while it may still be running; or
-  // never, since the device has a unit that runs ahead through the loop, and only needs the copies and their slots.
-  enum class Lead : std::uint8_t { first, last, by_device } lead = Lead::first;
+  // When a trip starts the loads of later trips: before its own work, or after it, while it may still be running.
+  enum class Lead : std::uint8_t { first, last } lead = Lead::first;
 
   int64_t capacity(Space space) const { return capacities.at(static_cast<size_t>(space)); }
 };

@@ -83,7 +83,18 @@ void check_writes(const ir::Module& module, const Call& call) {
   }
 }
 
-ir::Signature signature_of(const Call& call, const Storages& storages, Symbols point) {
+std::vector<std::optional<Word>> fixed_numbers(const Call::Operand& operand) {
+  std::vector<std::optional<Word>> numbers;
+  if (const auto* view = std::get_if<View>(&operand)) {
+    for (const Dims* dims : {&view->layout.shape, &view->layout.strides})
+      for (const Dim& dim : *dims) numbers.push_back(dim.constant());
+  } else if (const auto* number = std::get_if<Dim>(&operand); number != nullptr && number->is_constant()) {
+    numbers.push_back(number->constant());
+  }
+  return numbers;
+}
+
+ir::Signature signature_of(const Call& call, const Storages& storages, Symbols point, bool fixes_numbers) {
   const std::vector<detail::Parameter>& formals = detail::Internals::program(*call.kernel)->formals();
   check_parameters(call, formals);
   ir::Signature signature;
@@ -94,6 +105,7 @@ ir::Signature signature_of(const Call& call, const Storages& storages, Symbols p
                                         : ir::Actual{ir::Type::tile(passed != nullptr ? passed->dtype : i64), {}, 0};
     actual.formal = std::min(signature.size(), formals.size() - 1);
     if (view != nullptr) actual.parameter.overlap_group = static_cast<int>(signature.size());
+    if (fixes_numbers) actual.parameter.fixed = fixed_numbers(operand);
     signature.push_back(std::move(actual));
   }
   group_overlaps(call, signature);
@@ -104,7 +116,8 @@ ir::Signature signature_of(const Call& call, const Storages& storages, Symbols p
 
 std::optional<Dim> specialise(Call& call, const Storages& storages, Symbols point, const runtime::Backend& backend) {
   runtime::Specialisation& code =
-      detail::Internals::program(*call.kernel)->specialise(backend, signature_of(call, storages, point));
+      detail::Internals::program(*call.kernel)
+          ->specialise(backend, signature_of(call, storages, point, backend.gains_from_fixed_numbers()));
   for (size_t index = 0; index < call.operands.size(); ++index) {
     const Shape& pins = code.module().kernel.body->argument(index)->shape();
     for (size_t axis = 0; axis < pins.size(); ++axis)

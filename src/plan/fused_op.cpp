@@ -115,9 +115,12 @@ class Evaluator {
 
   // Leaves out what repeats, which is small.
   void prefetch_all(const At& at, const std::vector<bool>& is_at_hand) const {
-    for (const Instruction& access : instructions_)
+    for (const Instruction& access : instructions_) {
+      // A GPU writes whole lines without reading them.
+      if (access.kind == Kind::store && target().kind == DeviceKind::gpu) continue;
       if (access.argument != 0 && !is_at_hand[access.argument] && extents(access) == tile_)
         prefetch(arguments_[access.argument], offsets(access, at), tile_);
+    }
   }
 
  private:
@@ -245,7 +248,10 @@ Kernel make_kernel(const KernelKey& key) {
   if (const auto& custom = key.fused_ops[0].custom) return custom->kernel.value();
   const auto body = [key](const Scalar& first, const Scalar& second, const Scalar& third, const Args& arguments) {
     const auto stage = [&](size_t index, const Views& views, const std::array<Tile, 2>& pad, const Loops& loops) {
-      std::vector<bool> is_at_hand(views.size(), target().kind != DeviceKind::cpu);
+      // On a GPU, only an epilogue has time to wait for a prefetch.
+      const bool prefetches = target().kind == DeviceKind::cpu ||
+                              (target().kind == DeviceKind::gpu && key.fused_ops[index].family.has_value());
+      std::vector<bool> is_at_hand(views.size(), !prefetches);
       for (size_t argument = 0; key.nest && argument < views.size(); ++argument)
         if (key.nest->stages[index].arguments[argument].part == kernels::Nest::Part::scratch)
           is_at_hand[argument] = true;
@@ -258,7 +264,9 @@ Kernel make_kernel(const KernelKey& key) {
   // that is computed twice would have two roundings, and x - max(x) need not be 0 anywhere. Templates and operators
   // ask for their fmas.
   const bool is_repeated = std::ranges::any_of(key.fused_ops, &FusedOp::is_recomputed);
-  return {key.name(), body, {.vectorise = false, .rough = !is_repeated, .contract = false}};
+  return {key.name(),
+          body,
+          {.vectorise = false, .rough = !is_repeated, .contract = false, .tf32 = key.fused_ops[0].allows_tf32}};
 }
 
 }  // namespace tegula::graph

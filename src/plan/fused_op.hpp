@@ -34,6 +34,7 @@ struct FusedOp {
   std::vector<Instruction> instructions = {};
   std::shared_ptr<const Custom> custom = {};  // a user's kernel; the instructions only say what it loads and stores
   bool is_recomputed = false;  // another kernel computes some of its values too, and must get the same bits
+  bool allows_tf32 = false;    // as its anchor does
 
   auto operator<=>(const FusedOp&) const = default;
   std::optional<Op> anchor() const { return family ? std::optional(op_of(*family)) : std::nullopt; }

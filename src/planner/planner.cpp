@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "graph/ir/regions.hpp"
 #include "graph/passes/fusion.hpp"
 #include "graph/passes/pipeline.hpp"
+#include "graph/passes/recomputation.hpp"
 #include "kernels/conv/winograd.hpp"
 #include "plan/chains.hpp"
 #include "plan/constant_pool.hpp"
@@ -23,6 +25,7 @@
 #include "planner/updates.hpp"
 #include "planner/weights.hpp"
 #include "runtime/memory/buffer.hpp"
+#include "runtime/memory/device_memory.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -48,7 +51,7 @@ class Planner {
         options_(options),
         pool_(pool),
         usage_(graph),
-        fusion_(fuse(graph, usage_, options.fuse)),
+        fusion_(fuse(graph, usage_, options.fuse, options.fuse && is_on_gpu())),
         placement_(graph, usage_, options.fuse, plan) {
     for (const auto& node : graph.nodes) uses_left_.push_back(usage_.count(node.get()));
   }
@@ -73,7 +76,8 @@ class Planner {
     for (const Group* group : groups_in_[head]) {
       plan_group(*group);
       for (const Value member : group->members)
-        for (const Value operand : member->operands) release(operand);
+        if (!is_left_to_readers(member))
+          for (const Value operand : member->operands) release(operand);
     }
   }
 
@@ -98,7 +102,12 @@ class Planner {
     if (--uses_left_[value->id] > 0) return;
     tensors_.erase(value);
     packed_.erase(packed_.lower_bound({value, 0}), packed_.upper_bound({value, std::numeric_limits<int64_t>::max()}));
-    if (value->is_view()) release(value->operands[0]);
+    if (value->is_view() || is_left_to_readers(value)) release(value->operands[0]);
+  }
+
+  // Like a view, such a member has no memory, and keeps its operand's alive.
+  bool is_left_to_readers(Value member) const {
+    return options_.fuse && is_on_gpu() && fusion_.recomputed[member->id] == 0 && is_widened_by_readers(usage_, member);
   }
 
   Tensor tensor_of(Value value) {
@@ -363,8 +372,35 @@ class Planner {
                                                          : packed_weights(tensor, kernels_.device())));
       return packed_.at(key);
     }
-    return anchor->op != Op::convolution || layout.is_dense() ? tensor
-                                                              : dense_copy(tensor, row_major(layout.rank()), anchor);
+    // A GPU multiplies K-major filters, as channels-last ones are, just as fast.
+    const bool suits_gpu = is_on_gpu() && !is_depthwise && layout.strides.end()[-2] == 1;
+    return anchor->op != Op::convolution || layout.is_dense() || suits_gpu
+               ? tensor
+               : dense_copy(tensor, row_major(layout.rank()), anchor);
+  }
+
+  bool is_on_gpu() const { return kernels_.device().target().kind == DeviceKind::gpu; }
+
+  // A GPU's fast copies need contiguous rows, each on a 16-byte boundary. A large matmul reads its operands many times,
+  // which pays for one copy with padded rows.
+  Tensor with_aligned_rows(Value matmul, const Tensor& from) {
+    constexpr double shortest_side = 128;
+    const auto& [shape, strides, offset] = from.layout;
+    const int64_t run = runtime::buffer_alignment / bytes_of(from.storage->dtype);
+    const size_t last = shape.size() - 1, inner = strides[last] != 1 && strides[last - 1] == 1 ? last - 1 : last;
+    const std::optional<int64_t> pitch = strides[2 * last - 1 - inner].constant(), length = shape[inner].constant();
+    const bool pays = std::ranges::all_of(std::array{matmul->shape.back(), matmul->shape.end()[-2], shape[inner]},
+                                          [](const Dim& side) { return side.estimate() >= shortest_side; });
+    const bool has_runs = strides[inner] == 1 && pitch.value_or(0) % run == 0;
+    if (!pays || matmul->is_constant || !length || has_runs || std::ranges::count(strides, 0) > 0) return from;
+    Dims padded = shape;
+    padded[inner] = tegula::round_up(*length, run);
+    Order order = row_major(shape.size());
+    std::swap(order[inner], order[last]);
+    Tensor to = fresh_tensor(from.storage->dtype, padded, order, is_fixed_constant(from));
+    to.layout.shape = shape;
+    copy(from, to, matmul, usage_.needed(matmul));
+    return to;
   }
 
   Tensor anchor_operand(Value anchor, size_t index, kernels::Convolution& window) {
@@ -384,12 +420,15 @@ class Planner {
   void begin_anchor(Step& step, Value anchor) {
     const auto& [family, pads] = anchor->as<attr::Anchor>();
     step.fused.family = family;
+    step.fused.allows_tf32 = anchor->allows_tf32 && anchor->operands[0]->dtype == f32 && is_on_gpu();
     for (const Dim& extent : step.space) step.axes.push_back({.fixed = extent.is_constant()});
     step.depth_is_fixed = anchor->operands[0]->shape.back().is_constant();
     if (!pads.empty()) step.pads = pads;
     kernels::Convolution window = step.fused.window();
     for (size_t index = step.arguments.size(); index < anchor->operands.size(); ++index)
       step.arguments.push_back(anchor_operand(anchor, index, window));
+    if (anchor->op == Op::matmul && is_on_gpu())
+      for (Tensor& operand : step.arguments) operand = with_aligned_rows(anchor, operand);
     if (window.winograd != 0) step.fused.family = window;
     note_origins(step, anchor);
     append(step, {Kind::anchor, anchor->dtype});
@@ -398,7 +437,7 @@ class Planner {
   void finish_kernel(Step step, const Group& group) {
     note_repeats(step);
     if (group.members[0]->is_constant) kernels_.run_now(step);
-    else std::ranges::move(split_reduction(std::move(step)), std::back_inserter(steps_));
+    else std::ranges::move(split_reduction(std::move(step), is_on_gpu()), std::back_inserter(steps_));
   }
 
   void plan_update(const Group& group) {
@@ -432,10 +471,17 @@ class Planner {
     return layout ? std::optional(Tensor{tensor.storage, *layout}) : std::nullopt;
   }
 
-  size_t append_operand(Step& step, const Group& group, Value member, Value operand) {
+  // The member sees `operand` through these further views, the innermost last.
+  size_t append_operand(Step& step, const Group& group, Value member, Value operand, Values views = {}) {
     if (const std::optional<Word> word = uniform_value(operand))
       return append(step, {.kind = Kind::literal, .dtype = operand->dtype, .literal = *word});
-    const Tensor tensor = tensor_of(operand);
+    if (const Value root = root_of(operand); fusion_.recomputed[root->id] > 0 || is_left_to_readers(root))
+      return append_recomputed(step, group, member, operand, std::move(views));
+    Tensor tensor = tensor_of(operand);
+    for (const Value view : views | std::views::reverse) {
+      if (!tensor.layout.viewed(*view)) tensor = dense_copy(tensor, row_major(tensor.layout.rank()), member);
+      tensor.layout = tensor.layout.viewed(*view).value();
+    }
     std::optional<Tensor> seen = in_space(group, member, tensor);
     if (!seen) seen = in_space(group, member, dense_copy(tensor, fusion_.positions[member->id].order(), member));
     const auto same = std::ranges::find_if(step.fused.instructions, [&](const Instruction& instruction) {
@@ -445,9 +491,22 @@ class Planner {
     return append_access(step, seen.value());
   }
 
+  // A view of an element-wise op's result is that op on the same view of each operand.
+  size_t append_recomputed(Step& step, const Group& group, Value member, Value value, Values views) {
+    for (; value->is_view(); value = value->operands[0]) views.push_back(value);
+    Instruction instruction = instruction_for(value);
+    for (const Value operand : value->operands)
+      instruction.operands.push_back(append_operand(step, group, member, operand, views));
+    note_origins(step, value);
+    const std::vector<Instruction>& all = step.fused.instructions;
+    const auto same = std::ranges::find(all, instruction);
+    return same != all.end() ? static_cast<size_t>(same - all.begin()) : append(step, std::move(instruction));
+  }
+
   bool is_read_outside(const Group& group, Value value) const {
     return !usage_.outputs(value).empty() || std::ranges::any_of(usage_.users(value), [&](Value user) {
-      return user->is_view() ? is_read_outside(group, user) : std::ranges::count(group.members, user) == 0;
+      if (user->is_view()) return is_read_outside(group, user);
+      return std::ranges::count(group.members, user) == 0 || (is_left_to_readers(user) && is_read_outside(group, user));
     });
   }
 
@@ -459,6 +518,7 @@ class Planner {
   }
 
   void plan_kernel(const Group& group) {
+    if (std::ranges::all_of(group.members, [&](Value member) { return is_left_to_readers(member); })) return;
     Step step{
         .fused = {}, .space = group.space, .condition = usage_.needed(group.members[0]), .declined = group.declined};
     std::map<Value, size_t> instructions;
@@ -481,7 +541,7 @@ class Planner {
     std::vector<Layout> operands;
     for (const Tensor& tensor : step.arguments) operands.push_back(tensor.layout);
     for (const Value member : group.members) {
-      if (!is_read_outside(group, member)) continue;
+      if (is_left_to_readers(member) || !is_read_outside(group, member)) continue;
       append_store(
           step, group, member, instructions[member],
           group.leader != nullptr ? fusion_.positions[member->id].order() : dominant_order(operands, member->rank()));

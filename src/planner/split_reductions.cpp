@@ -19,6 +19,8 @@ using Kind = Instruction::Kind;
 
 // In elements.
 constexpr double least_split = 1 << 17, most_results = 1 << 12, fewest_rows = 8;
+// One block of threads takes about as long over this many as a further kernel does to start.
+constexpr double least_split_on_gpu = 1 << 15;
 // A part that fits in a tile takes one pass for all its reductions.
 constexpr double run_in_tile = 8192, rows_in_tile = 128;
 
@@ -105,39 +107,45 @@ struct Cut {
   }
 };
 
-std::optional<Cut> cut_for(const Step& step, const Dims& results) {
+std::optional<Cut> cut_for(const Step& step, const Dims& results, bool is_on_gpu) {
   const auto is_positional = [](const Instruction& each) {
     return each.kind == Kind::iota || (each.kind == Kind::reduce && each.reduction == Reduction::argmax);
   };
-  const auto leading =
-      static_cast<size_t>(std::ranges::find(step.axes, false, &kernels::RowAxis::reduced) - step.axes.begin());
-  if (leading == 0 || std::ssize(step.space) >= max_rank || std::ranges::any_of(step.fused.instructions, is_positional))
+  // A batch of images gives a processor tasks enough, but not a GPU. So there the first reduced axis need not lead.
+  const auto first = is_on_gpu ? std::ranges::find(step.axes, true, &kernels::RowAxis::reduced) : step.axes.begin();
+  const auto skipped = static_cast<size_t>(first - step.axes.begin());
+  const auto leading = static_cast<size_t>(
+      std::ranges::find(first, step.axes.end(), false, &kernels::RowAxis::reduced) - step.axes.begin());
+  if (leading == skipped || std::ssize(step.space) >= max_rank ||
+      std::ranges::any_of(step.fused.instructions, is_positional))
     return std::nullopt;
   // Long runs along the last axis stream well enough, unless they are too few.
   const bool has_runs = step.axes.back().reduced;
   const double kept = product(results).estimate(), all = product(step.space).estimate();
-  if (all < least_split || kept > (has_runs ? fewest_rows : most_results)) return std::nullopt;
+  const double most_kept = has_runs ? fewest_rows : is_on_gpu ? 4 * most_results : most_results;
+  if (all < (is_on_gpu ? least_split_on_gpu : least_split) || kept > most_kept) return std::nullopt;
+  if (is_on_gpu && all / kept <= 4 * rows_in_tile) return std::nullopt;
   const Dim& extent = step.space[leading - 1];
-  const double behind = all / kept / product(std::span(step.space).first(leading)).estimate();
+  const double behind = all / kept / product(std::span(step.space).subspan(skipped, leading - skipped)).estimate();
   const auto most = static_cast<int64_t>(std::ceil((has_runs ? run_in_tile : rows_in_tile) / behind));
   const std::optional<Dim> length = even_part(extent, tegula::ceil_div(most, 8), most);
   if (length) return Cut{leading - 1, exact_div(extent, *length).value(), *length};
-  return leading > 1 ? std::optional(Cut{leading - 1, 1, extent}) : std::nullopt;
+  return leading - skipped > 1 ? std::optional(Cut{leading - 1, 1, extent}) : std::nullopt;
 }
 
 }  // namespace
 
-std::vector<Step> split_reduction(Step step) {
+std::vector<Step> split_reduction(Step step, bool is_on_gpu) {
   Dims results = step.space;
   for (size_t axis = 0; axis < step.axes.size(); ++axis)
     if (step.axes[axis].reduced) results[axis] = 1;
-  const std::optional<Cut> cut = step.fused.anchor() ? std::nullopt : cut_for(step, results);
+  const std::optional<Cut> cut = step.fused.anchor() ? std::nullopt : cut_for(step, results, is_on_gpu);
   if (!cut) return {std::move(step)};
   const Dims space = cut->replaced(step.space, cut->parts, cut->length);
   Dims partials = space;
   std::vector<int64_t> within, across;  // the reduced axes of that space
   for (size_t axis = 0; axis < space.size(); ++axis) {
-    if (axis > cut->axis && !step.axes[axis - 1].reduced) continue;
+    if (!step.axes[axis > cut->axis ? axis - 1 : axis].reduced) continue;
     (axis > cut->axis ? within : across).push_back(static_cast<int64_t>(axis));
     if (axis > cut->axis) partials[axis] = 1;
   }
@@ -181,6 +189,12 @@ std::vector<Step> split_reduction(Step step) {
     }
     partial.finish(within, steps);
     joining.finish(across, steps);
+    // The parts may be so many that joining them is a long reduction too.
+    if (is_on_gpu && 2 * product(partials).estimate() <= product(space).estimate()) {
+      Step last = std::move(steps.back());
+      steps.pop_back();
+      std::ranges::move(split_reduction(std::move(last), true), std::back_inserter(steps));
+    }
     reduced.merge(made);
   }
   Extract per_row(step, reduced, results, same), per_element(step, reduced, step.space, same);

@@ -12,6 +12,6 @@ namespace tegula::graph {
 struct Step;
 
 // Steps that do the same, in which tasks reduce parts of the first axis. The step itself, if that would not help.
-std::vector<Step> split_reduction(Step step);
+std::vector<Step> split_reduction(Step step, bool is_on_gpu);
 
 }  // namespace tegula::graph

@@ -121,6 +121,9 @@ class Backend {
   virtual std::string compile(const ir::Module& /*module*/) const { return {}; }
   virtual std::shared_ptr<const Code> load(std::string_view /*binary*/) const { return std::make_shared<Code>(); }
   virtual ir::Remarks remarks(const Executable& /*executable*/) const { return {}; }
+  // Whether Parameter::fixed is worth a kernel for each shape.
+  virtual bool gains_from_fixed_numbers() const { return false; }
+
   // The panel width that tg::pack gives an operand of this type; 0 for plain row-major.
   virtual int64_t panel_width(DType type) const = 0;
   // Runs the launches in order and returns when they are done; the calling thread is one of `threads`. Throws the first

@@ -74,6 +74,19 @@ int64_t result_bytes(const FusedOp& fused) {
   return copied + temporaries * widest;
 }
 
+// The registers of a GPU's thread that hold what an epilogue loads and stores, beside 128 sums. One store takes the
+// place of the sums.
+int epilogue_registers(const FusedOp& fused) {
+  constexpr int64_t sums = 128, register_bytes = 4;
+  int64_t bytes = 0, stored = 0;
+  for (const Instruction& each : fused.instructions) {
+    if (std::ranges::count(each.repeats, true) > 0 || (each.kind != Kind::load && each.kind != Kind::store)) continue;
+    bytes += bytes_of(each.dtype);
+    if (each.kind == Kind::store) stored = bytes_of(each.dtype);
+  }
+  return static_cast<int>((bytes - stored) * sums / register_bytes);
+}
+
 }  // namespace
 
 double bytes_in(const Tensor& tensor) {
@@ -115,7 +128,10 @@ std::vector<Candidate> candidates(const Problem& problem, const Target& target, 
 }
 
 Schedule on_gpu(const Step& step, const Target& target) {
-  if (step.fused.family) return kernels::on_gpu(*step.fused.family, for_family(step, step.axes), target);
+  Target own = target;
+  own.vector_registers -= epilogue_registers(step.fused);
+  if (step.fused.allows_tf32 && target.has_matrix_unit(f16)) own.matrix_types |= 1U << static_cast<unsigned>(f32);
+  if (step.fused.family) return kernels::on_gpu(*step.fused.family, for_family(step, step.axes), own);
   // Row-wise tiles also suit a block of threads.
   return candidates({step, step.axes}, target, 1)[0].schedule;
 }

@@ -103,7 +103,8 @@ double Scheduler::first_touch(const Step& step, size_t argument, double activati
 std::vector<ScheduledKernel> Scheduler::on_accelerator(const Step& step, size_t most) const {
   std::vector<ScheduledKernel> choices;
   const bool is_gpu = target_.kind == DeviceKind::gpu;
-  for (const double factor : is_gpu ? std::vector{1.0, 4.0, 1.0 / 4, 16.0} : std::vector{1.0, 1.0 / 2, 1.0 / 4}) {
+  for (const double factor :
+       is_gpu ? std::vector{1.0, 4.0, 1.0 / 4, 16.0, 1.0 / 256} : std::vector{1.0, 1.0 / 2, 1.0 / 4}) {
     if (choices.size() == most) break;
     Target assumed = target_;
     assumed.clusters = std::max(static_cast<int>(target_.clusters * factor), 1);

@@ -47,6 +47,11 @@ int cuMemFreeHost(void* memory) { return free(memory), 0; }
 int cuModuleLoadData(void** module, const char* code) { return fprintf(stderr, "loaded %s\n", code), 0; }
 int cuStreamBeginCapture_v2() { return is_capturing = 1, 0; }
 int cuStreamEndCapture() { return is_capturing = 0, 0; }
+int cuStreamGetCaptureInfo_v2(void* stream, int* status, void* id, void* graph, void*** nodes) {
+  static void* node;
+  if (nodes) *nodes = &node;
+  return *status = is_capturing, 0;
+}
 int cuLaunchKernelEx(const struct launch_config* config) {
   fprintf(stderr, "%s %s\n", is_capturing ? "captured" : "launched", config->attribute_count > 0 ? "early" : "in order");
   return 0;
@@ -56,8 +61,9 @@ SUCCEEDS(Init) SUCCEEDS(GetErrorString) SUCCEEDS(DeviceGet) SUCCEEDS(DeviceGetNa
 SUCCEEDS(CtxPushCurrent_v2) SUCCEEDS(CtxPopCurrent_v2) SUCCEEDS(ModuleUnload) SUCCEEDS(ModuleGetFunction)
 SUCCEEDS(FuncSetAttribute) SUCCEEDS(MemcpyHtoDAsync_v2) SUCCEEDS(MemcpyDtoHAsync_v2) SUCCEEDS(MemcpyDtoDAsync_v2)
 SUCCEEDS(MemsetD8Async) SUCCEEDS(StreamCreate) SUCCEEDS(StreamDestroy_v2) SUCCEEDS(StreamSynchronize)
-SUCCEEDS(StreamIsCapturing) SUCCEEDS(StreamWaitEvent) SUCCEEDS(EventCreate) SUCCEEDS(EventDestroy_v2)
+SUCCEEDS(StreamGetId) SUCCEEDS(StreamWaitEvent) SUCCEEDS(EventCreate) SUCCEEDS(EventDestroy_v2)
 SUCCEEDS(EventRecord) SUCCEEDS(GraphInstantiateWithFlags) SUCCEEDS(GraphDestroy) SUCCEEDS(GraphExecDestroy)
-SUCCEEDS(GraphLaunch) SUCCEEDS(TensorMapEncodeTiled)
+SUCCEEDS(GraphLaunch) SUCCEEDS(TensorMapEncodeTiled) SUCCEEDS(ThreadExchangeStreamCaptureMode)
+SUCCEEDS(UserObjectCreate) SUCCEEDS(GraphRetainUserObject) SUCCEEDS(GraphExecKernelNodeSetParams_v2)
 
 #endif

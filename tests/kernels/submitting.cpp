@@ -30,9 +30,11 @@ TEST_P(Submitting, ANewSizeTracesAndCompilesNothing) {
   queue.submit(Kernel("twin", &add_one_body), counting({4}), Buffer({4}, f32));
   const DeviceStatistics after = queue.device().statistics();
   EXPECT_EQ(after.kernels_traced, before.kernels_traced + 1);
-  // A simulated device shares no code between kernels, as its reports name each one's lines.
+  // A simulated device shares no code between kernels, as its reports name each one's lines. A GPU's code has the
+  // kernel's name, for profilers.
+  const bool shares = !is_simulated() && queue.device().target().kind != DeviceKind::gpu;
   EXPECT_EQ(after.kernels_compiled + after.kernels_loaded,
-            before.kernels_compiled + before.kernels_loaded + (is_simulated() ? 1 : 0));
+            before.kernels_compiled + before.kernels_loaded + (shares ? 0 : 1));
 }
 
 TEST_P(Submitting, EachPinnedExtentAndTypeIsTracedOnce) {

@@ -215,6 +215,21 @@ TEST_P(Tiles, MmaTakesEachCombinationOfTypes) {
               are({1 + 0x1p-23}));
 }
 
+// Too small for tensor cores, so NVRTC sees sums of products of bytes, which it would like to make dot products.
+TEST_P(Tiles, ANarrowMmaOfBytesKeepsTheirSigns) {
+  constexpr int rows = 128, depth = 8, columns = 2;
+  Numbers a, b, expected;
+  for (int at = 0; at < rows * depth; ++at) a.push_back(at * 37 % 256 - 128);
+  for (int at = 0; at < depth * columns; ++at) b.push_back(at * 91 % 256 - 128);
+  for (int at = 0; at < rows * columns; ++at) {
+    double& sum = expected.emplace_back();
+    for (int k = 0; k < depth; ++k) sum += a[at / columns * depth + k] * b[k * columns + at % columns];
+  }
+  const auto product = [](Tile left, Tile right) { return tg::mma(left, right, tg::zeros({rows, columns}, tg::i32)); };
+  EXPECT_THAT(compute(product, buffer_of(tg::i8, a, {rows, depth}), buffer_of(tg::i8, b, {depth, columns})),
+              are(expected));
+}
+
 // The cpu makes such a product in its destination, where that has room.
 TEST_P(Tiles, AStoredProductTouchesOnlyItsOwnElements) {
   for (const tg::Shape& tile : {tg::Shape{7, 80}, {7, 1}, {1, 3}}) {

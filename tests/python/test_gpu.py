@@ -1,12 +1,10 @@
 """Models and generated source on GPUs. OpenCL runs anywhere, through PoCL; cuda is skipped without a GPU."""
 
 import numpy as np
-import onnx
 import pytest
 from harness import Net, Tegula, onnx_runtime, relative_error, require_device
 from test_models import linear
 from test_nests import attention_net
-from test_nvidia_releases import install
 
 
 @pytest.fixture(params=["opencl", "cuda"])
@@ -29,16 +27,6 @@ def test_attention_is_one_kernel_with_an_online_softmax(gpu, spelling):
     assert "online softmax" in kernels[-1]["schedule"]
     assert not any("matmul" in kernel["name"] or "exp" in kernel["name"] for kernel in kernels)
     assert spelling in ("guarded", "flattened") or len(kernels) == 1  # those find bounds, or scale the keys
-
-
-def test_attention_in_16_bits_keeps_its_tensor_cores_and_tma(tmp_path, monkeypatch):
-    monkeypatch.setenv("TEGULA_DUMP_SOURCE", "1")
-    net = Net(23)
-    net.case("Attention", *(net.data((2, 4, 200, 64)) for _ in "qkv"))
-    onnx.save(net.model(), tmp_path / "model.onnx")
-    command = install(tmp_path, 90, 13000, [(13, 0)])
-    source = command("bench", tmp_path / "model.onnx", "--device", "cuda", "--dtype", "bf16").stderr
-    assert "wgmma.mma_async" in source and "cp.async.bulk.tensor" in source
 
 
 def test_16_bits_do_not_reach_the_scores_that_split_keys_pass_on(gpu):

@@ -1,4 +1,4 @@
-"""A cache is updated in place where the caller says so, or cannot tell. Otherwise what the caller holds never changes."""
+"""A cache is updated in place where the caller says so, or cannot tell. Else what the caller holds never changes."""
 
 import numpy as np
 import pytest

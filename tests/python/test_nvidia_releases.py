@@ -76,3 +76,13 @@ def test_nvrtc_works_where_the_loader_does_not_search():
     assert b"1 kernels agree" in output_of(
         loader, "--inhibit-cache", fuzzer, "--gpu", "nvrtc", "--count", "1", env=settings
     )
+
+
+def test_attention_in_16_bits_keeps_its_tensor_cores_and_tma(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEGULA_DUMP_SOURCE", "1")
+    net = Net(23)
+    net.case("Attention", *(net.data((2, 4, 200, 64)) for _ in "qkv"))
+    onnx.save(net.model(), tmp_path / "model.onnx")
+    command = install(tmp_path, 90, 13000, [(13, 0)])
+    source = command("bench", tmp_path / "model.onnx", "--device", "cuda", "--dtype", "bf16").stderr
+    assert "wgmma.mma_async" in source and "cp.async.bulk.tensor" in source

@@ -126,7 +126,4 @@ def test_what_it_refuses():
     for a, b in ((x, x.cpu()), (np.ones(2, np.float32), x), (x.cpu(), x)):
         with pytest.raises(tegula.Error, match=r"the input 'b': it is on .*, but the arrays before it are on"):
             model.run({"a": a, "b": b})
-    model.run({"a": x, "b": x})
-    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(tegula.Error, match="capturing"):
-        model.run({"a": x + 1, "b": x})
     assert model.run({"a": x + 1, "b": x.cpu().pin_memory().cuda()})["y"].tolist() == [1, 1]

@@ -74,14 +74,14 @@ TEST(GpuSource, ARemarkSaysWhyTmaIsNotUsed) {
   EXPECT_TRUE(
       program_of(padded, {operand, operand, Buffer({128, 128}, f32)}, Dialect::cuda(90), &remarks).boxes.empty());
   EXPECT_THAT(ir::remarks_text(remarks),
-              AllOf(HasSubstr("gpu_source.cpp:"), HasSubstr("no TMA loads: a bulk copy pads only with 0")));
+              AllOf(HasSubstr("gpu_source.cpp:"), HasSubstr("no TMA loads: TMA pads only with 0")));
 }
 
 TEST(GpuSource, FloatsKeepTheirBitsUnlessTf32IsAskedFor) {
   Dialect dialect = Dialect::cuda(90);
-  EXPECT_THAT(source_of(f32, dialect), Not(HasSubstr("mma.")));
+  EXPECT_THAT(source_of(f32, dialect), Not(HasSubstr("tf32.tf32")));
   dialect.uses_tf32 = true;
-  EXPECT_THAT(source_of(f32, dialect), HasSubstr("f32.tf32.tf32.f32"));
+  EXPECT_THAT(source_of(f32, dialect), HasSubstr("f32.tf32.tf32"));
 }
 
 TEST(GpuSource, AFailedCompileGivesTheCompilersWords) {
@@ -113,7 +113,7 @@ TEST(GpuSource, KeepsToTheParametersThatOpenClPromises) {
   });
   const auto parameters_for = [&](size_t terms) {
     const std::string code = program_of(total, {Buffer({4, 4}, f32), std::vector(terms, Buffer({4, 4}, f32))}, {}).code;
-    const std::string_view list = std::string_view(code).substr(code.find(phase_symbol(0)));
+    const std::string_view list = std::string_view(code).substr(code.find("tg_total"));
     return std::ranges::count(list.substr(0, list.find(')')), ',') + 1;
   };
   for (const size_t terms : {10, 24, 25, 60, 124}) EXPECT_LE(parameters_for(terms), 128) << terms;

@@ -118,7 +118,10 @@ def rewrites(forward: Any, backward: Any) -> dict[Any, Callable[..., Any]]:
             torch.empty(each.shape, dtype=each.dtype, device=each.device) if torch.is_tensor(each) else each
             for each in others
         )
-        return torch.ops.tegula.attention(*operands), *unused
+        made = torch.ops.tegula.attention(*operands)
+        if "efficient" in forward._opname:  # its result always lies token by token
+            made = made.transpose(1, 2).contiguous().transpose(1, 2)
+        return made, *unused
 
     def gradients(gradient: Tensor, *arguments: Any, **keywords: Any) -> Any:
         given = named(backward, (gradient, *arguments), keywords)

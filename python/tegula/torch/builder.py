@@ -197,8 +197,9 @@ class Builder:
         self._graph = _core.GraphBuilder()
         self._inputs: dict[str, _core.GraphValue] = {}
 
-    def set_origin(self, origin: str) -> None:
+    def set_origin(self, origin: str, allows_tf32: bool = False) -> None:
         self._graph.set_origin(origin)
+        self._graph.allow_tf32(allows_tf32)
 
     def call(self, function: str, *arguments: Any) -> Any:
         """A function of src/api/graph_functions.cpp. It takes values, PyTorch's types and formulas for its own."""

@@ -17,6 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tegula.torch.builder import IR_TYPES
 from tegula.torch.program import Program
+from tegula.torch.settings import Settings
 from tegula.torch.sizes import traced
 from tegula.torch.stages import written_by
 
@@ -63,7 +64,7 @@ class FrozenPrograms:
 
     def __init__(self, module: GraphModule) -> None:
         self._places = weights_of(module)
-        self._frozen: dict[tuple[int, ...], Frozen] = {}  # by the number of threads and the weights' ids
+        self._frozen: dict[tuple[int, ...], Frozen] = {}  # by the settings and the weights' ids
         watch_optimisers()
         with _lock:
             _graphs.add(self)
@@ -73,7 +74,7 @@ class FrozenPrograms:
         # A tensor that was made under inference_mode has no version, so it stays an input.
         weights = {place: arguments[place] for place in self._places if not arguments[place].is_inference()}
         stamps = {id(weight): stamp_of(weight) for weight in weights.values()}
-        key = torch.get_num_threads(), *map(id, weights.values())
+        key = *Settings.now(), *map(id, weights.values())
         if (frozen := self._frozen.get(key)) and frozen.stamps == stamps and frozen.program:
             return frozen.program
         del frozen  # so that the old copies are freed before the new ones are made

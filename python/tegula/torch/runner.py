@@ -13,6 +13,7 @@ from tegula.torch.freezing import FrozenPrograms
 from tegula.torch.options import Options
 from tegula.torch.program import Program, program_for
 from tegula.torch.report import listeners
+from tegula.torch.settings import Settings
 
 FAKE = torch._C._TorchDispatchModeKey.FAKE
 
@@ -22,7 +23,7 @@ class Runner:
 
     def __init__(self, module: GraphModule, kind: str, options: Options) -> None:
         self._module, self._kind, self._options = module, kind, options
-        self._programs: dict[int, Program] = {}  # by the number of threads
+        self._programs: dict[Settings, Program] = {}
         self._frozen = FrozenPrograms(module) if options.freeze and kind == "inference" else None
         self._lock = threading.RLock()
 
@@ -39,10 +40,10 @@ class Runner:
     def _choose(self, arguments: Sequence[Any]) -> Program:
         if self._frozen is not None:
             return self._frozen.choose(arguments, self._compile)
-        threads = torch.get_num_threads()
-        if threads not in self._programs:
-            self._programs[threads] = self._compile(arguments, {})
-        return self._programs[threads]
+        settings = Settings.now()
+        if settings not in self._programs:
+            self._programs[settings] = self._compile(arguments, {})
+        return self._programs[settings]
 
     def _compile(self, arguments: Sequence[Any], constants: Mapping[int, torch.Tensor]) -> Program:
         program = program_for(self._module, self._kind, self._options, arguments, constants)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
-from torch._functorch.partitioners import default_partition
+from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
 from tegula._error import Error
@@ -32,7 +32,12 @@ def boxed(runner: Runner) -> Callable[[list[Any]], Any]:
 
 
 def separate(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
-    forward, backward = default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+    # A GPU computes element-wise ops again in less time than it takes to save and load their results.
+    is_on_gpu = any(getattr(node.meta.get("val"), "is_cuda", False) for node in joint.graph.nodes)
+    partition = min_cut_rematerialization_partition if is_on_gpu else default_partition
+    # PyTorch's search for common subexpressions would take two dropout masks of one shape for the same.
+    with config.patch(cse=False):
+        forward, backward = partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
     forward.meta[VISIBLE_OUTPUTS] = num_fwd_outputs
     return forward, backward
 

@@ -78,7 +78,8 @@ class Writer:
         ops, symbols = partition.ops, list(self._split.symbols.sources)
         sources = self._split.sources_outside(ops)
         in_pytorch = cache(partial(stage_in_pytorch, self._split, self._kind, ops, sources, symbols, ports))
-        run = partition_runner(compiled, in_pytorch, partial(report.fail_over, compiled, ops), self._kind)
+        note_failure = partial(report.fail_over, compiled, ops)
+        run = partition_runner(compiled, in_pytorch, note_failure, self._kind, self._split.device)
         sizes = list(partition.builder.symbols)
         for_pytorch = [*map(self._as_it_is, sources), *map(self._number, symbols)]
         self._emit(run, inputs, outputs, self._list(sizes), for_pytorch)
@@ -166,6 +167,7 @@ def partition_runner(
     in_pytorch: Callable[[], Callable[..., Any]],
     note_failure: Callable[[Failure], None],
     kind: str,
+    device: torch.device,
 ) -> Callable[..., None]:
     """A run may fail too, as new sizes need new kernels. If PyTorch can run the stage, it does so from then on.
 
@@ -173,6 +175,8 @@ def partition_runner(
     input only if the update may be made twice.
     """
     has_failed = False
+    # On CUDA, activations come from PyTorch's pool, so that a forward and a backward graph use the same memory.
+    new_bytes = partial(torch.empty, dtype=torch.uint8, device=device)
 
     def run_in_pytorch(written: list[torch.Tensor], sources: list[Any]) -> None:
         for tensor, result in zip(written, in_pytorch()(*sources), strict=True):
@@ -185,7 +189,8 @@ def partition_runner(
         if has_failed:
             return run_in_pytorch(written, sources)
         try:
-            compiled(read, written, None, sizes)
+            # On CUDA, a bad index is a device-side assert, as in eager mode, so the host need not wait to hear of it.
+            compiled(read, written, None, sizes, True, new_bytes)
         except Error as error:
             try:
                 run_in_pytorch(written, sources)

@@ -36,9 +36,10 @@ struct Code final : runtime::Code {
 std::optional<Call::Tensor> tensor_of(const TensorMap& box, std::span<const Word> words) {
   Call::Tensor tensor{box, words[box.word]};
   for (int64_t at = 0; at < box.rank; ++at) {
-    const int64_t extent = words[box.word + 1 + box.axes[at]];
+    const std::span<const Word> of_axis = words.subspan(box.word + 1 + box.axes[at]);
+    const int64_t extent = box.inner_extents[at] != 0 ? box.inner_extents[at] : of_axis[0] / box.scales[at];
     const int64_t stride =
-        at == 0 || extent == 1 ? vector_bytes : words[box.word + 1 + box.rank + box.axes[at]] * box.element_bytes;
+        at == 0 || extent == 1 ? vector_bytes : of_axis[box.argument_rank] * box.scales[at] * box.element_bytes;
     if (extent < 1 || extent > longest_tma_axis || stride < 0 || stride >= longest_tma_stride ||
         stride % vector_bytes != 0)
       return std::nullopt;
@@ -102,9 +103,13 @@ class Backend final : public runtime::Backend {
 
   runtime::DeviceMemory* memory() const override { return &memory_; }
   std::string cache_key() const override { return fmt::format("{} {}", driver().dialect.key(), driver().version); }
+  // PoCL takes seconds for each kernel, and gains little.
+  bool gains_from_fixed_numbers() const override { return driver().dialect.is_cuda(); }
+
   int64_t panel_width(DType /*type*/) const override { return 0; }
 
-  // A cached binary is the arguments, the phases, the boxes, whether they report, and the driver's code.
+  // A cached binary is the arguments, the phases, the boxes, whether they report and print, the name, and the
+  // driver's code.
   std::string compile(const ir::Module& module) const override {
     const Program program = generate(module, driver().dialect);
     if (environment_flag("TEGULA_DUMP_SOURCE")) fmt::print(stderr, "{}\n", program.code);
@@ -112,7 +117,8 @@ class Backend final : public runtime::Backend {
     append(bytes, program.arguments);
     append(bytes, program.phases);
     append(bytes, program.boxes);
-    return bytes + (program.reports ? '1' : '0') + driver().compile(program.code);
+    return fmt::format("{}{:d}{:d}{}\n{}", bytes, program.reports, program.prints, program.name,
+                       driver().compile(program.code));
   }
 
   std::shared_ptr<const runtime::Code> load(std::string_view binary) const override {
@@ -122,7 +128,9 @@ class Backend final : public runtime::Backend {
     take(binary, program.phases);
     take(binary, program.boxes);
     program.reports = binary[0] == '1';
-    program.code = binary.substr(1);
+    program.prints = binary[1] == '1';
+    program.name = binary.substr(2, binary.find('\n') - 2);
+    program.code = binary.substr(binary.find('\n') + 1);
     code->kernels = driver().load(program);
     program.code = {};
     return code;
@@ -138,17 +146,26 @@ class Backend final : public runtime::Backend {
 
   void run(std::span<const runtime::Launch> launches, int /*threads*/) const override {
     const int64_t start = driver().dialect.is_timed ? runtime::profile::now() : 0;
+    const OnStream* scope = OnStream::current(*pool_);
     const std::shared_ptr<Pool::Lane> lane = pool_->lease();
-    Replays::Entry& entry = lane->replays.entry_for(launches);
-    if (!entry.replay) {
-      entry.reports =
-          std::ranges::any_of(launches, [&](const runtime::Launch& launch) { return code_of(launch).program.reports; });
-      std::vector<Call> calls = calls_of(launches, *lane, entry.reports);
-      if (entry.has_run) entry.replay = lane->stream->record(std::move(calls));
+    if (scope != nullptr && scope->capture) return add_to_graph(launches, *lane->stream, *scope->capture);
+
+    std::vector<size_t> moved;
+    Replays::Entry& entry = lane->replays.entry_for(launches, scope != nullptr && scope->stream.asserts, moved);
+    if (entry.recording) {
+      // If this fails half way, the recording is of no use.
+      std::unique_ptr<Recording> recording = std::move(entry.recording);
+      move_calls(launches, moved, extras_of(*lane, entry.reports), *recording);
+      entry.recording = std::move(recording);
+    } else {
+      entry.reports = any(launches, entry.asserts ? &Program::prints : &Program::reports);
+      equip(*lane, workspace_bytes(launches), entry.reports);
+      std::vector<Call> calls = calls_of(launches, extras_of(*lane, entry.reports));
+      if (entry.has_run) entry.recording = lane->stream->record(std::move(calls));
       else lane->stream->launch(calls);
       entry.has_run = true;
     }
-    if (entry.replay) entry.replay();
+    if (entry.recording) entry.recording->launch();
     if (driver().dialect.is_timed) note_times(*this, launches, *lane->stream, start);
     if (!entry.reports) return lane->finish();
     std::vector<const runtime::Launch*> steps;
@@ -161,19 +178,48 @@ class Backend final : public runtime::Backend {
  private:
   const Driver& driver() const { return pool_->driver(); }
 
-  std::vector<Call> calls_of(std::span<const runtime::Launch> launches, Pool::Lane& lane, bool reports) const {
-    std::vector<Call> calls;
-    int64_t workspace_bytes = 0;
-    each_phase(launches, [&](const runtime::Launch& launch, size_t phase) {
-      const Call& call = calls.emplace_back(call_of(launch, code_of(launch), phase));
-      workspace_bytes = std::max(workspace_bytes, call.blocks * call.shape.workspace_bytes);
+  // What all the calls of one list take beside their own arguments.
+  struct Extras {
+    std::byte *workspace, *report;
+  };
+
+  static Extras extras_of(const Pool::Lane& lane, bool reports) {
+    return {lane.workspace.get(), reports ? lane.report.get() : nullptr};
+  }
+
+  static bool any(std::span<const runtime::Launch> launches, bool Program::* property) {
+    return std::ranges::any_of(launches, [&](const runtime::Launch& launch) {
+      return static_cast<const Code&>(*launch.executable->code).program.*property;
     });
-    equip(lane, workspace_bytes, reports);
-    for (Word step = 0; Call & call : calls)
-      call.arguments.insert(call.arguments.end(), {{std::bit_cast<Word>(lane.workspace.get()), true},
-                                                   {std::bit_cast<Word>(lane.report.get()), true},
-                                                   {++step, false}});
+  }
+
+  std::vector<Call> calls_of(std::span<const runtime::Launch> launches, Extras extras) const {
+    std::vector<Call> calls;
+    each_phase(launches, [&](const runtime::Launch& launch, size_t phase) {
+      calls.push_back(call_of(launch, phase, extras, calls.size()));
+    });
     return calls;
+  }
+
+  void move_calls(std::span<const runtime::Launch> launches, std::span<const size_t> moved, Extras extras,
+                  Recording& recording) const {
+    if (moved.empty()) return;
+    size_t index = 0;
+    each_phase(launches, [&](const runtime::Launch& launch, size_t phase) {
+      if (std::ranges::binary_search(moved, static_cast<size_t>(&launch - launches.data())))
+        recording.replace(index, call_of(launch, phase, extras, index));
+      ++index;
+    });
+  }
+
+  // No host reads a report after the graph's replays, and they must not share the lane's workspace.
+  void add_to_graph(std::span<const runtime::Launch> launches, Stream& stream, Capture& capture) const {
+    if (any(launches, &Program::prints))
+      fail(ErrorKind::unsupported, "a CUDA graph cannot capture a kernel that prints");
+    const int64_t bytes = workspace_bytes(launches);
+    const std::vector<Call> calls = calls_of(launches, {bytes > 0 ? room_for(bytes).get() : nullptr, nullptr});
+    for (const Call& call : calls) capture.keep(call.kernels);
+    stream.launch(calls);
   }
 
   // Bulk copies need aligned arguments, so a kernel that is told nothing of alignment has none.
@@ -190,12 +236,27 @@ class Backend final : public runtime::Backend {
     return static_cast<const Code&>(*code.substitute);
   }
 
-  Call call_of(const runtime::Launch& launch, const Code& code, size_t phase) const {
-    const PhaseShape& shape = code.program.phases[phase];
-    const int64_t room =
+  int64_t blocks_for(const PhaseShape& shape, int64_t tasks) const {
+    int64_t most =
         shape.workspace_bytes == 0 ? most_blocks : std::max<int64_t>(most_workspace_bytes / shape.workspace_bytes, 1);
-    Call call{code.kernels, phase, shape, std::min(launch.tasks[phase] / shape.tasks, room), {}};
-    if (shape.resident > 0) call.blocks = std::min(call.blocks, shape.resident * driver().dialect.processors);
+    if (shape.resident > 0) most = std::min(most, shape.resident * driver().dialect.processors);
+    return std::min(tasks / shape.tasks, round_up(most, shape.cluster));
+  }
+
+  int64_t workspace_bytes(std::span<const runtime::Launch> launches) const {
+    int64_t bytes = 0;
+    each_phase(launches, [&](const runtime::Launch& launch, size_t phase) {
+      const PhaseShape& shape = code_of(launch).program.phases[phase];
+      bytes = std::max(bytes, blocks_for(shape, launch.tasks[phase]) * shape.workspace_bytes);
+    });
+    return bytes;
+  }
+
+  // It is the list's call at this index.
+  Call call_of(const runtime::Launch& launch, size_t phase, Extras extras, size_t index) const {
+    const Code& code = code_of(launch);
+    const PhaseShape& shape = code.program.phases[phase];
+    Call call{code.kernels, phase, shape, blocks_for(shape, launch.tasks[phase]), {}};
     for (const TensorMap& box : code.program.boxes)
       if (const std::optional<Call::Tensor> tensor = box.phase == phase ? tensor_of(box, launch.words) : std::nullopt)
         call.tensors.push_back(*tensor);
@@ -205,24 +266,28 @@ class Backend final : public runtime::Backend {
       write_word(reinterpret_cast<std::byte*>(&bits), is_address ? i64 : type, launch.words[word]);
       call.arguments.push_back({bits, is_address});
     }
-    call.arguments.push_back({launch.tasks[phase], false});
+    call.arguments.insert(call.arguments.end(), {{launch.tasks[phase], false},
+                                                 {std::bit_cast<Word>(extras.workspace), true},
+                                                 {std::bit_cast<Word>(extras.report), true},
+                                                 {static_cast<Word>(index + 1), false}});
     return call;
   }
 
+  std::shared_ptr<std::byte> room_for(int64_t bytes) const {
+    std::shared_ptr<std::byte> memory = pool_->allocate(bytes);
+    if (!memory)
+      fail(ErrorKind::device, "a kernel requires {} bytes of global memory for its tiles, but {} has {} free", bytes,
+           name(), pool_->free_bytes());
+    return memory;
+  }
+
   void equip(Pool::Lane& lane, int64_t workspace_bytes, bool reports) const {
-    const auto room = [&](int64_t bytes) {
-      std::shared_ptr<std::byte> memory = pool_->allocate(bytes);
-      if (!memory)
-        fail(ErrorKind::device, "a kernel requires {} bytes of global memory for its tiles, but {} has {} free", bytes,
-             name(), pool_->free_bytes());
-      return memory;
-    };
     if (workspace_bytes > lane.workspace_bytes) {
       lane.replays.forget_recordings();
-      std::tie(lane.workspace, lane.workspace_bytes) = std::pair(room(workspace_bytes), workspace_bytes);
+      std::tie(lane.workspace, lane.workspace_bytes) = std::pair(room_for(workspace_bytes), workspace_bytes);
     }
     if (!reports || lane.report) return;
-    lane.report = room(report_words * sizeof(Word));
+    lane.report = room_for(report_words * sizeof(Word));
     lane.stream->clear(lane.report.get(), report_words * sizeof(Word));
   }
 
@@ -273,15 +338,18 @@ thread_local const OnStream* innermost = nullptr;
 
 }  // namespace
 
-OnStream::OnStream(const runtime::Backend& backend, void* stream) : handle(stream), outer_(innermost) {
+OnStream::OnStream(const runtime::Backend& backend, const CudaStream& given) : stream(given), outer_(innermost) {
   if (!backend.name().starts_with(name_of(Platform::cuda)))
     fail(ErrorKind::argument, "a CUDA stream needs a CUDA device, got {}", backend.name());
-  pool = &static_cast<const Backend&>(backend).pool();
+  pool_ = &static_cast<const Backend&>(backend).pool();
+  capture = pool_->driver().capture_on(stream.handle);
   innermost = this;
 }
 
 OnStream::~OnStream() { innermost = outer_; }
-const OnStream* OnStream::current() { return innermost; }
+const OnStream* OnStream::current(const Pool& pool) {
+  return innermost != nullptr && innermost->pool_ == &pool ? innermost : nullptr;
+}
 
 std::shared_ptr<runtime::Backend> make_backend(Platform platform, const std::string& suffix, bool allows_tf32) {
   std::unique_ptr<Driver> driver = open(platform, suffix);

@@ -5,6 +5,9 @@
 namespace tegula::gpu {
 namespace {
 
+// Of an H100, for source that is made without a device.
+constexpr int usual_processors = 132;
+
 constexpr std::string_view types = R"(typedef signed char i8;
 typedef short i16;
 typedef int i32;
@@ -19,6 +22,13 @@ typedef float f32;
 constexpr std::string_view cuda_words = R"(typedef double f64;
 #define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__)
 #define FUNCTION static __device__ __forceinline__
+// NVRTC 13.0 turns sums of products of bytes into dp2a with the wrong operands, unless it cannot see that they are bytes.
+FUNCTION i32 widened_byte(i32 x) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+r"(x));
+#endif
+  return x;
+}
 #define TABLE static __device__ const
 #define GLOBAL
 #define SHARED
@@ -61,6 +71,49 @@ FUNCTION void wait_for_all_but(i32 count) {
 }
 )";
 
+constexpr std::string_view hopper_words = R"(typedef struct __align__(64) { u64 opaque[16]; } TensorMap;
+// What a thread has written to shared memory is then seen by wgmma and TMA.
+FUNCTION void show_to_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+FUNCTION void begin_mmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+FUNCTION void commit_mmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+#define AWAIT_MMAS_BUT(count) asm volatile("wgmma.wait_group.sync.aligned " #count ";" ::: "memory")
+// Keeps the compiler from moving sums while the tensor cores have them.
+FUNCTION void pin_one(f32& sum) { asm volatile("" : "+f"(sum) :: "memory"); }
+FUNCTION void pin_one(i32& sum) { asm volatile("" : "+r"(sum) :: "memory"); }
+template <class Sum, int count>
+FUNCTION void pin(Sum (&sums)[count]) {
+#pragma unroll
+  for (int slot = 0; slot < count; ++slot) pin_one(sums[slot]);
+}
+#define GIVE_UP_REGISTERS(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 " #count ";")
+#define TAKE_REGISTERS(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 " #count ";")
+FUNCTION void meet(u32 barrier, u32 threads) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory"); }
+FUNCTION void signal_to(u32 barrier, u32 threads) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory"); }
+FUNCTION void meet_in_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+}
+FUNCTION void expect_arrivals(u64* barrier, u32 count) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(count) : "memory");
+}
+FUNCTION void arrive(u64* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+FUNCTION void arrive_in_block(u32 block, u64* barrier) {
+  u32 theirs;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(shared_address(barrier)), "r"(block));
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(theirs) : "memory");
+}
+FUNCTION void expect_bytes(u64* barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
+}
+FUNCTION void await_round(u64* barrier, u32 round) {
+  asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
+               ::"r"(shared_address(barrier)), "r"(round & 1) : "memory");
+}
+)";
+
 constexpr std::string_view plain_words = R"(FUNCTION bf16 bf16_of_f32(f32 x) {
   const u32 bits = bits_of_f32(x);
   return (x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
@@ -70,6 +123,7 @@ FUNCTION f32 min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
 )";
 
 constexpr std::string_view opencl_words = R"(#pragma OPENCL FP_CONTRACT OFF
+#define widened_byte(x) (x)
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 typedef double f64;
@@ -99,11 +153,19 @@ FUNCTION f16 f16_of_f32(f32 x) { f16 y; vstore_half_rte(x, 0, (half*)&y); return
 )";
 
 constexpr std::string_view exact_words = R"(#define exp_f32 exp
+#define exp_of_product(x, factor) exp((x) * (factor))
 #define divide_f32(a, b) ((a) / (b))
+#define inverse_f32(x) (1.0f / (x))
 )";
 
 constexpr std::string_view rough_words =
-    R"(FUNCTION f32 exp_f32(f32 x) { f32 y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * 1.44269504f)); return y; }
+    R"(FUNCTION f32 exp_of_product(f32 x, f32 factor) {
+  f32 y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * (factor * 1.44269504f)));
+  return y;
+}
+FUNCTION f32 exp_f32(f32 x) { return exp_of_product(x, 1); }
+FUNCTION f32 inverse_f32(f32 x) { f32 y; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
 FUNCTION f32 divide_f32(f32 a, f32 b) { f32 y; asm("div.full.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 )";
 
@@ -114,7 +176,10 @@ constexpr std::string_view common_words = R"(FUNCTION f32 f32_of_bf16(bf16 x) { 
 
 Dialect Dialect::cuda(int architecture) {
   const int64_t kibibytes = architecture == 90 ? 227 : architecture == 80 ? 163 : architecture > 80 ? 99 : 48;
-  return {.architecture = architecture, .shared_bytes = kibibytes << 10, .most_threads = 1024};
+  return {.architecture = architecture,
+          .shared_bytes = kibibytes << 10,
+          .most_threads = 1024,
+          .processors = usual_processors};
 }
 
 Target Dialect::target() const {
@@ -134,13 +199,13 @@ Target Dialect::target() const {
 }
 
 std::string Dialect::key() const {
-  return fmt::format("{} {} {} {} {} {}", architecture, shared_bytes, most_threads, most_parameters, is_emulated,
-                     uses_tf32);
+  return fmt::format("{} {} {} {} {} {} {}", architecture, shared_bytes, most_threads, most_parameters, processors,
+                     is_emulated, uses_tf32);
 }
 
 std::string Dialect::prelude(bool is_rough) const {
-  return fmt::format("{}{}{}{}{}", types, is_cuda() ? cuda_words : opencl_words,
-                     has_tensor_cores() ? tensor_core_words : plain_words,
+  return fmt::format("{}{}{}{}{}{}", types, is_cuda() ? cuda_words : opencl_words,
+                     has_tensor_cores() ? tensor_core_words : plain_words, has_warpgroups() ? hopper_words : "",
                      is_rough && is_cuda() ? rough_words : exact_words, common_words);
 }
 

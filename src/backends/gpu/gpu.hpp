@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/backend.hpp"
+#include "tegula/interop.hpp"
 #include "tegula/tools.hpp"
 
 namespace tegula::gpu {
@@ -19,24 +20,26 @@ detail::Sensors sensors_of(Platform platform, const std::string& suffix);
 // Those of its devices; of one, if it has none.
 std::vector<std::string> suffixes(Platform platform);
 
+class Capture;
 class Pool;
 
 // While one lives, what its thread asks of the back end goes on the caller's CUDA stream, and is waited for only if the
 // host must read something. Throws unless the back end is CUDA's.
 class OnStream {
  public:
-  OnStream(const runtime::Backend& backend, void* stream);
+  OnStream(const runtime::Backend& backend, const CudaStream& given);
   OnStream(const OnStream&) = delete;
   OnStream& operator=(const OnStream&) = delete;
   ~OnStream();
 
-  // The innermost of this thread, if any.
-  static const OnStream* current();
+  // The innermost of this thread, if that is for this pool's device.
+  static const OnStream* current(const Pool& pool);
 
-  const Pool* pool = nullptr;
-  void* handle;
+  const CudaStream& stream;
+  std::unique_ptr<Capture> capture;  // if the stream is capturing a CUDA graph
 
  private:
+  const Pool* pool_ = nullptr;
   const OnStream* outer_;
 };
 

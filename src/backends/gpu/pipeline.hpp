@@ -8,6 +8,6 @@
 namespace tegula::gpu {
 
 // The program's code is CUDA C++ or OpenCL C. Each faster way of loading operands that it could not use adds a remark.
-Program generate(const ir::Module& module, const Dialect& dialect, ir::Remarks* remarks = nullptr);
+Program generate(const ir::Module& traced, Dialect dialect, ir::Remarks* remarks = nullptr);
 
 }  // namespace tegula::gpu

@@ -23,6 +23,7 @@ struct PhaseShape {
   int64_t shared_bytes = 0;
   int64_t workspace_bytes = 0;  // for each block
   int64_t resident = 0;         // if not 0, just so many blocks on each multiprocessor take all the tasks in turn
+  int64_t cluster = 1;          // the number of blocks is a multiple of this
   // It takes its buffers, and then one more that holds all its numbers in order, since as parameters they are too many.
   bool has_number_table = false;
 };
@@ -36,8 +37,9 @@ struct TensorMap {
 
   size_t phase = 0;
   size_t word = 0;  // the argument's first
-  int64_t rank = 0, element_bytes = 0;
-  Numbers axes = {}, counts = {}, steps = {};
+  int64_t argument_rank = 0, rank = 0, element_bytes = 0;
+  bool rounds_to_tf32 = false;
+  Numbers axes = {}, counts = {}, steps = {}, scales = {}, inner_extents = {};  // as in TmaLoad::Side
 
   bool operator==(const TensorMap&) const = default;
 };
@@ -46,11 +48,13 @@ struct Program {
   std::vector<Argument> arguments;
   std::vector<PhaseShape> phases;
   std::vector<TensorMap> boxes;
-  bool reports = false;
+  bool reports = false;  // a fault, or what it prints
+  bool prints = false;
+  std::string name;
   std::string code;  // source, or what the driver made of it
-};
 
-inline std::string phase_symbol(size_t phase) { return "phase_" + std::to_string(phase); }
+  std::string symbol(size_t phase) const { return phase == 0 ? name : name + "_phase_" + std::to_string(phase); }
+};
 
 // The words at the start of the report. The first fault is kept. Each print then adds its step, its site, its task
 // and its elements.

@@ -8,15 +8,19 @@ namespace tegula::gpu {
 
 using namespace ir;
 
+// A launch that no host waits for has no report. A fault then ends the CUDA context, as PyTorch's own do.
 void define_fault(Source& out) {
+  const std::string_view assertion =
+      out.dialect.is_cuda() ? "  assert(report && \"a check has failed, as for an index that is out of range\");\n"
+                            : "";
   out.define("fault", fmt::format(R"(FUNCTION boolean fault(GLOBAL i64* report, u32 step, i64 site, i64 task) {{
-  if (compare_swap_u32((GLOBAL u32*)(report + {}), 0, step) != 0) return 0;
+{}  if (compare_swap_u32((GLOBAL u32*)(report + {}), 0, step) != 0) return 0;
   report[{}] = site;
   report[{}] = task;
   return 1;
 }}
 )",
-                                  +fault_step, +fault_site, +fault_task));
+                                  assertion, +fault_step, +fault_site, +fault_task));
 }
 
 Text check_fails(Tiles& tiles, const Op& check) {
@@ -32,13 +36,12 @@ Text check_fails(Tiles& tiles, const Op& check) {
 void emit_print(Tiles& tiles, const Op& print) {
   Source& out = tiles.out;
   int64_t words = 3;
+  Accesses reads;
   for (const Value* operand : print.operands) {
     words += element_count(operand->shape());
-    tiles.stage(operand);
+    reads.push_back({tiles.stage(operand).area, false});
   }
-  for (const Value* operand : print.operands) tiles.memories.order(tiles.stage(operand).area, false);
-  // The first test keeps the count from wrapping.
-  out.when(both(tiles.is_first_thread(), fmt::format("report[{}] <= {}", +printed_words, report_words)), [&] {
+  const auto add_to_report = [&] {
     const Text next = out.variable("i64", "next");
     out.line("{} = {} + add_atomically((GLOBAL u32*)(report + {}), {}U);", next, +first_print, +printed_words, words);
     out.when(fmt::format("{} + {} <= {}", next, words, report_words), [&] {
@@ -48,7 +51,10 @@ void emit_print(Tiles& tiles, const Op& print) {
           out.line("report[{}++] = {};", next, bits_of(tiles.stage(operand).at(point), operand->dtype()));
         });
     });
-  });
+  };
+  // The first test keeps the count from wrapping.
+  const Text has_room = fmt::format("report[{}] <= {}", +printed_words, report_words);
+  out.accessing(reads, [&] { out.when(both(tiles.is_first_thread(), has_room), add_to_report); });
 }
 
 void read_report(std::span<const Word> report, std::span<const runtime::Launch* const> steps) {

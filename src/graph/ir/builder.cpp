@@ -57,6 +57,7 @@ Value Builder::add(Node node) {
     refuse(ErrorKind::unsupported, "more than {} rearrangements in a row", view_chain_limit);
   if (std::optional<Dims> elements = fold(node))
     node = {Op::known, node.dtype, std::move(node.shape), {}, attr::Known{std::move(*elements)}};
+  node.allows_tf32 = allows_tf32_;
   auto owned = std::make_unique<Node>(std::move(node));
   Node* const found = intern(owned);
   note_origins(*found);
@@ -70,7 +71,9 @@ Node* Builder::intern(std::unique_ptr<Node>& node) {
   const size_t hash = hash_of(*node);
   const auto [first, last] = by_hash_.equal_range(hash);
   const auto match = std::find_if(first, last, [&](auto& entry) { return identity(*entry.second) == identity(*node); });
-  return match != last ? match->second : by_hash_.emplace(hash, graph_.append(std::move(node)))->second;
+  if (match == last) return by_hash_.emplace(hash, graph_.append(std::move(node)))->second;
+  match->second->allows_tf32 &= node->allows_tf32;
+  return match->second;
 }
 
 void Builder::note_origins(Node& node) const {
@@ -218,7 +221,7 @@ Value Builder::stand_in(Value like) {
 
 Value Builder::anchor(kernels::Family family, Values operands, DType type, Dims shape, Dims pads) {
   const Op op = op_of(family);
-  return add({op, type, std::move(shape), std::move(operands), attr::Anchor{family, std::move(pads)}});
+  return add({op, type, std::move(shape), std::move(operands), attr::Anchor{std::move(family), std::move(pads)}});
 }
 
 Value Builder::composite(Op op, Attributes attributes, Values operands, DType type, Dims shape) {

@@ -25,6 +25,8 @@ class Builder {
   void set_origin(std::string origin) { origins_ = {std::move(origin)}; }
   // Of what a pass builds in place of several nodes.
   void set_origins(std::vector<std::string> origins) { origins_ = std::move(origins); }
+  // Sets Node::allows_tf32 for the nodes that follow.
+  void allow_tf32(bool allows) { allows_tf32_ = allows; }
   void output(std::string name, Value value, bool any_order = false);
   Graph finish() && { return std::move(graph_); }
 
@@ -182,6 +184,7 @@ class Builder {
   };
   std::set<Dim, Precedes> guarded_;
   std::vector<std::string> origins_;
+  bool allows_tf32_ = false;
   std::unordered_map<Value, size_t> uses_;
   Dim reached_ = 1;                                // whether the arm being built is chosen
   std::vector<std::pair<Value, Dim>> open_loops_;  // each head, with what `reached_` was before it

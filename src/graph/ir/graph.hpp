@@ -57,6 +57,7 @@ struct Node {
   size_t id = 0;                          // its place in Graph::nodes
   bool is_constant = false;               // depends on no input, nor on any input's shape
   std::vector<std::string> origins = {};  // the file's nodes that it came from
+  bool allows_tf32 = false;               // whether a GPU may round its f32 factors to TF32
 
   // The attributes, whose type ops.def gives.
   template <class Own>

@@ -59,6 +59,7 @@ class Rewriter {
 
   Value carry_over(std::unique_ptr<Node>& node) {
     builder_.set_origins(node->origins);
+    builder_.allow_tf32(node->allows_tf32);
     builder_.reached_ = 0;  // its guards are there already
     if (std::ranges::none_of(node->operands, [&](Value operand) { return replaced_.contains(operand); })) {
       Node* const kept = builder_.intern(node);

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "graph/ir/regions.hpp"
+#include "graph/passes/recomputation.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -18,13 +19,6 @@ namespace {
 constexpr size_t member_limit = 48;
 // Its loads and stores are at most one more than its members' operands. OpenCL promises room for 125 buffers.
 constexpr size_t operand_limit = 120;
-
-bool fit_in_a_kernel(const Values& some, const Values& others) {
-  size_t operands = 0;
-  for (const Values* members : {&some, &others})
-    for (const Value member : *members) operands += member->operands.size();
-  return some.size() + others.size() <= member_limit && operands <= operand_limit;
-}
 
 struct Forming : Group {
   size_t turn = 0;
@@ -36,10 +30,16 @@ struct Forming : Group {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const Usage& usage, bool joins)
-      : usage_(usage), regions_(graph), joins_(joins), group_of_(graph.nodes.size()), positions_(graph.nodes.size()) {}
+  Fuser(const Graph& graph, const Usage& usage, bool joins, bool recomputes)
+      : usage_(usage),
+        regions_(graph),
+        joins_(joins),
+        recomputed_(recomputes ? find_recomputed(graph, usage) : std::vector<size_t>(graph.nodes.size())),
+        group_of_(graph.nodes.size()),
+        positions_(graph.nodes.size()) {}
 
   void add(Value node) {
+    if (recomputed_[node->id] > 0) return;
     std::vector<Forming*> sources;
     for (const Value operand : node->operands) {
       Forming* source = group_of_[root_of(operand)->id];
@@ -71,11 +71,19 @@ class Fuser {
     std::erase_if(groups_, [](const Forming& group) { return group.members.empty(); });
     std::ranges::sort(groups_, {}, [](const Forming& group) { return std::pair(!group.is_constant(), group.turn); });
     for (Forming& group : groups_) std::ranges::sort(group.members, {}, &Node::id);
-    return {{groups_.begin(), groups_.end()}, std::move(positions_)};
+    return {{groups_.begin(), groups_.end()}, std::move(positions_), std::move(recomputed_)};
   }
 
  private:
   bool is_made_by(Value value, const Forming* group) const { return group_of_[root_of(value)->id] == group; }
+
+  bool fit_in_a_kernel(const Values& some, const Values& others) const {
+    size_t operands = 0;
+    for (const Values* members : {&some, &others})
+      for (const Value member : *members)
+        for (const Value operand : member->operands) operands += std::max<size_t>(recomputed_[root_of(operand)->id], 1);
+    return some.size() + others.size() <= member_limit && operands <= operand_limit;
+  }
 
   void admit(Forming* group, Value node) {
     group->members.push_back(node);
@@ -206,6 +214,7 @@ class Fuser {
   const Usage& usage_;
   Regions regions_;
   bool joins_;
+  std::vector<size_t> recomputed_;
   std::deque<Forming> groups_;
   std::vector<Forming*> group_of_;
   std::vector<Layout> positions_;
@@ -216,8 +225,8 @@ class Fuser {
 
 std::string name_of(Value value) { return value->origins.empty() ? "a node" : value->origins[0]; }
 
-Fusion fuse(const Graph& graph, const Usage& usage, bool joins) {
-  Fuser fuser(graph, usage, joins);
+Fusion fuse(const Graph& graph, const Usage& usage, bool joins, bool recomputes) {
+  Fuser fuser(graph, usage, joins, recomputes);
   for (const auto& node : graph.nodes)
     if (usage.needed(node.get()) != 0 && node->kind() != OpKind::source && !node->is_view()) fuser.add(node.get());
   return std::move(fuser).finish();

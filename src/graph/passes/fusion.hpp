@@ -28,10 +28,12 @@ struct Fusion {
   std::vector<Group> groups;  // each after those that it reads; constant ones first
   // By node, for the members of an anchor's group: where each element lies if the anchor's result is row-major.
   std::vector<Layout> positions;
+  // As find_recomputed gives it. Those nodes are in no group.
+  std::vector<size_t> recomputed;
 };
 
 // Unless `joins`, each node is a group of its own.
-Fusion fuse(const Graph& graph, const Usage& usage, bool joins);
+Fusion fuse(const Graph& graph, const Usage& usage, bool joins, bool recomputes);
 
 // For messages: its first origin.
 std::string name_of(Value value);

@@ -45,12 +45,14 @@ constexpr Pass passes[] = {
     {"compute-on-bytes", compute_on_bytes, if_rewriting},
     {"fold-requantisation", fold_requantisation, if_rewriting},
 
+    {"patches-to-matmul", patches_to_matmul, if_fusing_on<DeviceKind::gpu>},
     {"winograd-weight-gradients", winograd_weight_gradients, if_winograd},
     {"decompose", decompose<Op::conv_nchw, Op::pool_nchw, Op::weight_gradient, Op::quantise>, always},
     {"simplify-arithmetic", simplify_arithmetic, if_rewriting},
 
     // Matmuls go last, since the passes above make more of them.
     {"split-k", split_k, if_rewriting},
+    {"merge-batches", merge_batches, if_fusing_on<DeviceKind::gpu>},
     {"decompose-dots", decompose<Op::dot>, always},
 };
 

@@ -21,6 +21,8 @@ Value scale_scores(Builder& builder, Value node);
 Value compute_on_bytes(Builder& builder, Value node);
 Value fold_requantisation(Builder& builder, Value node);
 Value winograd_weight_gradients(Builder& builder, Value node);
+Value patches_to_matmul(Builder& builder, Value node);
+Value merge_batches(Builder& builder, Value node);
 Value split_k(Builder& builder, Value node);
 
 // A scale may move from the keys to their products if it is at least this. Those are larger meanwhile by its inverse.

@@ -16,6 +16,8 @@ using ops::Tensor;
 
 // For the backward pass. Bounds let it skip about half the work, and so pay sooner.
 constexpr int64_t fewest_keys = 2048, fewest_keys_with_bounds = 512;
+// Tensor cores make the further matmuls in less time than it takes to store the scores.
+constexpr int64_t fewest_keys_for_tensor_cores = 128;
 // From this many keys on, a loop nest's scores no longer stay in a near cache.
 constexpr int64_t too_many_keys_for_a_nest = 1024;
 // The keys of up to this many queries are split among tasks.
@@ -128,11 +130,14 @@ std::optional<Attention> forward_of(Builder& builder, Value node) {
   return suits_flash_attention(attention) ? std::optional(attention) : std::nullopt;
 }
 
-Value flash_gradient(Builder& builder, Value node) {
+Value flash_gradient(Builder& builder, Value node, bool is_on_gpu = false) {
   if (node->op != Op::attention_gradient) return nullptr;
   const Attention attention = Attention::of(builder, *node, node->operands);
   const auto place = static_cast<Attention::Place>(node->as<attr::AttentionGradient>().operand);
-  const bool may_be_long = less(attention.keys.extent(2), attention.end ? fewest_keys_with_bounds : fewest_keys) != 1;
+  const int64_t fewest = is_on_gpu && is_half(node->dtype) ? fewest_keys_for_tensor_cores
+                         : attention.end                   ? fewest_keys_with_bounds
+                                                           : fewest_keys;
+  const bool may_be_long = less(attention.keys.extent(2), fewest) != 1;
   if (!suits_kernels(attention) || !may_be_long || place == Attention::of_bias || attention.has_padding ||
       !has_heads_within(attention, kernels::longest_backward_head, kernels::backward_head_unit))
     return nullptr;
@@ -154,7 +159,7 @@ Value use_flash_attention(Builder& builder, Value node) {
 
 Value use_flash_attention_on_gpu(Builder& builder, Value node) {
   const std::optional<Attention> attention = forward_of(builder, node);
-  if (!attention) return flash_gradient(builder, node);
+  if (!attention) return flash_gradient(builder, node, true);
   Dim is_worth_splitting = less(kernels::keys_in_part, attention->keys.extent(2));
   // Where the number of queries varies, the kernel that takes all the keys has tall blocks, which few would not fill.
   if (is_worth_splitting != 0 && !node->shape[2].is_constant()) is_worth_splitting = 1;

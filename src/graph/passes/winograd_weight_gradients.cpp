@@ -58,6 +58,7 @@ Value winograd_weight_gradients(Builder& builder, Value node) {
   if (node->op != Op::weight_gradient ||
       !suits_winograd(node->as<attr::WeightGradient>().convolution, node->operands[1]))
     return nullptr;
+  builder.allow_tf32(false);  // the transforms would magnify its rounding
   return by_winograd(node, {builder, node->operands[0]}, {builder, node->operands[1]}).value();
 }
 

@@ -23,6 +23,8 @@ constexpr int64_t band_height = keys_in_block / 2;
 constexpr int64_t tallest_task = 4 * band_height, most_shared_rows = 48;
 // A GPU would wait for the memory once for each part, if it took them one by one.
 constexpr int64_t parts_at_once_on_gpu = 32;
+// Wider values leave too little shared memory to hold each block for a further trip.
+constexpr int64_t widest_pipelined = 64;
 
 // The columns of AttentionParts' result.
 enum Column : std::uint8_t { of_row_max, of_row_sum, of_values = AttentionParts::statistics };
@@ -55,6 +57,7 @@ class Queries {
   // What each row needs for every block.
   struct Rows {
     Tile q, begin, end;
+    std::pair<Tile, Tile> shared;  // the keys that all the rows see
   };
 
   int64_t rows() const { return schedule_.heads * schedule_.queries; }
@@ -73,7 +76,13 @@ class Queries {
       const Tile own = load(list, {place_[3]}, {schedule_.queries});
       return reshape(broadcast(own, {schedule_.heads, schedule_.queries}), {rows(), 1});
     };
-    return {load_rows(operands_[0], int64_t{0}, schedule_.depth), of_each_row(bounds(3)), of_each_row(bounds(4))};
+    // Neither bound falls from one query to the next.
+    const Tile last = minimum(place_[3] + schedule_.queries, bounds(4).extent(0)) - 1;
+    return {load_rows(operands_[0], int64_t{0}, schedule_.depth),
+            of_each_row(bounds(3)),
+            of_each_row(bounds(4)),
+            {family_.has_window ? cast(load(bounds(3), {last}, {}), i64) : Tile(int64_t{0}),
+             cast(load(bounds(4), {place_[3]}, {}), i64)}};
   }
 
   Tile block_of_keys(const Tile& key) const {
@@ -90,24 +99,58 @@ class Queries {
   }
 
   Tile scores(const Rows& own, const Tile& key, const Tile& k) const {
-    const int64_t keys = k.shape()[1];
-    Tile x = family_.capped(multiply_add(own.q, k, zeros({rows(), keys}, f32)));
+    return scores_of(own, key, multiply_add(own.q, k, zeros({rows(), k.shape()[1]}, f32)));
+  }
+
+  Tile scores_of(const Rows& own, const Tile& key, const Tile& products) const {
+    const int64_t keys = products.shape()[1];
+    Tile x = family_.capped(products);
     for (const View& mask : operands_.subspan(FlashAttention::first_mask, family_.masks))
       x = family_.masked(x, load_rows(mask, key, keys));
     if (family_.sees_all_keys)
       return family_.fills_blocks ? x : select(iota({1, keys}, 1) < seen_.second - key, x, -infinity);
-    return family_.bounded(x, cast(key, i32) + cast(iota({1, keys}, 1), i32), own.begin, own.end);
+    const auto bound = [&] {
+      x = family_.bounded(x, cast(key, i32) + cast(iota({1, keys}, 1), i32), own.begin, own.end);
+    };
+    // On a GPU the softmax takes as long as the matmuls, so only the blocks at the edges of the bounds pay for a mask.
+    if (target().kind == DeviceKind::gpu) when((key < own.shared.first) | (key + keys > own.shared.second), bound);
+    else bound();
+    return x;
   }
 
   SoftmaxSums over(const Tile& first, const Tile& end) const {
     if (target().kind == DeviceKind::cpu && schedule_.heads == 1 && schedule_.queries >= band_height)
       return in_bands(first, end);
+    if (target().kind == DeviceKind::gpu && rows() >= longest_key_block && schedule_.width <= widest_pipelined)
+      return pipelined(first, end);
     const Rows own = own_rows();
     SoftmaxSums sums = SoftmaxSums::of_no_keys(rows(), schedule_.width);
     for (const Tile& key : range(first, end, schedule_.keys)) {
       const Tile k = block_of_keys(key), v = block_of_values(key);
       sums.add_block(scores(own, key, k), v);
     }
+    return sums;
+  }
+
+  // The same sums, but each block's values are added one trip later. Tensor cores then make that matmul while the
+  // threads work on the next block's softmax.
+  SoftmaxSums pipelined(const Tile& first, const Tile& end) const {
+    const Rows own = own_rows();
+    const int64_t keys = schedule_.keys;
+    // Before the first block comes one that lies outside the values, and so is all zeros.
+    const auto values_before = [&](const Tile& key) { return block_of_values(select(key > first, key, 0) - keys); };
+    SoftmaxSums sums = SoftmaxSums::of_no_keys(rows(), schedule_.width);
+    Tile probs = zeros({rows(), keys}, operands_[2].dtype());
+    for (const Tile& key : range(first, end, keys)) {
+      const Tile products = multiply_add(own.q, block_of_keys(key), zeros({rows(), keys}, f32));
+      const Tile values = mma(probs, values_before(key), sums.values);
+      const auto [row_max, rescale, next_probs] = softmax_step(sums.row_max, scores_of(own, key, products));
+      sums.row_sum = fma(sums.row_sum, rescale, sum(next_probs, 1, keep));
+      sums.row_max = row_max;
+      sums.values = values * rescale;
+      probs = cast(next_probs, probs.dtype());
+    }
+    sums.values = mma(probs, values_before(first + tiles_over(maximum(end - first, 0), keys) * keys), sums.values);
     return sums;
   }
 

@@ -33,14 +33,19 @@ class Head {
   View gradient() const { return own(forward_.operand_count()); }
 
   // A block's part of a tensor that is [length, size]: as it is, and transposed.
-  Tile rows(const View& tensor, const Tile& first, int64_t size) const {
-    return load(tensor, {first, 0}, {side(), size});
+  static Tile rows(const View& tensor, const Tile& first, int64_t count, int64_t size) {
+    return load(tensor, {first, 0}, {count, size});
   }
-  Tile columns(const View& tensor, const Tile& first, int64_t size) const {
-    return load(tensor.permute({1, 0}), {0, first}, {size, side()});
+  static Tile columns(const View& tensor, const Tile& first, int64_t count, int64_t size) {
+    return load(tensor.permute({1, 0}), {0, first}, {size, count});
   }
-  Tile product(const Tile& left, const Tile& right) const {
-    return multiply_add(left, right, zeros({side(), side()}, f32));
+  // Tensor cores read one copy either way round.
+  static std::pair<Tile, Tile> rows_and_columns(const View& tensor, const Tile& first, int64_t count, int64_t size) {
+    const Tile as_rows = rows(tensor, first, count, size);
+    return {as_rows, target().kind == DeviceKind::gpu ? transpose(as_rows) : columns(tensor, first, count, size)};
+  }
+  static Tile product(const Tile& left, const Tile& right) {
+    return multiply_add(left, right, zeros({left.shape()[0], right.shape()[1]}, f32));
   }
 
   Tile scores(const Tile& products, const Tile& query, const Tile& key) const {
@@ -48,7 +53,8 @@ class Head {
     for (size_t mask = FlashAttention::first_mask; mask < forward_.operand_count(); ++mask)
       x = forward_.masked(x, turned_ ? load(own(mask).permute({1, 0}), {key, query}, x.shape())
                                      : load(own(mask), {query, key}, x.shape()));
-    const Tile positions = cast(key, i32) + cast(turned_ ? iota({side(), 1}, 0) : iota({1, side()}, 1), i32);
+    const Tile positions =
+        cast(key, i32) + cast(turned_ ? iota({schedule_.keys, 1}, 0) : iota({1, schedule_.keys}, 1), i32);
     return forward_.bounded(x, positions, by_query(begins(), query), by_query(ends(), query));
   }
 
@@ -65,10 +71,10 @@ class Head {
   }
 
  private:
-  int64_t side() const { return schedule_.keys; }
   View own(size_t operand) const { return operands_[operand][place_[0]][place_[1]][place_[2]]; }
   Tile by_query(const View& list, const Tile& query) const {
-    return reshape(load(list, {query}, {side()}), turned_ ? Shape{1, side()} : Shape{side(), 1});
+    const int64_t count = schedule_.queries;
+    return reshape(load(list, {query}, {count}), turned_ ? Shape{1, count} : Shape{count, 1});
   }
   Tile statistic(Statistic which, const Tile& query) const {
     return by_query(own(forward_.operand_count() + 1)[int64_t{which}], query);
@@ -97,13 +103,13 @@ void trace_statistics(const FlashAttention& forward, const AttentionSchedule& sc
   for_query_blocks(forward, schedule, call, [&](const Head& head, const At& at) {
     const Tile& query = at[3];
     const Shape column = {schedule.queries, 1};
-    const Tile q = head.rows(head.q(), query, schedule.depth),
-               gradient = head.rows(head.gradient(), query, schedule.width);
+    const Tile q = Head::rows(head.q(), query, schedule.queries, schedule.depth),
+               gradient = Head::rows(head.gradient(), query, schedule.queries, schedule.width);
     const auto [first, end] = forward.keys_seen(head.begins(), head.ends(), query, schedule);
     Tile row_max = full(column, -infinity, f32), row_sum = zeros(column, f32), weighted = zeros(column, f32);
     for (const Tile& key : range(first, end, schedule.keys)) {
-      const Tile products = head.product(q, head.columns(head.k(), key, schedule.depth));
-      const Tile of_probs = head.product(gradient, head.columns(head.v(), key, schedule.width));
+      const Tile products = Head::product(q, Head::columns(head.k(), key, schedule.keys, schedule.depth));
+      const Tile of_probs = Head::product(gradient, Head::columns(head.v(), key, schedule.keys, schedule.width));
       const auto [next_max, rescale, probs] = softmax_step(row_max, head.scores(products, query, key));
       row_sum = fma(row_sum, rescale, sum(probs, 1, keep));
       weighted = fma(weighted, rescale, sum(probs * of_probs, 1, keep));
@@ -123,31 +129,42 @@ void trace_statistics(const FlashAttention& forward, const AttentionSchedule& sc
 void trace_queries(const FlashAttention& forward, const AttentionSchedule& schedule, const Invocation& call) {
   for_query_blocks(forward, schedule, call, [&](const Head& head, const At& at) {
     const Tile& query = at[3];
-    const Tile q = head.rows(head.q(), query, schedule.depth),
-               gradient = head.rows(head.gradient(), query, schedule.width);
+    const Tile q = Head::rows(head.q(), query, schedule.queries, schedule.depth),
+               gradient = Head::rows(head.gradient(), query, schedule.queries, schedule.width);
     const auto [first, end] = forward.keys_seen(head.begins(), head.ends(), query, schedule);
     Tile sums = zeros({schedule.queries, schedule.depth}, f32);
     for (const Tile& key : range(first, end, schedule.keys)) {
-      const Tile products = head.product(q, head.columns(head.k(), key, schedule.depth));
-      const Tile of_probs = head.product(gradient, head.columns(head.v(), key, schedule.width));
+      const auto [k_rows, k_columns] = Head::rows_and_columns(head.k(), key, schedule.keys, schedule.depth);
+      const Tile products = Head::product(q, k_columns);
+      const Tile of_probs = Head::product(gradient, Head::columns(head.v(), key, schedule.keys, schedule.width));
       const Tile of_products = head.through_softmax(products, head.probs(products, query, key), of_probs, query);
-      sums = add_weighted(sums, of_products, head.rows(head.k(), key, schedule.depth));
+      sums = add_weighted(sums, of_products, k_rows);
     }
     call.finish(at, trimmed(sums, schedule.depth, 5));
   });
 }
 
-// The range of queries that see any of a block of keys. Bounds never fall, so the blocks of queries that end before it
-// come first, and those that begin after it last.
+// The queries in the leading blocks whose bound, at the place `within` a block, is at most `limit`. Bounds never fall.
+// The bisection is unrolled, since a GPU fetches ahead only
+// where no loop decides what to fetch.
+Tile count_up_to(const View& bounds, const Tile& limit, int64_t block, int64_t within) {
+  const Tile length = bounds.extent(0);
+  Tile count = zeros({}, i64);
+  for (int64_t step = int64_t{1} << 30; step >= block; step /= 2) {
+    const Tile start = count + (step - block);
+    const Tile place = select(start < length, minimum(start + within, length - 1), length);
+    count = select(cast(load(bounds, {place}, {}, Pad::highest), i64) <= limit, count + step, count);
+  }
+  return count;
+}
+
+// The range of queries that see any of a block of keys: after the blocks whose last query ends before it, and up to the
+// last block whose first query begins within it or before.
 std::pair<Tile, Tile> queries_seeing(const FlashAttention& forward, const AttentionSchedule& schedule, const Head& head,
                                      const Tile& key) {
-  Tile first = zeros({}, i64), end = zeros({}, i64);
-  for (const Tile& query : range(0, head.ends().extent(0), schedule.queries)) {
-    const auto [first_seen, end_seen] = forward.keys_seen(head.begins(), head.ends(), query, schedule);
-    first = select(end_seen <= key, query + schedule.queries, first);
-    end = select(first_seen <= key, query + schedule.queries, end);
-  }
-  return {first, end};
+  const int64_t block = schedule.queries;
+  return {count_up_to(head.ends(), key, block, block - 1),
+          forward.has_window ? count_up_to(head.begins(), key + (schedule.keys - 1), block, 0) : head.ends().extent(0)};
 }
 
 void trace_keys_and_values(const FlashAttention& forward, const AttentionSchedule& schedule, const Invocation& call) {
@@ -158,18 +175,20 @@ void trace_keys_and_values(const FlashAttention& forward, const AttentionSchedul
     };
     const Head shared = head_at(int64_t{0});
     const Tile key = task[2] * schedule.keys;
-    const Tile k = shared.rows(shared.k(), key, schedule.depth), v = shared.rows(shared.v(), key, schedule.width);
+    const Tile k = Head::rows(shared.k(), key, schedule.keys, schedule.depth),
+               v = Head::rows(shared.v(), key, schedule.keys, schedule.width);
     const auto [first, end] = queries_seeing(forward, schedule, shared, key);
     Tile of_keys = zeros({schedule.keys, schedule.depth}, f32), of_values = zeros({schedule.keys, schedule.width}, f32);
     for (const Tile& index : range(call.operands[0].extent(2))) {
       const Head head = head_at(index);
       for (const Tile& query : range(first, end, schedule.queries)) {
-        const Tile products = head.product(k, head.columns(head.q(), query, schedule.depth));
-        const Tile of_probs = head.product(v, head.columns(head.gradient(), query, schedule.width));
+        const auto [q_rows, q_columns] = Head::rows_and_columns(head.q(), query, schedule.queries, schedule.depth);
+        const auto [gradient_rows, gradient_columns] =
+            Head::rows_and_columns(head.gradient(), query, schedule.queries, schedule.width);
+        const Tile products = Head::product(k, q_columns), of_probs = Head::product(v, gradient_columns);
         const Tile probs = head.probs(products, query, key);
-        of_values = add_weighted(of_values, probs, head.rows(head.gradient(), query, schedule.width));
-        of_keys = add_weighted(of_keys, head.through_softmax(products, probs, of_probs, query),
-                               head.rows(head.q(), query, schedule.depth));
+        of_values = add_weighted(of_values, probs, gradient_rows);
+        of_keys = add_weighted(of_keys, head.through_softmax(products, probs, of_probs, query), q_rows);
       }
     }
     call.finish({task[0], task[1], key, int64_t{0}}, trimmed(of_keys, schedule.depth, 4));
@@ -185,7 +204,10 @@ Candidates<AttentionSchedule> AttentionBackward<Part>::candidates(const Problem&
   const OperandForm &q = problem.operands[0], &v = problem.operands[2];
   const bool is_cramped = target.kind == DeviceKind::gpu && !(is_half(q.dtype) && target.has_matrix_unit(q.dtype));
   const int64_t side = is_cramped ? side_without_tensor_cores : usual_side;
-  const AttentionSchedule schedule{.queries = side, .keys = side, .depth = q.shape[4], .width = v.shape[3]};
+  AttentionSchedule schedule{.queries = side, .keys = side, .depth = q.shape[4], .width = v.shape[3]};
+  // Two warpgroups then share each block that streams past, and one's matmuls overlap the other's arithmetic.
+  if (target.kind == DeviceKind::gpu && !is_cramped && std::max(schedule.depth, schedule.width) <= 128)
+    (Part == BackwardPart::keys_and_values ? schedule.keys : schedule.queries) *= 2;
   const auto rows = double(element_count(std::span(q.shape).first(4)));
   const double matmuls = 2 + static_cast<int>(Part);
   return {{schedule,

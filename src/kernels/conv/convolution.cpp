@@ -1,6 +1,7 @@
 #include "kernels/conv/convolution.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
@@ -16,9 +17,8 @@ constexpr int64_t tile_pixels = 200;
 constexpr int64_t widest_tile = 32;
 // A cache line of floats, so that a depthwise filter stays in registers.
 constexpr int64_t depthwise_channels = 16;
-// Past these, each tap is loaded by itself.
+// Past this, each tap is loaded by itself.
 constexpr int64_t patch_limit = int64_t{1} << 19;
-constexpr int64_t unrolled_taps = 49;
 
 constexpr double copy_cycles = 2;  // for each vector
 
@@ -72,6 +72,13 @@ class Patch {
     return load(seen, {0, 0, overhangs ? channel : Tile(int64_t{0})}, shape);
   }
 
+  // What one column of taps takes from one row of the patch.
+  Tile row(int64_t down, const Tile& across) const {
+    const Shape shape = {1, tile_[1], shape_[2]};
+    const At first = {origin_[0] + down, origin_[1] + across * convolution_.dilation[1], origin_[2]};
+    return load(source_.slice(first, shape, {1, convolution_.stride[1], 1}), {0, 0, 0}, shape);
+  }
+
   // For each pixel, part of the list of all its taps' channels. Past the list's end are zeros.
   Tile listed(const Tile& first, int64_t count) const {
     const auto &stride = convolution_.stride, &dilation = convolution_.dilation;
@@ -95,7 +102,7 @@ Tile depthwise_sum(const Patch& patch, const View& weights, const Tile& channel,
   const auto &window = convolution.window, &stride = convolution.stride, &dilation = convolution.dilation;
   const DType type = accumulator_for(weights.dtype());
   Tile sum = zeros(tile, type);
-  if (patch.is_dense() && patch.taps() <= unrolled_taps) {
+  if (patch.is_dense() && patch.taps() <= unrolled_depthwise_taps) {
     const Tile pixels = cast(patch.whole(), type);
     // A sum for each row of taps, since one long chain would wait on itself.
     for (int64_t down = 0; down < window[0]; ++down) {
@@ -113,7 +120,7 @@ Tile depthwise_sum(const Patch& patch, const View& weights, const Tile& channel,
     total = fma(cast(patch.tap(down, across, 0, tile[2]), type),
                 cast(load(weights, {down, across, channel}, {tile[2]}), type), total);
   };
-  if (patch.taps() > unrolled_taps) {
+  if (patch.taps() > unrolled_depthwise_taps) {
     sum_over_window(sum, window, 1, [&](const Tile& down, const Tile& across) { add(sum, down, across); });
     return sum;
   }
@@ -124,6 +131,28 @@ Tile depthwise_sum(const Patch& patch, const View& weights, const Tile& channel,
     sum += row;
   }
   return sum;
+}
+
+// The same for a GPU, where moving a tile's elements among threads is dear. Each row of the result is a tile of its
+// own, so that a thread has one column of them all. It loads each input once for a whole column of taps.
+std::vector<Tile> depthwise_rows(const Patch& patch, const View& weights, const Tile& channel,
+                                 const Convolution& convolution, const Shape& tile) {
+  const DType type = accumulator_for(weights.dtype());
+  std::vector<Tile> sums;
+  for (int64_t row = 0; row < tile[0]; ++row) sums.push_back(zeros({1, tile[1], tile[2]}, type));
+  for (const Tile& across : range(convolution.window[1])) {
+    std::vector<Tile> taps;
+    for (int64_t down = 0; down < convolution.window[0]; ++down)
+      taps.push_back(cast(load(weights, {down, across, channel}, {tile[2]}), type));
+    std::map<int64_t, Tile> inputs;
+    for (int64_t row = 0; row < tile[0]; ++row)
+      for (int64_t down = 0; down < convolution.window[0]; ++down) {
+        const int64_t place = row * convolution.stride[0] + down * convolution.dilation[0];
+        if (!inputs.contains(place)) inputs.emplace(place, cast(patch.row(place, across), type));
+        sums[row] = fma(inputs.at(place), taps[down], sums[row]);
+      }
+  }
+  return sums;
 }
 
 Tile dense_sum(Patch patch, const View& weights, const Tile& channel, const Convolution& convolution, Shape tile,
@@ -210,6 +239,12 @@ void convolve(const View& x, const View& weights, const View& result, const std:
       const At at = {image, row, column, set * outputs + channel};
       if (!depthwise) finish.expect(at, {1, schedule.height, schedule.width, channels});
       const View filters = depthwise || weights.rank() == 2 ? weights : weights[set];
+      if (target().kind == DeviceKind::gpu && convolution.goes_by_rows()) {
+        const std::vector<Tile> rows = depthwise_rows(patch, filters, channel, convolution, tile);
+        for (int64_t down = 0; down < schedule.height; ++down)
+          finish({image, row + down, column, at[3]}, trimmed(rows[down], channels, 4));
+        return;
+      }
       const Tile sum = depthwise ? depthwise_sum(patch, filters, channel, convolution, tile)
                        : target().kind == DeviceKind::gpu
                            ? sum_in_one_loop(patch, filters, channel, convolution, tile, schedule.slab->size)

@@ -12,6 +12,9 @@
 namespace tegula::kernels {
 
 // As MatmulSchedule.
+// A depthwise window with more taps is a loop over them.
+inline constexpr std::int64_t unrolled_depthwise_taps = 49;
+
 struct ConvolutionSchedule {
   std::int64_t height = 1;  // of one task's tile of the result
   std::int64_t width = 1;
@@ -45,6 +48,8 @@ struct Convolution {
   bool depthwise() const { return groups > 1 && groups == inputs && groups == outputs; }
   // Whether a tap has too few channels for a GPU to multiply it by itself.
   bool lists_taps() const { return inputs / groups < 8; }
+  // Whether a GPU makes each row of a task's tile by itself.
+  bool goes_by_rows() const { return depthwise() && window[0] * window[1] <= unrolled_depthwise_taps; }
   // How many elements of the operand one window spans.
   std::int64_t reach(int axis) const { return (window[axis] - 1) * dilation[axis] + 1; }
 

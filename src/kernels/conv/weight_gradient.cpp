@@ -1,6 +1,7 @@
 #include "kernels/conv/weight_gradient.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/shape.hpp"
 #include "kernels/conv/winograd_points.hpp"
@@ -31,6 +32,14 @@ TaskExtents task_extents(const WeightGradient& plan, bool is_roomy) {
   const int64_t outputs = std::min(convolution.outputs / convolution.groups, is_roomy ? 2 * usual_columns : 32);
   return {is_roomy ? even_share(taps, std::min<int64_t>(576 / inputs, 64)) : 1, inputs, std::max<int64_t>(outputs, 1),
           height, width};
+}
+
+// Tensor cores take 64 pixels at a time, and the channels of one tap.
+TaskExtents for_tensor_cores(const Convolution& convolution) {
+  const auto side = [&](int64_t channels, int64_t least) {
+    return std::clamp<int64_t>(std::bit_ceil<uint64_t>(channels / convolution.groups), least, 128);
+  };
+  return {1, side(convolution.inputs, 16), side(convolution.outputs, 8), varying_side, varying_side};
 }
 
 // One patch of the gradient, and the inputs under it.
@@ -130,7 +139,10 @@ Shape WeightGradient::tile(const Problem& problem) {
 
 void WeightGradient::trace(const Shape& /*tile*/, const Invocation& call) const {
   const View &sums = call.operands[0], &x = call.operands[1], &gradients = call.operands[2];
-  const TaskExtents block = task_extents(*this, target().kind == DeviceKind::cpu);
+  const bool has_tensor_cores =
+      target().kind == DeviceKind::gpu && target().has_matrix_unit(x.dtype()) && !convolution.depthwise();
+  const TaskExtents block =
+      has_tensor_cores ? for_tensor_cores(convolution) : task_extents(*this, target().kind == DeviceKind::cpu);
   const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
   const int64_t taps = convolution.window[0] * convolution.window[1];
   const int64_t inputs = convolution.inputs / convolution.groups, outputs = convolution.outputs / groups;
@@ -153,11 +165,18 @@ void WeightGradient::trace(const Shape& /*tile*/, const Invocation& call) const 
       depthwise_sums(block, each_patch, first_tap, output, sums[part]);
       continue;
     }
-    Tile total = zeros({block.taps, block.inputs, block.outputs}, sums.dtype());
+    const int64_t pixels = block.height * block.width;
+    Tile total =
+        zeros(has_tensor_cores ? Shape{block.inputs, block.outputs} : Shape{block.taps, block.inputs, block.outputs},
+              sums.dtype());
     each_patch([&](const Patch& patch) {
-      total =
-          mma(listed_inputs(patch, first_tap, group * inputs + input),
-              reshape(patch.gradient(group * outputs + output), {block.height * block.width, block.outputs}), total);
+      const Tile channel = group * inputs + input;
+      const auto as_it_lies = [&] {
+        const Tile under = load(patch.tap(first_tap), {0, 0, channel}, {block.height, block.width, block.inputs});
+        return transpose(reshape(under, {pixels, block.inputs}));
+      };
+      total = mma(has_tensor_cores ? as_it_lies() : listed_inputs(patch, first_tap, channel),
+                  reshape(patch.gradient(group * outputs + output), {pixels, block.outputs}), total);
     });
     if (inputs > 0) store(sums[part][group].split(0, inputs), {first_tap, input, output}, total);
   }

@@ -7,6 +7,8 @@ namespace {
 
 constexpr std::int64_t index_run = 128;
 constexpr std::int64_t widest_run = 256, varying_run = 64;
+// A GPU's task waits for the memory in each update, but each further task reads all the indices once more.
+constexpr std::int64_t updates_in_share = 16, most_shares = 128;
 
 }  // namespace
 
@@ -25,23 +27,39 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
     check((given >= -extent) & (given < extent), "an index is out of range");
   }
   // One task makes all the updates of its elements, so that they come in order.
-  for (const At& task : tasks(At{data.extent(0), data.extent(1), tiles_over(data.extent(3), width)})) {
+  const bool is_elementwise = width == 1 && !combines,
+             shares_rows = target().kind == DeviceKind::gpu && !is_elementwise;
+  const Tile shares = shares_rows ? minimum(tiles_over(count, updates_in_share), most_shares) : Tile(std::int64_t{1});
+  for (const At& task : tasks(At{data.extent(0), data.extent(1), tiles_over(data.extent(3), width), shares})) {
     const View own_indices = indices[task[0]], own_updates = updates[task[0]][task[1]], result = data[task[0]][task[1]];
     const auto rows = [&](const Tile& first, const Shape& shape) {
       const Tile given = cast(load(own_indices, {first}, shape), i64);
       return select(given < 0, given + extent, given);
     };
-    if (width == 1 && !combines) {
+    if (is_elementwise) {
       for (const Tile& first : range(0, count, index_run))
         scatter(result, {select(valid(own_indices, {first}, {index_run}), rows(first, {index_run}), -1), 0},
                 load(own_updates.permute({1, 0}), {0, first}, {index_run}));
       continue;
     }
     const Shape run = width == 1 ? Shape() : Shape{width};
-    for (const Tile& index : range(count)) {
+    const auto make = [&](const Tile& index) {
       const At at = {rows(index, {}), task[2] * width};
       const Tile update = load(own_updates, {index, at[1]}, run);
       store(result, at, combines ? combine(reduction, load(result, at, run), update) : update);
+    };
+    if (!shares_rows) {
+      for (const Tile& index : range(count)) make(index);
+      continue;
+    }
+    // A task's own rows are those that leave its remainder.
+    for (const Tile& first : range(0, count, index_run)) {
+      Tile waits = cast(valid(own_indices, {first}, {index_run}) & (rows(first, {index_run}) % shares == task[3]), i32);
+      for ([[maybe_unused]] const Tile& turn : range(cast(sum(waits, 0), i64))) {
+        const Tile next = argmax(waits, 0);
+        make(first + next);
+        waits = select(iota({index_run}, 0) == next, 0, waits);
+      }
     }
   }
 }

@@ -147,7 +147,7 @@ void Matmul::trace(const MatmulSchedule& schedule, const Invocation& call) {
   grid.push_back(tiles_over(a.extent(-2), height * schedule.together));
   grid.push_back(tiles_over(b.extent(-1), schedule.columns.size));
   if (schedule.rows_fastest) std::swap(grid[batch], grid[batch + 1]);
-  if (schedule.together > 1) grid.back() *= schedule.together;
+  if (schedule.together > 1) grid.emplace_back(schedule.together);
 
   const auto multiply = [&](At at) {
     const Tile row = at[batch] *= height, column = at[batch + 1] = first_column(schedule.columns, at[batch + 1]);
@@ -181,10 +181,13 @@ void Matmul::trace(const MatmulSchedule& schedule, const Invocation& call) {
   };
   call.loops(grid, [&](At at) {
     if (schedule.rows_fastest) std::swap(at[batch], at[batch + 1]);
-    if (schedule.together == 1) return multiply(at);
-    at[batch] = at[batch] * schedule.together + at.back() % schedule.together;
-    at.back() /= schedule.together;
-    when(at[batch] * height < a.extent(-2), [&] { multiply(at); });
+    if (schedule.together > 1) {
+      // A tile past the last row loads zeros and stores nothing. Skipping it would part it from its neighbour, with
+      // which a GPU shares the loads of `b`.
+      at[batch] = at[batch] * schedule.together + at.back();
+      at.pop_back();
+    }
+    multiply(at);
   });
 }
 

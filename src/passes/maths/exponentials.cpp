@@ -108,6 +108,9 @@ Term gelu(Term x) {
 
 Term rough_sigmoid(Term x) { return 1 / (1 + Term::apply(ir::Opcode::exp, {-x})); }
 
+// Near 0 the difference would cancel, and tanh(x) is x to within 2^-15.
+Term rough_tanh(Term x) { return select(abs(x) < 0x1p-7, x, 1 - 2 / (1 + Term::apply(ir::Opcode::exp, {x + x}))); }
+
 Term rough_gelu(Term x) {
   std::vector<double> series;
   for (const double coefficient : gelu_series.of(x)) series.push_back(coefficient * std::numbers::ln2);

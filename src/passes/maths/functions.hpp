@@ -15,6 +15,7 @@ Term sigmoid(Term x);
 Term gelu(Term x);
 // For f32, from the `exp` op.
 Term rough_sigmoid(Term x);
+Term rough_tanh(Term x);
 Term rough_gelu(Term x);
 
 Term log(Term x);

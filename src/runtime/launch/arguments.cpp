@@ -51,6 +51,9 @@ std::string key_of(const ir::Signature& signature) {
   std::string key(signature.size() * sizeof(Record), '\0');
   for (size_t index = 0; const auto& [type, parameter, formal] : signature)
     put_record(key, index++, type.dtype, type.rank(), parameter, formal);
+  for (size_t index = 0; index < signature.size(); ++index)
+    for (const std::optional<Word>& number : signature[index].parameter.fixed)
+      key += number ? fmt::format("{}:{},", index, *number) : "?";
   return key;
 }
 

@@ -45,6 +45,8 @@ KernelCache::KernelCache(const Backend& backend) : backend_(backend), serial_num
 
 std::shared_ptr<const Code> KernelCache::code_for(const ir::Module& module) {
   std::string canonical = ir::print(module, ir::Style::canonical);
+  // A GPU's code has the kernel's name, for profilers.
+  if (backend_.target().kind == DeviceKind::gpu) canonical += module.kernel.name;
   std::unique_lock lock(mutex_);
   auto& [text, entry] = *entries_.try_emplace(std::move(canonical)).first;
   lock.unlock();

@@ -52,6 +52,11 @@ class DeviceMemory {
   virtual void copy(const BufferState& to, const BufferState& from) = 0;
   virtual void fill(const BufferState& to, Word word) = 0;
 
+  // Memory that serves only the run which this thread is about to launch, if that must not use its usual arena.
+  virtual std::byte* lend_arena(int64_t /*bytes*/) { return nullptr; }
+  // If the run's launches are being recorded for someone else to replay, the buffer lasts as long as they do.
+  virtual void keep_for_replays(const Buffer& /*buffer*/) {}
+
   Traffic uploaded, downloaded;  // counted by the runtime
 };
 

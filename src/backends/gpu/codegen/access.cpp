@@ -1,5 +1,7 @@
 // Reads and writes through windows. A thread moves up to 16 bytes at once wherever the strides, the alignment and the
-// edges allow, which is decided as the kernel runs.
+// edges allow. What cannot be proved of those is tested as the kernel runs.
+
+#include <fmt/ranges.h>
 
 #include "backends/gpu/codegen/halves.hpp"
 #include "backends/gpu/codegen/ops.hpp"
@@ -29,7 +31,7 @@ void either(Source& out, const Box& box, const Layout& layout, const std::functi
 }
 
 bool moves_in_pairs(const Tiles& tiles, const Box& box, const Layout& layout) {
-  return tiles.out.dialect.is_cuda() && size_of(box.type) == 2 && run_of(box, layout) > 1 && layout.slot_count() <= 256;
+  return size_of(box.type) == 2 && run_of(box, layout) > 1 && suits_pairs(tiles.out.dialect, layout);
 }
 
 // NVRTC often splits the assignment of a run into a store for each word.
@@ -64,7 +66,7 @@ struct Run {
 
 }  // namespace
 
-Box::Box(const Tiles& tiles, const Value* window)
+Box::Box(Tiles& tiles, const Value* window)
     : area(tiles.areas.at(Window(window).memory)), type(window->dtype()), shape(window->shape()) {
   const Window parts(window);
   inside = tiles.single(parts.inside) == "1" ? "" : tiles.single(parts.inside);
@@ -74,7 +76,13 @@ Box::Box(const Tiles& tiles, const Value* window)
     begins.push_back(tiles.single(parts.begins[axis]));
     ends.push_back(tiles.single(parts.ends[axis]));
   }
+  for (const Value* number : std::span(window->op->operands).subspan(2))
+    divisors_[tiles.single(number)] = tiles.facts(number).divisor;
+  const Parameter* parameter = parameter_of(tiles.uses.module(), parts.memory);
+  starts_aligned_ = parameter != nullptr ? parameter->aligned : parts.memory->is(Opcode::scratch);
 }
+
+int64_t Box::divisor_of(const Text& number) const { return known(number) ? *known(number) : divisors_.at(number); }
 
 Text Box::holds(const Point& point) const {
   Text condition = inside;
@@ -97,19 +105,24 @@ Text Box::at(const Point& point) const {
 
 std::optional<Text> Box::has_runs(size_t axis, int64_t run) const {
   if (known(strides[axis]).value_or(1) != 1) return std::nullopt;
-  Text bits = fmt::format("(u64)({} + {}) / {}", area.pointer, offset, bytes_of(type));
+  Texts unproved;
+  if (!starts_aligned_ || divisor_of(offset) % run != 0)
+    unproved.push_back(fmt::format("(u64)({} + {}) / {}", area.pointer, offset, bytes_of(type)));
   for (size_t other = 0; other < shape.size(); ++other)
     for (const Text& number : other == axis ? Texts{begins[axis], ends[axis]} : Texts{strides[other]}) {
-      if (known(number).value_or(0) % run != 0) return std::nullopt;
-      if (!known(number)) bits += " | " + number;
+      if (divisor_of(number) % run == 0) continue;
+      if (known(number)) return std::nullopt;
+      unproved.push_back(number);
     }
-  return both(known(strides[axis]) ? "" : strides[axis] + " == 1", fmt::format("(({}) & {}) == 0", bits, run - 1));
+  return both(known(strides[axis]) ? "" : strides[axis] + " == 1",
+              unproved.empty() ? "" : fmt::format("(({}) & {}) == 0", fmt::join(unproved, " | "), run - 1));
 }
 
 Text read_element(Tiles& tiles, const Op& read, const Point& point) {
-  if (is_slot(read.operands[0])) return tiles.out.let(read.result()->dtype(), landed_slot(tiles, read).at(point));
+  tiles.reads(tiles.areas.at(memory_of(read.operands[0])));
+  if (is_slot(read.operands[0]))
+    return tiles.out.let(read.result()->dtype(), slot_at(tiles, read.operands[0]).at(point));
   const Box box(tiles, read.operands[0]);
-  tiles.reads(box.area);
   const Text holds = box.holds(point);
   return tiles.out.let(
       box.type,
@@ -121,8 +134,8 @@ Registers read_tile(Tiles& tiles, const Op& read, const Layout& wanted) {
   Source& out = tiles.out;
   Registers result = tiles.declare(read.result()->dtype(), wanted, read.result()->name);
   if (is_slot(read.operands[0])) {
-    const Operand slot = landed_slot(tiles, read);
-    tiles.each(wanted, slot.shape, [&](const Point& point) { out.line("{} = {};", result.at(point), slot.at(point)); });
+    tiles.each(wanted, read.result()->shape(),
+               [&](const Point& point) { out.line("{} = {};", result.at(point), read_element(tiles, read, point)); });
     return result;
   }
   const Box box(tiles, read.operands[0]);
@@ -144,15 +157,15 @@ Registers read_tile(Tiles& tiles, const Op& read, const Layout& wanted) {
     };
     tiles.each(layout, box.shape, load, length);
   };
-  tiles.memories.order(box.area, false);
-  either(out, box, layout, in_runs, [&] {
+  const auto singly = [&] {
     tiles.each(layout, box.shape, [&](const Point& point) {
       const Text holds = box.holds(point);
       out.line("{} = {};", tile.at(point),
                holds.empty() ? box.at(point) : fmt::format("{} ? {} : {}", holds, box.at(point), pad));
     });
     if (!pairs.empty()) pack(out, tile, pairs);
-  });
+  };
+  out.accessing({{box.area, false}}, [&] { either(out, box, layout, in_runs, singly); });
   if (!pairs.empty()) unpack(out, layout == wanted ? pairs : narrow(out, pairs, wanted), result, box.type);
   return result;
 }
@@ -185,14 +198,31 @@ void emit_write(Tiles& tiles, const Op& write) {
     };
     tiles.each(tile.layout, box.shape, store, length);
   };
-  tiles.memories.order(box.area, true);
-  out.when(Tiles::owns(tile.layout), [&] {
-    either(out, box, tile.layout, in_runs, [&] {
-      if (!pairs.empty()) unpack(out, pairs, tile, box.type);
-      tiles.each(tile.layout, box.shape, [&](const Point& point) {
-        out.when(box.holds(point), [&] { out.line("{} = {};", box.at(point), tile.at(point)); });
-      });
+  const auto singly = [&] {
+    if (!pairs.empty()) unpack(out, pairs, tile, box.type);
+    tiles.each(tile.layout, box.shape, [&](const Point& point) {
+      out.when(box.holds(point), [&] { out.line("{} = {};", box.at(point), tile.at(point)); });
     });
+  };
+  out.accessing({{box.area, true}},
+                [&] { out.when(Tiles::owns(tile.layout), [&] { either(out, box, tile.layout, in_runs, singly); }); });
+}
+
+// Into the second-level cache, a line at a time.
+void emit_touch(Tiles& tiles, const Op& touch) {
+  constexpr int64_t line_bytes = 128;
+  const Value* window = touch.operands[0];
+  const std::optional<size_t> axis = contiguous_axis(window);
+  if (!tiles.out.dialect.is_cuda() || !axis || parameter_of(tiles.uses.module(), Window(window).memory) == nullptr)
+    return;
+  const Box box(tiles, window);
+  const int64_t step = line_bytes / bytes_of(box.type);
+  Shape lines = box.shape;
+  lines[*axis] = ceil_div(lines[*axis], step);
+  tiles.each(Layout::blocked(lines, tiles.team.threads, 1, *axis), lines, [&](Point point) {
+    point.index[*axis] = times(point.index[*axis], step);
+    tiles.out.when(box.holds(point),
+                   [&] { tiles.out.line(R"(asm volatile("prefetch.global.L2 [%0];" ::"l"(&{}));)", box.at(point)); });
   });
 }
 

@@ -23,7 +23,9 @@ Text on_floats(Opcode code, DType type, const Texts& x) {
     case Opcode::add: return x[0] + " + " + x[1];
     case Opcode::sub: return x[0] + " - " + x[1];
     case Opcode::mul: return x[0] + " * " + x[1];
-    case Opcode::div: return type == f32 ? fmt::format("divide_f32({}, {})", x[0], x[1]) : x[0] + " / " + x[1];
+    case Opcode::div:
+      if (type != f32) return x[0] + " / " + x[1];
+      return x[0] == "1.0f" ? fmt::format("inverse_f32({})", x[1]) : fmt::format("divide_f32({}, {})", x[0], x[1]);
     case Opcode::min:
     case Opcode::max:
       if (type == f32) return fmt::format("{}_f32({}, {})", ir::info(code).name, x[0], x[1]);
@@ -116,6 +118,7 @@ Text cast(const Text& value, DType from, DType to) {
   if (is_half(from)) return cast(fmt::format("f32_of_{}({})", from, value), f32, to);
   if (is_half(to)) return fmt::format("{}_of_f32({})", to, cast(value, from, f32));
   if (to == boolean) return fmt::format("({} != 0)", value);
+  if (is_byte(from) && !is_float(to) && size_of(to) > 1) return fmt::format("({})widened_byte({})", to, value);
   return is_float(from) && !is_float(to) ? saturated(value, from, to) : fmt::format("({}){}", to, value);
 }
 

@@ -2,7 +2,7 @@
 
 // Element-wise ops as C expressions. Operands are names, literals or subscripts, which may be repeated.
 
-#include "backends/gpu/codegen/source.hpp"
+#include "backends/gpu/ir/source.hpp"
 #include "ir/ops.hpp"
 
 namespace tegula::gpu {

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/gpu/codegen/halves.hpp"
 #include "backends/gpu/codegen/ops.hpp"
+#include "backends/gpu/matmul/mma.hpp"
 #include "backends/gpu/matmul/operands.hpp"
-#include "backends/gpu/matmul/warp_specialisation.hpp"
 #include "backends/gpu/reports.hpp"
 
 namespace tegula::gpu {
@@ -21,7 +22,7 @@ void Body::emit(const Block& block) {
   std::vector<const Op*> scratches;
   for (const auto& op : block.ops) {
     if (of_producer_ != nullptr && !of_producer_->contains(op.get())) continue;
-    if (op->code == Opcode::scratch && !tiles_.rings.contains(op->result())) scratches.push_back(op.get());
+    if (op->code == Opcode::scratch && !tiles_.ring_of.contains(op->result())) scratches.push_back(op.get());
     for (const Op* scratch : scratches)
       if (tiles_.uses.starts(*op, scratch->result())) place(*scratch);
     emit(*op);
@@ -29,7 +30,7 @@ void Body::emit(const Block& block) {
     for (const Op* scratch : scratches) {
       if (!tiles_.areas.contains(scratch->result()) || !tiles_.uses.ends(*op, scratch->result())) continue;
       const Area& area = tiles_.areas.at(scratch->result());
-      if (is_slot(scratch->result())) memories_.assume({{area, true}});
+      std::erase(slots_, Access{area, true});
       // What the yield computes may still read it.
       if (op->code != Opcode::yield && scratch->operands.empty()) memories_.release(area);
     }
@@ -41,11 +42,11 @@ void Body::emit(const Op& op) {
     case Opcode::yield:
     case Opcode::window:
     case Opcode::scratch:
-    case Opcode::touch:
     case Opcode::extent:
     case Opcode::stride: return;
     case Opcode::read: return emit_value(op);
     case Opcode::write: return emit_write(tiles_, op);
+    case Opcode::touch: return emit_touch(tiles_, op);
     case Opcode::fetch: return of_producer_ != nullptr ? start_tma_load(tiles_, op) : await_tma_load(tiles_, op);
     case Opcode::concat: return emit_concat(op);
     case Opcode::mma: return emit_mma(tiles_, op);
@@ -61,10 +62,7 @@ void Body::emit(const Op& op) {
       emit(op.region());
       out_.line("commit_copies();");
       return tiles_.set(op.result(), out_.let(i32, "++" + copies_, "token"));
-    case Opcode::wait:
-      for (const Value* token : op.operands) out_.line("wait_for_all_but({} - {});", copies_, tiles_.single(token));
-      tiles_.copies_have_landed = true;
-      return;
+    case Opcode::wait: return emit_wait(op);
     default: break;
   }
   switch (op.info().family) {
@@ -83,8 +81,17 @@ void Body::emit_value(const Op& op) {
   if (tiles_.uses.is_pinned(value) && keep_as_operand(tiles_, value)) return;
   if (tiles_.uses.is_pinned(value)) return tiles_.set(value, tiles_.copy_of(value, tiles_.layout_of(value)));
   if (!is_single(value)) return;
-  const Text text = tiles_.element(value, {Texts(value->type.rank(), "0")});
-  tiles_.set(value, op.info().family == Family::rearrange ? out_.let(value->dtype(), text, value->name) : text);
+  tiles_.reading([&] {
+    const Text text = tiles_.element(value, {Texts(value->type.rank(), "0")});
+    tiles_.set(value, op.info().family == Family::rearrange ? out_.let(value->dtype(), text, value->name) : text);
+  });
+}
+
+void Body::emit_wait(const Op& op) {
+  for (const Value* token : op.operands)
+    out_.add({.kind = Statement::Kind::await_copies,
+              .text = fmt::format("{} - {}", copies_, tiles_.single(token)),
+              .accesses = slots_});
 }
 
 void Body::emit_concat(const Op& op) {
@@ -109,7 +116,7 @@ void Body::place(const Op& scratch) {
   if (is_slot(view)) {
     tiles_.areas[view] =
         memories_.allocate(type, view->shape()[0] * first_slot(tiles_, view).bytes(), Wish::slots, "slots");
-    memories_.order(tiles_.areas[view], true);
+    slots_.push_back({tiles_.areas[view], true});
   } else if (scratch.operands.empty()) {
     const Wish wish = space == Space::spill                             ? Wish::far
                       : space == Space::cluster && memories_.calls == 1 ? Wish::cluster
@@ -125,7 +132,7 @@ void Body::place(const Op& scratch) {
 
 void Body::fail_when(const Text& condition, int64_t site) {
   define_fault(out_);
-  out_.when(condition, [&] {
+  out_.when_all(condition, [&] {
     out_.when(tiles_.is_first_thread(), [&] { out_.line("fault(report, step, {}, task);", site); });
     jumps_.leave();
   });
@@ -137,8 +144,14 @@ Body::Carried Body::declare_results(const Op& op) {
   Carried carried;
   if (of_producer_ != nullptr) return carried;
   for (const auto& result : op.results) {
-    if (is_single(result.get())) carried.push_back({out_.variable(name_of(result->dtype()), result->name), {}});
-    else carried.push_back(tiles_.declare(result->dtype(), tiles_.layout_of(result.get()), result->name));
+    if (is_single(result.get())) {
+      carried.push_back({{out_.variable(name_of(result->dtype()), result->name), {}}});
+      continue;
+    }
+    const Layout layout = tiles_.layout_of(result.get());
+    if (is_half(result->dtype()) && suits_pairs(out_.dialect, layout))
+      carried.push_back({{declare_pairs(out_, layout), layout}, true});
+    else carried.push_back({tiles_.declare(result->dtype(), layout, result->name)});
   }
   return carried;
 }
@@ -148,16 +161,17 @@ void Body::assign(const Carried& carried, std::span<Value* const> values) {
   Texts taken;
   for (size_t index = 0; index < carried.size(); ++index) {
     const Value* value = values[index];
-    const Registers* own = tiles_.find(value);
+    const Registers *own = tiles_.find(value), &registers = carried[index].registers;
     if (is_single(value))
       taken.push_back(carried.size() == 1 ? tiles_.single(value)
                                           : out_.let(value->dtype(), tiles_.single(value), "next"));
-    else if (own != nullptr && own->array == carried[index].array) taken.emplace_back();
-    else taken.push_back(tiles_.copy_of(value, carried[index].layout).array);
+    else if (own != nullptr && own->array == registers.array) taken.emplace_back();
+    else taken.push_back(tiles_.copy_of(value, registers.layout).array);
   }
   for (size_t index = 0; index < carried.size(); ++index) {
-    const auto& [array, layout] = carried[index];
+    const auto& [array, layout] = carried[index].registers;
     if (is_single(values[index])) out_.line("{} = {};", array, taken[index]);
+    else if (carried[index].is_in_pairs) pack(out_, {taken[index], layout}, array);
     else if (!taken[index].empty())
       out_.loop(layout.slot_count(), layout.slot_count() <= 128,
                 [&](const Text& slot) { out_.line("{0}[{2}] = {1}[{2}];", array, taken[index], slot); });
@@ -165,32 +179,27 @@ void Body::assign(const Carried& carried, std::span<Value* const> values) {
   tiles_.end_op();
 }
 
-// The registers belong to the last of the values.
+// The variables belong to the last of the values.
 void Body::receive(const std::vector<std::unique_ptr<Value>>& values, const Carried& carried) {
   for (size_t index = 0; index < carried.size(); ++index) {
     const Value* value = values[values.size() - carried.size() + index].get();
-    if (is_single(value)) tiles_.set(value, carried[index].array);
-    else tiles_.set(value, carried[index]);
+    Registers registers = carried[index].registers;
+    if (carried[index].is_in_pairs) {
+      const Text pairs = std::exchange(registers, tiles_.declare(value->dtype(), registers.layout, value->name)).array;
+      unpack(out_, pairs, registers, value->dtype());
+    }
+    if (is_single(value)) tiles_.set(value, registers.array);
+    else tiles_.set(value, registers);
   }
 }
 
 void Body::emit_region(const Block& block, const Carried& carried, const std::function<void()>& before_yield) {
   tiles_.in_region([&] {
-    const int64_t barriers = memories_.barriers();
+    if (block.parent->code != Opcode::branch) receive(block.arguments, carried);
     emit(block);
     if (before_yield) before_yield();
     assign(carried, std::span(block.terminator().operands).last(carried.size()));
-    memories_.close_since(barriers);
   });
-}
-
-// A trip comes after the code before the loop or after another trip, and there may be none.
-void Body::as_loop(const Op& op, const std::function<void()>& body) {
-  const Memories::Accesses before = memories_.pending();
-  memories_.assume(memories_.accesses_of(op));
-  body();
-  memories_.assume(before);
-  finish_products(tiles_);
 }
 
 void Body::emit_loop(const Op& op) {
@@ -198,12 +207,12 @@ void Body::emit_loop(const Op& op) {
   assign(carried, std::span(op.operands).subspan(3));
   const Text begin = tiles_.single(op.operands[0]), end = tiles_.single(op.operands[1]),
              step = tiles_.single(op.operands[2]);
-  const Text index =
-      out_.variable("i64", op.region().argument(0)->name.empty() ? "index" : op.region().argument(0)->name);
+  const Value* counter = op.region().argument(0);
+  const Text index = out_.variable("i64", counter->name.empty() ? "index" : counter->name);
   Text head = fmt::format("for ({0} = {1}; {0} < {2}; {0} += {3})", index, begin, end, step);
   // Counting trips, unsigned, is right even where the index would overflow.
   if (!(known(step) > 0) ||
-      facts_(op.operands[1]).greatest > std::numeric_limits<int64_t>::max() - known(step).value()) {
+      tiles_.facts(op.operands[1]).greatest > std::numeric_limits<int64_t>::max() - known(step).value()) {
     const Text trips = out_.variable("u64", "trips");
     const Text stride = known(step) == 0 ? "1" : step;
     out_.line(
@@ -212,52 +221,28 @@ void Body::emit_loop(const Op& op) {
         trips, begin, end, step, stride);
     head = fmt::format("for ({0} = {1}; {2} > 0; --{2}, {0} = (u64){0} + {3})", index, begin, trips, step);
   }
-  tiles_.set(op.region().argument(0), index);
-  receive(op.region().arguments, carried);
-  if (!tiles_.rings.empty()) out_.line("#pragma unroll 1");
-  as_loop(op, [&] { out_.block(head, [&] { emit_region(op.region(), carried); }); });
+  tiles_.set(counter, index);
+  out_.all_loop(head, [&] { emit_region(op.region(), carried); });
   receive(op.results, carried);
 }
 
 void Body::emit_while(const Op& op) {
   const Carried carried = declare_results(op);
   assign(carried, op.operands);
-  for (const auto& region : op.regions) receive(region->arguments, carried);
-  as_loop(op, [&] {
-    out_.block("for (;;)", [&] {
-      Text goes_on;
-      emit_region(op.region(0), carried,
-                  [&] { goes_on = out_.let(boolean, tiles_.single(op.region(0).terminator().operands[0]), "goesOn"); });
-      out_.line("if (!{}) break;", goes_on);
-      const Memories::Accesses at_exit = memories_.pending();
-      emit_region(op.region(1), carried);
-      memories_.restore(at_exit);
-    });
+  out_.all_loop("for (;;)", [&] {
+    Text goes_on;
+    emit_region(op.region(0), carried,
+                [&] { goes_on = out_.let(boolean, tiles_.single(op.region(0).terminator().operands[0]), "goesOn"); });
+    out_.exit(fmt::format("if (!{}) break;", goes_on));
+    emit_region(op.region(1), carried);
   });
   receive(op.results, carried);
 }
 
 void Body::emit_branch(const Op& op) {
   const Carried carried = declare_results(op);
-  const Memories::Accesses before = memories_.pending();
-  Memories::Accesses after_first;
-  const auto first = [&] {
-    emit_region(op.region(0), carried);
-    after_first = memories_.pending();
-    memories_.restore(before);
-  };
-  const auto second = [&] { emit_region(op.region(1), carried); };
-  const bool has_second = !carried.empty() || op.region(1).ops.size() > 1;
   const Text condition = tiles_.single(op.operands[0]);
-  if (out_.dialect.is_emulated && tiles_.team.threads > 1) {
-    // PoCL copies all that follows an `if` with a barrier in it, but not all that follows a loop.
-    const Text turn = out_.variable("i32", "turn");
-    out_.block(fmt::format("for ({0} = 0; {0} < {1}; ++{0})", turn, condition), first);
-    if (has_second) out_.block(fmt::format("for ({0} = {1}; {0} < 1; ++{0})", turn, condition), second);
-  } else {
-    out_.when(condition, first, has_second ? std::function<void()>(second) : nullptr);
-  }
-  memories_.assume(after_first);
+  out_.when_all(condition, [&] { emit_region(op.region(0), carried); }, [&] { emit_region(op.region(1), carried); });
   receive(op.results, carried);
 }
 

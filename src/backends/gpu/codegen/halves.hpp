@@ -6,6 +6,8 @@
 
 namespace tegula::gpu {
 
+// Whether a tile in this layout can.
+bool suits_pairs(const Dialect& dialect, const Layout& layout);
 // An array of u32, with two slots in each.
 Text declare_pairs(Source& out, const Layout& layout);
 void pack(Source& out, const Registers& tile, const Text& pairs);

@@ -1,5 +1,7 @@
 #include "backends/gpu/codegen/jumps.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -71,17 +73,17 @@ void Jumps::emit_task(const std::function<void()>& task, const Body& function) {
   }
   const Area states = memories_.allocate("i32", team_.tasks() * 4, Memories::Wish::gang, "states");
   out_.line("{} = {}, {} = 1;", state_, has_not_started, runs_);
-  out_.block("for (;;)", [&] {
-    out_.when(runs_, [&] {
-      out_.apart([&] {
+  out_.all_loop("for (;;)", [&] {
+    out_.when_all(runs_, [&] {
+      out_.add_all(out_.apart([&] {
         task();
         emit_functions(function);
         out_.ahead([&] { emit_switch(state_, "barrier", barriers_); });
-      });
+      }));
       out_.line("{} = {};", state_, has_ended);
       out_.line("pause:;");
     });
-    emit_meeting(states);
+    out_.add({Statement::Kind::meeting}, [&] { emit_meeting(states); });
   });
 }
 
@@ -117,14 +119,15 @@ void Jumps::emit_meeting(const Area& states) const {
 void Jumps::emit_barrier(const Op& barrier) {
   barriers_.push_back(2 * barrier.attributes[1] + (static_cast<Scope>(barrier.attributes[0]) == Scope::gang ? 1 : 0));
   out_.line("{} = {};", state_, barriers_.back());
-  out_.line("goto pause;");
-  out_.line("barrier_{}:;", barriers_.back());
-  memories_.restore({});
+  out_.add({Statement::Kind::meeting}, [&] {
+    out_.line("goto pause;");
+    out_.line("barrier_{}:;", barriers_.back());
+  });
 }
 
 void Jumps::leave() const {
   if (is_gang_) out_.line("{} = {};", state_, has_ended);
-  out_.line("{};", is_gang_ ? "goto pause" : "return");
+  out_.exit(is_gang_ ? "goto pause;" : "return;");
 }
 
 void Jumps::emit_functions(const Body& function) {
@@ -152,7 +155,8 @@ void Jumps::emit_functions(const Body& function) {
     });
     out_.line("{} = {}, --{}, --{};", site_, callee.site, callee.frame, callee.depth);
     out_.line("goto returning;");
-    out_.define(callee.type, fmt::format("typedef struct {{\n{}}} {};\n", callee.members.lines, callee.type));
+    out_.define(callee.type,
+                fmt::format("typedef struct {{\n  {}\n}} {};\n", fmt::join(callee.members.lines, "\n  "), callee.type));
   }
   out_.declarations = outer;
   std::tie(memories_.calls, memories_.call) = std::pair(1, "0");

@@ -1,7 +1,6 @@
 #include "backends/gpu/codegen/memories.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "backends/gpu/obstacle.hpp"
 
@@ -21,11 +20,12 @@ int64_t Memories::first_fit(bool shared, int64_t bytes, int64_t alignment) const
 }
 
 Area Memories::allocate(std::string_view type, int64_t bytes, Wish wish, std::string_view hint) {
-  const bool is_operand = wish == Wish::operand || wish == Wish::slots;
+  const bool is_operand = wish == Wish::operand || wish == Wish::slots || wish == Wish::ring;
   const int64_t alignment = is_operand ? operand_alignment : vector_bytes;
-  const int64_t each = round_up(bytes, alignment), owners = wish == Wish::gang      ? 1
-                                                            : wish == Wish::cluster ? team_.clusters
-                                                                                    : team_.tasks();
+  const int64_t each = round_up(bytes, alignment),
+                owners = wish == Wish::gang || wish == Wish::ring
+                             ? 1
+                             : (wish == Wish::cluster ? team_.clusters : team_.tasks()) * team_.turns;
   const int64_t all = each * owners * calls;
   const int64_t room =
       source_.dialect.shared_bytes - (wish == Wish::scratch || wish == Wish::cluster ? operand_bytes_ : 0);
@@ -54,50 +54,6 @@ void Memories::release(const Area& area) {
 
 void Memories::release_temporaries() {
   for (const Area& area : std::exchange(temporaries_, {})) release(area);
-}
-
-bool Memories::overlap(const Area& a, const Area& b) const {
-  if (a.parameter != nullptr && b.parameter != nullptr) return may_overlap(module_, a.parameter, b.parameter);
-  return a.is_shared == b.is_shared && a.begin < b.end && b.begin < a.end;
-}
-
-void Memories::order(const Accesses& accesses) {
-  const auto conflicts = [&](const Access& earlier) {
-    return std::ranges::any_of(accesses, [&](const Access& access) {
-      return (access.writes || earlier.writes) && overlap(access.area, earlier.area);
-    });
-  };
-  if (std::ranges::any_of(pending_, conflicts)) barrier();
-  assume(accesses);
-}
-
-void Memories::barrier() {
-  pending_.clear();
-  ++barriers_;
-  if (team_.threads == warp_size && source_.dialect.is_cuda()) source_.line("__syncwarp();");
-  else if (team_.has_producer) source_.line(R"(asm volatile("bar.sync 1, {};" ::: "memory");)", team_.threads);
-  else if (team_.threads > 1) source_.line("BARRIER();");
-}
-
-void Memories::assume(const Accesses& accesses) {
-  const auto key = [](const Access& access) {
-    return std::tuple(access.area.is_shared, access.area.begin, access.area.end, access.area.parameter, access.writes);
-  };
-  for (const Access& access : accesses)
-    if (std::ranges::count(pending_, key(access), key) == 0) pending_.push_back(access);
-}
-
-Memories::Accesses Memories::accesses_of(const ir::Op& loop) const {
-  constexpr int64_t everything = std::numeric_limits<int64_t>::max();
-  Accesses accesses = {{{"", true, 0, everything}, true}, {{"", false, 0, everything}, true}};
-  for (const auto& region : loop.regions)
-    ir::walk(*region, [&](const ir::Op& op) {
-      const ir::Effect effect = op.info().effect;
-      if ((effect != ir::Effect::reads && effect != ir::Effect::writes) || op.code == ir::Opcode::call) return;
-      if (const ir::Value* memory = memory_of(op.operands[0]); memory->op == nullptr)
-        accesses.push_back({{.pointer = "", .parameter = memory}, effect == ir::Effect::writes});
-    });
-  return accesses;
 }
 
 }  // namespace tegula::gpu

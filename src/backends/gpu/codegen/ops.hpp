@@ -10,7 +10,7 @@ namespace tegula::gpu {
 
 // A `window` op's operands.
 struct Box {
-  Box(const Tiles& tiles, const ir::Value* window);
+  Box(Tiles& tiles, const ir::Value* window);
 
   Text holds(const Point& point) const;
   Text at(const Point& point) const;
@@ -22,11 +22,19 @@ struct Box {
   Shape shape;
   Text inside, offset;
   Texts strides, begins, ends;
+
+ private:
+  // A number that is known to divide the expression, which is one of those above.
+  int64_t divisor_of(const Text& number) const;
+
+  std::map<Text, int64_t> divisors_;
+  bool starts_aligned_;
 };
 
 Text read_element(Tiles& tiles, const ir::Op& read, const Point& point);
 Registers read_tile(Tiles& tiles, const ir::Op& read, const Layout& layout);
 void emit_write(Tiles& tiles, const ir::Op& write);
+void emit_touch(Tiles& tiles, const ir::Op& touch);
 
 // ---- scattered.cpp: read_at, write_at and atomic_at
 
@@ -38,16 +46,5 @@ Shape axes_after_reducing(const ir::Op& op);
 void emit_reduction(Tiles& tiles, const ir::Op& op);
 // Whether the flag, an array of one boolean, is set in any of the task's threads.
 Text in_any_thread(Tiles& tiles, const Text& flag);
-
-// ---- mma.cpp
-
-// Whether the product runs on tensor cores, given enough threads.
-bool suits_tensor_cores(const Dialect& dialect, const ir::Op& mma);
-Layout product_layout(const Tiles& tiles, const ir::Op& mma);
-// Puts a tile in shared memory for good, if only tensor cores read it.
-bool keep_as_operand(Tiles& tiles, const ir::Value* tile);
-void emit_mma(Tiles& tiles, const ir::Op& mma);
-// After a loop that may have left products running.
-void finish_products(Tiles& tiles);
 
 }  // namespace tegula::gpu

@@ -2,14 +2,12 @@
 
 #include "backends/gpu/codegen/phase.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
-#include <bit>
 
 #include "backends/gpu/codegen/arithmetic.hpp"
 #include "backends/gpu/codegen/body.hpp"
-#include "backends/gpu/codegen/ops.hpp"
+#include "backends/gpu/codegen/team.hpp"
+#include "backends/gpu/matmul/mma.hpp"
 #include "backends/gpu/matmul/operands.hpp"
 #include "backends/gpu/matmul/warp_specialisation.hpp"
 #include "passes/facts.hpp"
@@ -21,8 +19,6 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t most_threads = 256;
-
 size_t word_of(const Module& module, const Op& query) {
   const Value* view = query.operands[0];
   return runtime::first_word(module, argument_index(view)) + 1 +
@@ -30,24 +26,6 @@ size_t word_of(const Module& module, const Op& query) {
 }
 
 bool is_query(const Op& op) { return op.code == Opcode::extent || op.code == Opcode::stride; }
-
-Team team_for(const Dialect& dialect, const Op& phase) {
-  Team team;
-  team.calls = passes::holds(phase.region(), [](const Op& op) { return op.code == Opcode::call; });
-  team.has_producer = passes::holds(phase.region(), [](const Op& op) { return op.code == Opcode::fetch; });
-  team.jumps = team.calls || !phase.attributes.empty();
-  if (!phase.attributes.empty())
-    std::tie(team.clusters, team.cores) = std::pair(phase.attributes[0], phase.attributes[1]);
-  if (team.tasks() > dialect.most_threads)
-    fail(ErrorKind::device, phase.location,
-         "a gang of {} x {} cores does not fit in one of this GPU's blocks, of {} threads", team.clusters, team.cores,
-         dialect.most_threads);
-  // Only a warp can wait for its own threads while the block's others are elsewhere.
-  if (!team.jumps) team.threads = threads_for(dialect, phase);
-  else if (!team.calls && dialect.is_cuda() && team.tasks() * warp_size <= dialect.most_threads)
-    team.threads = warp_size;
-  return team;
-}
 
 // The shared memory that scratches must leave for the tensor cores.
 int64_t operand_bytes(const Dialect& dialect, const Op& phase) {
@@ -57,19 +35,11 @@ int64_t operand_bytes(const Dialect& dialect, const Op& phase) {
       const Shape& shape = op.result()->shape();
       slots += shape[0] * most_operand_bytes(Type::tile(op.result()->dtype(), {shape.begin() + 1, shape.end()}));
     }
-    if (op.code == Opcode::mma && suits_tensor_cores(dialect, op))
+    if (op.code == Opcode::mma && takes_operands(dialect, op))
       staged =
           std::max(staged, most_operand_bytes(op.operands[0]->type) + most_operand_bytes(op.operands[1]->type) + 1024);
   });
   return slots + staged;
-}
-
-// The elements in 16 bytes, of the narrowest type that is read or written.
-int64_t longest_run(const Op& phase) {
-  const auto is_narrow = [](const Op& op) {
-    return op.code == Opcode::window && !op.result()->shape().empty() && size_of(op.result()->dtype()) < 4;
-  };
-  return passes::holds(phase.region(), is_narrow) ? 8 : 4;
 }
 
 struct KernelParameter {
@@ -142,44 +112,94 @@ Texts declare(Source& out, const KernelParameters& parameters, PhaseShape& shape
 }
 
 void unravel_task(Tiles& tiles, const Op& phase) {
+  const bool are_few =
+      task_count(phase).value_or(std::numeric_limits<int64_t>::max()) <= std::numeric_limits<int32_t>::max();
+  const DType type = are_few ? u32 : u64;
   Text rest = "task";
   for (size_t axis = phase.operands.size(); axis-- > 0;) {
     const Text& count = tiles.single(phase.operands[axis]);
     // A count that is known to be 0 launches nothing, but must still compile.
     const Text divisor = known(count) == 0 ? "1" : count;
     tiles.set(phase.region().argument(axis),
-              tiles.out.let(i64, axis == 0 ? rest : fmt::format("(u64){} % {}", rest, divisor), "index"));
-    if (axis > 0) rest = tiles.out.let(i64, fmt::format("(u64){} / {}", rest, divisor), "rest");
+              tiles.out.let(i64, axis == 0 ? rest : fmt::format("({}){} % {}", type, rest, divisor), "index"));
+    if (axis > 0) rest = tiles.out.let(i64, fmt::format("({}){} / {}", type, rest, divisor), "rest");
   }
 }
 
-}  // namespace
-
-// As many as the tensor cores like. Otherwise two warps share the largest tile until each thread has 32 elements, which
-// keeps several loads in flight, and most reductions within a warp.
-int64_t threads_for(const Dialect& dialect, const Op& phase) {
-  const auto rounded = [](int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); };
-  int64_t elements = 1, for_products = 0, tallest = 0, products = 0;
-  walk(phase.region(), [&](const Op& op) {
-    for (const Value* operand : op.operands)
-      if (operand->type.is_tile()) elements = std::max(elements, element_count(operand->shape()));
-    if (op.code != Opcode::mma || !suits_tensor_cores(dialect, op)) return;
-    const int64_t columns = op.result()->shape().back(), rows = rounded(element_count(op.result()->shape()) / columns);
-    const int64_t sums = rows * rounded(columns);
-    for_products = std::max({for_products, std::min(std::max(2 * rows, sums / 8), warpgroup_size), sums / 128,
-                             warp_size, rows >= 64 && columns > 128 ? most_threads : 0});
-    tallest = std::max(tallest, rows);
-    ++products;
+void await_earlier_kernels(Source& out) {
+  if (out.dialect.starts_early()) {
+    out.line(R"(asm volatile("griddepcontrol.wait;" ::: "memory");)");
+    out.line(R"(asm volatile("griddepcontrol.launch_dependents;" ::: "memory");)");
+  }
+  if (!out.dialect.is_timed || !out.dialect.is_cuda()) return;
+  out.line(R"(if (BLOCK == 0 && THREAD == 0) asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(starts[start_index]));)");
+  out.block("if (host_starts)", [&] {
+    out.line("__syncthreads();");
+    out.line(
+        "for (i64 each = THREAD; BLOCK == 0 && each <= start_index; each += blockDim.x) host_starts[each] = "
+        "starts[each];");
+    out.line("return;");
   });
-  // One warpgroup leaves room for a second block. Several products need the registers of two.
-  if (products > 1) for_products = std::max(for_products, std::min(2 * tallest, most_threads));
-  if (for_products > 0) return for_products;
-  const auto limit = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(most_threads, dialect.most_threads)));
-  return elements == 1
-             ? 1
-             : std::min(std::max({std::min(rounded(elements) / 4, 2 * warp_size), rounded(elements) / 32, warp_size}),
-                        limit);
 }
+
+// What all else builds on. Where tasks take turns, `member` says which of the two a thread has.
+void begin_kernel(Source& out, const Team& team, const PhaseShape& shape, bool follows_checks) {
+  if (shape.shared_bytes > 0) out.line("SHARED_BYTES(shared, {});", shape.shared_bytes);
+  if (shape.workspace_bytes > 0)
+    out.line("GLOBAL u8* const workspace = workspaces + BLOCK * {}L;", shape.workspace_bytes);
+  // A shuffle shows the compiler that a warp's threads agree on a value.
+  out.line(
+      "const i32 thread = THREAD % {}, member = {};", team.threads,
+      fmt::format(fmt::runtime(team.turns > 1 ? "__shfl_sync(~0U, THREAD / {}, 0)" : "THREAD / {}"), team.threads));
+  if (out.dialect.has_warpgroups() && team.threads >= warpgroup_size)
+    out.line("const i32 warpgroup = {};", team.threads == warpgroup_size ? "0" : "__shfl_sync(~0U, thread / 128, 0)");
+  if (!follows_checks) return;
+  await_earlier_kernels(out);
+  out.line("if ({1}report[{0}] != 0 && report[{0}] != step) return;  // an earlier phase failed", +fault_step,
+           out.dialect.is_cuda() ? "report && " : "");
+}
+
+Text tasks_head(const Team& team, bool is_producer) {
+  const int64_t turns = is_producer ? 1 : team.turns;
+  const Text own = turns > 1 ? "member * (i64)BLOCKS" : team.tasks() > 1 ? "member" : "0";
+  return fmt::format("for (i64 task = {}; task < tasks; task += {})", plus(times("(i64)BLOCK", team.tasks()), own),
+                     times("(i64)BLOCKS", team.tasks() * turns));
+}
+
+void emit_tasks(Tiles& tiles, Jumps& jumps, const Op& phase, const Ops& of_producer) {
+  Source& out = tiles.out;
+  const Team& team = tiles.team;
+  const auto task = [&] {
+    unravel_task(tiles, phase);
+    Body(tiles, jumps).emit(phase.region());
+  };
+  const auto function = [&](const Block& block, const std::function<void(Tiles&)>& begin,
+                            const std::function<void(Tiles&)>& end) {
+    const Uses own_uses(tiles.uses.module(), block);
+    Tiles own(out, tiles.memories, team, own_uses, 1);
+    begin(own);
+    Body(own, jumps).emit(block);
+    end(own);
+    own.end_op();
+  };
+  const auto produce = [&] {
+    Tiles own = tiles;
+    out.add({Statement::Kind::tasks, tasks_head(team, true)}, [&] {
+      unravel_task(own, phase);
+      Body(own, jumps, &of_producer).emit(phase.region());
+    });
+  };
+  const auto consume = [&] {
+    out.add({Statement::Kind::tasks, tasks_head(team, false)}, [&] { jumps.emit_task(task, function); });
+  };
+  out.add_all(out.apart([&] {
+    if (team.has_producer) out.add({Statement::Kind::roles}, produce, consume);
+    else consume();
+    out.ahead([&] { jumps.emit_frames(); });
+  }));
+}
+
+}  // namespace
 
 std::vector<Argument> arguments_of(const Module& module) {
   std::vector<Argument> arguments;
@@ -192,98 +212,54 @@ std::vector<Argument> arguments_of(const Module& module) {
   return arguments;
 }
 
-void emit_phase(Source& out, const Module& module, const Op& phase, Program& program) {
-  const Team team = team_for(out.dialect, phase);
+Kernel lower_phase(Source& out, const Module& module, const Op& phase, Program& program) {
+  const auto has = [&](const auto& wanted) { return passes::holds(phase.region(), wanted); };
+  Kernel kernel{.module = &module,
+                .name = program.symbol(program.phases.size()),
+                .team = team_for(out.dialect, phase, has([](const Op& op) { return op.code == Opcode::fetch; }))};
+  Team& team = kernel.team;
+  const Ops of_producer = team.has_producer ? producer_ops(module, phase) : Ops();
+  const Ops shared = fetches_to_share(out.dialect, phase, of_producer);
+  team.is_paired = !shared.empty();
+  if (team.has_producer && team.consumers() == warpgroup_size) kernel.blocks = 2;
+
   Declarations declarations;
   out.declarations = team.jumps ? &declarations : nullptr;
-  Memories memories(out, module, team, team.jumps ? 0 : operand_bytes(out.dialect, phase));
+  Memories memories(out, team, team.jumps ? 0 : operand_bytes(out.dialect, phase));
   Jumps jumps(out, memories, team, module, !phase.attributes.empty());
   const Uses uses(module, phase.region());
   Tiles tiles(out, memories, team, uses, longest_run(phase));
-  Body body(tiles, jumps);
-
-  KernelParameters parameters = receive(tiles, module, program);
-  if (team.has_producer)
-    for (const Text& tensor_map : open_rings(tiles, module, phase, program)) parameters.push_back({tensor_map});
-  const auto await_earlier_kernels = [&] {
-    if (out.dialect.starts_early())
-      out.line(R"(asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");)");
-    if (!out.dialect.is_timed || !out.dialect.is_cuda()) return;
-    out.line(
-        R"(if (BLOCK == 0 && THREAD == 0) asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(starts[start_index]));)");
-    out.block("if (host_starts)", [&] {
-      out.line("__syncthreads();");
-      out.line("for (i64 each = THREAD; each <= start_index; each += blockDim.x) host_starts[each] = starts[each];");
-      out.line("return;");
-    });
-  };
-  await_earlier_kernels();
+  const KernelParameters parameters = receive(tiles, module, program);
+  if (team.has_producer) open_rings(tiles, phase, shared, kernel, program);
+  await_earlier_kernels(out);
   for (const auto& op : module.kernel.body->ops)
-    if (op->info().effect == Effect::none) body.emit(*op);
-  const Text head = fmt::format("for (i64 task = {}; task < tasks; task += {})",
-                                plus(times("(i64)BLOCK", team.tasks()), team.tasks() > 1 ? "member" : "0"),
-                                times("(i64)BLOCKS", team.tasks()));
-  const auto task = [&] {
-    unravel_task(tiles, phase);
-    body.emit(phase.region());
-    if (std::ranges::any_of(memories.pending(), [](const auto& access) { return access.area.parameter == nullptr; }))
-      memories.barrier();
-    else memories.close_since(0);
-  };
-  const auto produce = [&] {
-    const Body::Ops ops = producer_ops(phase);
-    Tiles own = tiles;
-    out.block(head, [&] {
-      unravel_task(own, phase);
-      Body(own, jumps, &ops).emit(phase.region());
-    });
-    memories.restore({});
-  };
-  const auto function = [&](const Block& block, const std::function<void(Tiles&)>& begin,
-                            const std::function<void(Tiles&)>& end) {
-    const Uses own_uses(module, block);
-    Tiles own(out, memories, team, own_uses, 1);
-    begin(own);
-    Body(own, jumps).emit(block);
-    end(own);
-    own.end_op();
-  };
-  const auto consume = [&] { out.block(head, [&] { jumps.emit_task(task, function); }); };
-  int64_t blocks = 1;  // that are to fit in a multiprocessor
-  out.apart([&] {
-    if (team.has_producer) blocks = emit_roles(tiles, produce, consume);
-    else consume();
-    out.ahead([&] { jumps.emit_frames(); });
-  });
+    if (op->info().effect == Effect::none) Body(tiles, jumps).emit(*op);
+  emit_tasks(tiles, jumps, phase, of_producer);
+  out.declarations = nullptr;
 
-  PhaseShape& shape = program.phases.emplace_back(PhaseShape{
-      team.threads * team.tasks(), team.tasks(), memories.bytes(true), round_up(memories.bytes(false), 256)});
-  if (team.has_producer) {
-    shape.threads += warpgroup_size;
-    shape.resident = shape.shared_bytes <= out.dialect.shared_bytes_of_two() ? blocks : 1;
-  }
-  const Text bounds = team.has_producer ? fmt::format("{}, {}", shape.threads, blocks) : std::to_string(shape.threads);
-  const Text statements = out.take();
+  PhaseShape& shape =
+      program.phases.emplace_back(PhaseShape{.threads = team.consumers() + (team.has_producer ? warpgroup_size : 0),
+                                             .tasks = team.tasks(),
+                                             .shared_bytes = memories.bytes(true),
+                                             .workspace_bytes = round_up(memories.bytes(false), 256),
+                                             .cluster = team.is_paired ? 2 : 1});
+  if (team.has_producer) shape.resident = shape.shared_bytes <= out.dialect.shared_bytes_of_two() ? kernel.blocks : 1;
+
+  // Only now is it known what must come first.
+  Statements statements = out.take();
   const Texts declared = declare(out, parameters, shape);
-  if (shape.shared_bytes > 0) out.line("SHARED_BYTES(shared, {});", shape.shared_bytes);
-  if (shape.workspace_bytes > 0)
-    out.line("GLOBAL u8* const workspace = workspaces + BLOCK * {}L;", shape.workspace_bytes);
-  out.line("const i32 thread = THREAD % {0}, member = THREAD / {0};", team.threads);
-  // The shuffle shows the compiler that a warp's threads agree on it.
-  if (out.dialect.has_warpgroups() && team.threads >= warpgroup_size)
-    out.line("const i32 warpgroup = {};", team.threads == warpgroup_size ? "0" : "__shfl_sync(~0U, thread / 128, 0)");
-  if (program.reports) {
-    await_earlier_kernels();
-    out.line("if (report[{0}] != 0 && report[{0}] != step) return;  // an earlier phase failed", +fault_step);
-  }
-  program.code +=
-      fmt::format("\nKERNEL({}) void {}({}) {{\n{}{}{}}}\n", bounds, phase_symbol(program.phases.size() - 1),
-                  fmt::join(declared, ", "), out.take(), declarations.lines, statements);
+  kernel.parameters.insert(kernel.parameters.begin(), declared.begin(), declared.end());
+  begin_kernel(out, team, shape, program.reports);
+  for (const Text& declaration : declarations.lines) out.line("{}", declaration);
+  out.add_all(std::move(statements));
+  kernel.body = out.take();
+
+  program.prints |= has([](const Op& op) { return op.code == Opcode::print; });
   program.reports |=
-      team.jumps || passes::holds(phase.region(), [](const Op& op) {
+      team.jumps || has([](const Op& op) {
         return op.info().family == Family::report || (op.code == Opcode::scratch && !op.operands.empty());
       });
-  out.declarations = nullptr;
+  return kernel;
 }
 
 }  // namespace tegula::gpu

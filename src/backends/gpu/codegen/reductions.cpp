@@ -47,17 +47,16 @@ void join_threads(Tiles& tiles, const std::vector<Part>& parts, int64_t slots, u
     uint64_t round = 0;
     for (int taken = 0; taken < bits_in_a_round && bits != 0; ++taken, bits &= bits - 1) round |= bits & -bits;
     std::vector<Staged> rooms;
-    Memories::Accesses reads;
+    Accesses reads;
     for (const Part& part : parts) {
-      rooms.push_back(tiles.make_room(part.type, {slots, tiles.team.threads}));
-      tiles.memories.order(rooms.back().area, true);
-      reads.push_back({rooms.back().area, false});
-      out.loop(slots, true, [&](const Text& slot) {
-        out.line("{} = {}[{}];", rooms.back().at({{slot, "thread"}}), part.array, slot);
+      const Staged& room = rooms.emplace_back(tiles.make_room(part.type, {slots, tiles.team.threads}));
+      reads.push_back({room.area, false});
+      out.accessing({{room.area, true}}, [&] {
+        out.loop(slots, true,
+                 [&](const Text& slot) { out.line("{} = {}[{}];", room.at({{slot, "thread"}}), part.array, slot); });
       });
     }
-    tiles.memories.order(reads);
-    out.loop(slots, true, [&](const Text& slot) {
+    const auto join_slot = [&](const Text& slot) {
       uint64_t other = 0;
       do {
         const Texts theirs = each_part([&](const Part& /*part*/, size_t index) {
@@ -68,7 +67,8 @@ void join_threads(Tiles& tiles, const std::vector<Part>& parts, int64_t slots, u
           out.line("{} = {};", own(slot)[index], theirs[index]);
         other = (other - round) & round;
       } while (other != 0);
-    });
+    };
+    out.accessing(reads, [&] { out.loop(slots, true, join_slot); });
   }
 }
 
@@ -83,17 +83,16 @@ void emit_prefix_sum(Tiles& tiles, const Op& op) {
   Shape rows = source->shape();
   rows[axis] = 1;
   const Layout layout = tiles.blocked(rows, last_long_axis(rows));
-  tiles.memories.order(terms.area, true);
-  out.when(Tiles::owns(layout), [&] {
-    tiles.each(layout, rows, [&](Point point) {
-      const Text total = out.variable(name_of(type), "total");
-      out.line("{} = 0;", total);
-      out.loop(source->shape()[axis], false, [&](const Text& position) {
-        point.index[axis] = position;
-        out.line("{} = {} = {};", terms.at(point), total, arithmetic(Opcode::add, type, {total, terms.at(point)}));
-      });
+  const auto sum_row = [&](Point point) {
+    const Text total = out.variable(name_of(type), "total");
+    out.line("{} = 0;", total);
+    out.loop(source->shape()[axis], false, [&](const Text& position) {
+      point.index[axis] = position;
+      out.line("{} = {} = {};", terms.at(point), total, arithmetic(Opcode::add, type, {total, terms.at(point)}));
     });
-  });
+  };
+  out.accessing({{terms.area, true}},
+                [&] { out.when(Tiles::owns(layout), [&] { tiles.each(layout, rows, sum_row); }); });
   tiles.set(op.result(), tiles.load(terms, op.result(), tiles.layout_of(op.result())));
 }
 

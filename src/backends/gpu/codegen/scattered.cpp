@@ -47,8 +47,8 @@ class Scatterer {
   void read() const {
     const Registers offsets = held(1), mask = held(2);
     const Registers tile = tiles_.declare(op_.result()->dtype(), layout_, op_.result()->name);
-    tiles_.memories.order(area_, false);
     tiles_.each(layout_, shape_, [&](const Point& point) {
+      tiles_.reads(area_);
       out_.line("{} = {} ? {}[{}] : {};", tile.at(point), mask.at(point), area_.pointer, offsets.at(point),
                 tiles_.single(op_.operands[3]));
     });
@@ -72,13 +72,11 @@ class Scatterer {
                 bits_of(value, type));
     });
     const Text is_lost = in_any_thread(tiles_, lost);
-    const Memories::Accesses before = tiles_.memories.pending();
-    out_.when(is_lost, [&] {
+    out_.when_all(is_lost, [&] {
       tiles_.in_region([&] {
         in_order([&](const Text& offset, const Text& value, const Point& /*point*/) { store(offset, value); });
       });
     });
-    tiles_.memories.assume(before);
   }
 
   void update() const {
@@ -100,28 +98,25 @@ class Scatterer {
 
   void side_by_side(bool writes, const std::function<void(const Text&, const Text&)>& visit) const {
     const Registers offsets = held(1), mask = held(2), values = held(3);
-    tiles_.memories.order(area_, writes);
-    out_.when(Tiles::owns(layout_), [&] {
-      tiles_.each(layout_, shape_, [&](const Point& point) {
-        out_.when(mask.at(point), [&] { visit(offsets.at(point), values.at(point)); });
-      });
-    });
+    const auto visit_own = [&](const Point& point) {
+      out_.when(mask.at(point), [&] { visit(offsets.at(point), values.at(point)); });
+    };
+    out_.accessing({{area_, writes}},
+                   [&] { out_.when(Tiles::owns(layout_), [&] { tiles_.each(layout_, shape_, visit_own); }); });
   }
 
   void in_order(const std::function<void(const Text&, const Text&, const Point&)>& visit,
                 const Staged* results = nullptr) const {
     const Staged offsets = tiles_.stage(op_.operands[1]), mask = tiles_.stage(op_.operands[2]),
                  values = tiles_.stage(op_.operands[3]);
-    Memories::Accesses accesses = {{offsets.area, false}, {mask.area, false}, {values.area, false}, {area_, true}};
+    Accesses accesses = {{offsets.area, false}, {mask.area, false}, {values.area, false}, {area_, true}};
     if (results != nullptr) accesses.push_back({results->area, true});
-    tiles_.memories.barrier();
-    tiles_.memories.assume(accesses);
-    out_.when(tiles_.is_first_thread(), [&] {
-      tiles_.each_in_order(shape_, [&](const Point& point) {
-        if (results != nullptr) out_.line("{} = 0;", results->at(point));
-        out_.when(mask.at(point), [&] { visit(offsets.at(point), values.at(point), point); });
-      });
-    });
+    const auto visit_next = [&](const Point& point) {
+      if (results != nullptr) out_.line("{} = 0;", results->at(point));
+      out_.when(mask.at(point), [&] { visit(offsets.at(point), values.at(point), point); });
+    };
+    out_.accessing(accesses,
+                   [&] { out_.when(tiles_.is_first_thread(), [&] { tiles_.each_in_order(shape_, visit_next); }); });
   }
 
   Tiles& tiles_;

@@ -5,8 +5,7 @@
 //   changes the index that is asked for.
 // - A tile that lies in registers serves a reader of the same layout directly.
 // - Any other reader needs elements that other threads hold. The tile is then staged in shared memory, ahead of the
-// loop
-//   that is being written, and Memories places the barriers.
+//   loop that is being written.
 //
 // What is staged lasts only until the end of the op.
 
@@ -17,6 +16,7 @@
 
 #include "backends/gpu/codegen/arithmetic.hpp"
 #include "backends/gpu/codegen/ops.hpp"
+#include "backends/gpu/matmul/mma.hpp"
 
 namespace tegula::gpu {
 
@@ -56,6 +56,8 @@ std::optional<size_t> contiguous_axis(const Value* value) {
   const Op& op = *value->op;
   if (op.code == Opcode::read || is_elementwise(op.code)) return contiguous_axis(op.operands[0]);
   const std::optional<Shape> axes = operand_axes(op);
+  if (!axes && keeps_rows(op) && contiguous_axis(op.operands[0]) == op.operands[0]->type.rank() - 1)
+    return value->type.rank() - 1;
   const std::optional<size_t> inner = axes ? contiguous_axis(op.operands[0]) : std::nullopt;
   return inner ? std::optional(inverse(*axes, op.operands[0]->type.rank())[*inner]) : std::nullopt;
 }
@@ -89,10 +91,10 @@ Text Tiles::element(const Value* value, const Point& point) {
       return held.at(point);
     }
   }
-  if (loop_ == nullptr) return compute(op, point);
+  if (computed_ == nullptr) return compute(op, point);
   const std::pair key(value, point.index);
-  if (!loop_->computed.contains(key)) loop_->computed.emplace(key, compute(op, point));
-  return loop_->computed.at(key);
+  if (!computed_->contains(key)) computed_->emplace(key, compute(op, point));
+  return computed_->at(key);
 }
 
 Text Tiles::rearranged(const Op& op, const Point& point) {
@@ -111,6 +113,15 @@ Text Tiles::rearranged(const Op& op, const Point& point) {
     source.index[axis] = index.find(' ') == Text::npos ? index : out.let(i32, index, "at");
   }
   return element(operand, source);
+}
+
+// A rough exp multiplies its operand by a constant anyway, which can take in another.
+Text Tiles::compute_exp(const Value* exponent, const Point& point) {
+  const bool is_lazy = !is_single(exponent) && find(exponent) == nullptr && uses.has_one_consumer(exponent);
+  if (!is_lazy || !exponent->is(Opcode::mul) || !uniform_constant(exponent->op->operands[1]))
+    return arithmetic(Opcode::exp, f32, {element(exponent, point)});
+  const Values& factors = exponent->op->operands;
+  return fmt::format("exp_of_product({}, {})", element(factors[0], point), element(factors[1], point));
 }
 
 Text Tiles::compute(const Op& op, const Point& point) {
@@ -132,6 +143,7 @@ Text Tiles::compute(const Op& op, const Point& point) {
   }
   if (op.code == Opcode::iota) return out.let(type, point.index[op.attributes[0]]);
   if (op.code == Opcode::read) return read_element(*this, op, point);
+  if (op.code == Opcode::exp) return out.let(type, compute_exp(op.operands[0], point), value->name);
   Texts operands;
   for (const Value* operand : op.operands) operands.push_back(element(operand, point));
   const DType from = op.operands.back()->dtype();
@@ -190,17 +202,20 @@ Staged Tiles::make_room(DType type, const Shape& shape) {
 
 void Tiles::store(const Value* value, const Area& area, const std::function<Text(const Point&)>& place) {
   const Registers registers = in_layout(value, layout_of(value));
-  memories.order(area, true);
-  out.when(owns(registers.layout), [&] {
-    each(registers.layout, value->shape(),
-         [&](const Point& point) { out.line("{} = {};", place(point), registers.at(point)); });
+  out.accessing({{area, true}}, [&] {
+    out.when(owns(registers.layout), [&] {
+      each(registers.layout, value->shape(),
+           [&](const Point& point) { out.line("{} = {};", place(point), registers.at(point)); });
+    });
   });
 }
 
 Registers Tiles::load(const Staged& staged, const Value* value, const Layout& layout) {
   Registers tile = declare(value->dtype(), layout, value->name);
-  memories.order(staged.area, false);
-  each(layout, value->shape(), [&](const Point& point) { out.line("{} = {};", tile.at(point), staged.at(point)); });
+  each(layout, value->shape(), [&](const Point& point) {
+    reads(staged.area);
+    out.line("{} = {};", tile.at(point), staged.at(point));
+  });
   return tile;
 }
 
@@ -260,8 +275,8 @@ Layout Tiles::blocked(const Shape& shape, size_t fast_axis, int64_t across) cons
 }
 
 void Tiles::each(const Layout& layout, const Shape& shape, const Visit& visit, int64_t run) {
-  Loop loop;
-  Loop* const outer = std::exchange(loop_, &loop);
+  Computed computed;
+  Computed* const outer = std::exchange(computed_, &computed);
   Point point{Texts(shape.size(), "0"), layout, Texts(layout.slots.size())};
   int64_t weight = 1;
   for (const auto& [size, axis, step] : layout.threads) {
@@ -287,12 +302,11 @@ void Tiles::each(const Layout& layout, const Shape& shape, const Visit& visit, i
     }
     out.when(inside, [&] { visit(point); });
   };
-  out.apart([&] {
+  reading([&] {
     if (layout.slots.empty()) out.loop(1, true, [&](const Text& /*zero*/) { descend(0); });
     else descend(layout.slots.size());
   });
-  loop_ = outer;
-  memories.assume(loop.accesses);
+  computed_ = outer;
 }
 
 void Tiles::each_in_order(const Shape& shape, const Visit& visit, Point point) {
@@ -321,17 +335,21 @@ Text Tiles::owns(const Layout& layout) {
   return mask == 0 ? "" : fmt::format("(thread & {}) == 0", mask);
 }
 
-// A barrier that is written later still lands ahead of the loop, so the read is noted again at its end.
-void Tiles::reads(const Area& area) {
-  ahead([&] { memories.order(area, false); });
-  if (loop_ != nullptr) loop_->accesses.push_back({area, false});
+void Tiles::reading(const std::function<void()>& body) {
+  Accesses accesses;
+  Accesses* const outer = std::exchange(accesses_, &accesses);
+  Statements statements = out.apart(body);
+  accesses_ = outer;
+  if (accesses.empty()) return out.add_all(std::move(statements));
+  out.add({.kind = Statement::Kind::access, .body = std::move(statements), .accesses = std::move(accesses)});
 }
 
 void Tiles::ahead(const std::function<void()>& body) {
-  if (loop_ == nullptr) return body();
-  Loop* const open = std::exchange(loop_, nullptr);
+  if (accesses_ == nullptr) return body();
+  Computed* const computed = std::exchange(computed_, nullptr);
+  Accesses* const accesses = std::exchange(accesses_, nullptr);
   out.ahead(body);
-  loop_ = open;
+  std::tie(computed_, accesses_) = std::pair(computed, accesses);
 }
 
 void Tiles::in_region(const std::function<void()>& body) {

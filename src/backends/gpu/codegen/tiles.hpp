@@ -5,18 +5,12 @@
 #include <map>
 #include <unordered_map>
 
-#include "backends/gpu/codegen/layout.hpp"
 #include "backends/gpu/codegen/memories.hpp"
 #include "backends/gpu/codegen/uses.hpp"
+#include "backends/gpu/ir/layout.hpp"
+#include "passes/facts.hpp"
 
 namespace tegula::gpu {
-
-struct Registers {
-  Text array;
-  Layout layout;
-
-  Text at(const Point& point) const { return fmt::format("{}[{}]", array, point.slot()); }
-};
 
 // A tile in memory, where any thread can read any element.
 struct Staged {
@@ -24,15 +18,6 @@ struct Staged {
   Shape strides;
 
   Text at(const Point& point) const { return fmt::format("{}[{}]", area.pointer, point.offset(strides)); }
-};
-
-// See rings.hpp.
-struct Ring {
-  int64_t slots = 0;
-  Text map, full, empty;
-  Text taken, released;  // how many slots a thread has
-  Text turn = {};        // the latest slot
-  bool is_released = false;
 };
 
 class Tiles {
@@ -48,10 +33,9 @@ class Tiles {
   const Uses& uses;
   std::unordered_map<const ir::Value*, Area> areas;  // of parameters and scratches
   std::unordered_map<const ir::Value*, Area> kept_operands;
-  std::unordered_map<const ir::Value*, Ring> rings;
-  std::vector<Ring*> running_rings;     // whose slots the running products read
-  bool copies_have_landed = false;      // but other threads may not see them yet
-  std::vector<Registers> running_sums;  // that the tensor cores are adding to, from one trip to the next
+  std::vector<Ring> rings;
+  std::unordered_map<const ir::Value*, size_t> ring_of;  // by its scratch
+  passes::FactFinder facts;
 
   // ---- Values
 
@@ -93,19 +77,18 @@ class Tiles {
   Text is_first_thread() const { return team.threads > 1 ? "thread == 0" : ""; }
   // Writes code ahead of the loop that is being written, if there is one.
   void ahead(const std::function<void()>& body);
-  // Notes a read in the loop that is being written.
-  void reads(const Area& area);
+  // Notes a read by the loop that is being written, or by the code that `reading` builds.
+  void reads(const Area& area) { accesses_->push_back({area, false}); }
+  void reading(const std::function<void()>& body);
 
   // What is computed in a region is forgotten after it.
   void in_region(const std::function<void()>& body);
   void end_op();
 
  private:
-  struct Loop {
-    std::map<std::pair<const ir::Value*, Texts>, Text> computed;
-    Memories::Accesses accesses;
-  };
+  using Computed = std::map<std::pair<const ir::Value*, Texts>, Text>;
 
+  Text compute_exp(const ir::Value* exponent, const Point& point);
   Text compute(const ir::Op& op, const Point& point);
   Text rearranged(const ir::Op& op, const Point& point);
   std::optional<Layout> carried_layout(const ir::Op& op, size_t index);
@@ -116,7 +99,8 @@ class Tiles {
   std::map<std::pair<const ir::Value*, Layout>, Registers> cached_;
   std::unordered_map<const ir::Value*, Staged> staged_;
   std::unordered_map<const ir::Value*, std::optional<Layout>> own_layouts_;
-  Loop* loop_ = nullptr;
+  Computed* computed_ = nullptr;  // in the loop that is being written
+  Accesses* accesses_ = nullptr;
 };
 
 // The axis along which the value lies side by side in the memory that it is read from, if that is known.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/gpu/codegen/layout.hpp"
+#include "backends/gpu/ir/layout.hpp"
 
 namespace tegula::gpu {
 
@@ -38,6 +38,11 @@ std::optional<Shape> operand_axes(const Op& op) {
   return axes;
 }
 
+bool keeps_rows(const Op& op) {
+  const Shape &from = op.operands[0]->shape(), &to = op.result()->shape();
+  return op.code == Opcode::reshape && !from.empty() && !to.empty() && from.back() == to.back();
+}
+
 bool is_only_read(const Module& module, const Value* view) {
   return std::ranges::none_of(module.kernel.body->arguments, [&](const auto& other) {
     return other->type.is_view() && other->type.writable && may_overlap(module, view, other.get());
@@ -47,6 +52,18 @@ bool is_only_read(const Module& module, const Value* view) {
 Uses::Uses(const Module& module, const Block& body) : Numbering(body), module_(module) {
   for (size_t index = ops_.size(); index-- > 0;)
     if (may_be_lazy(*ops_[index]) || ops_[index]->code == Opcode::scratch) follow(*ops_[index]);
+}
+
+// Each thread then computes one element, and not one for each of its many columns.
+bool Uses::is_vector_for_epilogue(const Op& op, Span needed) const {
+  const size_t here = spans_.at(&op).first;
+  if (is_view(op) || is_single(op.result()) || needed.first <= here || needed.first >= ops_.size()) return false;
+  const auto is_broadcast = [&](const Op* user) {
+    while (user->code == Opcode::reshape && users_of(user->result()).size() == 1) user = users_of(user->result())[0];
+    return user->code == Opcode::broadcast;
+  };
+  return std::ranges::any_of(users_of(op.result()), is_broadcast) &&
+         std::ranges::count(std::span(ops_).first(needed.first).subspan(here), Opcode::fetch, &Op::code) > 0;
 }
 
 void Uses::follow(const Op& op) {
@@ -73,7 +90,10 @@ void Uses::follow(const Op& op) {
     return later->info().effect == Effect::writes &&
            may_overlap(module_, memory_of(later->operands[0]), memory_of(op.operands[0]));
   };
-  if ((repeated_.contains(value) && !is_view(op)) ||
+  // A slot of a ring is as good as registers, and stays until its last reader is done.
+  const bool is_in_ring =
+      op.code == Opcode::read && std::ranges::count(users_of(memory_of(op.operands[0])), Opcode::fetch, &Op::code) > 0;
+  if ((repeated_.contains(value) && !is_view(op) && !is_in_ring) || is_vector_for_epilogue(op, needed) ||
       (op.code == Opcode::read && std::ranges::any_of(std::span(ops_).first(needed.last + 1).subspan(here), spoils)))
     pinned_.insert(value);
   else if (consumers.size() == 1 && *consumers.begin() != nullptr) consumers_[value] = *consumers.begin();

@@ -17,6 +17,9 @@ inline bool is_single(const ir::Value* value) { return element_count(value->shap
 // the result's, or no_axis.
 std::optional<Shape> operand_axes(const ir::Op& op);
 
+// Whether it is a reshape that leaves the last axis as it is.
+bool keeps_rows(const ir::Op& op);
+
 // Whether the kernel writes nothing that may overlap this parameter.
 bool is_only_read(const ir::Module& module, const ir::Value* view);
 
@@ -24,7 +27,10 @@ class Uses : public ir::Numbering {
  public:
   Uses(const ir::Module& module, const ir::Block& body);
 
-  // Whether a tile that could be lazy is computed where it stands: a loop would repeat it, or a write spoil it.
+  const ir::Module& module() const { return module_; }
+
+  // Whether a tile that could be lazy is computed where it stands: a loop would repeat it, a write spoil it, or it is a
+  // vector that can be made ready while a matmul runs.
   bool is_pinned(const ir::Value* value) const { return pinned_.contains(value); }
   // Whether all uses of a lazy tile are in one consumer.
   bool has_one_consumer(const ir::Value* value) const { return consumers_.contains(value); }
@@ -34,6 +40,7 @@ class Uses : public ir::Numbering {
 
  private:
   void follow(const ir::Op& op);
+  bool is_vector_for_epilogue(const ir::Op& op, Span needed) const;
 
   const ir::Module& module_;
   std::unordered_map<const ir::Value*, Span> needed_;

@@ -2,7 +2,6 @@
 
 // What CUDA and OpenCL each provide. All of it is safe from many threads, but that a stream serves one at a time.
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -38,16 +37,31 @@ struct Call {
   std::vector<Tensor> tensors = {};
 };
 
+// Calls that can be launched again and again.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  virtual void launch() = 0;
+  // By the same kernel with other addresses. Earlier launches keep theirs.
+  virtual void replace(size_t index, Call call) = 0;
+};
+
+// While it lives, its thread launches on a stream that is capturing someone else's CUDA graph.
+class Capture {
+ public:
+  virtual ~Capture() = default;
+  // For as long as the graph can be launched.
+  virtual void keep(std::shared_ptr<const void> resource) = 0;
+};
+
 // Does its work in order. Only `finish` waits for it, and the host's memory must stay until then.
 class Stream {
  public:
   virtual ~Stream() = default;
 
   virtual void launch(std::span<const Call> calls) = 0;
-  // For calls that have been launched once. What it gives launches them again, perhaps faster.
-  virtual std::function<void()> record(std::vector<Call> calls) {
-    return [this, calls = std::move(calls)] { launch(calls); };
-  }
+  // For calls that have been launched once. It launches them on this stream, perhaps faster.
+  virtual std::unique_ptr<Recording> record(std::vector<Call> calls);
   virtual void upload(std::byte* device, const std::byte* host, int64_t bytes) = 0;
   virtual void download(std::byte* host, const std::byte* device, int64_t bytes) = 0;
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
@@ -58,7 +72,7 @@ class Stream {
   virtual std::vector<std::pair<int64_t, int64_t>> times(size_t calls) = 0;
 
   // Only CUDA has these. Between the first two, the work goes on a stream of the caller's instead.
-  virtual void visit(void* /*stream*/) {}
+  virtual void visit(void* /*stream*/, bool /*is_capturing*/) {}
   virtual void leave() noexcept {}
   // Holds back later work, but not the host, until what the visitor has left behind is done.
   virtual void follow(const Stream& /*visitor*/) {}
@@ -83,6 +97,10 @@ class Driver {
   virtual std::byte* allocate(int64_t bytes) = 0;
   virtual void release(std::byte* memory) = 0;
   virtual std::shared_ptr<void> allocate_pinned(int64_t bytes) const = 0;
+
+  // Only CUDA has these. Null unless the stream is capturing.
+  virtual std::unique_ptr<Capture> capture_on(void* /*stream*/) const { return nullptr; }
+  virtual void free_what_graphs_kept() const {}
 };
 
 // These throw a device error that says what is missing.

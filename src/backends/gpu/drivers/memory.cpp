@@ -1,5 +1,6 @@
 #include "backends/gpu/drivers/memory.hpp"
 
+#include "backends/gpu/gpu.hpp"
 #include "ir/builder.hpp"
 #include "runtime/profile.hpp"
 
@@ -58,8 +59,9 @@ int64_t bytes_in(std::span<const Memory::Run> runs) {
 Memory::Memory(const runtime::Backend& backend, Pool& pool)
     : backend_(backend), pool_(pool), mover_("copy", {detail::Parameter::out, detail::Parameter::in}, trace_mover) {}
 
-void Memory::on_stream(const std::function<void(Stream&)>& work) const {
-  const std::shared_ptr<Pool::Lane> lane = pool_.lease();
+void Memory::on_stream(const std::function<void(Stream&)>& work, bool is_immediate) const {
+  const std::shared_ptr<Pool::Lane> lane =
+      is_immediate && pool_.capture() != nullptr ? pool_.lease_own() : pool_.lease();
   work(*lane->stream);
   if (pool_.driver().dialect.is_timed) lane->stream->finish();
   lane->finish();
@@ -67,26 +69,45 @@ void Memory::on_stream(const std::function<void(Stream&)>& work) const {
 
 std::shared_ptr<std::byte> Memory::allocate(int64_t bytes, Space /*space*/) {
   std::shared_ptr<std::byte> memory = pool_.allocate(bytes);
-  if (memory && bytes > 0) on_stream([&](Stream& stream) { stream.clear(memory.get(), round_up(bytes, 8)); });
+  if (memory && bytes > 0) on_stream([&](Stream& stream) { stream.clear(memory.get(), round_up(bytes, 8)); }, true);
   return memory;
+}
+
+// A graph's replays would meet other runs in the usual arena.
+std::byte* Memory::lend_arena(int64_t bytes) {
+  const OnStream* scope = OnStream::current(pool_);
+  if (scope == nullptr || (!scope->stream.allocate && !scope->capture)) return nullptr;
+  void* const arena = scope->stream.allocate ? scope->stream.allocate(bytes) : pool_.allocate(bytes).get();
+  if (arena == nullptr) fail(ErrorKind::device, "{} has no room for {} bytes of activations", backend_.name(), bytes);
+  return static_cast<std::byte*>(arena);
+}
+
+void Memory::keep_for_replays(const Buffer& buffer) {
+  if (Capture* capture = pool_.capture()) capture->keep(std::make_shared<Buffer>(buffer));
 }
 
 void Memory::upload(std::span<const Run> runs) {
   const runtime::profile::Call call(backend_, "upload", bytes_in(runs));
-  on_stream([&](Stream& stream) {
-    for (const Run& run : runs)
-      if (run.bytes > 0) stream.upload(run.device, run.host, run.bytes);
-    stream.finish();
-  });
+  on_stream(
+      [&](Stream& stream) {
+        for (const Run& run : runs)
+          if (run.bytes > 0) stream.upload(run.device, run.host, run.bytes);
+        stream.finish();
+      },
+      true);
 }
 
 void Memory::download(std::span<const Run> runs) {
+  if (pool_.capture() != nullptr)
+    fail(ErrorKind::unsupported, "a CUDA graph cannot capture work whose shapes or branches depend on data");
   const runtime::profile::Call call(backend_, "download", bytes_in(runs));
-  on_stream([&](Stream& stream) {
-    for (const Run& run : runs)
-      if (run.bytes > 0) stream.download(run.host, run.device, run.bytes);
-    stream.finish();
-  });
+  on_stream(
+      [&](Stream& stream) {
+        for (const Run& run : runs)
+          if (run.bytes > 0) stream.download(run.host, run.device, run.bytes);
+        stream.finish();
+      },
+      true);
 }
 
 void Memory::copy(const BufferState& to, const BufferState& from) {
@@ -97,7 +118,8 @@ void Memory::copy(const BufferState& to, const BufferState& from) {
     copy(runtime::state_of(snapshot), from);
     return copy(to, runtime::state_of(snapshot));
   }
-  if (is_dense(to) && is_dense(from)) return on_stream([&](Stream& stream) { stream.copy(to.data, from.data, bytes); });
+  if (is_dense(to) && is_dense(from))
+    return on_stream([&](Stream& stream) { stream.copy(to.data, from.data, bytes); }, false);
   const detail::Argument arguments[] = {as_bits(to), as_bits(from)};
   const runtime::Launch launch = mover_.bind(backend_, arguments);
   backend_.run({&launch, 1}, 1);

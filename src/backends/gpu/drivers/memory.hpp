@@ -19,8 +19,12 @@ class Memory final : public runtime::DeviceMemory {
   void copy(const runtime::BufferState& to, const runtime::BufferState& from) override;
   void fill(const runtime::BufferState& to, Word word) override;
 
+  std::byte* lend_arena(int64_t bytes) override;
+  void keep_for_replays(const Buffer& buffer) override;
+
  private:
-  void on_stream(const std::function<void(Stream&)>& work) const;
+  // Work that is `immediate` is done now, even if the caller's stream is capturing.
+  void on_stream(const std::function<void(Stream&)>& work, bool is_immediate) const;
 
   const runtime::Backend& backend_;
   Pool& pool_;

@@ -258,7 +258,7 @@ class OpenclDriver final : public Driver {
       fail(ErrorKind::device, "{} could not compile a kernel:\n{}", text(CL_DEVICE_NAME), log.c_str());
     }
     for (size_t phase = 0; phase < program.phases.size(); ++phase)
-      loaded->kernels.emplace_back(create("load a kernel", api().CreateKernel, built, phase_symbol(phase).c_str()),
+      loaded->kernels.emplace_back(create("load a kernel", api().CreateKernel, built, program.symbol(phase).c_str()),
                                    api().ReleaseKernel);
     return loaded;
   }

@@ -30,13 +30,27 @@ void Pool::release_spares() {
   spare_bytes_ = 0;
 }
 
+Capture* Pool::capture() const {
+  const OnStream* scope = OnStream::current(*this);
+  return scope != nullptr ? scope->capture.get() : nullptr;
+}
+
+// Spare memory may still be in use on the GPU, and a graph's replays do not wait for that.
 std::shared_ptr<std::byte> Pool::allocate(int64_t bytes) {
+  driver_->free_what_graphs_kept();
+  Capture* const capturing = capture();
+  std::shared_ptr<std::byte> memory = take(bytes, capturing == nullptr);
+  if (capturing != nullptr) capturing->keep(memory);
+  return memory;
+}
+
+std::shared_ptr<std::byte> Pool::take(int64_t bytes, bool may_be_spare) {
   const int64_t size = size_class(bytes);
   const std::lock_guard lock(mutex_);
   if (size > driver_->memory_bytes - used_bytes_) return nullptr;
   std::byte* memory = nullptr;
   // The one that was freed last, so that a model meets the same addresses on each run.
-  if (const auto [first, end] = spares_.equal_range(size); first != end) {
+  if (const auto [first, end] = spares_.equal_range(size); may_be_spare && first != end) {
     memory = spares_.extract(std::prev(end)).mapped();
     spare_bytes_ -= size;
   } else if (spare_bytes_ > driver_->memory_bytes / 4 || (memory = driver_->allocate(size)) == nullptr) {
@@ -63,7 +77,7 @@ std::shared_ptr<Pool::Lane> Pool::visit(void* stream) {
     const std::lock_guard lock(mutex_);
     visitor_ = std::make_unique<Lane>(Lane{.stream = driver_->make_stream(), .is_visitor = true});
   }
-  visitor_->stream->visit(stream);
+  visitor_->stream->visit(stream, capture() != nullptr);
   turn.release();
   return {visitor_.get(), [pool = shared_from_this()](Lane* lane) {
             lane->stream->leave();
@@ -72,7 +86,11 @@ std::shared_ptr<Pool::Lane> Pool::visit(void* stream) {
 }
 
 std::shared_ptr<Pool::Lane> Pool::lease() {
-  if (const OnStream* scope = OnStream::current(); scope != nullptr && scope->pool == this) return visit(scope->handle);
+  const OnStream* scope = OnStream::current(*this);
+  return scope != nullptr ? visit(scope->stream.handle) : lease_own();
+}
+
+std::shared_ptr<Pool::Lane> Pool::lease_own() {
   const std::lock_guard lock(mutex_);
   if (lanes_.empty()) lanes_.push_back(std::make_unique<Lane>(Lane{driver_->make_stream()}));
   if (visitor_) lanes_.back()->stream->follow(*visitor_->stream);

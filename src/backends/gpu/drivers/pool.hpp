@@ -33,15 +33,20 @@ class Pool : public std::enable_shared_from_this<Pool> {
   ~Pool();
 
   const Driver& driver() const { return *driver_; }
-  // Not initialised. Null if there is no room.
+  // Not initialised. Null if there is no room. During a capture, it lasts at least as long as the graph.
   std::shared_ptr<std::byte> allocate(int64_t bytes);
   int64_t free_bytes() const;
   // The caller finishes the lane's work before it lets go. Within an OnStream, it is the visitor.
   std::shared_ptr<Lane> lease();
+  // Never the visitor.
+  std::shared_ptr<Lane> lease_own();
+  // Null unless this thread is within an OnStream whose stream is capturing.
+  Capture* capture() const;
 
  private:
   void release_spares();
   std::shared_ptr<Lane> visit(void* stream);
+  std::shared_ptr<std::byte> take(int64_t bytes, bool may_be_spare);
 
   std::unique_ptr<Driver> driver_;
   mutable std::mutex mutex_;

@@ -1,13 +1,11 @@
 #pragma once
 
-// The lists of launches that a stream has run lately. A model's list is the same on each run, and is then replayed.
+// The lists of launches that a stream has run lately. A model's list is the same on each run, but for the addresses of
+// some of its tensors, and is then replayed.
 
-#include <functional>
 #include <list>
-#include <memory>
-#include <span>
-#include <vector>
 
+#include "backends/gpu/drivers/driver.hpp"
 #include "runtime/backend.hpp"
 
 namespace tegula::gpu {
@@ -19,16 +17,18 @@ class Replays {
       std::shared_ptr<const runtime::Code> code;
       std::vector<Word> words;
       std::vector<int64_t> tasks;
+      std::vector<bool> is_address;  // of each word
     };
 
     std::vector<Launch> launches;
+    bool asserts = false;
     bool has_run = false;
     bool reports = false;
-    std::function<void()> replay = {};
+    std::unique_ptr<Recording> recording = {};
   };
 
-  // Makes one if there is none.
-  Entry& entry_for(std::span<const runtime::Launch> launches);
+  // Makes one if none is near enough. `moved` gets the places of the launches whose addresses it had to change.
+  Entry& entry_for(std::span<const runtime::Launch> launches, bool asserts, std::vector<size_t>& moved);
   // They hold the address of the stream's workspace.
   void forget_recordings();
 

@@ -1,7 +1,5 @@
 #include "backends/gpu/matmul/operands.hpp"
 
-#include <bit>
-
 #include "backends/gpu/codegen/ops.hpp"
 #include "backends/gpu/matmul/tma.hpp"
 
@@ -13,18 +11,7 @@ namespace {
 
 int64_t rows_of(const Shape& shape) { return element_count(shape) / shape.back(); }
 // The warps may reach past a matrix's edge, up to the next power of two.
-int64_t covered(int64_t extent) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(extent, 16))); }
-
-Operand slot_at(const Tiles& tiles, const Value* window) {
-  const Value* scratch = Window(window).memory;
-  Operand slot = first_slot(tiles, scratch);
-  const Text turn = tiles.rings.contains(scratch)
-                        ? tiles.rings.at(scratch).turn
-                        : fmt::format("(u32){} / {}", tiles.single(Window(window).offset), element_count(slot.shape));
-  slot.pointer =
-      fmt::format("({} + {} * {})", tiles.areas.at(scratch).pointer, turn, slot.bytes() / bytes_of(slot.type));
-  return slot;
-}
+int64_t covered(int64_t extent) { return power_of_two(std::max<int64_t>(extent, 16)); }
 
 }  // namespace
 
@@ -94,8 +81,11 @@ void fill_slot(Tiles& tiles, const Op& write) {
   Shape pieces = slot.shape;
   pieces[axis] = ceil_div(pieces[axis], run);
   const Layout layout = Layout::blocked(pieces, tiles.team.threads, 1, axis);
-  if (!tile->is(Opcode::read) || tiles.find(tile) != nullptr)
-    return fill(tiles, slot, tiles.in_layout(tile, tiles.layout_of(tile)));
+  Statement start{.kind = Statement::Kind::copy, .accesses = {{tiles.areas.at(memory_of(write.operands[0])), true}}};
+  if (!tile->is(Opcode::read) || tiles.find(tile) != nullptr) {
+    const Registers registers = tiles.in_layout(tile, tiles.layout_of(tile));
+    return out.add(start, [&] { fill(tiles, slot, registers); });
+  }
 
   const Box box(tiles, tile->op->operands[0]);
   const auto each_piece = [&](const Tiles::Visit& visit) {
@@ -118,22 +108,24 @@ void fill_slot(Tiles& tiles, const Op& write) {
   };
   const bool may_copy = !box.area.is_shared && uniform_constant(tile->op->operands[1]) == 0;
   const std::optional<Text> regular = may_copy ? box.has_runs(axis, run) : std::nullopt;
-  tiles.memories.order(box.area, false);
-  out.when(Tiles::owns(layout), [&] {
-    if (regular) out.when(*regular, [&] { each_piece(copy); }, [&] { each_piece(move); });
-    else each_piece(move);
+  start.accesses.push_back({box.area, false});
+  out.add(start, [&] {
+    out.when(Tiles::owns(layout), [&] {
+      if (regular) out.when(*regular, [&] { each_piece(copy); }, [&] { each_piece(move); });
+      else each_piece(move);
+    });
   });
 }
 
-// The same barrier tells the copies that follow that the trip before has been read.
-Operand landed_slot(Tiles& tiles, const Op& read) {
-  tiles.ahead([&] {
-    if (!std::exchange(tiles.copies_have_landed, false)) return;
-    if (tiles.out.dialect.has_warpgroups())
-      tiles.out.line(R"(asm volatile("fence.proxy.async.shared::cta;" ::: "memory");)");
-    tiles.memories.barrier();
-  });
-  return slot_at(tiles, read.operands[0]);
+Operand slot_at(const Tiles& tiles, const Value* window) {
+  const Value* scratch = Window(window).memory;
+  Operand slot = first_slot(tiles, scratch);
+  const Text turn = tiles.ring_of.contains(scratch)
+                        ? tiles.rings[tiles.ring_of.at(scratch)].turn
+                        : fmt::format("(u32){} / {}", tiles.single(Window(window).offset), element_count(slot.shape));
+  slot.pointer =
+      fmt::format("({} + {} * {})", tiles.areas.at(scratch).pointer, turn, slot.bytes() / bytes_of(slot.type));
+  return slot;
 }
 
 }  // namespace tegula::gpu

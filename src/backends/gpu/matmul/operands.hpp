@@ -10,7 +10,7 @@ namespace tegula::gpu {
 inline constexpr int64_t panel_bytes = 128;
 // For the barriers through which bulk copies and their readers signal each other.
 inline constexpr int64_t signal_bytes = 1024;
-// Marks the scratches through which pipeline-loops passes operands.
+// Marks the scratches through which operands are fetched ahead.
 inline constexpr std::string_view slots_label = "operand slots";
 
 struct Operand {
@@ -35,8 +35,8 @@ bool is_slot(const ir::Value* window_or_scratch);
 Operand first_slot(const Tiles& tiles, const ir::Value* scratch);
 // Starts the copy that this `write` of a `read` stands for.
 void fill_slot(Tiles& tiles, const ir::Op& write);
-// What a `read` of a slot reads, once all threads can see it.
-Operand landed_slot(Tiles& tiles, const ir::Op& read);
+// The slot that a window of the scratch is on.
+Operand slot_at(const Tiles& tiles, const ir::Value* window);
 // Stores a tile as an operand.
 void fill(Tiles& tiles, const Operand& operand, const Registers& tile);
 

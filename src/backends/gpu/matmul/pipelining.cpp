@@ -1,10 +1,9 @@
 #include "backends/gpu/matmul/pipelining.hpp"
 
 #include <algorithm>
-#include <unordered_set>
 
-#include "backends/gpu/codegen/ops.hpp"
-#include "backends/gpu/codegen/phase.hpp"
+#include "backends/gpu/codegen/team.hpp"
+#include "backends/gpu/matmul/mma.hpp"
 #include "backends/gpu/matmul/operands.hpp"
 #include "backends/gpu/matmul/tma.hpp"
 #include "backends/gpu/obstacle.hpp"
@@ -18,70 +17,150 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t usual_stages = 4, usual_tma_stages = 8;
-// A second block, which computes while the first stores its results, is worth more than stages beyond these.
-constexpr int64_t enough_stages = 3;
+constexpr int64_t usual_stages = 4, most_tma_stages = 8;
+// A second block on the multiprocessor, of this kernel or of the next, is worth more than stages beyond these.
+constexpr int64_t enough_stages = 4;
+// For the vectors and the reductions of each task's epilogue.
+constexpr int64_t temporary_bytes = 4096;
+
+using Slots = std::unordered_map<const Op*, int64_t>;
 
 // Whether it is a box of one of the kernel's arguments.
 bool is_plain(const Value* view) {
   if (view->op == nullptr) return true;
-  return (view->is(Opcode::slice) || view->is(Opcode::index) || view->is(Opcode::permute)) &&
+  return (view->is(Opcode::slice) || view->is(Opcode::index) || view->is(Opcode::permute) || view->is(Opcode::split)) &&
          is_plain(view->op->operands[0]);
 }
 
-// Adds the loop's loads that are worth starting early, and gives it as many stages as fit.
-void choose_loads(Op& loop, const Dialect& dialect, Copies copies, int64_t threads, const Uses& uses,
-                  std::unordered_set<const Op*>& loads) {
-  if (passes::holds(loop.region(),
-                    [](const Op& op) { return op.code == Opcode::loop || op.code == Opcode::loop_while; }))
-    return;
-  int64_t in_slots = 0, staged = 0;
-  walk(loop.region(), [&](const Op& op) {
-    if (op.code != Opcode::mma || !suits_tensor_cores(dialect, op)) return;
-    int64_t bytes = 0;
-    for (const size_t side : {0, 1}) {
-      const Value* tile = op.operands[side];
-      const bool is_transposed = tile->is(Opcode::transpose) && tile->type.rank() == 2;
-      const Value* loaded = is_transposed ? tile->op->operands[0] : tile;
-      const bool suits = op.block == &loop.region() && loaded->is(Opcode::load) && is_plain(loaded->op->operands[0]) &&
-                         tile->type.rank() < max_rank && uses.ends_at(tile, op) &&
-                         (!is_transposed || uses.ends_at(loaded, *tile->op));
-      if (suits) loads.insert(loaded->op);
-      if (suits) in_slots += most_operand_bytes(tile->type);
-      // An operand of 8 or 32 bits may have to be turned. A first one that is computed may well stay in registers.
-      if (suits ? !is_half(tile->dtype()) : side == 1 || !tile->is(Opcode::cast) || tile->block != op.block)
-        bytes += most_operand_bytes(tile->type);
-    }
-    staged += bytes;
-  });
-  if (in_slots == 0) return;
-  const bool uses_tma = copies == Copies::tma;
-  const auto stages_in = [&](int64_t bytes) { return (bytes - staged - (uses_tma ? signal_bytes : 0)) / in_slots; };
-  int64_t& stages = loop.attributes[0];
-  if (const int64_t in_half = stages_in(dialect.shared_bytes_of_two());
-      stages == 0 && uses_tma && threads == warpgroup_size && in_half >= enough_stages)
-    stages = std::min(in_half, usual_tma_stages);
-  if (stages == 0) stages = uses_tma ? usual_tma_stages : usual_stages;
-  stages = std::clamp<int64_t>(stages_in(dialect.shared_bytes), 1, stages);
+bool is_innermost_loop(const Op& op) {
+  return op.code == Opcode::loop && !passes::holds(op.region(), [](const Op& inner) {
+           return inner.code == Opcode::loop || inner.code == Opcode::loop_while;
+         });
 }
 
-class ToTmaLoads : public Rewriter {
+// The factors of the mmas in a block.
+class Factors {
  public:
-  explicit ToTmaLoads(const Module& module) : module_(module) {}
-
- private:
-  // A fetch needs no wait: its slot's next reader is given the slot once it is full.
-  void rewrite(const Op& op) override {
-    if (op.code == Opcode::wait) return;
-    if (op.code != Opcode::copy) return copy(op);
-    if (uniform_constant(op.operands[2]) != 0) throw Obstacle("a bulk copy pads only with 0");
-    Value* slots = mapped(memory_of(op.operands[0]));
-    slots->op->text = slots_label;
-    build_tma_load(builder(), module_, slots, mapped(op.operands[1]));
+  Factors(const Block& block, const Dialect& dialect, const Uses& uses) : dialect_(dialect), uses_(uses) {
+    walk(block, [&](const Op& op) {
+      if (op.code != Opcode::mma || !takes_operands(dialect, op)) return;
+      staged_bytes = std::max(staged_bytes, add(op, 0) + add(op, 1));
+    });
   }
 
-  const Module& module_;
+  std::vector<const Op*> loads;  // that are worth starting early
+  int64_t staged_bytes = 0;      // the most that one mma must store by itself
+
+ private:
+  // Whether mmas alone read it, and as factors.
+  bool is_only_factor(const Value* tile) const {
+    return std::ranges::all_of(uses_.users_of(tile), [&](const Op* user) {
+      if (user->code == Opcode::mma) return user->operands[2] != tile && takes_operands(dialect_, *user);
+      return (user->code == Opcode::transpose || user->code == Opcode::reshape) && is_only_factor(user->result());
+    });
+  }
+
+  // Gives the bytes that it may be staged in.
+  int64_t add(const Op& mma, size_t side) {
+    const Value *tile = mma.operands[side], *loaded = Factor(tile).source;
+    const bool suits = loaded->is(Opcode::load) && is_plain(loaded->op->operands[0]) && loaded->type.rank() >= 2 &&
+                       loaded->type.rank() < max_rank && is_only_factor(loaded);
+    if (suits && std::ranges::count(loads, loaded->op) == 0) loads.push_back(loaded->op);
+    // A first factor that is computed may well stay in registers.
+    const bool is_staged =
+        suits ? needs_k_major(dialect_, mma) && !lies_k_major(tile, side)
+              : side == 1 || !is_half(tile->dtype()) || (tile->op != nullptr && !tile->is(Opcode::cast));
+    return is_staged ? most_operand_bytes(tile->type) : 0;
+  }
+
+  // As far as is plain to see.
+  bool lies_k_major(const Value* tile, size_t side) const {
+    const Factor factor(tile);
+    const Value* view = factor.source->op->operands[0];
+    while (view->op != nullptr && !view->is(Opcode::permute)) view = view->op->operands[0];
+    const Parameter* parameter = parameter_of(uses_.module(), view);
+    if (parameter == nullptr || (tile->dtype() == f32 && !dialect_.has_warpgroups())) return false;
+    return ((parameter->layout == ir::Layout::columns) != factor.is_transposed) == (side == 1);
+  }
+
+  const Dialect& dialect_;
+  const Uses& uses_;
 };
+
+int64_t bytes_of_slots(const std::vector<const Op*>& loads) {
+  int64_t bytes = 0;
+  for (const Op* load : loads) bytes += most_operand_bytes(load->result()->type);
+  return bytes;
+}
+
+// ---- TMA
+
+// How often one block runs the load, if that is known.
+std::optional<int64_t> times_run(const Op& load, const Dialect& dialect) {
+  int64_t times = 1;
+  const Op* around = load.block->parent;
+  for (; around->code != Opcode::phase; around = around->block->parent) {
+    if (around->code == Opcode::branch) continue;
+    const std::optional<int64_t> iterations = iterations_of(*around);
+    if (!iterations) return std::nullopt;
+    times *= std::clamp<int64_t>(*iterations, 1, most_tma_stages);
+  }
+  const std::optional<int64_t> tasks = task_count(*around);
+  return tasks ? std::optional(times * std::max<int64_t>(ceil_div(*tasks, dialect.processors), 1)) : std::nullopt;
+}
+
+// The loads of the innermost loops stream, and get as many slots as fit. Any others get one, or two if room is left.
+void choose_slots(const Module& module, const Op& phase, const Dialect& dialect, Slots& slots) {
+  const Uses uses(module, phase.region());
+  Factors factors(phase.region(), dialect, uses);
+  const Team team = team_for(dialect, phase, true);
+  const int64_t reserved = signal_bytes + temporary_bytes;
+  const bool has_streams =
+      std::ranges::any_of(factors.loads, [](const Op* load) { return is_innermost_loop(*load->block->parent); });
+  std::vector<const Op*> streams, others;
+  for (const Op* load : factors.loads) {
+    const bool is_stream = !has_streams || is_innermost_loop(*load->block->parent);
+    const std::string_view why = tma_obstacle(module, *load);
+    if (!why.empty() && is_stream) throw Obstacle(std::string(why));
+    if (why.empty()) (is_stream ? streams : others).push_back(load);
+    else factors.staged_bytes += most_operand_bytes(load->result()->type);
+  }
+  if (streams.empty()) return;
+
+  const int64_t fixed = reserved + factors.staged_bytes * team.turns + bytes_of_slots(others),
+                each = bytes_of_slots(streams);
+  const Op& loop = *streams[0]->block->parent;
+  const int64_t asked = loop.code == Opcode::loop ? loop.attributes[0] : 0;
+  const int64_t useful =
+      asked != 0 ? asked : std::min(times_run(*streams[0], dialect).value_or(most_tma_stages), most_tma_stages);
+  const int64_t in_half = (dialect.shared_bytes_of_two() - fixed) / each;
+  const bool shares =
+      team.consumers() == warpgroup_size && in_half >= std::min(useful, others.empty() ? enough_stages : 2);
+  const int64_t room = (shares ? dialect.shared_bytes_of_two() : dialect.shared_bytes) - fixed;
+  const int64_t stages = std::clamp<int64_t>(room / each, 1, useful);
+  for (const Op* load : streams) slots[load] = stages;
+  for (const Op* load : others) slots[load] = room - stages * each >= bytes_of_slots(others) ? 2 : 1;
+}
+
+// ---- Asynchronous copies
+
+// Adds the loop's loads, and gives it as many stages as fit.
+void choose_stages(Op& loop, const Dialect& dialect, const Uses& uses, Slots& slots) {
+  Factors factors(loop.region(), dialect, uses);
+  std::erase_if(factors.loads, [&](const Op* load) {
+    if (load->block == &loop.region()) return false;
+    factors.staged_bytes += most_operand_bytes(load->result()->type);
+    return true;
+  });
+  if (factors.loads.empty()) return;
+  // wgmma cannot round what it reads to TF32, so such operands are stored again.
+  if (factors.loads[0]->result()->dtype() == f32 && dialect.uses_tf32)
+    factors.staged_bytes += bytes_of_slots(factors.loads);
+  int64_t& stages = loop.attributes[0];
+  stages = std::clamp<int64_t>((dialect.shared_bytes - factors.staged_bytes) / bytes_of_slots(factors.loads), 1,
+                               stages == 0 ? usual_stages : stages);
+  for (const Op* load : factors.loads) slots[load] = stages;
+}
 
 class ToAsyncs : public Rewriter {
   void rewrite(const Op& op) override {
@@ -109,25 +188,27 @@ class ToAsyncs : public Rewriter {
 
 void pipeline_operands(Module& module, const Dialect& dialect, Copies copies) {
   if (copies == Copies::plain) return;
-  std::unordered_set<const Op*> loads;
+  Slots slots;
   for (const auto& phase : module.kernel.body->ops) {
-    if (phase->code != Opcode::phase || !phase->attributes.empty() ||
-        passes::holds(phase->region(), [](const Op& op) { return op.code == Opcode::call; }))
+    if (phase->code != Opcode::phase || team_for(dialect, *phase, false).jumps) continue;
+    if (copies == Copies::tma) {
+      choose_slots(module, *phase, dialect, slots);
       continue;
+    }
     const Uses uses(module, phase->region());
-    const int64_t threads = threads_for(dialect, *phase);
     walk(phase->region(), [&](Op& op) {
-      if (op.code == Opcode::loop) choose_loads(op, dialect, copies, threads, uses, loads);
+      if (is_innermost_loop(op)) choose_stages(op, dialect, uses, slots);
     });
   }
-  if (loads.empty()) return;
+  if (slots.empty()) return;
+  if (copies == Copies::tma) return use_tma(module, slots);
+
   passes::Scratchpad device;
   device.alignment = 1;
-  device.is_worth_staging = [&](const Op& access) { return loads.contains(&access); };
-  device.lead = copies == Copies::tma ? passes::Scratchpad::Lead::by_device : passes::Scratchpad::Lead::last;
+  device.is_worth_staging = [&](const Op& access) { return slots.contains(&access); };
+  device.lead = passes::Scratchpad::Lead::last;
   passes::pipeline_loops(module, device);
-  if (copies == Copies::tma) ToTmaLoads(module).run(module.kernel);
-  else ToAsyncs().run(module.kernel);
+  ToAsyncs().run(module.kernel);
 }
 
 }  // namespace tegula::gpu

@@ -12,8 +12,8 @@ enum class Copies : std::uint8_t {
   plain,         // through registers, when they are needed
 };
 
-// Needs finish-async. Has pipeline-loops bring the operands some trips ahead, through scratches that are marked as
-// slots. Throws an Obstacle if one of them is out of a bulk copy's reach.
+// Needs finish-async and simplify. Brings the operands ahead of time, through scratches that are marked as slots.
+// Throws an Obstacle if TMA cannot reach one that a loop loads.
 void pipeline_operands(ir::Module& module, const Dialect& dialect, Copies copies);
 
 }  // namespace tegula::gpu

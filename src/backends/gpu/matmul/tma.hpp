@@ -3,14 +3,19 @@
 // Loads by Hopper's tensor memory accelerator (TMA). One moves a box of one of the kernel's arguments, which a tensor
 // map describes, into the panels of an operand in shared memory. In the IR it is a `fetch` op.
 
+#include <unordered_map>
+
 #include "ir/builder.hpp"
 
 namespace tegula::gpu {
 
 // A `fetch` op's attributes.
 struct TmaLoad {
+  // An axis of the tensor map. If the argument's axis is split, it is the outer part and has a `scale`, or the inner
+  // part and has an `extent`.
   struct Side {
     int64_t axis, count, step;
+    int64_t scale = 1, extent = 0;
   };
 
   explicit TmaLoad(const ir::Op& op);
@@ -19,7 +24,10 @@ struct TmaLoad {
   std::vector<Side> sides;  // the contiguous axis first, then the tile's others from the last, then those it lacks
 };
 
-// Builds the fetch of a tile that covers `source`, or throws a device error.
-void build_tma_load(ir::Builder& build, const ir::Module& module, ir::Value* slots, ir::Value* source);
+// Why TMA cannot do this `load`. Empty if it can.
+std::string_view tma_obstacle(const ir::Module& module, const ir::Op& load);
+
+// Needs simplify. Makes each of the loads a `fetch` into a scratch of so many slots, and a load from that.
+void use_tma(ir::Module& module, const std::unordered_map<const ir::Op*, int64_t>& slots);
 
 }  // namespace tegula::gpu

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "backends/gpu/codegen/team.hpp"
+#include "backends/gpu/matmul/mma.hpp"
 #include "backends/gpu/matmul/operands.hpp"
 #include "backends/gpu/matmul/tma.hpp"
 #include "backends/gpu/obstacle.hpp"
@@ -15,66 +17,84 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t registers_in_all = 1 << 16, producer_registers = 40;
-
-constexpr std::string_view ring_words = R"(typedef struct __align__(64) { u64 opaque[16]; } TensorMap;
-FUNCTION void expect_arrivals(u64* barrier, u32 count) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(count) : "memory");
-}
-FUNCTION void arrive(u64* barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
-}
-FUNCTION void expect_bytes(u64* barrier, u32 bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
-}
-FUNCTION void await_round(u64* barrier, u32 round) {
-  asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
-               ::"r"(shared_address(barrier)), "r"(round & 1) : "memory");
-}
-)";
+// With fewer, or with smaller boxes, the second-level cache is no bottleneck, and the pair would only hold each other
+// up.
+constexpr int64_t fewest_shared_iterations = 8, fewest_shared_bytes = 16 << 10;
 
 void require(bool holds) {
   if (!holds) throw Obstacle("a producer cannot run ahead through this phase");
 }
 
-Text define_copy(Source& out, size_t rank) {
-  Text name = fmt::format("copy_box_{}d", rank);
+Text define_load(Source& out, size_t rank, bool is_multicast) {
+  Text name = fmt::format("{}_box_{}d", is_multicast ? "multicast" : "load", rank);
   Texts parameters, places, constraints;
   for (size_t axis = 0; axis < rank; ++axis) {
     parameters.push_back(fmt::format("i32 at{}", axis));
-    places.push_back(fmt::format("%{}", 3 + axis));
+    places.push_back(fmt::format("%{}", 4 + axis));
     constraints.push_back(fmt::format("\"r\"(at{})", axis));
   }
   out.define(name, fmt::format(R"(FUNCTION void {}(void* to, const TensorMap* map, u64* barrier, {}) {{
-  asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {{{}}}], [%2];"
-               ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)), {} : "memory");
+  asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [%0], [%1, {{{}}}], [%2]{};"
+               ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)), "h"((u16)3), {} : "memory");
 }}
 )",
-                               name, fmt::join(parameters, ", "), rank, fmt::join(places, ", "),
-                               fmt::join(constraints, ", ")));
+                               name, fmt::join(parameters, ", "), rank, is_multicast ? ".multicast::cluster" : "",
+                               fmt::join(places, ", "), is_multicast ? ", %3" : "", fmt::join(constraints, ", ")));
   return name;
 }
 
-TensorMap box_of(const Module& module, const Op& fetch, size_t phase) {
-  const std::vector<TmaLoad::Side> sides = TmaLoad(fetch).sides;
-  TensorMap box{phase, runtime::first_word(module, argument_index(fetch.operands[1])), std::ssize(sides),
-                bytes_of(fetch.operands[1]->dtype())};
-  for (size_t at = 0; at < sides.size(); ++at) {
-    box.axes[at] = sides[at].axis;
-    box.counts[at] = at == 0 ? panel_bytes / box.element_bytes : sides[at].count;
-    box.steps[at] = sides[at].step;
-  }
-  return box;
+// Whether the tensor cores read what it brings as TF32.
+bool is_for_tf32(const Tiles& tiles, const Value* value) {
+  return std::ranges::any_of(tiles.uses.users_of(value), [&](const Op* user) {
+    if (user->code == Opcode::mma) return suits_tensor_cores(tiles.out.dialect, *user);
+    return user->results.size() == 1 && is_for_tf32(tiles, user->result());
+  });
 }
 
-void add_with_sources(const Op& op, const Op& phase, std::unordered_set<const Op*>& ops) {
+TensorMap map_of(const Tiles& tiles, const Op& fetch, size_t phase) {
+  const std::vector<TmaLoad::Side> sides = TmaLoad(fetch).sides;
+  const Value* source = fetch.operands[1];
+  TensorMap map{.phase = phase,
+                .word = runtime::first_word(tiles.uses.module(), argument_index(source)),
+                .argument_rank = std::ssize(source->shape()),
+                .rank = std::ssize(sides),
+                .element_bytes = bytes_of(source->dtype()),
+                .rounds_to_tf32 = source->dtype() == f32 && is_for_tf32(tiles, fetch.operands[0])};
+  for (size_t at = 0; at < sides.size(); ++at) {
+    map.axes[at] = sides[at].axis;
+    map.counts[at] = at == 0 ? panel_bytes / map.element_bytes : sides[at].count;
+    map.steps[at] = sides[at].step;
+    map.scales[at] = sides[at].scale;
+    map.inner_extents[at] = sides[at].extent;
+  }
+  return map;
+}
+
+int64_t panels_of(const Op& fetch) {
+  return ceil_div(TmaLoad(fetch).sides[0].count * bytes_of(fetch.operands[0]->dtype()), panel_bytes);
+}
+
+int64_t bytes_brought_by(const Op& fetch) {
+  const int64_t elements = element_count(std::span(fetch.operands[0]->shape()).subspan(1));
+  return panels_of(fetch) * panel_bytes * elements / TmaLoad(fetch).sides[0].count;
+}
+
+// Those that say where a fetch reads, or whether and how often a region runs.
+std::span<Value* const> deciding_operands(const Op& op) {
+  const std::span<Value* const> operands = op.operands;
+  return op.code == Opcode::fetch ? operands.subspan(2) : op.code == Opcode::loop ? operands.first(3) : operands;
+}
+
+void add_with_sources(const Module& module, const Op& op, const Op& phase, Ops& ops) {
   if (&op == &phase || !phase.region().encloses(op.block) || !ops.insert(&op).second) return;
-  add_with_sources(*op.block->parent, phase, ops);
-  std::span<Value* const> operands = op.operands;
-  if (op.code == Opcode::fetch) operands = operands.subspan(2);
-  else if (op.code == Opcode::loop) operands = operands.first(3);
-  else require(op.code == Opcode::branch || (op.regions.empty() && op.info().effect == Effect::none));
-  for (const Value* operand : operands) {
+  add_with_sources(module, *op.block->parent, phase, ops);
+  if (op.code == Opcode::read) {
+    const Value* memory = memory_of(op.operands[0]);
+    require(parameter_of(module, memory) != nullptr && is_only_read(module, memory));
+  } else if (op.code != Opcode::fetch && op.code != Opcode::loop && op.code != Opcode::branch) {
+    require(op.regions.empty() && op.info().effect == Effect::none);
+  }
+  for (const Value* operand : deciding_operands(op)) {
     if (operand->type.is_view()) continue;
     require(is_single(operand));
     if (operand->op == nullptr) {
@@ -82,114 +102,111 @@ void add_with_sources(const Op& op, const Op& phase, std::unordered_set<const Op
       require(owner == nullptr || owner == &phase || argument_index(operand) == 0);
     } else {
       require(operand->op->regions.empty());
-      add_with_sources(*operand->op, phase, ops);
+      add_with_sources(module, *operand->op, phase, ops);
     }
   }
 }
 
 }  // namespace
 
-Texts open_rings(Tiles& tiles, const Module& module, const Op& phase, Program& program) {
+// A task that failed a check would leave its rings part of the way round.
+Ops producer_ops(const Module& module, const Op& phase) {
+  Ops ops;
+  walk(phase.region(), [&](const Op& op) {
+    require(op.code != Opcode::check && (op.code != Opcode::scratch || op.operands.empty()));
+    if (op.code == Opcode::fetch) add_with_sources(module, op, phase, ops);
+  });
+  return ops;
+}
+
+// Two such tasks differ only in the last index, if that has an even count.
+Ops fetches_to_share(const Dialect& dialect, const Op& phase, const Ops& of_producer) {
+  if (phase.operands.empty() || uniform_constant(phase.operands.back()).value_or(1) % 2 != 0 ||
+      dialect.processors % 2 != 0 || task_count(phase).value_or(dialect.processors) < dialect.processors * 3 / 4)
+    return {};
+  std::unordered_set<const Value*> differing = {phase.region().arguments.back().get()};
+  Ops shared;
+  bool go_alike = true, pays = false;
+  walk(phase.region(), [&](const Op& op) {
+    if (!of_producer.contains(&op)) return;
+    if (std::ranges::any_of(deciding_operands(op), [&](const Value* operand) { return differing.contains(operand); })) {
+      go_alike &= op.regions.empty();
+      for (const auto& result : op.results) differing.insert(result.get());
+    } else if (op.code == Opcode::fetch && op.block->parent->code == Opcode::loop) {
+      shared.insert(&op);
+      pays |= bytes_brought_by(op) >= fewest_shared_bytes &&
+              iterations_of(*op.block->parent).value_or(fewest_shared_iterations) >= fewest_shared_iterations;
+    }
+  });
+  return go_alike && pays ? shared : Ops();
+}
+
+void open_rings(Tiles& tiles, const Op& phase, const Ops& shared, Kernel& kernel, Program& program) {
   Source& out = tiles.out;
-  require(tiles.team.threads % warpgroup_size == 0);
-  out.define("TensorMap", Text(ring_words));
-  const Text signals = tiles.memories.allocate("u64", signal_bytes, Memories::Wish::slots, "signals").pointer;
-  Texts parameters;
+  const Text signals = tiles.memories.allocate("u64", signal_bytes, Memories::Wish::ring, "signals").pointer;
   int64_t used = 0;
   walk(phase.region(), [&](const Op& op) {
     if (op.code != Opcode::fetch) return;
     const Value* scratch = op.operands[0];
     const int64_t slots = scratch->shape()[0];
     tiles.areas[scratch] = tiles.memories.allocate(
-        name_of(scratch->dtype()), slots * first_slot(tiles, scratch).bytes(), Memories::Wish::slots, "slots");
+        name_of(scratch->dtype()), slots * first_slot(tiles, scratch).bytes(), Memories::Wish::ring, "slots");
+    tiles.ring_of[scratch] = tiles.rings.size();
     const Ring& ring =
-        tiles.rings[scratch] = {.slots = slots,
-                                .map = out.fresh("map"),
-                                .full = out.let("u64*", fmt::format("{} + {}", signals, used), "full"),
-                                .empty = out.let("u64*", fmt::format("{} + {}", signals, used + slots), "empty"),
-                                .taken = out.variable("u32", "taken"),
-                                .released = out.variable("u32", "released")};
+        tiles.rings.emplace_back(Ring{.area = tiles.areas[scratch],
+                                      .slots = slots,
+                                      .bytes = bytes_brought_by(op),
+                                      .is_multicast = shared.contains(&op),
+                                      .map = out.fresh("map"),
+                                      .full = out.let("u64*", fmt::format("{} + {}", signals, used), "full"),
+                                      .empty = out.let("u64*", fmt::format("{} + {}", signals, used + slots), "empty"),
+                                      .taken = out.variable("u32", "taken"),
+                                      .released = out.variable("u32", "released"),
+                                      .turn = out.fresh("turn")});
     used += 2 * slots;
     out.line("{} = {} = 0;", ring.taken, ring.released);
     out.line("if (THREAD < {}) expect_arrivals({} + THREAD, 1), expect_arrivals({} + THREAD, {});", slots, ring.full,
-             ring.empty, tiles.team.threads / warp_size);
+             ring.empty, tiles.team.threads / warp_size * (ring.is_multicast ? 2 : 1));
     out.line(R"(if (THREAD == 0) asm volatile("prefetch.tensormap [%0];" ::"l"(&{}));)", ring.map);
-    parameters.push_back("const __grid_constant__ TensorMap " + ring.map);
-    program.boxes.push_back(box_of(module, op, program.phases.size()));
+    kernel.parameters.push_back("const __grid_constant__ TensorMap " + ring.map);
+    program.boxes.push_back(map_of(tiles, op, program.phases.size()));
   });
-  require(used * bytes_of(u64) <= signal_bytes);
-  out.line(R"(asm volatile("fence.proxy.async.shared::cta;" ::: "memory");)");
-  out.line("BARRIER();");
-  return parameters;
-}
-
-// A task that failed a check would leave its rings part of the way round.
-std::unordered_set<const Op*> producer_ops(const Op& phase) {
-  std::unordered_set<const Op*> ops;
-  walk(phase.region(), [&](const Op& op) {
-    require(op.code != Opcode::check && (op.code != Opcode::scratch || op.operands.empty()));
-    if (op.code == Opcode::fetch) add_with_sources(op, phase, ops);
+  kernel.handover = out.let("u32*", fmt::format("(u32*)({} + {})", signals, used), "handover");
+  require((used + std::ssize(tiles.rings)) * bytes_of(u64) <= signal_bytes);
+  kernel.rings = tiles.rings;
+  out.add({Statement::Kind::meeting}, [&] {
+    out.line("show_to_async_proxy();");
+    out.line("BARRIER();");
+    if (tiles.team.is_paired) out.line("meet_in_cluster();");
   });
-  return ops;
 }
 
-// The producer hands most of its registers to the consumers.
-int64_t emit_roles(Tiles& tiles, const std::function<void()>& produce, const std::function<void()>& consume) {
-  Source& out = tiles.out;
-  const int64_t consumers = tiles.team.threads, blocks = consumers == warpgroup_size ? 2 : 1;
-  const int64_t at_first = registers_in_all / blocks / (consumers + warpgroup_size) / 8 * 8;
-  out.when(
-      fmt::format("THREAD >= {}", consumers),
-      [&] {
-        out.line(R"(asm volatile("setmaxnreg.dec.sync.aligned.u32 {};");)", producer_registers);
-        out.when(fmt::format("THREAD == {}", consumers), produce);
-      },
-      [&] {
-        out.line(R"(asm volatile("setmaxnreg.inc.sync.aligned.u32 {};");)",
-                 at_first + (at_first - producer_registers) * warpgroup_size / consumers / 8 * 8);
-        consume();
-      });
-  require(std::ranges::all_of(tiles.rings, [](const auto& each) { return each.second.is_released; }));
-  return blocks;
-}
-
-// The counts would wrap only after 2^32 fetches by one block.
 void start_tma_load(Tiles& tiles, const Op& fetch) {
   Source& out = tiles.out;
-  const Ring& ring = tiles.rings.at(fetch.operands[0]);
-  const std::vector<TmaLoad::Side> sides = TmaLoad(fetch).sides;
+  const size_t index = tiles.ring_of.at(fetch.operands[0]);
+  const Ring& ring = tiles.rings[index];
   const Operand slot = first_slot(tiles, fetch.operands[0]);
-  const int64_t size = bytes_of(slot.type), panels = ceil_div(sides[0].count * size, panel_bytes);
-  const Text turn = out.let(u32, fmt::format("{} % {}", ring.taken, ring.slots), "turn");
-  out.line("await_round({} + {}, {}++ / {} + 1);", ring.empty, turn, ring.taken, ring.slots);
-  out.line("expect_bytes({} + {}, {});", ring.full, turn,
-           panels * panel_bytes * element_count(slot.shape) / sides[0].count);
+  const int64_t size = bytes_of(slot.type);
   Texts at;
-  for (const Value* coordinate : std::span(fetch.operands).subspan(2))
+  for (const Value* coordinate : std::span(fetch.operands).subspan(2)) {
+    const passes::Facts& facts = tiles.facts(coordinate);
+    const bool is_near = facts.least >= -longest_tma_axis && facts.greatest <= longest_tma_axis;
+    const Text& exact = tiles.single(coordinate);
     at.push_back(
-        out.let(i32, fmt::format("max(min((i64){0}, {1}L), -{1}L)", tiles.single(coordinate), longest_tma_axis), "at"));
-  out.loop(panels, true, [&](const Text& panel) {
-    at[0] = plus(at[0], times(panel, panel_bytes / size));
-    out.line("{}({} + {} * {} + {} * {}, &{}, {} + {}, {});", define_copy(out, sides.size()),
-             tiles.areas.at(fetch.operands[0]).pointer, turn, slot.bytes() / size, panel, slot.panel_stride() / size,
-             ring.map, ring.full, turn, fmt::join(at, ", "));
+        out.let(i32, is_near ? exact : fmt::format("max(min((i64){0}, {1}L), -{1}L)", exact, longest_tma_axis), "at"));
+  }
+  out.add({.kind = Statement::Kind::tma_load, .ring = index}, [&] {
+    out.loop(panels_of(fetch), true, [&](const Text& panel) {
+      at[0] = plus(at[0], times(panel, panel_bytes / size));
+      out.line("{}({} + {} * {} + {} * {}, &{}, {} + {}, {});", define_load(out, at.size(), ring.is_multicast),
+               ring.area.pointer, ring.turn, slot.bytes() / size, panel, slot.panel_stride() / size, ring.map,
+               ring.full, ring.turn, fmt::join(at, ", "));
+    });
   });
 }
 
 void await_tma_load(Tiles& tiles, const Op& fetch) {
-  Ring& ring = tiles.rings.at(fetch.operands[0]);
-  ring.turn = tiles.out.let(u32, fmt::format("{} % {}", ring.taken, ring.slots), "turn");
-  tiles.out.line("await_round({} + {}, {}++ / {});", ring.full, ring.turn, ring.taken, ring.slots);
-}
-
-void release_slot(Tiles& tiles, Ring& ring, int kept) {
-  Source& out = tiles.out;
-  ring.is_released = true;
-  out.when(fmt::format("{} - {} > {}", ring.taken, ring.released, kept), [&] {
-    out.line("__syncwarp();");
-    out.line("if (thread % 32 == 0) arrive({} + {} % {});", ring.empty, ring.released, ring.slots);
-    out.line("++{};", ring.released);
-  });
+  tiles.out.add({.kind = Statement::Kind::acquire, .ring = tiles.ring_of.at(fetch.operands[0])});
 }
 
 }  // namespace tegula::gpu

@@ -1,9 +1,11 @@
-#include "backends/gpu/codegen/layout.hpp"
+#include "backends/gpu/ir/layout.hpp"
 
 #include <algorithm>
 #include <bit>
 
 namespace tegula::gpu {
+
+int64_t power_of_two(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
 
 size_t last_long_axis(const Shape& shape) {
   size_t axis = shape.size();
@@ -19,7 +21,7 @@ Layout Layout::blocked(const Shape& shape, int64_t threads, int64_t run, size_t 
   Shape covered(shape.size(), 1);
   covered[fast_axis] = run;
   const auto spread = [&](size_t axis, int64_t most) {
-    const auto wanted = static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(shape[axis], covered[axis])));
+    const int64_t wanted = power_of_two(ceil_div(shape[axis], covered[axis]));
     const int64_t size = std::min({wanted, threads, most});
     layout.threads.push_back({size, static_cast<int64_t>(axis), covered[axis]});
     covered[axis] *= size;

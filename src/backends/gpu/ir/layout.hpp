@@ -7,7 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "backends/gpu/codegen/source.hpp"
+#include "backends/gpu/dialect.hpp"
+#include "backends/gpu/ir/text.hpp"
 #include "base/shape.hpp"
 
 namespace tegula::gpu {
@@ -55,6 +56,9 @@ struct Point {
   // In elements, with these strides.
   Text offset(const Shape& strides) const;
 };
+
+// The least that is at least the count.
+int64_t power_of_two(int64_t count);
 
 // The last axis that is longer than 1, or 0.
 size_t last_long_axis(const Shape& shape);

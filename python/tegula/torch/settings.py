@@ -1,0 +1,29 @@
+"""PyTorch's global settings that a compiled program depends on. A change of any compiles another program."""
+
+from typing import NamedTuple
+
+import torch
+from torch.fx import Node
+
+CONVOLUTIONS = ("aten.convolution", "aten.convolution_backward")
+MATMULS = ("aten.mm", "aten.bmm", "aten.addmm", "aten.baddbmm")
+
+
+class Settings(NamedTuple):
+    threads: int
+    tf32_convolutions: bool
+    tf32_matmuls: bool
+
+    @staticmethod
+    def now() -> "Settings":
+        # The older flags, such as `allow_tf32`, set these too. But reading those may raise once these have been set.
+        backends = torch.backends
+        return Settings(
+            torch.get_num_threads(),
+            backends.cudnn.conv.fp32_precision == "tf32",
+            backends.cuda.matmul.fp32_precision == "tf32",
+        )
+
+    def allows_tf32(self, node: Node) -> bool:
+        name = str(node.target.overloadpacket)
+        return self.tf32_convolutions if name in CONVOLUTIONS else self.tf32_matmuls and name in MATMULS

@@ -1,0 +1,130 @@
+"""Each way that a GPU runs a model's kernels, against ONNX Runtime or the cpu.
+
+The emulator stands in for a card of four multiprocessors, so small problems have several tiles for each.
+"""
+
+import numpy as np
+import pytest
+from harness import BINARIES, Net, Tegula, onnx_runtime, relative_error, require_device
+
+EMULATOR = BINARIES.parent / "emulator"
+
+
+@pytest.fixture(params=["emulated", "opencl", "cuda"])
+def gpu(request, tmp_path, monkeypatch):
+    if request.param != "emulated":
+        require_device(request.param)
+        return Tegula(tmp_path, request.param)
+    if not EMULATOR.exists():
+        pytest.skip("the emulator is not built")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(EMULATOR))
+    monkeypatch.setenv("TEGULA_EMULATED_CARD", "90 4")
+    monkeypatch.setenv("TEGULA_CACHE_DIR", "")
+    return Tegula(tmp_path, "cuda")
+
+
+def check_in_f16(gpu, net, expected=None):
+    model = net.model()
+    pairs = zip(gpu.run(model, net.feeds, "--dtype", "f16"), expected or onnx_runtime(model, net.feeds), strict=True)
+    assert max(relative_error(*pair) for pair in pairs) < 2e-3
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "depth", "turned"),
+    [
+        pytest.param(512, 256, 1024, (0, 1), id="pairs_share_loads"),
+        pytest.param(512, 640, 128, (0, 1), id="warpgroups_take_turns"),
+        pytest.param(256, 256, 600, (1, 0), id="a_weight's_gradient"),
+        pytest.param(3, 512, 1024, (0, 1), id="few_rows"),
+        pytest.param(16, 200, 520, (0, 0), id="few_rows_by_columns"),
+        pytest.param(259, 301, 130, (0, 1), id="unaligned_rows"),
+    ],
+)
+def test_a_matmul_takes_its_operands_as_they_lie(gpu, rows, columns, depth, turned):
+    net = Net()
+    a = net.data((depth, rows) if turned[0] else (rows, depth))
+    b = net.data((columns, depth) if turned[1] else (depth, columns))
+    product = net.op("Gemm", a, b, net.data((columns,)), transA=turned[0], transB=turned[1])
+    net.case("Add", product, net.data((rows, columns)))
+    check_in_f16(gpu, net)
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+@pytest.mark.parametrize(("window", "stride", "dilation"), [((3, 3), 1, 1), ((5, 5), 2, 1), ((3, 7), 1, 2)])
+def test_a_depthwise_convolution_goes_by_rows(gpu, operands, window, stride, dilation):
+    net = Net(operands=operands)
+    x = net.data((6, 40, 29, 19), fixed=[1])
+    net.expose(net.convolution(x, 40, 40, window, 40, strides=[stride] * 2, dilations=[dilation] * 2, pads=[2] * 4))
+    gpu.check(net)
+
+
+def test_windows_that_tile_the_image_are_a_matmul(gpu):
+    net = Net()
+    net.case("Conv", net.data((2, 3, 35, 32)), net.data((24, 3, 4, 2)), net.data((24,)), strides=[4, 2])
+    gpu.check(net)
+    assert not any("convolution" in kernel["name"] for kernel in gpu.explain(net))
+
+
+def test_a_batch_norm_whose_statistics_vary_needs_no_kernel_of_its_own(gpu):
+    net = Net()
+    x = net.convolution(net.data((2, 16, 9, 9)), 16, 24, (3, 3))
+    statistics = [net.data(net.random((24,), low=0.5)) for _ in range(4)]
+    net.case("BatchNormalization", x, *statistics)
+    gpu.check(net)
+    assert [kernel["name"].split("_")[0] for kernel in gpu.explain(net) if "sqrt" in kernel["name"]] == ["convolution"]
+
+
+def test_a_vector_is_read_before_an_update_overwrites_it(gpu):
+    net = Net()
+    vector = net.data((8,))
+    scale = net.op("Exp", vector)
+    net.case("ScatterND", vector, np.array([[1], [5]]), net.data((2,)))
+    net.case("Mul", net.data((40, 8)), scale)
+    gpu.check(net)
+
+
+def test_halves_are_stored_and_their_readers_widen_them(gpu):
+    net = Net()
+    narrow = net.op("Cast", net.op("MatMul", net.data((40, 16)), net.data((16, 24))), to=10)
+    wide = net.op("Cast", narrow, to=1)
+    net.case("Add", net.op("Transpose", wide), net.op("ReduceMax", wide, np.array([0, 1])))
+    net.case("Mul", wide, net.op("ReduceSum", wide, np.array([1])))
+    gpu.check(net, tolerance=2e-3)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_tasks_share_a_scatter_and_repeated_rows_keep_their_order(gpu, reduction):
+    net = Net()
+    data, updates = net.random((50, 20)), net.random((300, 20))
+    rows = np.random.default_rng(0).integers(-50, 50, (300, 1))
+    net.case("ScatterND", net.data(data), net.input(rows), net.data(updates), reduction=reduction)
+    expected = data.copy()
+    for (row,), update in zip(rows, updates, strict=True):
+        expected[row] = update + (expected[row] if reduction == "add" else 0)
+    gpu.check(net, [expected])
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((3, 4096, 24), [1]), ((80000, 64), [0]), ((2, 40, 50, 16), [1, 2])])
+def test_long_sums_are_split_whichever_axis_they_take(gpu, shape, axes):
+    net = Net()
+    net.case("ReduceMean", net.data(net.random(shape, low=0)), np.array(axes))
+    gpu.check(net)
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "group", "stride"), [(64, 72, 1, 1), (3, 16, 1, 2), (48, 32, 2, 2)])
+def test_a_convolution_has_gradients_on_tensor_cores(gpu, tmp_path, inputs, outputs, group, stride):
+    net = Net()
+    shapes = (2, outputs, 14 // stride, 14 // stride), (2, inputs, 14, 14), (outputs, inputs // group, 3, 3)
+    operands = (net.data(net.random(shape, np.float16)) for shape in shapes)
+    net.case("tegula.ConvBackward", *operands, results=2, strides=[stride] * 2, pads=[1] * 4, group=group)
+    gpu.check(net, Tegula(tmp_path, "cpu").run(net.model(), net.feeds))
+
+
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize("is_causal", [0, 1])
+def test_attention_and_its_gradients_in_tall_blocks(gpu, tmp_path, size, is_causal):
+    net = Net(23)
+    gradient, *operands = (net.data(net.random((1, 2, 330, size), low=-1, high=1)) for _ in range(4))
+    net.case("Attention", *operands, is_causal=is_causal)
+    net.case("tegula.AttentionBackward", gradient, *operands, results=3, is_causal=is_causal)
+    check_in_f16(gpu, net, Tegula(tmp_path, "cpu").run(net.model(), net.feeds))
