@@ -29,6 +29,8 @@ COLUMNS = {
     "Speed": RATIO,
     "First call, s": WHOLE,
     "Inductor's, s": WHOLE,
+    "Peak, MB": WHOLE,
+    "Inductor's, MB": WHOLE,
     "L2 error": ERROR,
     "Inductor's": ERROR,
 }
@@ -66,6 +68,14 @@ def kernel_ms(call: Callable[[], object]) -> float:
     return float(sum(event.device_time_total for event in profile.key_averages())) / 1000
 
 
+def peak_mb(call: Callable[[], object]) -> float:
+    """Beyond what was allocated before the call."""
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    wall_ms(call, 1)
+    return float(torch.cuda.max_memory_allocated() - before) / 1e6
+
+
 def measure(name: str, lock: str) -> Row:
     torch.manual_seed(0)
     with holding(lock, fcntl.LOCK_SH):
@@ -75,9 +85,12 @@ def measure(name: str, lock: str) -> Row:
             "inductor": partial(step, row, torch.compile(row.function, mode="reduce-overhead")),
             "tegula": partial(step, row, torch.compile(row.function, backend="tegula")),
         }
-        first_ms, results = {}, {}
+        first_ms, peaks, results = {}, {}, {}
         for who, call in calls.items():
-            first_ms[who] = wall_ms(call, 1)
+            # A CUDA graph's replays allocate nothing, so only Inductor's first call shows what it needs.
+            start = time.perf_counter()
+            peaks[who] = peak_mb(call)
+            first_ms[who] = (time.perf_counter() - start) * 1000
             results[who] = call().to(torch.float32, copy=True)
             wall_ms(call, 2)
     with holding(lock, fcntl.LOCK_EX):
@@ -92,6 +105,8 @@ def measure(name: str, lock: str) -> Row:
         "Speed": min(times["eager"], times["inductor"]) / times["tegula"],
         "First call, s": first_ms["tegula"] / 1000,
         "Inductor's, s": first_ms["inductor"] / 1000,
+        "Peak, MB": peaks["tegula"],
+        "Inductor's, MB": peaks["inductor"],
         "L2 error": errors["tegula"],
         "Inductor's": errors["inductor"],
     }

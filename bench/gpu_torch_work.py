@@ -99,6 +99,23 @@ def gpt2_step() -> Row:
     return Row(lambda ids: model(ids, labels=ids).loss, (tokens,), list(model.parameters()))
 
 
+def timm_model(name: str, batch: int) -> Row:
+    import timm
+
+    model = timm.create_model(name).eval().to("cuda", BF16, memory_format=torch.channels_last)
+    return Row(model, (normal(batch, 3, 224, 224).contiguous(memory_format=torch.channels_last),))
+
+
+def roberta(batch: int, tokens: int) -> Row:
+    """The sequences are padded to one length, and masked."""
+    import transformers
+
+    model = transformers.RobertaModel(transformers.RobertaConfig(), add_pooling_layer=False).eval().to("cuda", BF16)
+    ids = torch.randint(3, 30000, (batch, tokens), device="cuda")
+    mask = torch.arange(tokens, device="cuda") < torch.randint(tokens // 2, tokens + 1, (batch, 1), device="cuda")
+    return Row(lambda *inputs: model(*inputs).last_hidden_state, (ids, mask.long()))
+
+
 def attention(q: tuple[int, ...], kv: tuple[int, ...] = (), causal: bool = False, trains: bool = False) -> Row:
     """Shapes are batch, heads, tokens and head size."""
     tensors = [normal(*shape).requires_grad_(trains) for shape in (q, kv or q, kv or q)]
@@ -124,9 +141,14 @@ ROWS: dict[str, Callable[[], Row]] = {
     "convnext_b32": partial(vision, "convnext_tiny", 32),
     "efficientnet_b32": partial(vision, "efficientnet_b0", 32),
     "vit_b32": partial(vision, "vit_b_16", 32),
+    "roberta_b16": partial(roberta, 16, 384),
+    "swin_b24": partial(timm_model, "swin_tiny_patch4_window7_224", 24),
+    "mobilenetv3_b24": partial(timm_model, "mobilenetv3_large_100", 24),
     "attention": partial(attention, (4, 16, 4096, 128)),
     "attention_causal": partial(attention, (4, 16, 4096, 128), causal=True),
     "attention_64": partial(attention, (4, 32, 4096, 64)),
+    "attention_96": partial(attention, (4, 16, 4096, 96)),
+    "attention_256": partial(attention, (4, 8, 4096, 256)),
     "attention_step": partial(attention, (4, 16, 2048, 128), causal=True, trains=True),
     "attention_decode": partial(attention, (1, 32, 1, 128), (1, 8, 32768, 128)),
     "linear_1": partial(linear, 1, 14336, 4096),
