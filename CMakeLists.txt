@@ -37,6 +37,7 @@ add_custom_command(OUTPUT ${generated}/onnx.pb.cc ${generated}/onnx.pb.h
   COMMAND ${PROTOC} --cpp_out=lite:${generated} -I ${onnx_proto_folder} onnx.proto DEPENDS ${ONNX_PROTO})
 add_custom_target(onnx_messages DEPENDS ${generated}/onnx.pb.h)
 include(cmake/devices.cmake)
+include(cmake/families.cmake)
 
 option(TEGULA_LIBFUZZER "Build only the file readers' fuzzers, with Clang" OFF)
 if(TEGULA_LIBFUZZER)

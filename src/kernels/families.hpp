@@ -5,21 +5,7 @@
 #include <string>
 #include <variant>
 
-#include "kernels/attention/attention.hpp"
-#include "kernels/attention/backward.hpp"
-#include "kernels/conv/convolution.hpp"
-#include "kernels/conv/weight_gradient.hpp"
-#include "kernels/index/gather.hpp"
-#include "kernels/index/scatter.hpp"
-#include "kernels/index/selection.hpp"
-#include "kernels/index/sort.hpp"
-#include "kernels/matmul/matmul.hpp"
-#include "kernels/matmul/quantised.hpp"
-#include "kernels/pool/pool.hpp"
-#include "kernels/pool/roi_align.hpp"
-#include "kernels/recurrent/linear_attention.hpp"
-#include "kernels/recurrent/recurrence.hpp"
-#include "kernels/reduce/scan.hpp"
+#include "family_headers.hpp"  // made by cmake/families.cmake
 
 namespace tegula::kernels {
 
@@ -36,13 +22,13 @@ struct Extended<std::variant<Have...>, Next, More...>
 
 // clang-format off
 using Family = Extended<std::variant<>
-#define TEGULA_FAMILY(op, Struct) , Struct
+#define TEGULA_FAMILY(op, Struct, header) , Struct
 #include "kernels/families.def"
     >::Type;
 
 // Of any family, or of the row-wise template, which serves the ops that have no anchor.
 using Schedule = Extended<std::variant<RowSchedule>
-#define TEGULA_FAMILY(op, Struct) , Struct::Schedule
+#define TEGULA_FAMILY(op, Struct, header) , Struct::Schedule
 #include "kernels/families.def"
     >::Type;
 // clang-format on

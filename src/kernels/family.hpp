@@ -34,6 +34,8 @@ struct Traits {
   bool reads_sparsely = false;        // it touches only a little of its first operand
   bool wants_dense_operands = false;  // others are copied first
   bool keeps_types = false;           // its operands and results are never stored as narrower or wider floats
+  // Its tiles are runs along the result's last axis, so a result that is wanted in another order is transposed later.
+  bool stores_runs = false;
   // The result starts as the first operand, and the kernel changes it where it lies. It has no epilogue.
   bool updates = false;
   std::size_t side_results = 0;  // its last operands are blanks, which it writes, or works in

@@ -512,7 +512,10 @@ class Planner {
 
   void append_store(Step& step, const Group& group, Value member, size_t instruction, const Order& natural) {
     Tensor tensor = placement_.choose(member, natural);
-    if (!in_space(group, member, tensor)) tensor = fresh_tensor(member->dtype, member->shape, natural, false);
+    const std::optional<Tensor> seen = in_space(group, member, tensor);
+    const bool stores_runs = group.leader != nullptr && group.leader->traits().stores_runs;
+    if (!seen || (stores_runs && seen->layout.strides.back() != 1 && group.space.back() != 1))
+      tensor = fresh_tensor(member->dtype, member->shape, natural, false);
     append_access(step, in_space(group, member, tensor).value(), {instruction});
     tensors_.emplace(member, tensor);
   }

@@ -159,6 +159,15 @@ def test_non_max_suppression(tegula, centred):
     tegula.check(net)
 
 
+def test_non_max_suppression_of_many_boxes(cpu):
+    net = Net()
+    corners = net.random((1, 9000, 2), low=0, high=100)
+    boxes = np.concatenate([corners, corners + net.random(corners.shape, low=2, high=9)], -1)
+    scores = net.random((1, 2, 9000)).round(2)
+    net.case("NonMaxSuppression", net.data(boxes), net.data(scores), [9000], floats([0.2]))
+    cpu.check(net)
+
+
 @pytest.mark.parametrize("threshold", [0.5, 9.0])
 def test_a_detector_s_tail_with_and_without_finds(tegula, threshold):
     model = parse(

@@ -75,13 +75,22 @@ def test_top_elements_of_every_type(interp):
     net = Net()
     extremes = [np.array([np.iinfo(t).min, 0, 1, np.iinfo(t).max], t) for t in SIGNED + UNSIGNED]
     extremes += [np.array([np.finfo(t).min, -1, 1, np.finfo(t).max], t) for t in FLOATS]
-    check_top(interp, net, [(net.rng.choice(x, 75), 75, 0, largest) for x in extremes for largest in [0, 1]])
+    orders = [(0, 75), (1, 75), (0, 74), (1, 74)]
+    check_top(interp, net, [(net.rng.choice(x, 75), k, 0, largest) for x in extremes for largest, k in orders])
 
 
 def test_top_elements_of_a_long_row(cpu):
     net = Net(operands="symbolic")
     row = net.random((100_003,)).round(3)
     check_top(cpu, net, [(row, 300, 0, 1), (row, row.size, 0, 1)])
+
+
+def test_top_elements_through_every_level_of_a_tournament(tegula):
+    """4,097 elements need three levels. Ties span blocks, and the least integer is also what pads them."""
+    net = Net(operands="symbolic")
+    ties = net.rng.choice(np.array([np.iinfo(np.int32).min, 3], np.int32), (2, 4097), p=[0.99, 0.01])
+    rising = np.arange(4097, dtype=np.float32)[None]
+    check_top(tegula, net, [(ties, 130, 1, 1), (ties, 70, 1, 0), (rising, 66, 1, 1), (rising[:, :64], 63, 1, 0)])
 
 
 def test_older_opsets(interp):

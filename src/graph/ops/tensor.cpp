@@ -1,4 +1,5 @@
 #include "graph/ops/tensor.hpp"
+#include "kernels/index/tournament.hpp"
 
 namespace tegula::graph::ops {
 namespace {
@@ -85,11 +86,14 @@ std::pair<Tensor, Tensor> Tensor::sorted(int64_t along, const Dim& count, bool d
   const Tensor last = moved(along, -1);
   const Dims others(last.shape().begin(), last.shape().end() - 1);
   const Dim rows = product(others);
-  const Dims kept = {rows, count}, room = {rows, 2, length};
-  const Tensor values = anchor(
-      kernels::Sort{descending},
-      {last.reshape({rows, length}), blank(i64, kept), blank(kernels::sort_key_type(dtype()), room), blank(i64, room)},
-      dtype(), kept);
+  const bool is_whole = count == length;
+  const Dims kept = {rows, count};
+  const Dims room = is_whole ? Dims{rows, 2, length} : Dims{rows, kernels::Tournament::nodes_for(length)};
+  const std::vector<Tensor> operands = {last.reshape({rows, length}), blank(i64, kept),
+                                        blank(kernels::sort_key_type(dtype()), room),
+                                        blank(is_whole ? i64 : i32, room)};
+  const Tensor values = is_whole ? anchor(kernels::Sort{descending}, operands, dtype(), kept)
+                                 : anchor(kernels::TopK{descending}, operands, dtype(), kept);
   const auto restored = [&](Tensor x) { return x.regrouped(0, 1, others).moved(-1, along); };
   return {restored(values), restored(values.side_result(0))};
 }

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "kernels/index/tournament.hpp"
 #include "tegula/control.hpp"
 
 namespace tegula::kernels {
@@ -16,28 +17,24 @@ void append(const View& list, Tile& length, const Tile& mask, const Tile& values
   length += count;
 }
 
-// Whether each of the others overlaps this box too much.
-Tile overlaps(const View& boxes, const Tile& others, const Tile& box, const Tile& limit) {
-  const auto theirs = [&](int row) { return gather(boxes[row], {others}); };
-  const auto shared = [&](int axis) {
-    return minimum(theirs(axis + 2), boxes(axis + 2, box)) - maximum(theirs(axis), boxes(axis, box));
-  };
-  const Tile height = shared(0), width = shared(1);
-  const Tile common = select((height > 0) & (width > 0), height * width, 0);
-  return (common > 0) & (common / (theirs(4) + boxes(4, box) - common) > limit);
-}
+// The least y and x of a box, the greatest, and its area.
+constexpr int box_fields = 5;
 
-// Of the first `length` candidates, which are in rising order.
-Tile best_of(const View& candidates, const Tile& length, const View& scores) {
-  Tile best = full({}, -1, i64), best_score = zeros({}, f32);
+// Whether the box overlaps any of the first `length` of the others too much.
+Tile overlaps_any(const View& others, const Tile& length, const std::vector<Tile>& box, const Tile& limit) {
+  Tile found = false;
   for (const Tile& first : range(0, length, run)) {
-    // What hangs over repeats the last.
-    const Tile own = gather(candidates, {minimum(first + iota({run}, 0), length - 1)}), score = gather(scores, {own});
-    const Tile highest = max(score, 0), is_better = (best < 0) | (highest > best_score);
-    best = select(is_better, min(select(score == highest, own, scores.extent(0)), 0), best);
-    best_score = select(is_better, highest, best_score);
+    // What hangs over is a box with no area.
+    const auto theirs = [&](int field) { return load(others[field].slice({0}, {length}), {first}, {run}); };
+    const auto shared = [&](int axis) {
+      return minimum(theirs(axis + 2), box[axis + 2]) - maximum(theirs(axis), box[axis]);
+    };
+    const Tile height = shared(0), width = shared(1);
+    const Tile common = select((height > 0) & (width > 0), height * width, 0);
+    found = max(cast((common > 0) & (common / (theirs(4) + box[4] - common) > limit), i32), 0) > 0;
+    break_if(found);
   }
-  return best;
+  return found;
 }
 
 }  // namespace
@@ -56,26 +53,30 @@ Shape Suppression::tile(const Problem& /*problem*/) { return {1, 1, run}; }
 void Suppression::trace(const Shape& /*tile*/, const Invocation& call) {
   const View &chosen = call.operands[0], &boxes = call.operands[1], &scores = call.operands[2];
   const View &most = call.operands[3], &overlap = call.operands[4], &threshold = call.operands[5];
-  const View& scratch = call.operands[6];
+  const View &keys = call.operands[6], &winners = call.operands[7], &chosen_boxes = call.operands[8];
+  const Tile length = scores.extent(2);
   for (const auto& [image, kind] : tasks({scores.extent(0), scores.extent(1)})) {
-    const View own_scores = scores[image][kind], candidates = scratch[image][kind];
+    const View own_scores = scores[image][kind], own_boxes = boxes[image], kept_boxes = chosen_boxes[image][kind];
     for (const Tile& first : range(0, chosen.extent(2), run)) store(chosen, {image, kind, first}, full({run}, -1, i64));
-    Tile left = zeros({}, i64);
-    for (const Tile& first : range(0, scores.extent(2), run)) {
-      const Tile score = load(own_scores, {first}, {run}, std::numeric_limits<float>::quiet_NaN());
-      const Tile is_number = score >= -std::numeric_limits<float>::infinity();
-      append(candidates, left, is_number & !(score <= threshold(0)), first + iota({run}, 0));
-    }
-    for (const Tile& place : range(minimum(most(0), scores.extent(2)))) {
-      break_if(left == 0);
-      const Tile best = best_of(candidates, left, own_scores);
-      store(chosen, {image, kind, place}, best);
-      Tile kept = zeros({}, i64);
-      for (const Tile& first : range(0, left, run)) {
-        const Tile others = load(candidates.slice({0}, {left}), {first}, {run}, best);
-        append(candidates, kept, (others != best) & !overlaps(boxes[image], others, best, overlap(0)), others);
-      }
-      left = kept;
+    Tournament candidates(keys[image][kind], winners[image][kind], length, [&](const Tile& first) {
+      const Tile score = load(own_scores, {first}, {Tournament::fan_in});
+      return select(score == score, sort_keys(score), std::numeric_limits<std::int32_t>::min());
+    });
+    candidates.enter(0, length);
+    candidates.play();
+    Tile kept = zeros({}, i64);
+    for ([[maybe_unused]] const Tile& turn : range(length)) {
+      break_if(kept >= most(0));
+      const Tile best = candidates.take(), score = own_scores(best);
+      break_if((score != score) | (score <= threshold(0)));
+      std::vector<Tile> box;
+      for (int field = 0; field < box_fields; ++field) box.push_back(own_boxes(field, best));
+      const auto keep_box = [&, &image = image, &kind = kind] {
+        store(chosen, {image, kind, kept}, best);
+        for (int field = 0; field < box_fields; ++field) store(kept_boxes, {field, kept}, box[field]);
+        kept += 1;
+      };
+      when(!overlaps_any(kept_boxes, kept, box, overlap(0)), keep_box);
     }
   }
 }

@@ -1,9 +1,9 @@
-// A merge sort on tiles. An element's place in a tile is the number of others that go before it. A sorted run is cut
-// off after k elements, so for a small k each pass does half the work of the one before.
+// Sort is a merge sort on tiles. An element's place in a tile is the number of others that go before it.
 
 #include "kernels/index/sort.hpp"
 
 #include "base/dtype.hpp"
+#include "kernels/index/tournament.hpp"
 #include "kernels/loops.hpp"
 #include "kernels/reduce/reduction.hpp"
 
@@ -11,16 +11,8 @@ namespace tegula::kernels {
 namespace {
 
 constexpr std::int64_t run = 32;
-
-// Signed integers in the order of the elements.
-Tile keys_of(const Tile& x) {
-  const DType type = sort_key_type(x.dtype());
-  const Tile greatest = literal(highest(type), type);
-  if (x.dtype() == u32 || x.dtype() == u64) return bitcast(x, type) ^ ~greatest;
-  if (!is_float(x.dtype())) return cast(x, type);
-  const Tile wide = is_half(x.dtype()) ? cast(x, f32) : x, magnitude = bitcast(wide, type) & greatest;
-  return select(wide != wide, greatest, select(wide < 0, -magnitude, magnitude));
-}
+// How many elements of a row one task enters in a tournament.
+constexpr std::int64_t entries_per_task = 8192;
 
 Tile down(const Tile& x) { return reshape(x, {run, 1}); }
 Tile count_down(const Tile& mask) { return cast(sum(cast(mask, i32), 0), i64); }
@@ -57,17 +49,15 @@ void merge(const Entries& a, const Entries& b, const Entries& to) {
 
 }  // namespace
 
-DType sort_key_type(DType type) { return size_of(type) == 8 ? i64 : i32; }
-
 Shape Sort::tile(const Problem& /*problem*/) { return {1, run}; }
 
 void Sort::trace(const Shape& tile, const Invocation& call) const {
   const View &x = call.operands[0], &sources = call.operands[1], &keys = call.operands[2],
              &positions = call.operands[3];
-  const Tile length = x.extent(1), wanted = sources.extent(1);
+  const Tile length = x.extent(1);
   const Entries all = {keys, positions};
   for (const auto& [row, first] : tiles(x, {1, run})) {
-    const Tile rising = keys_of(load(x, {row, first}, {run})), lane = iota({run}, 0);
+    const Tile rising = sort_keys(load(x, {row, first}, {run})), lane = iota({run}, 0);
     const Tile greatest = literal(highest(rising.dtype()), rising.dtype());
     const Tile key = select(valid(x, {row, first}, {run}), descending ? ~rising : rising, greatest);
     const Tile goes_before = select(down(lane) < lane, down(key) <= key, down(key) < key);
@@ -76,17 +66,42 @@ void Sort::trace(const Shape& tile, const Invocation& call) const {
   for (const auto& [row] : tasks({x.extent(0)})) {
     Tile side = std::int64_t{0}, width = run;
     const auto pass = [&] {
-      const auto kept = [&](const Tile& half, const Tile& start, const Tile& span) {
-        return all[row][half].part(start, minimum(minimum(span, wanted), length - start));
+      const auto sorted_run = [&](const Tile& half, const Tile& start, const Tile& span) {
+        return all[row][half].part(start, minimum(span, length - start));
       };
       for (const Tile& start : range(0, length, 2 * width))
-        merge(kept(side, start, width), kept(side, start + width, width), kept(1 - side, start, 2 * width));
+        merge(sorted_run(side, start, width), sorted_run(side, start + width, width),
+              sorted_run(1 - side, start, 2 * width));
       side = 1 - side;
       width *= 2;
     };
     loop_while([&] { return width < length; }, pass);
-    for (const Tile& first : range(0, wanted, run)) {
-      const Tile found = load(all[row][side].part(0, wanted).positions, {first}, {run});
+    for (const Tile& first : range(0, length, run)) {
+      const Tile found = load(all[row][side].positions, {first}, {run});
+      store(sources, {row, first}, found);
+      call.finish({row, first}, reshape(gather(x, {row, found}), tile));
+    }
+  }
+}
+
+Shape TopK::tile(const Problem& /*problem*/) { return {1, run}; }
+
+void TopK::trace(const Shape& tile, const Invocation& call) const {
+  const View &x = call.operands[0], &sources = call.operands[1], &keys = call.operands[2], &winners = call.operands[3];
+  const auto tournament_of = [&](const Tile& row) {
+    return Tournament(keys[row], winners[row], x.extent(1), [&, row](const Tile& first) {
+      const Tile rising = sort_keys(load(x, {row, first}, {Tournament::fan_in}));
+      return descending ? rising : ~rising;
+    });
+  };
+  for (const auto& [row, first] : tiles(x, {1, entries_per_task})) tournament_of(row).enter(first, entries_per_task);
+  for (const auto& [row] : tasks({x.extent(0)})) {
+    Tournament tournament = tournament_of(row);
+    tournament.play();
+    for (const Tile& first : range(0, sources.extent(1), run)) {
+      Tile found = zeros({run}, i64);
+      for (const Tile& place : range(minimum(sources.extent(1) - first, run)))
+        found = select(iota({run}, 0) == place, tournament.take(), found);
       store(sources, {row, first}, found);
       call.finish({row, first}, reshape(gather(x, {row, found}), tile));
     }

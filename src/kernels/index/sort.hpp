@@ -4,11 +4,8 @@
 
 namespace tegula::kernels {
 
-// The type of the integers that stand for elements of this type while they are sorted.
-DType sort_key_type(DType type);
-
-// Sorts each row of `x`, [rows, n], and keeps the first k. The result is [rows, k]. The side results are their i64
-// positions in the row, and then room to work in, both [rows, 2, n]: for keys, and for i64.
+// Sorts each row of `x`, [rows, n]. The side results are the elements' i64 positions in the row, and then room to work
+// in, both [rows, 2, n]: for keys, and for i64.
 //
 // Equal elements keep their order. The two zeros are equal, and a NaN is greater than any number.
 struct Sort {
@@ -22,6 +19,21 @@ struct Sort {
   static Shape tile(const Problem& problem);
   void trace(const Shape& tile, const Invocation& call) const;
   auto operator<=>(const Sort&) const = default;
+};
+
+// The first k elements that Sort would give, as [rows, k]. The side results are their i64 positions, and then the keys
+// and the winners of a Tournament for each row.
+struct TopK {
+  using Schedule = Shape;
+  static constexpr Traits traits = Sort::traits;
+
+  bool descending = false;
+
+  static size_t operand_count() { return 4; }
+  static void fields(auto& self, auto&& visit) { visit("descending", self.descending); }
+  static Shape tile(const Problem& problem);
+  void trace(const Shape& tile, const Invocation& call) const;
+  auto operator<=>(const TopK&) const = default;
 };
 
 }  // namespace tegula::kernels

@@ -9,7 +9,7 @@ namespace tegula::kernels {
 // The result is [regions, bins down, bins across, channels].
 struct RoiAlign {
   using Schedule = Shape;
-  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true};
+  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .stores_runs = true};
 
   bool takes_maximum = false;  // of the samples' weighted corners, and not their mean
 

@@ -5,6 +5,7 @@
 
 #include "frontends/onnx/operators.hpp"
 #include "kernels/index/selection.hpp"
+#include "kernels/index/tournament.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
@@ -105,9 +106,16 @@ Results NonMaxSuppression(Node& node) {
   const std::optional<Dims> known_most = graph::Builder::dims_of(most.value());
   const Dims shape = {images, scores.extent(1), known_most ? minimum(maximum(known_most->front(), 0), length) : length};
   const Tensor corners = corners_of(boxes, node.flag("center_point_box"));
-  const std::vector<Tensor> operands = {
-      boxes.blank(i64, shape),         corners, scores, flat(most), flat(overlap), flat(threshold),
-      boxes.blank(i64, scores.shape())};
+  const Dims nodes = {images, shape[1], kernels::Tournament::nodes_for(length)};
+  const std::vector<Tensor> operands = {boxes.blank(i64, shape),
+                                        corners,
+                                        scores,
+                                        flat(most),
+                                        flat(overlap),
+                                        flat(threshold),
+                                        boxes.blank(i32, nodes),
+                                        boxes.blank(i32, nodes),
+                                        boxes.blank(f32, {images, shape[1], 5, shape[2]})};
   const Tensor chosen = node.kept(anchor(kernels::Suppression{}, operands, i64, shape), "boxes");
   const Tensor positions = positions_of(node, chosen >= 0);
   const Tensor image_and_class = coordinates_of(node, positions, shape).slice(0, 0, 2).transpose({1, 0});
