@@ -75,6 +75,9 @@ def profile_row(name: str, arguments: argparse.Namespace) -> None:
         f"{name}: {wall:.3f} ms, host {host:.3f}, {len(times)} kernels {sum(each for _, each in times) / 1000:.3f};"
         f" first call {first_s:.0f} s; L2 error {float((found - wanted).norm() / wanted.norm()):.1e}"
     )
+    for report in reports:
+        for operator, reason in {(op.operator, op.reason) for op in report.ops if op.reason}:
+            print(f"PyTorch runs {operator}, as Tegula lacks {reason[:300]}")
     totals, counts = Counter[str](), Counter(kernel for kernel, _ in times)
     for kernel, microseconds in times:
         totals[kernel] += round(microseconds)

@@ -18,7 +18,7 @@ void remove_unread_inputs(graph::Graph& graph) {
   const graph::Usage usage(graph);
   std::erase_if(graph.inputs, [&](const graph::NamedValue& input) { return usage.count(input.value) == 0; });
   for (int64_t place = 0; const graph::NamedValue& input : graph.inputs)
-    graph.nodes[input.value->id]->attributes = graph::attr::Input{place++};
+    std::get<graph::attr::Input>(graph.nodes[input.value->id]->attributes).place = place++;
 }
 
 // The caller knows which op is unsupported, and words its own report.

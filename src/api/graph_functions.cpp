@@ -155,16 +155,33 @@ struct Function {
 
 // ---- The functions
 
-Tensor attention(Tensor queries, Tensor keys, Tensor values, Tensor scale, std::optional<Tensor> bias,
-                 std::optional<Tensor> end) {
-  return ops::Attention{.queries = queries,
-                        .keys = keys,
-                        .values = values,
-                        .scale = scale,
-                        .bias = bias,
-                        .end = end,
-                        .may_see_nothing = bias.has_value()}
-      .named();
+ops::Attention attention_of(Tensor queries, Tensor keys, Tensor values, Tensor scale, std::optional<Tensor> bias,
+                            std::optional<Tensor> end, bool has_statistics) {
+  return {.queries = queries,
+          .keys = keys,
+          .values = values,
+          .scale = scale,
+          .bias = bias,
+          .end = end,
+          .may_see_nothing = bias.has_value(),
+          .has_statistics = has_statistics};
+}
+
+// The result, and its statistics if they are wanted.
+std::vector<Tensor> attention(Tensor queries, Tensor keys, Tensor values, Tensor scale, std::optional<Tensor> bias,
+                              std::optional<Tensor> end, bool has_statistics) {
+  const ops::Attention own = attention_of(queries, keys, values, scale, bias, end, has_statistics);
+  return has_statistics ? std::vector{own.named(), own.named_statistics()} : std::vector{own.named()};
+}
+
+// Of the queries, the keys and the values. `saved` has what `attention` gave.
+std::vector<Tensor> attention_gradients(Tensor queries, Tensor keys, Tensor values, Tensor scale,
+                                        std::optional<Tensor> bias, std::optional<Tensor> end,
+                                        const graph::Values& saved, Tensor of_result) {
+  using enum ops::Attention::Place;
+  const ops::Attention own = attention_of(queries, keys, values, scale, bias, end, !saved.empty());
+  const auto of = [&](ops::Attention::Place place) { return own.named_gradient(of_result, place, saved); };
+  return {of(of_queries), of(of_keys), of(of_values)};
 }
 
 std::vector<Tensor> standardise(Tensor x, const Integers& axes, double epsilon) {
@@ -176,20 +193,22 @@ const std::vector<Function>& functions() {
   static const std::vector<Function> table = {
       // Sources, shapes and outputs
       {"symbol", [](Builder& b, const std::string& name) { return b.symbol(name); }},
-      {"input",
-       [](Builder& b, const std::string& name, DType type, const Dims& shape) { return b.input(name, type, shape); }},
+      {"input", [](Builder& b, const std::string& name, DType type, const Dims& shape,
+                   const Dims& strides) { return b.input(name, type, shape, strides); }},
       {"scalar", [](Builder& b, double number, DType type) { return b.scalar(number, type); }},
       {"known", [](Builder& b, const Dim& number, DType type) { return b.known({number}, {}, type); }},
       {"iota", [](Builder& b, const Dim& count) { return b.iota(count); }},
       {"shape", [](Value x) { return x->shape; }},
       {"shaped", ops::shaped},
       {"clamped_bound", ops::clamped_bound},
-      {"output", [](Builder& b, const std::string& name, Value x, bool any_order) { b.output(name, x, any_order); }},
+      {"output", [](Builder& b, const std::string& name, Value x, bool any_order,
+                    const Dims& strides) { b.output(name, x, any_order, strides); }},
 
       // Element-wise
       {"elementwise",
        [](Builder& b, ir::Opcode code, const graph::Values& operands) { return b.elementwise(code, operands); }},
       {"cast", [](Tensor x, DType type) { return x.cast(type); }},
+      {"round_result", [](Builder& b, Value x, DType type) { return b.cast(x, type, true); }},
       {"acos", ops::acos},
       {"acosh", ops::acosh},
       {"asin", ops::asin},
@@ -235,6 +254,7 @@ const std::vector<Function>& functions() {
       // Matmuls and windows
       {"matmul", ops::matmul},
       {"attention", attention},
+      {"attention_gradients", attention_gradients},
       {"convolve", ops::convolve},
       {"convolve_transposed", ops::convolve_transposed},
       {"pool",

@@ -41,10 +41,12 @@ std::vector<Instance> Binding::add_active(const std::vector<Chain>& chains, cons
       const auto [entry, is_new] = conditions_.try_emplace(call.condition);
       if (is_new) entry->second = call.condition.evaluate(symbols) != 0;
       if (!entry->second) continue;
-      instances.push_back({&call, &chain.storages, chain.steps[0].region});
       const Step& first = chain.steps[call.steps[0]];
+      const bool joins_wave = first.wave && !instances.empty() && instances.back().wave == first.wave;
+      instances.push_back({&call, &chain.storages, chain.steps[0].region, first.wave});
       runtime::Launch& launch = launches_.emplace_back(runtime::Launch{call.code->compiled(backend_), {}, {}, {}});
       if (!first.origins.empty()) launch.label = first.origins[0];
+      launch.is_independent = joins_wave;
       launch.is_custom = first.fused.custom != nullptr;
       if (runtime::profile::is_on()) launch.nodes = nodes_of(chain, call.steps);
     }

@@ -38,6 +38,16 @@ Buffer copy_of(const Buffer& constant) {
   return runtime::make_buffer(std::move(copy));
 }
 
+// New memory that lies as the port says.
+Buffer allocate_for(const runtime::Backend& backend, const Port& port, Symbols symbols) {
+  const Shape shape = evaluate(port.shape, symbols);
+  if (port.strides.empty() || element_count(shape) == 0) return allocate_on(backend, shape, port.dtype);
+  const int64_t span = Layout::strided(port.shape, port.strides).span().second.evaluate(symbols);
+  runtime::BufferState state = runtime::state_of(allocate_on(backend, {span}, port.dtype));
+  std::tie(state.shape, state.strides) = std::pair(shape, evaluate(port.strides, symbols));
+  return runtime::make_buffer(std::move(state));
+}
+
 Plan plan_of(Graph graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool) {
   Plan plan = make_plan(std::move(graph), kernels, options, pool);
   if (pool == nullptr) return plan;
@@ -232,14 +242,15 @@ runtime::Outcome Executor::run(const Shape& given_symbols, std::span<const Buffe
   std::vector<std::pair<const Buffer*, Buffer>> doubles;
   std::vector<Word>& addresses = workspace->addresses;
   addresses.clear();
-  const auto use = [&](const Buffer& buffer, bool as_it_is) {
-    if (!as_it_is) doubles.emplace_back(&buffer, allocate_on(backend(), buffer.shape(), buffer.dtype()));
+  const auto use = [&](const Buffer& buffer, const Port& port, bool as_it_is) {
+    if (!as_it_is) doubles.emplace_back(&buffer, allocate_for(backend(), port, symbols));
     addresses.push_back(address_of(as_it_is ? buffer : doubles.back().second));
   };
-  for (size_t index = 0; index < inputs.size(); ++index) use(inputs[index], used.inputs[index]);
+  for (size_t index = 0; index < inputs.size(); ++index) use(inputs[index], plan_.inputs[index], used.inputs[index]);
   for (const auto& [input, copy] : doubles) copy_on(backend(), runtime::state_of(copy), runtime::state_of(*input));
   const size_t input_doubles = doubles.size();
-  for (size_t index = 0; index < outputs.size(); ++index) use(outputs[index], used.outputs[index]);
+  for (size_t index = 0; index < outputs.size(); ++index)
+    use(outputs[index], plan_.outputs[index], used.outputs[index]);
   for (std::byte* const constant : constants) addresses.push_back(std::bit_cast<Word>(constant));
 
   Launcher launcher(backend(), device().threads(), turn);

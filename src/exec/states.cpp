@@ -16,6 +16,14 @@ bool is_aligned(const Buffer& buffer) {
 }
 bool suits_kernels(const Buffer& buffer) { return runtime::is_dense(state_of(buffer)) && is_aligned(buffer); }
 
+bool suits_port(const Buffer& buffer, const Port& port, Symbols symbols) {
+  if (port.strides.empty()) return suits_kernels(buffer);
+  for (size_t axis = 0; axis < port.strides.size(); ++axis)
+    if (buffer.shape()[axis] > 1 && state_of(buffer).strides[axis] != port.strides[axis].evaluate(symbols))
+      return false;
+  return is_aligned(buffer);
+}
+
 // For each output, whether it overlaps an input or another output. A training step has hundreds of both.
 std::vector<bool> overlapping(std::span<const Buffer> outputs, std::span<const Buffer> inputs) {
   std::vector<std::pair<ByteRange, size_t>> ranges;
@@ -121,8 +129,9 @@ UsedAsItIs settle_states(const Plan& plan, Shape& symbols, std::span<const Buffe
   UsedAsItIs used{{}, outputs_are_new ? std::vector<bool>(outputs.size()) : overlapping(plan, groups, inputs, outputs)};
   used.outputs.resize(outputs.size());
   for (size_t index = 0; index < outputs.size(); ++index)
-    used.outputs[index] = !used.outputs[index] && suits_kernels(outputs[index]);
-  std::ranges::transform(inputs, std::back_inserter(used.inputs), suits_kernels);
+    used.outputs[index] = !used.outputs[index] && suits_port(outputs[index], plan.outputs[index], symbols);
+  for (size_t index = 0; index < inputs.size(); ++index)
+    used.inputs.push_back(suits_port(inputs[index], plan.inputs[index], symbols));
   for (const State& state : plan.states) {
     const Group& group = groups.of(state);
     if (!group.is_usable) continue;

@@ -9,7 +9,7 @@
 
 namespace tegula::graph {
 
-// Any other buffer gets a dense double, which is copied from it or to it.
+// Any other buffer gets a double that lies as its port says, and is copied from it or to it.
 struct UsedAsItIs {
   std::vector<bool> inputs, outputs;
 };

@@ -47,11 +47,17 @@ Candidates<Schedule> candidates(const Family& family, const Problem& problem, co
       family);
 }
 
-Schedule on_gpu(const Family& family, const Problem& problem, const Target& target) {
+Candidates<Schedule> on_gpu(const Family& family, const Problem& problem, const Target& target) {
   return std::visit(
-      [&](const auto& own) -> Schedule {
-        if constexpr (requires { own.on_gpu(problem, target); }) return own.on_gpu(problem, target);
-        else return candidates_of(own, problem, target)[0].first;
+      [&](const auto& own) -> Candidates<Schedule> {
+        if constexpr (requires { own.on_gpu(problem, target)[0].first; }) {
+          const auto found = own.on_gpu(problem, target);
+          return {found.begin(), found.end()};
+        } else if constexpr (requires { own.on_gpu(problem, target); }) {
+          return {{own.on_gpu(problem, target), {}}};
+        } else {
+          return {{candidates_of(own, problem, target)[0].first, {}}};
+        }
       },
       family);
 }

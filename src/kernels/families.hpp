@@ -41,7 +41,7 @@ Shape schedule_numbers(const Schedule& schedule);
 Traits traits_of(const Family& family);
 size_t operand_count(const Family& family);
 Candidates<Schedule> candidates(const Family& family, const Problem& problem, const Target& target);
-Schedule on_gpu(const Family& family, const Problem& problem, const Target& target);
+Candidates<Schedule> on_gpu(const Family& family, const Problem& problem, const Target& target);
 Schedule on_scratchpad(const Family& family, const Problem& problem, const Room& room);
 void trace(const Family& family, const Schedule& schedule, const Invocation& call);
 

@@ -11,7 +11,7 @@
 //   operand_count   how many operands its op has
 //   fields          visits each data member with its name, for the graph's text form
 //   candidates      the schedules that suit a processor with caches, each with its work for the cost model
-//   on_gpu          the schedule for a GPU. Without it, the first candidate serves
+//   on_gpu          the schedule for a GPU, or candidates with their cycles. Without it, the first candidate serves
 //   on_scratchpad   the schedule for a device whose tiles must fit in a core's memory
 //   tile            in place of those three, for a family with one schedule everywhere: a tile of its result
 //   trace           the kernel itself, in the public language
@@ -38,7 +38,8 @@ struct Traits {
   bool stores_runs = false;
   // The result starts as the first operand, and the kernel changes it where it lies. It has no epilogue.
   bool updates = false;
-  std::size_t side_results = 0;  // its last operands are blanks, which it writes, or works in
+  std::size_t side_results = 0;       // its last operands are blanks, which it writes, or works in
+  bool strides_side_results = false;  // they may have any strides, and so can be written where they are wanted
 };
 
 using Axes = std::vector<RowAxis>;
@@ -52,6 +53,12 @@ struct OperandForm {
   bool is_packed = false;
 };
 
+// What the ops in an epilogue take for each element of the result, on a GPU.
+struct EpilogueCost {
+  double instructions = 0;
+  std::int64_t loaded_bytes = 0, stored_bytes = 0;
+};
+
 // One op, with numbers for all its extents.
 struct Problem {
   Axes result;  // or the part of it that one task of a nest has
@@ -61,6 +68,7 @@ struct Problem {
   // Otherwise the extents that are not fixed are only typical. On a processor, the schedule must then give the same
   // bits as one for any bounds would.
   bool is_bounded = true;
+  EpilogueCost epilogue = {};
 
   // The first operand's last axis: a matmul's K.
   RowAxis depth() const { return {operands[0].shape.back(), depth_is_fixed}; }

@@ -150,6 +150,7 @@ class Evaluator {
     for (const size_t operand : instruction.operands)
       operands.push_back(instruction.custom ? cast(as_operand(operand, at), instructions_[operand].dtype)
                                             : as_operand(operand, at));
+    if (instruction.skips_rounding) return operands[0];
     if (instruction.custom) return trace_custom(*instruction.custom, instruction.dtype, operands);
     return trace_elementwise(instruction.code, instruction.dtype, operands);
   }
@@ -220,7 +221,7 @@ std::string FusedOp::name() const {
   else if (family) words.push_back(info(op_of(*family)).name);
   for (const Instruction& instruction : instructions) {
     if (instruction.kind == Kind::iota) words.emplace_back("iota");
-    if (instruction.kind == Kind::elementwise)
+    if (instruction.kind == Kind::elementwise && !instruction.skips_rounding)
       words.push_back(instruction.custom ? std::string_view(instruction.custom->name)
                                          : ir::info(instruction.code).name);
     if (instruction.kind == Kind::reduce) words.push_back(reductions[static_cast<size_t>(instruction.reduction)]);

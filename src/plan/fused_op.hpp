@@ -24,6 +24,7 @@ struct Instruction {
   size_t argument = 0;                        // that a load or store goes through
   std::vector<bool> repeats = {};             // the axes of the space along which that argument has just one element
   std::shared_ptr<const Custom> custom = {};  // in place of `code`
+  bool skips_rounding = false;                // of a cast to 16 bits, unless its result is stored
 
   auto operator<=>(const Instruction&) const = default;
 };

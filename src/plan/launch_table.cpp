@@ -129,14 +129,16 @@ LaunchTable make_table(std::span<const Instance> instances, std::span<const Regi
   LaunchTable table;
   Placer placer(memory, formulas, table);
   std::map<size_t, std::pair<size_t, size_t>> spans;  // by region: its first launch, and the end
-  for (size_t now = 0; now < instances.size(); ++now) {
+  for (size_t now = 0, wave_start = 0; now < instances.size(); ++now) {
+    // The launches of a wave run at the same time, so none may take over another's memory.
+    if (!instances[now].wave || instances[now].wave != instances[wave_start].wave) wave_start = now;
     for (std::optional<size_t> region = instances[now].region; region; region = regions[*region].outer) {
       spans.try_emplace(*region, now, now).first->second.second = now + 1;
       if (regions[*region].goes_on) placer.note_use(*regions[*region].goes_on, now, sample);
     }
     for (const Call::Operand& operand : instances[now].call->operands)
       if (const auto* view = std::get_if<Call::View>(&operand); view != nullptr && view->storage)
-        placer.note_use(*(*instances[now].storages)[*view->storage], now, sample);
+        placer.note_use(*(*instances[now].storages)[*view->storage], wave_start, sample);
   }
   for (const auto& [region, span] : spans) placer.note_loop(span.first, span.second);
   placer.lay_out_arena();

@@ -39,6 +39,7 @@ struct Instance {
   const Call* call;
   const Storages* storages;
   std::optional<size_t> region = {};
+  std::optional<size_t> wave = {};
 };
 
 // Where a run's memory is.

@@ -17,7 +17,7 @@ namespace tegula::graph {
 
 struct Storage {
   enum class Kind : std::uint8_t {
-    input,     // the caller's, row-major
+    input,     // the caller's, laid out as its Port says
     output,    // likewise
     arena,     // an activation
     constant,  // shared by all runs
@@ -53,8 +53,9 @@ struct Step {
   std::vector<std::string> origins = {};
   std::vector<std::string> declined = {};
   std::optional<size_t> region = {};  // the innermost that it is in
-  bool stands_alone = false;  // it overwrites what earlier steps read, so it neither moves nor joins a loop nest
-  bool is_bounded = true;     // once it is evaluated: whether no run has greater extents
+  bool stands_alone = false;        // it overwrites what earlier steps read, so it neither moves nor joins a loop nest
+  std::optional<size_t> wave = {};  // consecutive steps with the same one may run at the same time
+  bool is_bounded = true;           // once it is evaluated: whether no run has greater extents
 
   bool writes(size_t index) const { return fused.stores_to(index + 1); }
   bool is_batched() const { return fused.anchor() == Op::matmul && space.size() > 2; }
@@ -78,8 +79,9 @@ Step evaluated(const Step& step, Symbols symbols);
 struct Port {
   std::string name;
   DType dtype = f32;
-  Dims shape;        // as it is stored
-  Order order = {};  // for each of those axes, the value's
+  Dims shape;         // as it is stored
+  Order order = {};   // for each of those axes, the value's
+  Dims strides = {};  // with none, it is row-major
 };
 
 // An output that is a changed input, as a KV cache is. If a run finds the input in the output's memory, it writes only

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/shape.hpp"
 #include "runtime/memory/buffer.hpp"
+#include "runtime/memory/device_memory.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -18,7 +20,8 @@ Value continuation_in(Value output, const Usage& usage) {
   const Value node = is_update ? output->operands[0] : output;
   if (node->op != (is_update ? Op::extend : Op::concatenate)) return nullptr;
   const Value past = node->operands[0];
-  return past->op == Op::input && usage.count(past) == 1 && usage.needed(node) == 1 ? node : nullptr;
+  const bool is_dense_input = past->op == Op::input && past->as<attr::Input>().strides.empty();
+  return is_dense_input && usage.count(past) == 1 && usage.needed(node) == 1 ? node : nullptr;
 }
 
 // A state that may grow has its axis. A concatenation onto a fixed extent is no state at all.
@@ -46,11 +49,19 @@ Tensor fresh_tensor(DType type, const Dims& shape, const Order& order, bool is_c
   return {std::make_shared<Storage>(std::move(storage)), Layout::dense(shape, order)};
 }
 
+Tensor with_padded_rows(DType type, const Dims& shape, const Order& order, bool is_constant) {
+  Dims padded = shape;
+  padded[order.back()] = tegula::round_up(shape[order.back()].evaluate({}), runtime::buffer_alignment / bytes_of(type));
+  Tensor tensor = fresh_tensor(type, padded, order, is_constant);
+  tensor.layout.shape = shape;
+  return tensor;
+}
+
 Placement::Placement(const Graph& graph, const Usage& usage, bool grows, Plan& plan) : usage_(usage), loops_(graph) {
-  for (const auto& [name, value, any_order] : graph.outputs) {
+  for (const auto& [name, value, any_order, strides] : graph.outputs) {
     const Storage storage{.kind = Storage::Kind::output, .dtype = value->dtype, .index = outputs_.size()};
-    Layout layout = any_order ? Layout{value->shape, {}} : Layout::dense(value->shape);
-    if (const Value node = grows && !any_order ? continuation_in(value, usage) : nullptr)
+    Layout layout = any_order ? Layout{value->shape, {}} : Layout::strided(value->shape, strides);
+    if (const Value node = grows && !any_order && strides.empty() ? continuation_in(value, usage) : nullptr)
       add_state(plan, node, outputs_.size(), layout, appended_in_place_);
     outputs_.push_back({std::make_shared<Storage>(storage), layout});
   }

@@ -14,6 +14,8 @@ namespace tegula::graph {
 
 // New memory, dense in the given order.
 Tensor fresh_tensor(DType type, const Dims& shape, const Order& order, bool is_constant);
+// The same, but each row starts on an aligned address. The innermost extent is fixed.
+Tensor with_padded_rows(DType type, const Dims& shape, const Order& order, bool is_constant);
 
 // A value goes where a later copy would otherwise have to put it: into an output, a part of a concatenation, or the
 // order that lets a reshape be a view, or the result that updates it. Failing that it lies in the order in which it is

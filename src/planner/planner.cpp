@@ -20,9 +20,12 @@
 #include "planner/literals.hpp"
 #include "planner/narrowing.hpp"
 #include "planner/placement.hpp"
+#include "planner/rounding.hpp"
 #include "planner/row_space.hpp"
 #include "planner/split_reductions.hpp"
 #include "planner/updates.hpp"
+#include "planner/view_chains.hpp"
+#include "planner/waves.hpp"
 #include "planner/weights.hpp"
 #include "runtime/memory/buffer.hpp"
 #include "runtime/memory/device_memory.hpp"
@@ -59,12 +62,12 @@ class Planner {
   void complete(Plan& plan) && {
     for (const Group& group : fusion_.groups) groups_in_[group.loop].push_back(&group);
     plan_groups(nullptr);
-    for (const auto& [name, value, any_order] : graph_.outputs) {
+    for (const auto& [name, value, any_order, strides] : graph_.outputs) {
       const Tensor made = tensor_of(value);
       const Tensor& output = placement_.output(plan.outputs.size(), made.layout.order());
       copy(made, output, value, 1);
       const Order order = any_order ? output.layout.order() : row_major(value->rank());
-      plan.outputs.push_back({name, value->dtype, output.layout.transposed(order).shape, order});
+      plan.outputs.push_back({name, value->dtype, output.layout.transposed(order).shape, order, strides});
     }
     plan.steps = std::move(steps_);
     plan.regions = std::move(regions_);
@@ -102,13 +105,12 @@ class Planner {
     if (--uses_left_[value->id] > 0) return;
     tensors_.erase(value);
     packed_.erase(packed_.lower_bound({value, 0}), packed_.upper_bound({value, std::numeric_limits<int64_t>::max()}));
-    if (value->is_view() || is_left_to_readers(value)) release(value->operands[0]);
+    if (value->is_view() || is_left_to_readers(value))
+      for (const Value operand : value->operands) release(operand);
   }
 
-  // Like a view, such a member has no memory, and keeps its operand's alive.
-  bool is_left_to_readers(Value member) const {
-    return options_.fuse && is_on_gpu() && fusion_.recomputed[member->id] == 0 && is_widened_by_readers(usage_, member);
-  }
+  // Like a view, such a member has no memory, and keeps its operands' alive.
+  bool is_left_to_readers(Value member) const { return fusion_.left_to_readers[member->id]; }
 
   Tensor tensor_of(Value value) {
     if (!tensors_.contains(value))
@@ -117,7 +119,11 @@ class Planner {
   }
 
   Tensor source_tensor(Value value) {
-    if (value->op == Op::blank) return dense_place(value);
+    if (value->op == Op::blank) {
+      const bool takes_strides =
+          std::ranges::any_of(usage_.users(value), [](Value user) { return user->traits().strides_side_results; });
+      return takes_strides ? placement_.choose(value, row_major(value->rank())) : dense_place(value);
+    }
     Layout layout = Layout::dense(value->shape);
     if (value->op == Op::constant) {
       Buffer data = std::exchange(std::get<attr::Constant>(graph_.nodes[value->id]->attributes).data, {}).value();
@@ -128,8 +134,12 @@ class Planner {
     if (value->is_constant) return constant_tensor(buffer_of(value->elements(), value->dtype, {}), layout);
     Storage storage{.kind = value->op == Op::input ? Storage::Kind::input : Storage::Kind::known,
                     .dtype = value->dtype};
-    if (value->op == Op::input) storage.index = static_cast<size_t>(value->as<attr::Input>().place);
-    else storage.elements = value->elements();
+    if (value->op == Op::input) {
+      storage.index = static_cast<size_t>(value->as<attr::Input>().place);
+      layout = Layout::strided(value->shape, value->as<attr::Input>().strides);
+    } else {
+      storage.elements = value->elements();
+    }
     return {std::make_shared<Storage>(std::move(storage)), layout};
   }
 
@@ -145,7 +155,18 @@ class Planner {
     return tensor.layout.is_dense() ? tensor : dense_copy(tensor, row_major(operand->rank()), user);
   }
 
+  // Nothing if the view needs a copy.
+  std::optional<Tensor> in_place_of_views(Value view) {
+    Values views = {view};
+    while (views[0]->operands[0]->is_view() && !tensors_.contains(views[0]->operands[0]))
+      views.insert(views.begin(), views[0]->operands[0]);
+    const Tensor base = tensor_of(views[0]->operands[0]);
+    const std::optional<Layout> layout = views.size() > 1 ? through_views(base.layout, views) : std::nullopt;
+    return layout ? std::optional(Tensor{base.storage, *layout}) : std::nullopt;
+  }
+
   Tensor view_tensor(Value view) {
+    if (std::optional<Tensor> tensor = in_place_of_views(view)) return *tensor;
     Tensor base = tensor_of(view->operands[0]);
     if (const std::optional<Layout> layout = base.layout.viewed(*view)) return {base.storage, *layout};
     // A reshape that strides cannot express. The copy may as well go where the result is wanted.
@@ -393,12 +414,9 @@ class Planner {
                                           [](const Dim& side) { return side.estimate() >= shortest_side; });
     const bool has_runs = strides[inner] == 1 && pitch.value_or(0) % run == 0;
     if (!pays || matmul->is_constant || !length || has_runs || std::ranges::count(strides, 0) > 0) return from;
-    Dims padded = shape;
-    padded[inner] = tegula::round_up(*length, run);
     Order order = row_major(shape.size());
     std::swap(order[inner], order[last]);
-    Tensor to = fresh_tensor(from.storage->dtype, padded, order, is_fixed_constant(from));
-    to.layout.shape = shape;
+    Tensor to = with_padded_rows(from.storage->dtype, shape, order, is_fixed_constant(from));
     copy(from, to, matmul, usage_.needed(matmul));
     return to;
   }
@@ -406,11 +424,14 @@ class Planner {
   Tensor anchor_operand(Value anchor, size_t index, kernels::Convolution& window) {
     const Value operand = anchor->operands[index];
     const kernels::Traits traits = anchor->traits();
+    // A GPU fetches any image whose channels are contiguous.
+    if (anchor->op == Op::weight_gradient_sums && is_on_gpu() && tensor_of(operand).layout.strides.back() == 1)
+      return tensor_of(operand);
     if (traits.wants_dense_operands) return dense_operand(operand, anchor);
     if (index > 0 && traits.packs_weights) return weights_of(anchor, operand, window);
     const Tensor tensor = tensor_of(operand);
     // A window reads every pixel many times, so one copy is cheaper than strided loads.
-    const bool is_image = index == 0 && !anchor->as<attr::Anchor>().pads.empty();
+    const bool is_image = index == 0 && anchor->op != Op::zero_pad && !anchor->as<attr::Anchor>().pads.empty();
     return is_image && tensor.layout.shape[3] != 1 && tensor.layout.strides[3] != 1
                ? dense_copy(tensor, row_major(4), anchor)
                : tensor;
@@ -436,6 +457,7 @@ class Planner {
 
   void finish_kernel(Step step, const Group& group) {
     note_repeats(step);
+    keep_telling_roundings(step.fused);
     if (group.members[0]->is_constant) kernels_.run_now(step);
     else std::ranges::move(split_reduction(std::move(step), is_on_gpu()), std::back_inserter(steps_));
   }
@@ -456,12 +478,16 @@ class Planner {
     finish_kernel(std::move(step), group);
   }
 
-  static Instruction instruction_for(Value member) {
+  Instruction instruction_for(Value member) const {
     if (member->op == Op::iota) return {Kind::iota, member->dtype};
     if (member->op == Op::reduce)
       return {.kind = Kind::reduce, .dtype = member->dtype, .reduction = member->as<attr::Reduce>().reduction};
-    const auto& [code, custom] = member->as<attr::Elementwise>();
-    return {.kind = Kind::elementwise, .dtype = member->dtype, .code = code, .custom = custom};
+    const auto& [code, custom, is_loose] = member->as<attr::Elementwise>();
+    return {.kind = Kind::elementwise,
+            .dtype = member->dtype,
+            .code = code,
+            .custom = custom,
+            .skips_rounding = is_loose && is_on_gpu()};
   }
 
   // A tensor of a member's shape, as the group's kernel sees it. Nothing if no strides express that.
@@ -510,8 +536,24 @@ class Planner {
     });
   }
 
+  // A GPU reads and writes 16 bytes at once only in rows that start on such a boundary. A matmul gains so much from
+  // that, that it pays even if the result must then be copied to where it is wanted.
+  Tensor place_for(const Group& group, Value member, const Order& natural) {
+    constexpr int64_t shortest_row = 256, fewest_rows = 128;
+    const int64_t row = member->rank() > 1 ? member->shape[natural.back()].constant().value_or(0) : 0;
+    const int64_t run = runtime::buffer_alignment / bytes_of(member->dtype);
+    if (!is_on_gpu() || member->is_constant || row < shortest_row || row % run == 0 ||
+        product(member->shape).estimate() < double(fewest_rows * row))
+      return placement_.choose(member, natural);
+    const std::optional<Tensor> wished = placement_.wish(member, natural);
+    const auto is_aligned = [&](const Dim& stride) { return stride == 1 || exact_div(stride, run); };
+    const bool is_matmul = group.leader != nullptr && group.leader->op == Op::matmul;
+    if (wished && (!is_matmul || std::ranges::all_of(wished->layout.strides, is_aligned))) return *wished;
+    return with_padded_rows(member->dtype, member->shape, natural, false);
+  }
+
   void append_store(Step& step, const Group& group, Value member, size_t instruction, const Order& natural) {
-    Tensor tensor = placement_.choose(member, natural);
+    Tensor tensor = place_for(group, member, natural);
     const std::optional<Tensor> seen = in_space(group, member, tensor);
     const bool stores_runs = group.leader != nullptr && group.leader->traits().stores_runs;
     if (!seen || (stores_runs && seen->layout.strides.back() != 1 && group.space.back() != 1))
@@ -520,8 +562,21 @@ class Planner {
     tensors_.emplace(member, tensor);
   }
 
+  // All but those that only other kernels' readers need.
+  Values members_to_compute(const Group& group) const {
+    Values members;
+    const auto reads = [&](Value member) {
+      return std::ranges::any_of(members,
+                                 [&](Value user) { return std::ranges::count(user->operands, member, root_of) > 0; });
+    };
+    for (const Value member : group.members | std::views::reverse)
+      if (!is_left_to_readers(member) || reads(member)) members.insert(members.begin(), member);
+    return members;
+  }
+
   void plan_kernel(const Group& group) {
-    if (std::ranges::all_of(group.members, [&](Value member) { return is_left_to_readers(member); })) return;
+    const Values members = members_to_compute(group);
+    if (members.empty()) return;
     Step step{
         .fused = {}, .space = group.space, .condition = usage_.needed(group.members[0]), .declined = group.declined};
     std::map<Value, size_t> instructions;
@@ -529,7 +584,7 @@ class Planner {
       begin_anchor(step, group.leader);
       instructions[group.leader] = 0;
     }
-    for (const Value member : group.members) {
+    for (const Value member : members) {
       if (member == group.leader) continue;
       Instruction instruction = instruction_for(member);
       for (const Value operand : member->operands) {
@@ -578,15 +633,18 @@ Plan make_plan(Graph graph, KernelLibrary& kernels, const Options& options, Cons
   check_folding(graph);
   Plan plan{{}, {}, graph.symbols, graph.guards};
   for (const NamedValue& input : graph.inputs)
-    plan.inputs.push_back({input.name, input.value->dtype, input.value->shape, row_major(input.value->rank())});
+    plan.inputs.push_back({input.name, input.value->dtype, input.value->shape, row_major(input.value->rank()),
+                           input.value->as<attr::Input>().strides});
   Planner(graph, plan, kernels, options, pool).complete(plan);
   pass_varying_literals(plan.steps);
   if (options.rewrite) widen_activations(plan.steps, kernels.device().target());
   if (options.dtype != f32) narrow(plan.steps, options.dtype, kernels.device());
   for (const Step& step : plan.steps)
     for (const Tensor& tensor : step.arguments) ++tensor.storage->accesses;
-  if (options.fuse) gather_chains(plan.steps);
+  const bool is_on_gpu = kernels.device().target().kind == DeviceKind::gpu;
+  if (options.fuse && !is_on_gpu) gather_chains(plan.steps);
   find_updates(plan);
+  if (options.fuse && is_on_gpu) form_waves(plan);
   return plan;
 }
 

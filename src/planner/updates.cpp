@@ -49,6 +49,7 @@ void find_updates(Plan& plan) {
   }
   for (const auto& [ports, steps] : copies) {
     const auto [input, output] = ports;
+    if (!plan.inputs[input].strides.empty() || !plan.outputs[output].strides.empty()) continue;
     if (!uses.inputs.contains(input) || !uses.outputs.contains(output)) continue;
     // All else that reads the input must be over before the output is first written. A loop nest could run those two
     // side by side, so one of the copies, which joins none, must lie between them.

@@ -41,6 +41,9 @@ struct Launch {
   std::vector<Space> spaces = {};
   bool is_custom = false;               // a user's kernel in a model, whose faults have the label and the line
   std::vector<std::string> nodes = {};  // of the graph, while a profile is being recorded
+  // It shares nothing that is written with the launches before it, back to the last that is not independent, and with
+  // that one. So a device may run it beside them.
+  bool is_independent = false;
 
   Space space_of(size_t parameter) const { return spaces.empty() ? Space::global : spaces[parameter]; }
 };

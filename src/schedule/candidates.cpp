@@ -1,5 +1,7 @@
 #include "schedule/candidates.hpp"
 
+#include "kernels/gpu_cost.hpp"
+
 #include <algorithm>
 
 #include "base/shape.hpp"
@@ -74,17 +76,28 @@ int64_t result_bytes(const FusedOp& fused) {
   return copied + temporaries * widest;
 }
 
-// The registers of a GPU's thread that hold what an epilogue loads and stores, beside 128 sums. One store takes the
-// place of the sums.
-int epilogue_registers(const FusedOp& fused) {
-  constexpr int64_t sums = 128, register_bytes = 4;
-  int64_t bytes = 0, stored = 0;
+// A GPU has instructions for exponentials and reciprocals, but issues them at a quarter of the usual rate.
+double gpu_instructions(const Instruction& instruction) {
+  if (instruction.kind != Kind::elementwise) return instruction.kind == Kind::load ? 3 : 0;
+  if (instruction.code == Opcode::cast) return is_half(instruction.dtype) && !instruction.skips_rounding ? 2 : 0;
+  return instruction.code == Opcode::gelu ? 16 : std::min(vector_ops(instruction), 8.0);
+}
+
+// What repeats along an axis costs little for each element, and nor does all that is made from such values alone.
+kernels::EpilogueCost epilogue_cost(const FusedOp& fused) {
+  kernels::EpilogueCost cost;
+  std::vector<bool> is_whole;
   for (const Instruction& each : fused.instructions) {
-    if (std::ranges::count(each.repeats, true) > 0 || (each.kind != Kind::load && each.kind != Kind::store)) continue;
-    bytes += bytes_of(each.dtype);
-    if (each.kind == Kind::store) stored = bytes_of(each.dtype);
+    const bool is_source =
+        each.kind == Kind::anchor || (each.kind == Kind::load && std::ranges::count(each.repeats, true) == 0);
+    is_whole.push_back(is_source ||
+                       std::ranges::any_of(each.operands, [&](size_t operand) -> bool { return is_whole[operand]; }));
+    if (!is_whole.back()) continue;
+    cost.instructions += gpu_instructions(each);
+    if (each.kind == Kind::load) cost.loaded_bytes += bytes_of(each.dtype);
+    if (each.kind == Kind::store) cost.stored_bytes += bytes_of(each.dtype);
   }
-  return static_cast<int>((bytes - stored) * sums / register_bytes);
+  return cost;
 }
 
 }  // namespace
@@ -127,13 +140,17 @@ std::vector<Candidate> candidates(const Problem& problem, const Target& target, 
   return all;
 }
 
-Schedule on_gpu(const Step& step, const Target& target) {
-  Target own = target;
-  own.vector_registers -= epilogue_registers(step.fused);
-  if (step.fused.allows_tf32 && target.has_matrix_unit(f16)) own.matrix_types |= 1U << static_cast<unsigned>(f32);
-  if (step.fused.family) return kernels::on_gpu(*step.fused.family, for_family(step, step.axes), own);
+std::vector<Candidate> on_gpu(const Step& step, const Target& target) {
   // Row-wise tiles also suit a block of threads.
-  return candidates({step, step.axes}, target, 1)[0].schedule;
+  if (!step.fused.family) return {{candidates({step, step.axes}, target, 1)[0].schedule, {}}};
+  Target own = target;
+  if (step.fused.allows_tf32 && target.has_matrix_unit(f16)) own.matrix_types |= 1U << static_cast<unsigned>(f32);
+  kernels::Problem problem = for_family(step, step.axes);
+  problem.epilogue = epilogue_cost(step.fused);
+  std::vector<Candidate> all;
+  for (auto& [schedule, work] : kernels::on_gpu(*step.fused.family, problem, own))
+    all.push_back({std::move(schedule), {work.cycles * kernels::cycles_per_ms / kernels::gpu_cycles_per_ms}});
+  return all;
 }
 
 Schedule fitted(const Step& step, const Target& target, int64_t bytes) {

@@ -28,7 +28,8 @@ kernels::Footprint footprint_of(const Step& step, const std::vector<kernels::Tra
 
 // For a device with caches. The best comes first.
 std::vector<Candidate> candidates(const Problem& problem, const Target& target, int threads);
-Schedule on_gpu(const Step& step, const Target& target);
+// Likewise for a GPU. Only those of matmuls and convolutions have a prediction.
+std::vector<Candidate> on_gpu(const Step& step, const Target& target);
 // For a device with this much core memory.
 Schedule fitted(const Step& step, const Target& target, int64_t bytes);
 

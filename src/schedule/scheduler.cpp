@@ -85,7 +85,8 @@ Scheduler::Scheduler(KernelLibrary& kernels, const Device& device, double weight
       weight_bytes_(weight_bytes),
       merges_(merges && has_caches(target_)),
       merge_part_(std::move(merge_part)) {
-  if (const std::string seed = environment_text("TEGULA_SCHEDULE_SEED"); !seed.empty() && has_caches(target_))
+  if (const std::string seed = environment_text("TEGULA_SCHEDULE_SEED");
+      !seed.empty() && target_.kind != DeviceKind::sim)
     random_.emplace(std::strtoul(seed.c_str(), nullptr, 10));
 }
 
@@ -98,22 +99,22 @@ double Scheduler::first_touch(const Step& step, size_t argument, double activati
   return is_at_hand || threads_ == 1 ? cycles : std::max(cycles, kernels::from_shared_cache);
 }
 
-// A family chooses an accelerator's tiles by how many cores they must keep busy, and by how much memory each has. The
-// alternatives are its choices for a GPU with more or fewer cores, or for a smaller scratchpad.
+// A family chooses a scratchpad's tiles by how much memory each core has. The alternatives are its choices for less.
 std::vector<ScheduledKernel> Scheduler::on_accelerator(const Step& step, size_t most) const {
   std::vector<ScheduledKernel> choices;
-  const bool is_gpu = target_.kind == DeviceKind::gpu;
-  for (const double factor :
-       is_gpu ? std::vector{1.0, 4.0, 1.0 / 4, 16.0, 1.0 / 256} : std::vector{1.0, 1.0 / 2, 1.0 / 4}) {
-    if (choices.size() == most) break;
-    Target assumed = target_;
-    assumed.clusters = std::max(static_cast<int>(target_.clusters * factor), 1);
-    ScheduledKernel next =
-        is_gpu ? ScheduledKernel{{step}, {on_gpu(step, assumed)}}
-               : kernels_.fit(step, static_cast<int64_t>(double(target_.capacity(Space::core)) * factor));
+  const auto add = [&](ScheduledKernel next) {
     if (std::ranges::count(choices, next.schedules, &ScheduledKernel::schedules) == 0)
       choices.push_back(std::move(next));
+  };
+  if (target_.kind == DeviceKind::gpu) {
+    std::vector<Candidate> found = on_gpu(step, target_);
+    if (const char* pick = std::getenv("TG_PICK")) found = {found[std::min<size_t>(std::atoi(pick), found.size() - 1)]};
+    for (const auto& [schedule, prediction] : found)
+      if (choices.size() < most) add({.stages = {step}, .schedules = {schedule}, .prediction = prediction});
+    return choices;
   }
+  for (const int64_t share : {1, 2, 4})
+    if (choices.size() < most) add(kernels_.fit(step, target_.capacity(Space::core) / share));
   return choices;
 }
 

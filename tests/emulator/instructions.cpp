@@ -60,11 +60,12 @@ void convert(const Instruction& instruction, Operands operands) {
 void arithmetic(const Instruction& instruction, Operands operands) {
   const std::string& name = instruction.words[0];
   const float a = get<float>(operands[1]), b = get<float>(operands.back());
-  float result = name == "ex2"   ? std::exp2(a)
-                 : name == "rcp" ? 1 / a
-                 : name == "div" ? a / b
-                 : name == "max" ? std::max(a, b)
-                                 : std::min(a, b);
+  float result = name == "ex2"    ? std::exp2(a)
+                 : name == "sqrt" ? std::sqrt(a)
+                 : name == "rcp"  ? 1 / a
+                 : name == "div"  ? a / b
+                 : name == "max"  ? std::max(a, b)
+                                  : std::min(a, b);
   if (std::isnan(a) || std::isnan(b)) result = NAN;
   set(operands[0], instruction.has("ftz") && !std::isnormal(result) && std::isfinite(result) ? result * 0 : result);
 }
@@ -104,6 +105,7 @@ Handler handler_for(const std::string& name) {
                                                           {"cvt", convert},
                                                           {"ex2", arithmetic},
                                                           {"rcp", arithmetic},
+                                                          {"sqrt", arithmetic},
                                                           {"div", arithmetic},
                                                           {"max", arithmetic},
                                                           {"min", arithmetic},

@@ -1,6 +1,7 @@
 """Rewrites PyTorch's fused attention ops and their gradients as two ops of Tegula's.
 
-The gradients use none of the forward op's results, so its log-sum-exp is not computed.
+In place of the log-sum-exp, the forward op gives two numbers for each query: see kernels::TrainingAttention. They are
+computed only if the gradients use them.
 """
 
 import math
@@ -11,23 +12,32 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
+from tegula.torch.builder import working_type
 from tegula.torch.decompositions import aten, decomposes, define
 
 PADDING = 1  # the type of a mask of the shape [batch, keys]
+# With fewer keys, the cpu is faster if it keeps the scores in its cache than with flash attention.
+FEWEST_KEYS_FOR_STATISTICS = 2048
 
 
 def for_each_head(keys: Tensor, queries: Tensor) -> Tensor:
     return keys.repeat_interleave(queries.shape[1] // keys.shape[1], 1) if keys.shape[1] != queries.shape[1] else keys
 
 
-def probs_of(queries: Tensor, keys: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
-    scores = (queries @ for_each_head(keys, queries).mT).to(torch.promote_types(keys.dtype, torch.float32)) * scale
+def scores_of(queries: Tensor, keys: Tensor, mask: Tensor | None, is_causal: bool, scale: Any) -> Tensor:
+    products = (queries @ for_each_head(keys, queries).mT).to(working_type(keys.dtype))
+    scores = products * scale_for(queries, scale)
     if is_causal:
         rows, columns = (torch.arange(extent, device=scores.device) for extent in scores.shape[-2:])
         scores = scores.masked_fill(columns > rows[:, None], -math.inf)
-    return aten._softmax(scores, -1, False) if mask is None else aten._safe_softmax(scores + mask, -1)
+    return scores if mask is None else scores + mask
+
+
+def probs_of(scores: Tensor, mask: Tensor | None) -> Tensor:
+    return aten._softmax(scores, -1, False) if mask is None else aten._safe_softmax(scores, -1)
 
 
 def scale_for(queries: Tensor, scale: float | None) -> float:
@@ -42,15 +52,24 @@ def new_result(queries: Tensor, keys: Tensor, values: Tensor, *options: Any) -> 
     return queries.new_empty(batch, length, heads, values.shape[-1]).transpose(1, 2)
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, is_causal: bool, scale: Any) -> Tensor:
-    probs = probs_of(queries, keys, mask, is_causal, scale_for(queries, scale)).to(values.dtype)
-    return new_result(queries, keys, values).copy_(probs @ for_each_head(values, queries))
+def new_results(queries: Tensor, *operands: Any) -> tuple[Tensor, Tensor]:
+    batch, heads, length, _ = queries.shape
+    return new_result(queries, *operands), queries.new_empty(batch, heads, 2, length, dtype=working_type(queries.dtype))
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, *settings: Any) -> tuple[Tensor, Tensor]:
+    scores = scores_of(queries, keys, mask, *settings)
+    result = probs_of(scores, mask).to(values.dtype) @ for_each_head(values, queries)
+    shift = scores.logsumexp(-1)
+    statistics = torch.stack([shift, 1 / (scores - shift[..., None]).exp().sum(-1)], 2)
+    return new_result(queries, keys, values).copy_(result), statistics.where(shift[:, :, None] != -math.inf, 0)
 
 
 define(
-    "attention(Tensor queries, Tensor keys, Tensor values, Tensor? mask, bool is_causal, float? scale) -> Tensor",
+    "attention(Tensor queries, Tensor keys, Tensor values, Tensor? mask, bool is_causal, float? scale)"
+    " -> (Tensor, Tensor)",
     attend,
-    new_result,
+    new_results,
 )
 
 
@@ -58,16 +77,16 @@ def through_softmax(
     gradient: Tensor, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, is_causal: bool, scale: Any
 ) -> tuple[Tensor, Tensor]:
     """The probabilities, and the gradient of the scores."""
-    probs = probs_of(queries, keys, mask, is_causal, scale_for(queries, scale))
+    probs = probs_of(scores_of(queries, keys, mask, is_causal, scale), mask)
     of_probs = gradient @ for_each_head(values, queries).mT
     return probs, probs * (of_probs - (probs * of_probs).sum(-1, keepdim=True))
 
 
-def new_gradients(gradient: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+def new_gradients(gradient: Tensor, saved: list[Tensor], *operands: Any) -> tuple[Tensor, ...]:
     return tuple(map(torch.empty_like, operands[:3]))
 
 
-def attend_backward(gradient: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+def attend_backward(gradient: Tensor, saved: list[Tensor], *operands: Any) -> tuple[Tensor, ...]:
     """As `attend`, it runs only where the op is left to PyTorch."""
     queries, keys, values, *_, scale = operands
     probs, of_scores = through_softmax(gradient, *operands)
@@ -75,12 +94,12 @@ def attend_backward(gradient: Tensor, *operands: Any) -> tuple[Tensor, ...]:
     by_head = of_products.mT @ queries, probs.to(values.dtype).mT @ gradient
     by_group = (each.unflatten(1, (keys.shape[1], -1)).sum(2) for each in by_head)
     found = of_products @ for_each_head(keys, queries), *by_group
-    return tuple(map(Tensor.copy_, new_gradients(gradient, *operands), found))
+    return tuple(map(Tensor.copy_, new_gradients(gradient, saved, *operands), found))
 
 
 define(
-    "attention_backward(Tensor gradient, Tensor queries, Tensor keys, Tensor values, Tensor? mask, bool is_causal,"
-    " float? scale) -> (Tensor, Tensor, Tensor)",
+    "attention_backward(Tensor gradient, Tensor[] saved, Tensor queries, Tensor keys, Tensor values, Tensor? mask,"
+    " bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)",
     attend_backward,
     new_gradients,
 )
@@ -108,26 +127,31 @@ def operands_of(op: Any, given: dict[str, Any]) -> tuple[Any, ...] | None:
     )
 
 
+def gains_from_statistics(keys: Tensor) -> bool:
+    return bool(keys.is_cuda or statically_known_true(keys.shape[2] >= FEWEST_KEYS_FOR_STATISTICS))
+
+
 def rewrites(forward: Any, backward: Any) -> dict[Any, Callable[..., Any]]:
     def result(*arguments: Any, **keywords: Any) -> Any:
         if (operands := operands_of(forward, named(forward, arguments, keywords))) is None:
             return NotImplemented
         with disable_proxy_modes_tracing():
-            _, *others = forward(*arguments, **keywords)
+            _, _, *others = forward(*arguments, **keywords)
         unused = (
             torch.empty(each.shape, dtype=each.dtype, device=each.device) if torch.is_tensor(each) else each
             for each in others
         )
-        made = torch.ops.tegula.attention(*operands)
+        made, statistics = torch.ops.tegula.attention(*operands)
         if "efficient" in forward._opname:  # its result always lies token by token
             made = made.transpose(1, 2).contiguous().transpose(1, 2)
-        return made, *unused
+        return made, statistics, *unused
 
     def gradients(gradient: Tensor, *arguments: Any, **keywords: Any) -> Any:
         given = named(backward, (gradient, *arguments), keywords)
         if (operands := operands_of(backward, given)) is None:
             return NotImplemented
-        found = list(torch.ops.tegula.attention_backward(gradient, *operands))
+        saved = [given["out"], given["logsumexp"]] if gains_from_statistics(given["key"]) else []
+        found = list(torch.ops.tegula.attention_backward(gradient, saved, *operands))
         if "grad_input_mask" in given:
             mask, is_wanted = operands[3], given["grad_input_mask"][3]
             found.append(

@@ -149,6 +149,12 @@ class Value:
         source = self.to(torch.int64) if wraps else self
         return replace(source.apply("cast", dtype), known_shape=self.known_shape)
 
+    def rounded(self, dtype: torch.dtype) -> "Value":
+        """As `to`, for an op's result that was computed in a wider type. The next op of its kernel may get it whole."""
+        if self.dtype != torch.float32 or working_type(dtype) != torch.float32:
+            return self.to(dtype)
+        return replace(self.apply("round_result", dtype), known_shape=self.known_shape)
+
     def widened(self) -> "Value":
         return self.to(working_type(self.dtype))
 
@@ -230,11 +236,11 @@ class Builder:
         """Its inputs are only those that the outputs need."""
         return self._graph.compile(device, options.fuse, options.winograd, options.tune)
 
-    def input(self, name: str, dtype: torch.dtype, shape: Sequence[Size]) -> Value:
+    def input(self, name: str, dtype: torch.dtype, shape: Sequence[Size], strides: Sequence[int] = ()) -> Value:
         """An input's extent is a number or a symbol, so it takes a reshape to tell the IR a formula."""
         if name not in self._inputs:
             extents = [self._symbol(each) if is_formula(each) else each for each in shape]
-            self._inputs[name] = self.apply("input", name, dtype, extents).handle
+            self._inputs[name] = self.apply("input", name, dtype, extents, strides).handle
         return Value(self, self._inputs[name]).reshape(shape)
 
     def constant(self, tensor: torch.Tensor) -> Value:

@@ -15,7 +15,7 @@ from tegula.torch.lowering import LOWERINGS, Call
 from tegula.torch.options import Options
 from tegula.torch.report import operator_of
 from tegula.torch.settings import Settings
-from tegula.torch.sizes import Order, formula, formulas, inverse, memory_order, traced
+from tegula.torch.sizes import Order, formula, formulas, inverse, is_formula, memory_order, padded_strides, strides_with_gaps, traced
 from tegula.torch.stages import Split, maker, results_of
 
 
@@ -25,6 +25,7 @@ class Port:
 
     node: Node
     order: Order
+    strides: Sequence[int] = ()  # in that order, unless it is dense
 
 
 def arguments_of(node: Node) -> list[Any]:
@@ -75,10 +76,12 @@ class Partition:
 
     def _output(self, node: Node, is_free: bool) -> None:
         order = tuple(range(traced(node).ndim)) if is_free else self._split.symbols.order(traced(node))
+        # Rows that start on 16-byte boundaries are several times faster on a GPU.
+        strides = padded_strides(traced(node)) if is_free and traced(node).is_cuda else ()
         value = self._value(node)
         self.builder.set_origin(origin_of(maker(node)))
-        self.builder.call("output", node.name, value.permute(order), is_free)
-        self.outputs[node.name] = Port(node, order)
+        self.builder.call("output", node.name, value.permute(order), is_free and not strides, strides)
+        self.outputs[node.name] = Port(node, order, strides)
 
     def _value(self, node: Node) -> Any:
         if self._split.is_formula(node):
@@ -104,10 +107,11 @@ class Partition:
             if example is None
             else memory_order(example.shape, example.stride())
         )
-        self.inputs[node.name] = Port(node, order)
-        return self.builder.input(node.name, traced(node).dtype, [shape[axis] for axis in order]).permute(
-            inverse(order)
-        )
+        like = traced(node) if example is None else example
+        strides = () if any(map(is_formula, shape)) else strides_with_gaps(shape, formulas(like.stride()), order)
+        self.inputs[node.name] = Port(node, order, strides)
+        stored = self.builder.input(node.name, traced(node).dtype, [shape[axis] for axis in order], strides)
+        return stored.permute(inverse(order))
 
     def _lower(self, node: Node) -> None:
         try:
@@ -119,7 +123,7 @@ class Partition:
         is_single = isinstance(made, Value)
         for result, value in {node: made}.items() if is_single else ((user, made[user.args[1]]) for user in node.users):
             if traced(result) is not None:
-                self._values[result] = value.to(traced(result).dtype).shaped(formulas(traced(result).shape))
+                self._values[result] = value.rounded(traced(result).dtype).shaped(formulas(traced(result).shape))
 
     def _build(self, node: Node) -> Any:
         arguments = arguments_of(node)

@@ -1,5 +1,6 @@
 """The sizes in a traced graph, as numbers or as formulas of its inputs. Reading them adds no guard."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ Size: TypeAlias = Any  # an int, or a SymPy expression
 Order: TypeAlias = tuple[int, ...]  # axes, from the outermost in memory
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+ROW_ALIGNMENT, SHORTEST_PADDED_ROW = 16, 1024
 
 
 def traced(node: Node) -> Any:
@@ -52,6 +54,23 @@ def inverse(order: Sequence[int]) -> Order:
 
 def dense_strides(shape: Sequence[Size], order: Order) -> list[Size]:
     return [math.prod(shape[axis] for axis in order[place + 1 :]) for place in inverse(order)]
+
+
+def strides_with_gaps(shape: Sequence[int], strides: Sequence[Size], order: Order) -> list[int]:
+    """In that order, for contiguous rows that lie apart, as those of a slice do. Empty for any other tensor."""
+    moving = [axis for axis in order if shape[axis] != 1]
+    if any(map(is_formula, strides)) or not moving or strides[moving[-1]] != 1:
+        return []
+    gaps = [strides[outer] - strides[inner] * shape[inner] for outer, inner in itertools.pairwise(moving)]
+    return [strides[axis] for axis in order] if any(gaps) and min(gaps) >= 0 else []
+
+
+def padded_strides(tensor: torch.Tensor) -> list[int]:
+    """Row-major ones that align each row. Empty unless the rows are long, and would otherwise not be aligned."""
+    shape, run = formulas(tensor.shape), ROW_ALIGNMENT // tensor.dtype.itemsize
+    if len(shape) < 2 or any(map(is_formula, shape)) or shape[-1] < SHORTEST_PADDED_ROW or shape[-1] % run == 0:
+        return []
+    return dense_strides([*shape[:-1], -(-shape[-1] // run) * run], tuple(range(len(shape))))
 
 
 class Symbols:

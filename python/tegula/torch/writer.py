@@ -67,7 +67,9 @@ class Writer:
             port = partition.outputs[info.name]
             result = traced(port.node)
             strides = result.stride()
-            if port.node in free:
+            if port.strides:
+                strides = port.strides
+            elif port.node in free:
                 port = Port(port.node, order_of(info.layout, result.ndim))
                 strides = dense_strides(formulas(result.shape), port.order)
             if port.node not in self._made:

@@ -63,10 +63,24 @@ void take(std::string_view& bytes, std::vector<Item>& items) {
   bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(items.data()), count * sizeof(Item)));
 }
 
+// One phase of a launch, which has tasks.
+struct Phase {
+  const runtime::Launch& launch;
+  size_t index;
+  bool is_independent;  // of all the phases since the last that is not, and of that one
+};
+
+// If all the launches that another is independent of have no tasks, it must wait in their place.
 void each_phase(std::span<const runtime::Launch> launches, const auto& visit) {
-  for (const runtime::Launch& launch : launches)
-    for (size_t phase = 0; phase < launch.tasks.size(); ++phase)
-      if (launch.tasks[phase] != 0) visit(launch, phase);
+  bool has_waited = false;
+  for (const runtime::Launch& launch : launches) {
+    bool is_independent = has_waited &= launch.is_independent;
+    for (size_t index = 0; index < launch.tasks.size(); ++index) {
+      if (launch.tasks[index] == 0) continue;
+      visit(Phase{launch, index, std::exchange(is_independent, false)});
+      has_waited = true;
+    }
+  }
 }
 
 // The record is begun while the device works. Its clock is set against the host's by the end of the last call.
@@ -74,7 +88,7 @@ void note_times(const runtime::Backend& backend, std::span<const runtime::Launch
                 int64_t start) {
   runtime::profile::Run recorded(backend, launches, 1, start);
   size_t calls = 0;
-  each_phase(launches, [&](const runtime::Launch& /*launch*/, size_t /*phase*/) { ++calls; });
+  each_phase(launches, [&](const Phase& /*phase*/) { ++calls; });
   stream.finish();
   const int64_t finished = runtime::profile::now();
   const std::vector<std::pair<int64_t, int64_t>> times = stream.times(calls);
@@ -169,7 +183,7 @@ class Backend final : public runtime::Backend {
     if (driver().dialect.is_timed) note_times(*this, launches, *lane->stream, start);
     if (!entry.reports) return lane->finish();
     std::vector<const runtime::Launch*> steps;
-    each_phase(launches, [&](const runtime::Launch& launch, size_t /*phase*/) { steps.push_back(&launch); });
+    each_phase(launches, [&](const Phase& phase) { steps.push_back(&phase.launch); });
     read_report(take_report(*lane), steps);
   }
 
@@ -195,9 +209,7 @@ class Backend final : public runtime::Backend {
 
   std::vector<Call> calls_of(std::span<const runtime::Launch> launches, Extras extras) const {
     std::vector<Call> calls;
-    each_phase(launches, [&](const runtime::Launch& launch, size_t phase) {
-      calls.push_back(call_of(launch, phase, extras, calls.size()));
-    });
+    each_phase(launches, [&](const Phase& phase) { calls.push_back(call_of(phase, extras, calls.size())); });
     return calls;
   }
 
@@ -205,9 +217,9 @@ class Backend final : public runtime::Backend {
                   Recording& recording) const {
     if (moved.empty()) return;
     size_t index = 0;
-    each_phase(launches, [&](const runtime::Launch& launch, size_t phase) {
-      if (std::ranges::binary_search(moved, static_cast<size_t>(&launch - launches.data())))
-        recording.replace(index, call_of(launch, phase, extras, index));
+    each_phase(launches, [&](const Phase& phase) {
+      if (std::ranges::binary_search(moved, static_cast<size_t>(&phase.launch - launches.data())))
+        recording.replace(index, call_of(phase, extras, index));
       ++index;
     });
   }
@@ -245,22 +257,23 @@ class Backend final : public runtime::Backend {
 
   int64_t workspace_bytes(std::span<const runtime::Launch> launches) const {
     int64_t bytes = 0;
-    each_phase(launches, [&](const runtime::Launch& launch, size_t phase) {
-      const PhaseShape& shape = code_of(launch).program.phases[phase];
-      bytes = std::max(bytes, blocks_for(shape, launch.tasks[phase]) * shape.workspace_bytes);
+    each_phase(launches, [&](const Phase& phase) {
+      const PhaseShape& shape = code_of(phase.launch).program.phases[phase.index];
+      bytes = std::max(bytes, blocks_for(shape, phase.launch.tasks[phase.index]) * shape.workspace_bytes);
     });
     return bytes;
   }
 
   // It is the list's call at this index.
-  Call call_of(const runtime::Launch& launch, size_t phase, Extras extras, size_t index) const {
+  Call call_of(const Phase& called, Extras extras, size_t index) const {
+    const auto& [launch, phase, is_independent] = called;
     const Code& code = code_of(launch);
     const PhaseShape& shape = code.program.phases[phase];
     Call call{code.kernels, phase, shape, blocks_for(shape, launch.tasks[phase]), {}};
     for (const TensorMap& box : code.program.boxes)
       if (const std::optional<Call::Tensor> tensor = box.phase == phase ? tensor_of(box, launch.words) : std::nullopt)
         call.tensors.push_back(*tensor);
-    call.arguments.reserve(code.program.arguments.size() + 4);
+    call.arguments.reserve(code.program.arguments.size() + 5);
     for (const auto& [word, is_address, type] : code.program.arguments) {
       Word bits = 0;
       write_word(reinterpret_cast<std::byte*>(&bits), is_address ? i64 : type, launch.words[word]);
@@ -270,6 +283,10 @@ class Backend final : public runtime::Backend {
                                                  {std::bit_cast<Word>(extras.workspace), true},
                                                  {std::bit_cast<Word>(extras.report), true},
                                                  {static_cast<Word>(index + 1), false}});
+    const Dialect& dialect = driver().dialect;
+    // The profiler times each kernel alone, and all share one workspace.
+    const bool overlaps = is_independent && !dialect.is_timed && shape.workspace_bytes == 0;
+    if (dialect.starts_early()) call.arguments.push_back({overlaps ? 1 : 0, false});
     return call;
   }
 

@@ -154,6 +154,7 @@ FUNCTION f16 f16_of_f32(f32 x) { f16 y; vstore_half_rte(x, 0, (half*)&y); return
 
 constexpr std::string_view exact_words = R"(#define exp_f32 exp
 #define exp_of_product(x, factor) exp((x) * (factor))
+#define sqrt_f32 sqrt
 #define divide_f32(a, b) ((a) / (b))
 #define inverse_f32(x) (1.0f / (x))
 )";
@@ -166,6 +167,7 @@ constexpr std::string_view rough_words =
 }
 FUNCTION f32 exp_f32(f32 x) { return exp_of_product(x, 1); }
 FUNCTION f32 inverse_f32(f32 x) { f32 y; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
+FUNCTION f32 sqrt_f32(f32 x) { f32 y; asm("sqrt.approx.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
 FUNCTION f32 divide_f32(f32 a, f32 b) { f32 y; asm("div.full.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 )";
 

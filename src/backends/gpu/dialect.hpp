@@ -30,8 +30,8 @@ struct Dialect {
   bool has_warpgroups() const { return architecture == 90; }
   // Whether a kernel may start while the one before it runs, and wait for it only before it touches memory.
   bool starts_early() const { return architecture >= 90; }
-  // What each block may have if two are to share a multiprocessor. The driver keeps 1 KiB for each.
-  int64_t shared_bytes_of_two() const { return (shared_bytes - 1024) / 2; }
+  // What each block may have if so many are to share a multiprocessor. The driver keeps 1 KiB for each.
+  int64_t shared_bytes_of(int64_t blocks) const { return (shared_bytes + 1024) / blocks - 1024; }
   Target target() const;
   std::string key() const;
   // Defines the types, macros and functions that all kernels are written in.

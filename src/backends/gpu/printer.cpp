@@ -7,7 +7,7 @@ namespace {
 
 using Kind = Statement::Kind;
 
-constexpr int64_t registers_in_all = 1 << 16, producer_registers = 40;
+constexpr int64_t registers_in_all = 1 << 16, most_registers = 255, producer_registers = 40;
 // Named barriers. 0 is the whole block's, and each of these is the first of two.
 constexpr int task_barrier = 1, turn_barrier = 3;
 
@@ -16,7 +16,7 @@ class Printer {
   Printer(const Kernel& kernel, const Dialect& dialect) : kernel_(kernel), team_(kernel.team), dialect_(dialect) {}
 
   Text print() && {
-    const Text bounds = team_.has_producer ? fmt::format("{}, {}", team_.consumers() + warpgroup_size, kernel_.blocks)
+    const Text bounds = team_.has_producer ? fmt::format("{}, {}", team_.consumers() + team_.producers(), team_.blocks)
                                            : std::to_string(team_.consumers());
     block(fmt::format("KERNEL({}) {}void {}({})", bounds, team_.is_paired ? "__cluster_dims__(2, 1, 1) " : "",
                       kernel_.name, fmt::join(kernel_.parameters, ", ")),
@@ -93,12 +93,13 @@ class Printer {
     for (const Registers& sums : all) line("pin({});", sums.array);
   }
 
-  // The producer hands most of its registers to the consumers.
+  // A producer warpgroup hands most of its registers to the consumers.
   void print_roles(const Statement& roles) {
     const int64_t consumers = team_.consumers();
-    const int64_t at_first = registers_in_all / kernel_.blocks / (consumers + warpgroup_size) / 8 * 8;
+    const int64_t at_first = registers_in_all / team_.blocks / (consumers + warpgroup_size) / 8 * 8;
+    const bool hands_over = team_.producers() == warpgroup_size && at_first < most_registers;
     block(fmt::format("if (THREAD >= {})", consumers), [&] {
-      line("GIVE_UP_REGISTERS({});", producer_registers);
+      if (hands_over) line("GIVE_UP_REGISTERS({});", producer_registers);
       block(fmt::format("if (THREAD == {})", consumers), [&] {
         print(roles.body);
         // The other block of a pair signals this one's mbarriers, which must last until then.
@@ -109,7 +110,8 @@ class Printer {
       });
     });
     block("else", [&] {
-      line("TAKE_REGISTERS({});", at_first + (at_first - producer_registers) * warpgroup_size / consumers / 8 * 8);
+      if (hands_over)
+        line("TAKE_REGISTERS({});", at_first + (at_first - producer_registers) * warpgroup_size / consumers / 8 * 8);
       print(roles.otherwise);
     });
   }

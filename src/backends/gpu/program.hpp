@@ -11,6 +11,7 @@
 namespace tegula::gpu {
 
 // Each kernel takes these, then the number of tasks, the workspace, the report, and its step: a number above 0.
+// One that starts early is then told whether it is independent of those before it.
 struct Argument {
   size_t word = 0;  // of the launch
   bool is_address = false;

@@ -26,8 +26,12 @@ struct None {
 
 struct Input {
   int64_t place = 0;  // among the graph's inputs; negative for a stand-in
+  Dims strides = {};  // with none, it is row-major
 
-  static void fields(auto& self, auto&& visit) { visit("place", self.place); }
+  static void fields(auto& self, auto&& visit) {
+    visit("place", self.place);
+    visit("strides", self.strides);
+  }
   bool operator==(const Input&) const = default;
 };
 
@@ -50,9 +54,14 @@ struct Known {
 struct Elementwise {
   ir::Opcode code{};
   std::shared_ptr<const Custom> custom = {};  // in place of `code`
+  // Of a cast that only rounds an operator's result to 16 bits. A kernel that goes on with the value need not round it.
+  bool is_loose = false;
 
   // The text form writes the code in place of the op's name.
-  static void fields(auto& self, auto&& visit) { visit("custom", self.custom); }
+  static void fields(auto& self, auto&& visit) {
+    visit("custom", self.custom);
+    visit("is_loose", self.is_loose);
+  }
   bool operator==(const Elementwise&) const = default;
 };
 
@@ -83,6 +92,13 @@ struct Slice {
     visit("steps", self.steps);
   }
   bool operator==(const Slice&) const = default;
+};
+
+struct Unfold {
+  int64_t step = 1;
+
+  static void fields(auto& self, auto&& visit) { visit("step", self.step); }
+  bool operator==(const Unfold&) const = default;
 };
 
 struct Concatenate {
@@ -210,6 +226,7 @@ struct Attention {
   int64_t masks = 0;  // how many
   double mask_value = 0;
   bool clears_nan = false;
+  bool has_statistics = false;
 
   static void fields(auto& self, auto&& visit) {
     visit("softcap", self.softcap);
@@ -221,6 +238,7 @@ struct Attention {
     visit("masks", self.masks);
     visit("mask_value", self.mask_value);
     visit("clears_nan", self.clears_nan);
+    visit("has_statistics", self.has_statistics);
   }
   bool operator==(const Attention&) const = default;
 };
@@ -249,10 +267,11 @@ struct Anchor {
 
 }  // namespace attr
 
-using Attributes = std::variant<attr::None, attr::Input, attr::Constant, attr::Known, attr::Elementwise, attr::Reduce,
-                                attr::Transpose, attr::Slice, attr::Concatenate, attr::Extend, attr::Loop, attr::Branch,
-                                attr::Call, attr::ConvNchw, attr::PoolNchw, attr::WeightGradient, attr::Softmax,
-                                attr::Norm, attr::Rope, attr::Attention, attr::AttentionGradient, attr::Anchor>;
+using Attributes =
+    std::variant<attr::None, attr::Input, attr::Constant, attr::Known, attr::Elementwise, attr::Reduce, attr::Transpose,
+                 attr::Slice, attr::Unfold, attr::Concatenate, attr::Extend, attr::Loop, attr::Branch, attr::Call,
+                 attr::ConvNchw, attr::PoolNchw, attr::WeightGradient, attr::Softmax, attr::Norm, attr::Rope,
+                 attr::Attention, attr::AttentionGradient, attr::Anchor>;
 
 // Calls `visit` with the name of each member, and the member. `attributes` may be const.
 void for_each_field(auto& attributes, auto&& visit) {

@@ -67,7 +67,10 @@ Value Builder::custom_elementwise(std::shared_ptr<const Custom> op, Values opera
   return add_elementwise({.custom = std::move(op)}, result, std::move(operands));
 }
 
-Value Builder::cast(Value x, DType type) { return x->dtype == type ? x : add_elementwise({Opcode::cast}, type, {x}); }
+Value Builder::cast(Value x, DType type, bool is_loose) {
+  if (x->dtype == type) return x;
+  return add_elementwise({.code = Opcode::cast, .is_loose = is_loose && x->dtype == f32 && is_half(type)}, type, {x});
+}
 
 Value Builder::reduce(Reduction reduction, Value x, const std::vector<int64_t>& axes, bool keep_axes) {
   const bool finds_index = reduction == Reduction::argmax;

@@ -52,6 +52,13 @@ Value Builder::slice(Value x, int64_t axis, const Dim& start, const Dim& count, 
   return add({Op::slice, x->dtype, std::move(shape), {x}, std::move(part)});
 }
 
+Value Builder::unfold(Value x, const Dim& count, int64_t size, int64_t step) {
+  Dims shape = x->shape;
+  shape.back() = count;
+  shape.emplace_back(size);
+  return add({Op::unfold, x->dtype, std::move(shape), {x}, attr::Unfold{step}});
+}
+
 Value Builder::with_extent(Value x, size_t axis, const Dim& extent, const std::string& what) {
   unify(x->shape[axis], extent, what);
   return slice(x, static_cast<int64_t>(axis), 0, extent);
@@ -83,7 +90,7 @@ Value Builder::viewed_as(Value x, Value view) {
   if (view->op == Op::reshape) return reshape(x, view->shape);
   if (view->op == Op::transpose) return transpose(x, view->as<attr::Transpose>().order);
   if (view->op == Op::broadcast) return broadcast(x, view->shape);
-  return add({Op::slice, x->dtype, view->shape, {x}, view->attributes});
+  return add({view->op, x->dtype, view->shape, {x}, view->attributes});
 }
 
 Value Builder::concatenate(Values parts, int64_t axis) {

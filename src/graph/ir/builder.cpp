@@ -82,8 +82,8 @@ void Builder::note_origins(Node& node) const {
     node.origins.insert(node.origins.end(), origins_.begin(), origins_.end());
 }
 
-void Builder::output(std::string name, Value value, bool any_order) {
-  graph_.outputs.push_back({std::move(name), value, any_order});
+void Builder::output(std::string name, Value value, bool any_order, Dims strides) {
+  graph_.outputs.push_back({std::move(name), value, any_order, std::move(strides)});
 }
 
 Dim Builder::symbol(const std::string& name) {
@@ -147,12 +147,12 @@ std::optional<std::vector<Word>> Builder::words_of(Value value) {
   return value->op == Op::known ? constants(value->elements()) : std::nullopt;
 }
 
-Value Builder::input(std::string name, DType type, Dims shape) {
+Value Builder::input(std::string name, DType type, Dims shape, Dims strides) {
   require_extents(shape);
   const Value value = add({.op = Op::input,
                            .dtype = type,
                            .shape = std::move(shape),
-                           .attributes = attr::Input{std::ssize(graph_.inputs)}});
+                           .attributes = attr::Input{std::ssize(graph_.inputs), std::move(strides)}});
   graph_.inputs.push_back({std::move(name), value});
   return value;
 }
@@ -205,6 +205,17 @@ Values Builder::custom(const std::shared_ptr<const Custom>& op, const Values& op
 Value Builder::blank(DType type, Dims shape) {
   require_extents(shape);
   return add({Op::blank, type, std::move(shape)});
+}
+
+// Blanks are never merged, and so anchors that have them are not either.
+Value Builder::anchor_with_side(const kernels::Family& family, Values operands, DType type, Dims shape, DType side_type,
+                                Dims side_shape) {
+  for (const Value earlier : anchors_with_sides_)
+    if (earlier->as<attr::Anchor>().family == family &&
+        std::equal(operands.begin(), operands.end(), earlier->operands.begin()))
+      return earlier;
+  operands.push_back(blank(side_type, std::move(side_shape)));
+  return anchors_with_sides_.emplace_back(anchor(family, std::move(operands), type, std::move(shape)));
 }
 
 Value Builder::written(Value anchor, size_t side_result) {

@@ -27,7 +27,7 @@ class Builder {
   void set_origins(std::vector<std::string> origins) { origins_ = std::move(origins); }
   // Sets Node::allows_tf32 for the nodes that follow.
   void allow_tf32(bool allows) { allows_tf32_ = allows; }
-  void output(std::string name, Value value, bool any_order = false);
+  void output(std::string name, Value value, bool any_order = false, Dims strides = {});
   Graph finish() && { return std::move(graph_); }
 
   // ---- Shapes
@@ -49,8 +49,8 @@ class Builder {
 
   // ---- Sources
 
-  // Each extent is a constant or a symbol.
-  Value input(std::string name, DType type, Dims shape);
+  // Each extent is a constant or a symbol. Any strides are positive, and give each element a place of its own.
+  Value input(std::string name, DType type, Dims shape, Dims strides = {});
   // Keep no copy of the buffer, so that it is freed once it has been packed.
   Value constant(Buffer data);
   // Of rank 0; `value` is converted to the type.
@@ -65,7 +65,7 @@ class Builder {
   // Any element-wise or maths op of ir/ops.def but `cast` and `bitcast`, with NumPy's broadcasting. The operands
   // have one type, but for a select's mask.
   Value elementwise(ir::Opcode code, Values operands);
-  Value cast(Value x, DType type);
+  Value cast(Value x, DType type, bool is_loose = false);
   // No axes reduce nothing; `argmax` takes exactly one. An empty reduction gives the identity.
   Value reduce(Reduction reduction, Value x, const std::vector<int64_t>& axes, bool keep_axes);
   // The sum divided by the count.
@@ -82,6 +82,8 @@ class Builder {
   // Elements start, start + step... along the axis, `count` in all. The caller has clamped them to lie inside. The step
   // may be negative.
   Value slice(Value x, int64_t axis, const Dim& start, const Dim& count, int64_t step = 1);
+  // `count` windows of `size` elements along the last axis. The caller has made sure that they lie inside.
+  Value unfold(Value x, const Dim& count, int64_t size, int64_t step);
   // To exactly this shape, which may have more axes. To broadcast both ways, pass it through `broadcast_shapes` first.
   Value broadcast(Value x, const Dims& shape);
   // What a view node does to its operand, done to `x`, which has that operand's shape.
@@ -114,6 +116,9 @@ class Builder {
 
   Value anchor(kernels::Family family, Values operands, DType type, Dims shape, Dims pads = {});
   Value blank(DType type, Dims shape);
+  // With a blank after the operands, for its one side result. The same arguments give the same anchor.
+  Value anchor_with_side(const kernels::Family& family, Values operands, DType type, Dims shape, DType side_type,
+                         Dims side_shape);
   Value written(Value anchor, size_t side_result);
   Value composite(Op op, Attributes attributes, Values operands, DType type, Dims shape);
   // The same op on other operands of the same types and shapes.
@@ -183,6 +188,7 @@ class Builder {
     bool operator()(const Dim& a, const Dim& b) const { return order(a, b) < 0; }
   };
   std::set<Dim, Precedes> guarded_;
+  Values anchors_with_sides_;
   std::vector<std::string> origins_;
   bool allows_tf32_ = false;
   std::unordered_map<Value, size_t> uses_;

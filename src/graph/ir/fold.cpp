@@ -20,7 +20,7 @@ Dim truncating_div(const Dim& a, const Dim& b) {
 }
 
 std::optional<Dim> arithmetic(const Node& node, const Dims& x) {
-  const auto& [code, custom] = node.as<attr::Elementwise>();
+  const auto& [code, custom, is_loose] = node.as<attr::Elementwise>();
   if (custom) return std::nullopt;
   const DType operand = node.operands.back()->dtype;
   if (const std::optional<Shape> words = constants(x)) return ir::evaluate(code, operand, node.dtype, *words);

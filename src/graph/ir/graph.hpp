@@ -101,6 +101,7 @@ struct NamedValue {
   std::string name;
   Value value;
   bool any_order = false;  // of an output: the plan chooses how its axes lie in memory
+  Dims strides = {};       // of an output that is not row-major either
 };
 
 struct Graph {

@@ -29,6 +29,13 @@ Layout Layout::dense(const Dims& shape, const Order& order) {
   return layout;
 }
 
+Layout Layout::strided(const Dims& shape, const Dims& strides) {
+  Layout layout = dense(shape);
+  for (size_t axis = 0; axis < strides.size(); ++axis)
+    if (shape[axis] != 1) layout.strides[axis] = strides[axis];
+  return layout;
+}
+
 std::pair<Dim, Dim> Layout::span() const {
   Dim low = offset, end = offset + 1;
   for (size_t axis = 0; axis < rank(); ++axis) {
@@ -109,6 +116,12 @@ Layout Layout::narrowed(size_t axis, const Dim& start, const Dim& count, int64_t
 std::optional<Layout> Layout::viewed(const Node& view) const {
   if (view.op == Op::reshape) return reshaped(view.shape);
   if (view.op == Op::transpose) return transposed(view.as<attr::Transpose>().order);
+  if (view.op == Op::unfold) {
+    Layout windows = narrowed(rank() - 1, 0, view.shape.end()[-2], view.as<attr::Unfold>().step);
+    windows.shape.push_back(view.shape.back());
+    windows.strides.push_back(view.shape.back() == 1 ? 0 : strides.back());
+    return windows;
+  }
   Layout result = *this;
   for (size_t axis = 0; axis < rank(); ++axis) {
     if (view.op == Op::slice) {

@@ -25,6 +25,9 @@ struct Layout {
   static Layout dense(const Dims& shape) { return dense(shape, row_major(shape.size())); }
   static Layout dense(const Dims& shape, const Order& order);
 
+  // Row-major if there are no strides.
+  static Layout strided(const Dims& shape, const Dims& strides);
+
   size_t rank() const { return shape.size(); }
   bool is_dense() const { return strides == dense(shape).strides; }
   // The offsets of its lowest element, and of the one past its highest.

@@ -31,7 +31,7 @@ class Printer {
     for (const auto& node : graph.nodes) add_line(node_text(*node, graph));
     for (const Guard& guard : graph.guards)
       add_line(fmt::format("guard {} {}", text_of(guard.holds), ir::quote(guard.message)));
-    for (const auto& [name, value, any_order] : graph.outputs)
+    for (const auto& [name, value, any_order, strides] : graph.outputs)
       add_line(fmt::format("output {} %{}{}", ir::quote(name), value->id, any_order ? " any_order" : ""));
     return std::move(text_);
   }

@@ -24,7 +24,7 @@ bool all_have_rank(std::span<const Value> values, size_t rank) {
 }
 
 Need elementwise_need(const Node& node) {
-  const auto& [code, custom] = node.as<attr::Elementwise>();
+  const auto& [code, custom, is_loose] = node.as<attr::Elementwise>();
   if (node.operands.empty() || (!custom && std::ssize(node.operands) != ir::info(code).operands))
     return "another number of operands";
   if (std::ranges::any_of(node.operands, [&](Value operand) { return operand->shape != node.shape; }))
@@ -54,6 +54,13 @@ Need view_need(const Node& node) {
   if (x->dtype != node.dtype) return "its operand's type";
   if (node.op == Op::reshape)
     return may_be_equal(product(x->shape), product(node.shape)) ? "" : "as many elements as its operand";
+  if (node.op == Op::unfold) {
+    const int64_t step = node.as<attr::Unfold>().step;
+    const bool fits = x->rank() > 0 && node.rank() == x->rank() + 1 && step > 0 &&
+                      std::equal(x->shape.begin(), x->shape.end() - 1, node.shape.begin()) &&
+                      less(x->shape.back(), (node.shape.end()[-2] - 1) * step + node.shape.back()) != 1;
+    return fits ? "" : "a positive step, and windows that lie within its operand's last axis";
+  }
   if (x->rank() != node.rank()) return "its operand's rank";
   if (node.op == Op::slice) {
     const auto& [starts, steps] = node.as<attr::Slice>();
@@ -173,7 +180,7 @@ Need convolution_need(const Node& node) {
 Need weight_gradient_need(const Node& node) {
   const auto& [convolution, pads] = node.as<attr::WeightGradient>();
   const bool fits = all_have_rank(node.operands, 4) && pads.size() == 2 && convolution.groups > 0 &&
-                    node.operands[0]->shape[3] == convolution.inputs &&
+                    less(convolution.inputs, node.operands[0]->shape[3]) == 0 &&
                     node.operands[1]->shape[3] == convolution.outputs;
   return fits ? "" : "two images with its numbers of channels, and two pads";
 }
@@ -233,8 +240,12 @@ Need need_of(const Node& node) {
     case Op::layer_norm:
     case Op::rms_norm: return normalisation_need(node, node.as<attr::Norm>().axes);
     case Op::rope: return rope_need(node);
-    case Op::attention: return attention_need(node, node.as<attr::Attention>(), 0);
-    case Op::attention_gradient: return attention_need(node, node.as<attr::AttentionGradient>().forward, 1);
+    case Op::attention:
+    case Op::softmax_statistics: return attention_need(node, node.as<attr::Attention>(), 0);
+    case Op::attention_gradient: {
+      const attr::Attention& forward = node.as<attr::AttentionGradient>().forward;
+      return attention_need(node, forward, forward.has_statistics ? 3 : 1);
+    }
     default: return "";
   }
 }

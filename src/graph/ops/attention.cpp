@@ -27,7 +27,7 @@ Tensor summed_by_group(Tensor x, const Dim& groups) {
 
 attr::Attention attributes_of(const Attention& own) {
   return {own.softcap,     own.bias.has_value(),  own.begin.has_value(), own.end.has_value(), own.may_see_nothing,
-          own.has_padding, std::ssize(own.masks), own.mask_value,        own.clears_nan};
+          own.has_padding, std::ssize(own.masks), own.mask_value,        own.clears_nan,      own.has_statistics};
 }
 
 Values operands_of(const Attention& own) {
@@ -70,7 +70,8 @@ Tensor probabilities(const Attention& attention) {
 }  // namespace
 
 Attention Attention::of(Builder& builder, const Node& node, const Values& operands) {
-  const auto& own = node.op == Op::attention ? node.as<attr::Attention>() : node.as<attr::AttentionGradient>().forward;
+  const auto& own =
+      node.op == Op::attention_gradient ? node.as<attr::AttentionGradient>().forward : node.as<attr::Attention>();
   auto next = operands.begin();
   const auto take = [&] { return Tensor(builder, *next++); };
   const auto take_if = [&](bool is_there) { return is_there ? std::optional(take()) : std::nullopt; };
@@ -85,7 +86,8 @@ Attention Attention::of(Builder& builder, const Node& node, const Values& operan
                       .may_see_nothing = own.may_see_nothing,
                       .has_padding = own.has_padding,
                       .mask_value = own.mask_value,
-                      .clears_nan = own.clears_nan};
+                      .clears_nan = own.clears_nan,
+                      .has_statistics = own.has_statistics};
   while (std::ssize(attention.masks) < own.masks) attention.masks.push_back(take());
   return attention;
 }
@@ -97,9 +99,23 @@ Tensor Attention::named() const {
                                                   reference.dtype(), reference.shape()));
 }
 
-Tensor Attention::named_gradient(Tensor of_result, Place place) const {
+Tensor Attention::named_statistics() const {
+  const Tensor reference = spelled_out_statistics();
+  return queries.with(queries.builder().composite(Op::softmax_statistics, attributes_of(*this), operands_of(*this),
+                                                  reference.dtype(), reference.shape()));
+}
+
+Tensor Attention::spelled_out_statistics() const {
+  const Tensor greatest = scores().reduce(Reduction::max, {3});
+  const Tensor sum = exp(scores() - greatest).reduce(Reduction::sum, {3}), shift = greatest + log(sum);
+  const auto as_row = [&](Tensor column) { return select(equal(greatest, -infinity), 0, column).moved(3, 2); };
+  return concatenate({as_row(shift), as_row(exp(shift - greatest) / sum)}, 2);
+}
+
+Tensor Attention::named_gradient(Tensor of_result, Place place, std::span<const Value> saved) const {
   const Tensor reference = spelled_out_gradient(of_result, place);
   Values operands = operands_of(*this);
+  operands.insert(operands.end(), saved.begin(), saved.end());
   operands.push_back(of_result.value());
   return queries.with(queries.builder().composite(Op::attention_gradient,
                                                   attr::AttentionGradient{attributes_of(*this), place}, operands,
@@ -108,7 +124,8 @@ Tensor Attention::named_gradient(Tensor of_result, Place place) const {
 
 // kernels/attention/backward.hpp has the formulas.
 Tensor Attention::spelled_out_gradient(Tensor of_result, Place place) const {
-  if (!masks.empty()) fail(ErrorKind::internal, "attention has a gradient only if its mask is a bias");
+  if (std::ranges::count(masks, boolean, &Tensor::dtype) > 0)
+    fail(ErrorKind::internal, "attention has a gradient only if its masks are added");
   const Tensor probs = cleared(probabilities(*this));
   const Dim& heads = probs.extent(1);
   if (place == of_values)

@@ -23,19 +23,24 @@ struct Attention {
   // scores by `mask_value` where it is false. None has a gradient.
   std::vector<Tensor> masks = {};
   double mask_value = 0;
-  bool clears_nan = false;  // probabilities that are NaN become 0, as exporters spell `may_see_nothing`
+  bool clears_nan = false;      // probabilities that are NaN become 0, as exporters spell `may_see_nothing`
+  bool has_statistics = false;  // its gradients take its result and its `statistics`, and need not compute them again
 
   // The places among an op's operands of those that have gradients.
   enum Place : std::uint8_t { of_queries, of_keys, of_values, of_bias = 4 };
 
-  // Of an `attention` or an `attention_gradient` op, on these operands.
+  // Of an `attention`, `softmax_statistics` or `attention_gradient` op, on these operands.
   static Attention of(Builder& builder, const Node& node, const Values& operands);
   // As one op, which passes can run as flash attention.
   Tensor named() const;
   // The same, as an exporter would spell it.
   Tensor spelled_out() const;
+  // Likewise for [batch, heads, 2, queries], of the scale's type, as kernels::TrainingAttention has them.
+  Tensor named_statistics() const;
+  Tensor spelled_out_statistics() const;
   // Likewise for one operand's gradient, given that of the result. It is not yet summed where the operand broadcasts.
-  Tensor named_gradient(Tensor of_result, Place place) const;
+  // If it `has_statistics`, `saved` has its result and those.
+  Tensor named_gradient(Tensor of_result, Place place, std::span<const Value> saved = {}) const;
   Tensor spelled_out_gradient(Tensor of_result, Place place) const;
 
   // Its steps, for operators that show one or change one. Each of the first three is [batch, heads, queries, keys].

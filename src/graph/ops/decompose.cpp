@@ -22,6 +22,7 @@ Value decompose(Builder& builder, const Node& composite, const Values& operands)
     case Op::rms_norm: return decompose_normalisation(composite, operand(0)).value();
     case Op::rope: return decompose_rope(composite.as<attr::Rope>(), operand(0), operand(1), operand(2)).value();
     case Op::attention: return Attention::of(builder, composite, operands).spelled_out().value();
+    case Op::softmax_statistics: return Attention::of(builder, composite, operands).spelled_out_statistics().value();
     case Op::attention_gradient: {
       const auto place = static_cast<Attention::Place>(composite.as<attr::AttentionGradient>().operand);
       return Attention::of(builder, composite, operands)

@@ -185,8 +185,9 @@ Tensor decompose_weight_gradient(const Node& node, Tensor x, Tensor gradient) {
   shape.insert(shape.begin(), maximum(for_tasks, ceil_div(pixels, kernels::longest_window_sum)));
   const DType type = kernels::accumulator_for(x.dtype());
   return anchor(plan, {x.blank(type, shape), x, gradient}, type, shape, pads)
-      .reduce(Reduction::sum, {0}, false)
-      .cast(node.dtype);
+      .reduce(Reduction::sum, {0})
+      .cast(node.dtype)
+      .reshape(node.shape);
 }
 
 }  // namespace tegula::graph::ops

@@ -175,10 +175,21 @@ void enclose_what_is_seen(Attention& attention, Tensor penalty) {
   attention.end = minimum(*attention.end, query + (end - query).reduce(Reduction::max, {2}));
 }
 
+// The node's op, with other operands.
+Value like(Value node, const Attention& attention) {
+  if (node->op == Op::attention) return attention.named().value();
+  if (node->op == Op::softmax_statistics) return attention.named_statistics().value();
+  const auto place = static_cast<Attention::Place>(node->as<attr::AttentionGradient>().operand);
+  const std::span<const Value> saved = std::span(node->operands).last(3).first(attention.has_statistics ? 2 : 0);
+  return attention.named_gradient(attention.queries.with(node->operands.back()), place, saved).value();
+}
+
 }  // namespace
 
 Value bound_attention(Builder& builder, Value node) {
-  if (node->op != Op::attention) return nullptr;
+  const bool is_gradient = node->op == Op::attention_gradient;
+  if (node->op != Op::attention && node->op != Op::softmax_statistics && !is_gradient) return nullptr;
+  if (is_gradient && node->as<attr::AttentionGradient>().operand == Attention::of_bias) return nullptr;
   Attention attention = Attention::of(builder, *node, node->operands);
   if (attention.begin || attention.end || !suits_flash_attention(attention)) return nullptr;
   if (attention.bias) attention.masks.insert(attention.masks.begin(), *std::exchange(attention.bias, std::nullopt));
@@ -196,13 +207,13 @@ Value bound_attention(Builder& builder, Value node) {
     if (const std::optional<Tensor> rest = conditions_as_mask(parts, mask)) kept.push_back(*rest);
   }
   attention.masks = kept;
-  if (attention.begin || attention.end) return attention.named().value();
+  if (attention.begin || attention.end) return like(node, attention);
   if (!has_pattern) return nullptr;
   // Going through a mask for each head would cost too much of what it might save.
   const Tensor penalty = attention.penalty();
   if (penalty.extent(1) != 1) return nullptr;
   enclose_what_is_seen(attention, penalty);
-  return attention.named().value();
+  return like(node, attention);
 }
 
 }  // namespace tegula::graph

@@ -87,8 +87,8 @@ class Evaluator {
  private:
   Position before_view(Value view, const Position& at) const {
     if (view->op == Op::reshape) return before_reshape(view, at);
-    Position position(at.size());
-    for (size_t axis = 0; axis < at.size(); ++axis) {
+    Position position(view->operands[0]->rank());
+    for (size_t axis = 0; axis < at.size() && view->op != Op::unfold; ++axis) {
       if (view->op == Op::transpose) {
         position[view->as<attr::Transpose>().order[axis]] = at[axis];
       } else if (view->op == Op::broadcast) {

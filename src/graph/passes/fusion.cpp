@@ -229,7 +229,10 @@ Fusion fuse(const Graph& graph, const Usage& usage, bool joins, bool recomputes)
   Fuser fuser(graph, usage, joins, recomputes);
   for (const auto& node : graph.nodes)
     if (usage.needed(node.get()) != 0 && node->kind() != OpKind::source && !node->is_view()) fuser.add(node.get());
-  return std::move(fuser).finish();
+  Fusion fusion = std::move(fuser).finish();
+  fusion.left_to_readers =
+      recomputes ? find_left_to_readers(graph, usage, fusion.recomputed) : std::vector<bool>(graph.nodes.size());
+  return fusion;
 }
 
 }  // namespace tegula::graph

@@ -16,6 +16,12 @@ Value decompose(Builder& builder, Value node) {
 
 bool always(const Options& /*options*/, DeviceKind /*device*/) { return true; }
 bool if_rewriting(const Options& options, DeviceKind /*device*/) { return options.rewrite; }
+bool if_rewriting_on_gpu(const Options& options, DeviceKind device) {
+  return options.rewrite && device == DeviceKind::gpu;
+}
+bool if_rewriting_off_gpu(const Options& options, DeviceKind device) {
+  return options.rewrite && device != DeviceKind::gpu;
+}
 bool if_winograd(const Options& options, DeviceKind /*device*/) { return options.rewrite && options.winograd; }
 
 bool if_fusing(const Options& options, DeviceKind /*device*/) { return options.rewrite && options.fuse; }
@@ -34,7 +40,7 @@ constexpr Pass passes[] = {
     {"use-flash-attention", use_flash_attention, if_fusing_on<DeviceKind::cpu, DeviceKind::interp>},
     {"use-flash-attention-on-gpu", use_flash_attention_on_gpu, if_fusing_on<DeviceKind::gpu>},
     {"use-flash-attention-on-scratchpad", use_flash_attention_on_scratchpad, if_fusing_on<DeviceKind::sim>},
-    {"decompose-attention", decompose<Op::attention, Op::attention_gradient>, always},
+    {"decompose-attention", decompose<Op::attention, Op::softmax_statistics, Op::attention_gradient>, always},
     {"decompose-row-ops", decompose<Op::softmax, Op::layer_norm, Op::rms_norm, Op::rope>, always},
 
     {"simplify-arithmetic", simplify_arithmetic, if_rewriting},
@@ -46,13 +52,16 @@ constexpr Pass passes[] = {
     {"fold-requantisation", fold_requantisation, if_rewriting},
 
     {"patches-to-matmul", patches_to_matmul, if_fusing_on<DeviceKind::gpu>},
+    {"unfold-windows", unfold_windows, if_fusing_on<DeviceKind::gpu>},
     {"winograd-weight-gradients", winograd_weight_gradients, if_winograd},
     {"decompose", decompose<Op::conv_nchw, Op::pool_nchw, Op::weight_gradient, Op::quantise>, always},
     {"simplify-arithmetic", simplify_arithmetic, if_rewriting},
 
     // Matmuls go last, since the passes above make more of them.
-    {"split-k", split_k, if_rewriting},
+    {"keep-row-order", keep_row_order, if_fusing_on<DeviceKind::gpu>},
+    {"split-k", split_k, if_rewriting_off_gpu},
     {"merge-batches", merge_batches, if_fusing_on<DeviceKind::gpu>},
+    {"split-k-on-gpu", split_k_on_gpu, if_rewriting_on_gpu},
     {"decompose-dots", decompose<Op::dot>, always},
 };
 

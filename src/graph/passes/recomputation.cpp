@@ -33,6 +33,20 @@ bool stays_unchanged(const Usage& usage, Value value) {
   return value->is_constant || (value->op == Op::input && is_only_read(usage, value));
 }
 
+// What a reader spends on each element of a value that it computes itself.
+struct Effort {
+  size_t steps;
+  int64_t bytes;  // of full-size tensors that it loads, which must be no more than the f32 itself would be
+};
+constexpr int64_t most_bytes = 4;
+
+// Each kernel gets the same bits from these.
+bool is_cheap(Value node) {
+  using enum ir::Opcode;
+  return node->dtype == f32 && !node->is_constant &&
+         std::ranges::any_of(std::array{cast, neg, add, sub, mul}, [&](ir::Opcode code) { return node->is(code); });
+}
+
 }  // namespace
 
 std::vector<size_t> find_recomputed(const Graph& graph, const Usage& usage) {
@@ -61,13 +75,28 @@ std::vector<size_t> find_recomputed(const Graph& graph, const Usage& usage) {
   return steps;
 }
 
-bool is_widened_by_readers(const Usage& usage, Value node) {
-  if (!node->is(ir::Opcode::cast) || node->is_constant || node->dtype != f32 || !is_half(node->operands[0]->dtype))
-    return false;
-  const Value root = root_of(node->operands[0]);
-  const auto is_row_wise = [](Value user, bool /*is_broadcast*/) { return user->kind() == OpKind::row_wise; };
-  return (is_plain(root) || root->op == Op::input) && is_only_read(usage, root) &&
-         all_readers(usage, node, false, is_row_wise);
+std::vector<bool> find_left_to_readers(const Graph& graph, const Usage& usage, const std::vector<size_t>& recomputed) {
+  std::vector<std::optional<Effort>> efforts(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    if (!is_cheap(node.get()) || recomputed[node->id] > 0 || usage.count(node.get()) == 0) continue;
+    const auto is_row_wise = [](Value user, bool /*is_broadcast*/) { return user->kind() == OpKind::row_wise; };
+    if (!all_readers(usage, node.get(), false, is_row_wise)) continue;
+    Effort total{1, 0};
+    for (const Value operand : node->operands) {
+      const Value root = root_of(operand);
+      if (uniform_value(operand)) continue;
+      Effort own =
+          efforts[root->id].value_or(Effort{1, bytes_of(root->dtype) < 4 ? bytes_of(root->dtype) : most_bytes + 1});
+      if (operand->op == Op::broadcast) own.bytes = 0;
+      const bool stays = efforts[root->id] || root->is_constant ||
+                         ((is_plain(root) || root->op == Op::input) && is_only_read(usage, root));
+      total = {total.steps + (stays ? own.steps : most_steps), total.bytes + own.bytes};
+    }
+    if (total.steps <= most_steps / 2 && total.bytes <= most_bytes) efforts[node->id] = total;
+  }
+  std::vector<bool> are_left;
+  for (const std::optional<Effort>& effort : efforts) are_left.push_back(effort.has_value());
+  return are_left;
 }
 
 }  // namespace tegula::graph

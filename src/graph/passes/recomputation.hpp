@@ -12,8 +12,8 @@ namespace tegula::graph {
 // By node: 0 if it is stored as usual, and otherwise how many ops and loads it takes to compute again.
 std::vector<size_t> find_recomputed(const Graph& graph, const Usage& usage);
 
-// Whether the node only widens 16-bit floats, for readers that could each do that themselves. Its operand is then
-// stored in its place, at half the size.
-bool is_widened_by_readers(const Usage& usage, Value node);
+// By node: whether it is an f32 that its readers can each make from 16-bit floats, in a few cheap steps. Those are then
+// stored in its place, and take no more memory.
+std::vector<bool> find_left_to_readers(const Graph& graph, const Usage& usage, const std::vector<size_t>& recomputed);
 
 }  // namespace tegula::graph

@@ -22,8 +22,11 @@ Value compute_on_bytes(Builder& builder, Value node);
 Value fold_requantisation(Builder& builder, Value node);
 Value winograd_weight_gradients(Builder& builder, Value node);
 Value patches_to_matmul(Builder& builder, Value node);
+Value unfold_windows(Builder& builder, Value node);
+Value keep_row_order(Builder& builder, Value node);
 Value merge_batches(Builder& builder, Value node);
 Value split_k(Builder& builder, Value node);
+Value split_k_on_gpu(Builder& builder, Value node);
 
 // A scale may move from the keys to their products if it is at least this. Those are larger meanwhile by its inverse.
 inline constexpr double gentlest_scale = 1.0 / 64;

@@ -21,10 +21,6 @@ constexpr int64_t keys_in_block = 64;
 // Along that diagonal, a processor computes squares of this side, which is half a block of keys.
 constexpr int64_t band_height = keys_in_block / 2;
 constexpr int64_t tallest_task = 4 * band_height, most_shared_rows = 48;
-// A GPU would wait for the memory once for each part, if it took them one by one.
-constexpr int64_t parts_at_once_on_gpu = 32;
-// Wider values leave too little shared memory to hold each block for a further trip.
-constexpr int64_t widest_pipelined = 64;
 
 // The columns of AttentionParts' result.
 enum Column : std::uint8_t { of_row_max, of_row_sum, of_values = AttentionParts::statistics };
@@ -39,7 +35,8 @@ class Queries {
         operands_(operands),
         place_(std::move(place)),
         seen_(family.sees_all_keys ? std::pair(Tile(int64_t{0}), operands[1].extent(3))
-                                   : family.keys_seen(bounds(3), bounds(4), place_[3], schedule)) {}
+                                   : family.keys_seen(bounds(3), bounds(4), place_[3], schedule)),
+        late_scale_(late_scale()) {}
 
   SoftmaxSums over_part(const Tile& start) const {
     return over(maximum(seen_.first, start), minimum(seen_.second, start + keys_in_part));
@@ -59,6 +56,16 @@ class Queries {
     Tile q, begin, end;
     std::pair<Tile, Tile> shared;  // the keys that all the rows see
   };
+
+  // Masks apply to scaled scores, so where they matter the scale cannot wait.
+  LateScale late_scale() const {
+    const bool may_wait = family_.softcap == 0 && std::isnormal(float(family_.scale)) && family_.scale > 0 &&
+                          (family_.masks == 0 || family_.may_skip_masks);
+    if (target().kind != DeviceKind::gpu || !may_wait) return std::nullopt;
+    Tile scale = float(family_.scale);
+    if (family_.masks > 0) family_.if_masks_matter(operands_, place_[0], [&] { scale = 1.0f; });
+    return scale;
+  }
 
   int64_t rows() const { return schedule_.heads * schedule_.queries; }
   View bounds(size_t operand) const { return operands_[operand][place_[0]]; }
@@ -104,11 +111,20 @@ class Queries {
 
   Tile scores_of(const Rows& own, const Tile& key, const Tile& products) const {
     const int64_t keys = products.shape()[1];
-    Tile x = family_.capped(products);
-    for (const View& mask : operands_.subspan(FlashAttention::first_mask, family_.masks))
-      x = family_.masked(x, load_rows(mask, key, keys));
-    if (family_.sees_all_keys)
-      return family_.fills_blocks ? x : select(iota({1, keys}, 1) < seen_.second - key, x, -infinity);
+    Tile x = late_scale_ ? products : family_.capped(products);
+    if (family_.masks > 0)
+      family_.if_masks_matter(operands_, place_[0], [&] {
+        if (late_scale_) x = family_.capped(x);
+        for (const View& mask : operands_.subspan(FlashAttention::first_mask, family_.masks))
+          x = family_.masked(x, load_rows(mask, key, keys));
+      });
+    if (family_.sees_all_keys) {
+      const auto cut_off = [&] { x = select(iota({1, keys}, 1) < seen_.second - key, x, -infinity); };
+      const bool is_whole = family_.fixed_keys != 0 ? family_.fixed_keys % keys == 0 : family_.fills_blocks;
+      if (!is_whole && target().kind == DeviceKind::gpu) when(key + keys > seen_.second, cut_off);
+      else if (!is_whole) cut_off();
+      return x;
+    }
     const auto bound = [&] {
       x = family_.bounded(x, cast(key, i32) + cast(iota({1, keys}, 1), i32), own.begin, own.end);
     };
@@ -121,13 +137,17 @@ class Queries {
   SoftmaxSums over(const Tile& first, const Tile& end) const {
     if (target().kind == DeviceKind::cpu && schedule_.heads == 1 && schedule_.queries >= band_height)
       return in_bands(first, end);
-    if (target().kind == DeviceKind::gpu && rows() >= longest_key_block && schedule_.width <= widest_pipelined)
-      return pipelined(first, end);
+    SoftmaxSums sums = schedule_.is_pipelined ? pipelined(first, end) : block_by_block(first, end);
+    if (late_scale_) sums.row_max = sums.row_max * *late_scale_;
+    return sums;
+  }
+
+  SoftmaxSums block_by_block(const Tile& first, const Tile& end) const {
     const Rows own = own_rows();
     SoftmaxSums sums = SoftmaxSums::of_no_keys(rows(), schedule_.width);
     for (const Tile& key : range(first, end, schedule_.keys)) {
       const Tile k = block_of_keys(key), v = block_of_values(key);
-      sums.add_block(scores(own, key, k), v);
+      sums.add_block(scores(own, key, k), v, late_scale_);
     }
     return sums;
   }
@@ -144,7 +164,8 @@ class Queries {
     for (const Tile& key : range(first, end, keys)) {
       const Tile products = multiply_add(own.q, block_of_keys(key), zeros({rows(), keys}, f32));
       const Tile values = mma(probs, values_before(key), sums.values);
-      const auto [row_max, rescale, next_probs] = softmax_step(sums.row_max, scores_of(own, key, products));
+      const auto [row_max, rescale, next_probs] =
+          softmax_step(sums.row_max, scores_of(own, key, products), late_scale_);
       sums.row_sum = fma(sums.row_sum, rescale, sum(next_probs, 1, keep));
       sums.row_max = row_max;
       sums.values = values * rescale;
@@ -186,6 +207,7 @@ class Queries {
   std::span<const View> operands_;
   At place_;
   std::pair<Tile, Tile> seen_;
+  LateScale late_scale_;
 };
 
 // With no keys at all the result is an empty sum, which is 0.
@@ -196,10 +218,9 @@ Tile quotient(const FlashAttention& family, const SoftmaxSums& sums, const Tile&
 }
 
 // A task for each query, unless there are no parts.
-void combine_parts(const FlashAttention& family, int64_t width, const Invocation& call) {
+void combine_parts(const FlashAttention& family, int64_t width, int64_t at_once, const Invocation& call) {
   const View& parts = call.operands.back();
   const Tile count = parts.extent(2);
-  const int64_t at_once = target().kind == DeviceKind::gpu ? parts_at_once_on_gpu : 1;
   as_tasks({parts.extent(0), parts.extent(1), parts.extent(3), parts.extent(4) * minimum(count, 1)}, [&](At at) {
     const View own = parts.permute({0, 1, 3, 4, 2, 5})[at[0]][at[1]][at[2]][at[3]];
     SoftmaxSums sums = SoftmaxSums::of_no_keys(1, width);
@@ -211,6 +232,25 @@ void combine_parts(const FlashAttention& family, int64_t width, const Invocation
     }
     at.emplace_back(int64_t{0});
     call.finish(at, reshape(quotient(family, sums, count), {1, 1, 1, 1, width}));
+  });
+}
+
+using Keep = std::function<void(const At& at, const SoftmaxSums& sums)>;
+
+// A task for each of the first blocks of queries. `keep` gets its sums, and where its result lies.
+void attend(const FlashAttention& family, const AttentionSchedule& schedule, const Invocation& call, const Tile& blocks,
+            const Keep& keep_sums) {
+  const View& q = call.operands[0];
+  as_tasks({q.extent(0), q.extent(1), tiles_over(q.extent(2), schedule.heads), blocks}, [&](const At& task) {
+    // Under bounds the last queries see the most keys, so their tasks go first, and the short ones even out the end.
+    const Tile block =
+        family.sees_all_keys ? task[3] : blocks - 1 - staggered(task[3], task[0] * q.extent(1) + task[1], blocks);
+    At at = {task[0], task[1], task[2] * schedule.heads, block * schedule.queries};
+    const SoftmaxSums sums = Queries(family, schedule, call.operands, at).over_all_keys();
+    at.emplace_back(int64_t{0});
+    call.finish(at, reshape(quotient(family, sums, call.operands[1].extent(3)),
+                            {1, 1, schedule.heads, schedule.queries, schedule.width}));
+    keep_sums(at, sums);
   });
 }
 
@@ -257,6 +297,12 @@ Tile FlashAttention::masked(const Tile& scores, const Tile& mask) const {
   return mask.dtype() == boolean ? select(mask, scores, float(mask_value)) : scores + cast(mask, f32);
 }
 
+void FlashAttention::if_masks_matter(std::span<const View> operands, const Tile& sequence,
+                                     const std::function<void()>& body) const {
+  if (may_skip_masks) when(load(operands[first_mask + masks], {sequence}, {}) != 0, body);
+  else body();
+}
+
 Tile FlashAttention::bounded(const Tile& scores, const Tile& positions, const Tile& begin, const Tile& end) const {
   return select(has_window ? (begin <= positions) & (positions < end) : positions < end, scores, -infinity);
 }
@@ -268,8 +314,12 @@ std::pair<Tile, Tile> FlashAttention::keys_seen(const View& begins, const View& 
           cast(load(ends, {last_query}, {}), i64)};
 }
 
+Tile staggered(const Tile& block, const Tile& head, const Tile& blocks) {
+  return target().kind == DeviceKind::gpu ? (block + head) % blocks : block;
+}
+
 std::string AttentionSchedule::text() const {
-  return fmt::format("online softmax, blocks of {} x {}", heads * queries, keys);
+  return fmt::format("online softmax, blocks of {} x {}{}", heads * queries, keys, is_pipelined ? ", pipelined" : "");
 }
 
 Candidates<AttentionSchedule> FlashAttention::candidates(const Problem& problem, const Target& target) {
@@ -284,17 +334,22 @@ void FlashAttention::trace(const AttentionSchedule& schedule, const Invocation& 
   const View& q = call.operands[0];
   Tile query_blocks = tiles_over(q.extent(3), schedule.queries);
   if (has_parts) {
-    combine_parts(*this, schedule.width, call);
+    combine_parts(*this, schedule.width, schedule.parts, call);
     query_blocks = select(call.operands.back().extent(2) > 0, int64_t{0}, query_blocks);
   }
-  as_tasks({q.extent(0), q.extent(1), tiles_over(q.extent(2), schedule.heads), query_blocks}, [&](const At& task) {
-    // Under bounds the last queries see the most keys, so their tasks go first, and the short ones even out the end.
-    const Tile block = sees_all_keys ? task[3] : query_blocks - 1 - task[3];
-    At at = {task[0], task[1], task[2] * schedule.heads, block * schedule.queries};
-    const SoftmaxSums sums = Queries(*this, schedule, call.operands, at).over_all_keys();
-    at.emplace_back(int64_t{0});
-    call.finish(at, reshape(quotient(*this, sums, call.operands[1].extent(3)),
-                            {1, 1, schedule.heads, schedule.queries, schedule.width}));
+  attend(*this, schedule, call, query_blocks, [](const At& /*at*/, const SoftmaxSums& /*sums*/) {});
+}
+
+void TrainingAttention::trace(const AttentionSchedule& schedule, const Invocation& call) const {
+  const Tile blocks = tiles_over(call.operands[0].extent(3), schedule.queries);
+  attend(forward, schedule, call, blocks, [&](const At& at, const SoftmaxSums& sums) {
+    const auto keep_row = [&](int64_t row, const Tile& values) {
+      store(call.operands.back(), {at[0], at[1], at[2], row, at[3]},
+            reshape(select(sums.row_sum == 0, 0.0f, values), {schedule.heads, 1, schedule.queries}));
+    };
+    const Tile shift = sums.row_max + log(sums.row_sum);
+    keep_row(0, shift);
+    keep_row(1, exp(shift - sums.row_max) / sums.row_sum);
   });
 }
 

@@ -26,11 +26,17 @@ struct AttentionSchedule {
   std::int64_t queries = 1, keys = 1;  // in a block
   std::int64_t depth = 1, width = 1;   // at least the length of a query, and of a value
   std::int64_t heads = 1;              // of one group, whose queries share a task and so each load of the keys
+  bool is_pipelined = false;           // on a GPU, each block's values are added while the next one's softmax is made
+  std::int64_t parts = 1;              // that are combined at once
 
   auto operator<=>(const AttentionSchedule&) const = default;
   std::string text() const;
-  Shape numbers() const { return {heads, queries, keys}; }
+  Shape numbers() const { return is_pipelined ? Shape{heads, queries, keys, 1} : Shape{heads, queries, keys}; }
 };
+
+// Which of a head's blocks a task takes. Under a causal mask they differ in length, and on a GPU each multiprocessor
+// takes every nth task. If all heads went in the same order, it could get only long ones.
+Tile staggered(const Tile& block, const Tile& head, const Tile& blocks);
 
 // Attention in which each query sees one range of the keys, as under a causal mask or a sliding window. Blocks of keys
 // that no query of a task sees are skipped. The operands are:
@@ -41,6 +47,7 @@ struct AttentionSchedule {
 //   begin, end  i32 [batch, M], from 0 to N. Neither falls from one query to the next
 //   masks       each [batch, groups, heads in a group, M, N]. In turn, one of floats is added to the scores, and a
 //               boolean one replaces them by `mask_value` where it is false
+//   masks matter  i32 [batch], if it `may_skip_masks`. 0 says that they change no score within the bounds
 //   parts       the result of AttentionParts, if it `has_parts`. Unless that is empty, no other operand is read
 struct FlashAttention {
   using Schedule = AttentionSchedule;
@@ -54,12 +61,16 @@ struct FlashAttention {
   bool has_padding = false;      // the values past the last `end` may be anything, NaN too
   bool sees_all_keys = false;    // the bounds need not be read, so a GPU can fetch the keys ahead by TMA
   bool fills_blocks = false;     // N is a multiple of every block of keys
+  std::int64_t fixed_keys = 0;   // N, if a GPU's blocks may be fitted to it
   bool may_see_nothing = false;  // a query whose scores are all -inf then gives 0, and not NaN
   bool clears_nan = false;       // a query whose softmax is NaN for any reason gives 0
+  bool may_skip_masks = false;
   bool has_parts = false;
 
   static constexpr size_t first_mask = 5;
-  size_t operand_count() const { return first_mask + static_cast<size_t>(masks) + (has_parts ? 1 : 0); }
+  size_t operand_count() const {
+    return first_mask + static_cast<size_t>(masks) + (may_skip_masks ? 1 : 0) + (has_parts ? 1 : 0);
+  }
   static void fields(auto& self, auto&& visit) {
     visit("scale", self.scale);
     visit("softcap", self.softcap);
@@ -69,12 +80,14 @@ struct FlashAttention {
     visit("has_padding", self.has_padding);
     visit("sees_all_keys", self.sees_all_keys);
     visit("fills_blocks", self.fills_blocks);
+    visit("fixed_keys", self.fixed_keys);
     visit("may_see_nothing", self.may_see_nothing);
     visit("clears_nan", self.clears_nan);
+    visit("may_skip_masks", self.may_skip_masks);
     visit("has_parts", self.has_parts);
   }
   static Candidates<Schedule> candidates(const Problem& problem, const Target& target);
-  static Schedule on_gpu(const Problem& problem, const Target& target);
+  Candidates<Schedule> on_gpu(const Problem& problem, const Target& target) const;
   static Schedule on_scratchpad(const Problem& problem, const Room& room);
   void trace(const Schedule& schedule, const Invocation& call) const;
   auto operator<=>(const FlashAttention&) const = default;
@@ -82,12 +95,38 @@ struct FlashAttention {
   // The steps from a block's products to its scores, which the backward kernels share.
   Tile capped(const Tile& products) const;
   Tile masked(const Tile& scores, const Tile& mask) const;
+  // Traces `body`, for the sequences whose masks matter.
+  void if_masks_matter(std::span<const View> operands, const Tile& sequence, const std::function<void()>& body) const;
   // With -inf out of bounds. The keys' positions and the queries' bounds are i32, and broadcast to the scores.
   Tile bounded(const Tile& scores, const Tile& positions, const Tile& begin, const Tile& end) const;
   // The range of keys that a block of queries sees, from one sequence's bounds. It starts at a multiple of the block
   // of keys, so how the queries are divided changes no result.
   std::pair<Tile, Tile> keys_seen(const View& begins, const View& ends, const Tile& query,
                                   const AttentionSchedule& schedule) const;
+};
+
+// FlashAttention with no parts, and a side result for its gradients: f32 [batch, groups, heads in a group, 2, M]. A
+// query's probabilities are exp(score - the first) times the second. The first is its log-sum-exp, so the second is
+// near 1 unless the scores are huge. Both are 0 for a query that sees nothing.
+struct TrainingAttention {
+  using Schedule = AttentionSchedule;
+  static constexpr Traits traits = {.keeps_types = true, .side_results = 1};
+
+  FlashAttention forward = {};
+
+  size_t operand_count() const { return forward.operand_count() + 1; }
+  static void fields(auto& self, auto&& visit) { FlashAttention::fields(self.forward, visit); }
+  static Candidates<Schedule> candidates(const Problem& problem, const Target& target) {
+    return FlashAttention::candidates(problem, target);
+  }
+  Candidates<Schedule> on_gpu(const Problem& problem, const Target& target) const {
+    return forward.on_gpu(problem, target);
+  }
+  static Schedule on_scratchpad(const Problem& problem, const Room& room) {
+    return FlashAttention::on_scratchpad(problem, room);
+  }
+  void trace(const Schedule& schedule, const Invocation& call) const;
+  auto operator<=>(const TrainingAttention&) const = default;
 };
 
 // The state of the online softmax after each part of the keys alone. The operands are those of `forward`, which has no

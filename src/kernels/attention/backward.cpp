@@ -13,7 +13,7 @@ namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 // Of a block of scores. It decides how sums round, so it is the same for all extents.
-constexpr int64_t usual_side = 64, side_without_tensor_cores = 32;
+constexpr int64_t side = 64, side_without_tensor_cores = 32;
 
 // The places of a query's statistics.
 enum Statistic : std::uint8_t { greatest_score, inverse_sum, mean_gradient };
@@ -50,24 +50,50 @@ class Head {
 
   Tile scores(const Tile& products, const Tile& query, const Tile& key) const {
     Tile x = forward_.capped(products);
-    for (size_t mask = FlashAttention::first_mask; mask < forward_.operand_count(); ++mask)
-      x = forward_.masked(x, turned_ ? load(own(mask).permute({1, 0}), {key, query}, x.shape())
-                                     : load(own(mask), {query, key}, x.shape()));
-    const Tile positions =
-        cast(key, i32) + cast(turned_ ? iota({schedule_.keys, 1}, 0) : iota({1, schedule_.keys}, 1), i32);
-    return forward_.bounded(x, positions, by_query(begins(), query), by_query(ends(), query));
+    if_masks_matter([&] {
+      for (const View& all : operands_.subspan(FlashAttention::first_mask, forward_.masks)) {
+        const View mask = all[place_[0]][place_[1]][place_[2]];
+        x = forward_.masked(
+            x, turned_ ? load(mask.permute({1, 0}), {key, query}, x.shape()) : load(mask, {query, key}, x.shape()));
+      }
+    });
+    if (forward_.sees_all_keys && forward_.fills_blocks) return x;
+    const auto bound = [&] {
+      const Tile positions =
+          cast(key, i32) + cast(turned_ ? iota({schedule_.keys, 1}, 0) : iota({1, schedule_.keys}, 1), i32);
+      x = forward_.bounded(x, positions, by_query(begins(), query), by_query(ends(), query));
+    };
+    if (target().kind == DeviceKind::gpu) when(meets_bounds(query, key), bound);
+    else bound();
+    return x;
   }
 
-  Tile probs(const Tile& products, const Tile& query, const Tile& key) const {
-    return exp(scores(products, query, key) - statistic(greatest_score, query)) * statistic(inverse_sum, query);
+  // What a block needs to know of its queries.
+  struct Statistics {
+    Tile shift, factor, mean_gradient;
+  };
+  Statistics statistics(const Tile& query) const {
+    const View softmax = own(forward_.operand_count() + 1);
+    return {by_query(softmax[int64_t{greatest_score}], query), by_query(softmax[int64_t{inverse_sum}], query),
+            by_query(own(forward_.operand_count() + 2), query)};
   }
 
-  // The gradient of the products, from that of the probabilities.
-  Tile through_softmax(const Tile& products, const Tile& probs, const Tile& of_probs, const Tile& query) const {
-    const Tile of_scaled = probs * (of_probs - statistic(mean_gradient, query)) * float(forward_.scale);
-    if (forward_.softcap <= 0) return of_scaled;
+  // After a shift by the log-sum-exp, the factor makes up for its rounding. Beside that of 16-bit operands, this shows
+  // only where a mask has made all of a query's scores huge.
+  Tile probs(const Tile& products, const Statistics& of, const Tile& query, const Tile& key,
+             bool shifts_by_log_sum) const {
+    Tile found = exp(scores(products, query, key) - of.shift);
+    if (!shifts_by_log_sum || !is_half(q().dtype())) return found * of.factor;
+    if_masks_matter([&] { found = found * statistics(query).factor; });
+    return found;
+  }
+
+  // The gradient of the scaled products, from that of the probabilities.
+  Tile through_softmax(const Tile& products, const Tile& probs, const Tile& of_probs, const Statistics& of) const {
+    const Tile of_scores = probs * (of_probs - of.mean_gradient);
+    if (forward_.softcap <= 0) return of_scores;
     const Tile squashed = forward_.capped(products) / float(forward_.softcap);
-    return of_scaled * (1 - squashed * squashed);
+    return of_scores * (1 - squashed * squashed);
   }
 
  private:
@@ -76,8 +102,14 @@ class Head {
     const int64_t count = schedule_.queries;
     return reshape(load(list, {query}, {count}), turned_ ? Shape{1, count} : Shape{count, 1});
   }
-  Tile statistic(Statistic which, const Tile& query) const {
-    return by_query(own(forward_.operand_count() + 1)[int64_t{which}], query);
+  void if_masks_matter(const std::function<void()>& body) const {
+    if (forward_.masks > 0) forward_.if_masks_matter(operands_, place_[0], body);
+  }
+  // Whether some of the block's queries do not see all its keys. Those past the last see none.
+  Tile meets_bounds(const Tile& query, const Tile& key) const {
+    const Tile last = query + (schedule_.queries - 1);
+    const Tile is_cut = (key + schedule_.keys > cast(load(ends(), {query}, {}), i64)) | (last >= ends().extent(0));
+    return forward_.has_window ? is_cut | (key < cast(load(begins(), {last}, {}), i64)) : is_cut;
   }
 
   const FlashAttention& forward_;
@@ -94,7 +126,7 @@ void for_query_blocks(const FlashAttention& forward, const AttentionSchedule& sc
   const Tile blocks = tiles_over(q.extent(3), schedule.queries);
   as_tasks({q.extent(0), q.extent(1), q.extent(2), blocks}, [&](const At& task) {
     // The longest tasks go first.
-    const Tile query = (blocks - 1 - task[3]) * schedule.queries;
+    const Tile query = (blocks - 1 - staggered(task[3], task[0] * q.extent(1) + task[1], blocks)) * schedule.queries;
     body(Head(forward, schedule, call, task, false), {task[0], task[1], task[2], query, int64_t{0}});
   });
 }
@@ -126,21 +158,23 @@ void trace_statistics(const FlashAttention& forward, const AttentionSchedule& sc
   });
 }
 
-void trace_queries(const FlashAttention& forward, const AttentionSchedule& schedule, const Invocation& call) {
+void trace_queries(const FlashAttention& forward, bool shifts_by_log_sum, const AttentionSchedule& schedule,
+                   const Invocation& call) {
   for_query_blocks(forward, schedule, call, [&](const Head& head, const At& at) {
     const Tile& query = at[3];
     const Tile q = Head::rows(head.q(), query, schedule.queries, schedule.depth),
                gradient = Head::rows(head.gradient(), query, schedule.queries, schedule.width);
     const auto [first, end] = forward.keys_seen(head.begins(), head.ends(), query, schedule);
+    const Head::Statistics statistics = head.statistics(query);
     Tile sums = zeros({schedule.queries, schedule.depth}, f32);
     for (const Tile& key : range(first, end, schedule.keys)) {
       const auto [k_rows, k_columns] = Head::rows_and_columns(head.k(), key, schedule.keys, schedule.depth);
       const Tile products = Head::product(q, k_columns);
       const Tile of_probs = Head::product(gradient, Head::columns(head.v(), key, schedule.keys, schedule.width));
-      const Tile of_products = head.through_softmax(products, head.probs(products, query, key), of_probs, query);
-      sums = add_weighted(sums, of_products, k_rows);
+      const Tile probs = head.probs(products, statistics, query, key, shifts_by_log_sum);
+      sums = add_weighted(sums, head.through_softmax(products, probs, of_probs, statistics), k_rows);
     }
-    call.finish(at, trimmed(sums, schedule.depth, 5));
+    call.finish(at, trimmed(sums * float(forward.scale), schedule.depth, 5));
   });
 }
 
@@ -167,14 +201,16 @@ std::pair<Tile, Tile> queries_seeing(const FlashAttention& forward, const Attent
           forward.has_window ? count_up_to(head.begins(), key + (schedule.keys - 1), block, 0) : head.ends().extent(0)};
 }
 
-void trace_keys_and_values(const FlashAttention& forward, const AttentionSchedule& schedule, const Invocation& call) {
+void trace_keys_and_values(const FlashAttention& forward, bool shifts_by_log_sum, const AttentionSchedule& schedule,
+                           const Invocation& call) {
   const View& result = call.result;
-  as_tasks({result.extent(0), result.extent(1), tiles_over(result.extent(2), schedule.keys)}, [&](const At& task) {
+  const Tile blocks = tiles_over(result.extent(2), schedule.keys);
+  as_tasks({result.extent(0), result.extent(1), blocks}, [&](const At& task) {
     const auto head_at = [&](const Tile& index) {
       return Head(forward, schedule, call, {task[0], task[1], index}, true);
     };
     const Head shared = head_at(int64_t{0});
-    const Tile key = task[2] * schedule.keys;
+    const Tile key = staggered(task[2], task[0] * result.extent(1) + task[1], blocks) * schedule.keys;
     const Tile k = Head::rows(shared.k(), key, schedule.keys, schedule.depth),
                v = Head::rows(shared.v(), key, schedule.keys, schedule.width);
     const auto [first, end] = queries_seeing(forward, schedule, shared, key);
@@ -186,13 +222,14 @@ void trace_keys_and_values(const FlashAttention& forward, const AttentionSchedul
         const auto [gradient_rows, gradient_columns] =
             Head::rows_and_columns(head.gradient(), query, schedule.queries, schedule.width);
         const Tile products = Head::product(k, q_columns), of_probs = Head::product(v, gradient_columns);
-        const Tile probs = head.probs(products, query, key);
+        const Head::Statistics statistics = head.statistics(query);
+        const Tile probs = head.probs(products, statistics, query, key, shifts_by_log_sum);
         of_values = add_weighted(of_values, probs, gradient_rows);
-        of_keys = add_weighted(of_keys, head.through_softmax(products, probs, of_probs, query), q_rows);
+        of_keys = add_weighted(of_keys, head.through_softmax(products, probs, of_probs, statistics), q_rows);
       }
     }
-    call.finish({task[0], task[1], key, int64_t{0}}, trimmed(of_keys, schedule.depth, 4));
-    call.finish({task[0], task[1], key, schedule.depth}, trimmed(of_values, schedule.width, 4));
+    call.finish({task[0], task[1], key, int64_t{0}}, trimmed(of_keys * float(forward.scale), schedule.depth, 4));
+    store(call.operands.back(), {task[0], task[1], key, 0}, cast(of_values, call.operands.back().dtype()));
   });
 }
 
@@ -202,17 +239,26 @@ void trace_keys_and_values(const FlashAttention& forward, const AttentionSchedul
 template <BackwardPart Part>
 Candidates<AttentionSchedule> AttentionBackward<Part>::candidates(const Problem& problem, const Target& target) {
   const OperandForm &q = problem.operands[0], &v = problem.operands[2];
-  const bool is_cramped = target.kind == DeviceKind::gpu && !(is_half(q.dtype) && target.has_matrix_unit(q.dtype));
-  const int64_t side = is_cramped ? side_without_tensor_cores : usual_side;
-  AttentionSchedule schedule{.queries = side, .keys = side, .depth = q.shape[4], .width = v.shape[3]};
-  // Two warpgroups then share each block that streams past, and one's matmuls overlap the other's arithmetic.
-  if (target.kind == DeviceKind::gpu && !is_cramped && std::max(schedule.depth, schedule.width) <= 128)
-    (Part == BackwardPart::keys_and_values ? schedule.keys : schedule.queries) *= 2;
+  const AttentionSchedule schedule{.queries = side, .keys = side, .depth = q.shape[4], .width = v.shape[3]};
   const auto rows = double(element_count(std::span(q.shape).first(4)));
   const double matmuls = 2 + static_cast<int>(Part);
   return {{schedule,
            {.cycles = matmuls * product_cycles(rows, schedule.depth, v.shape[2] / 2, side, target),
             .row_tiles = std::max(rows / double(side), 1.0)}}};
+}
+
+template <BackwardPart Part>
+Candidates<AttentionSchedule> AttentionBackward<Part>::on_gpu(const Problem& problem, const Target& target) {
+  const OperandForm &q = problem.operands[0], &v = problem.operands[2];
+  const auto blocks = [&](int64_t kept, int64_t streamed) -> std::pair<AttentionSchedule, Work> {
+    if (Part == BackwardPart::keys_and_values) std::swap(kept, streamed);
+    return {{.queries = kept, .keys = streamed, .depth = q.shape[4], .width = v.shape[3]}, {}};
+  };
+  if (!is_half(q.dtype) || !target.has_matrix_unit(q.dtype))
+    return {blocks(side_without_tensor_cores, side_without_tensor_cores)};
+  // Two warpgroups share each block that streams past, and one's matmuls overlap the other's arithmetic.
+  return {blocks(2 * side, side), blocks(side, side),
+          blocks(2 * side, q.shape[4] > 64 && Part == BackwardPart::keys_and_values ? 32 : 128), blocks(side, 32)};
 }
 
 template <BackwardPart Part>
@@ -223,8 +269,8 @@ AttentionSchedule AttentionBackward<Part>::on_scratchpad(const Problem& /*proble
 template <BackwardPart Part>
 void AttentionBackward<Part>::trace(const AttentionSchedule& schedule, const Invocation& call) const {
   if constexpr (Part == BackwardPart::statistics) trace_statistics(forward, schedule, call);
-  else if constexpr (Part == BackwardPart::queries) trace_queries(forward, schedule, call);
-  else trace_keys_and_values(forward, schedule, call);
+  else if constexpr (Part == BackwardPart::queries) trace_queries(forward, shifts_by_log_sum, schedule, call);
+  else trace_keys_and_values(forward, shifts_by_log_sum, schedule, call);
 }
 
 template struct AttentionBackward<BackwardPart::statistics>;

@@ -5,8 +5,9 @@
 //
 //   dP = G v'       dS = P (dP - sum over the keys of P dP)       dq = dS k       dk = dS' q       dv = P' G
 //
-// The first kernel finds each query's three sums over the keys. The second sums over the keys for dq, and the third
-// over the queries for dk and dv. So each result is summed by one task, in a fixed order.
+// The first kernel finds each query's three sums over the keys, unless the forward pass has kept what gives them. The
+// second sums over the keys for dq, and the third over the queries for dk and dv. So each result is summed by one task,
+// in a fixed order.
 
 #include "kernels/attention/attention.hpp"
 
@@ -20,20 +21,30 @@ inline constexpr std::int64_t longest_backward_head = 128;
 enum class BackwardPart : std::uint8_t {
   statistics,  // f32 [batch, groups, heads in a group, 3, M]: the greatest score, 1 / the softmax's sum, and sum P dP
   queries,     // dq
-  keys_and_values,  // [batch, groups, N, D + W]: dk beside dv
+  keys_and_values,  // dk, with dv as a side result
 };
 
-// The operands are those of `forward`, then G, and then the statistics, unless it makes those.
+// The operands are those of `forward`, and then G. But for the first kernel, there follow a shift and a factor that
+// turn scores into P, as TrainingAttention has them, and then sum P dP, [batch, groups, heads in a group, M].
 template <BackwardPart Part>
 struct AttentionBackward {
   using Schedule = AttentionSchedule;
-  static constexpr Traits traits = {};
+  static constexpr Traits traits = {.keeps_types = Part == BackwardPart::keys_and_values,
+                                    .side_results = Part == BackwardPart::keys_and_values ? 1 : 0,
+                                    .strides_side_results = true};
 
   FlashAttention forward = {};
+  bool shifts_by_log_sum = false;  // and not by the greatest score
 
-  size_t operand_count() const { return forward.operand_count() + (Part == BackwardPart::statistics ? 1 : 2); }
-  static void fields(auto& self, auto&& visit) { FlashAttention::fields(self.forward, visit); }
+  size_t operand_count() const {
+    return forward.operand_count() + (Part == BackwardPart::statistics ? 1 : 3) + traits.side_results;
+  }
+  static void fields(auto& self, auto&& visit) {
+    FlashAttention::fields(self.forward, visit);
+    visit("shifts_by_log_sum", self.shifts_by_log_sum);
+  }
   static Candidates<Schedule> candidates(const Problem& problem, const Target& target);
+  static Candidates<Schedule> on_gpu(const Problem& problem, const Target& target);
   static Schedule on_scratchpad(const Problem& problem, const Room& room);
   void trace(const Schedule& schedule, const Invocation& call) const;
   auto operator<=>(const AttentionBackward&) const = default;

@@ -14,9 +14,10 @@ Tile shift_for(const Tile& row_max) { return select(row_max == -infinity, 0.0f, 
 
 }  // namespace
 
-SoftmaxStep softmax_step(const Tile& earlier_max, const Tile& scores) {
+SoftmaxStep softmax_step(const Tile& earlier_max, const Tile& scores, const LateScale& scale) {
+  const auto weight = [&](const Tile& gap) { return exp(scale ? gap * *scale : gap); };
   const Tile row_max = maximum(earlier_max, max(scores, 1, keep)), shift = shift_for(row_max);
-  return {row_max, exp(earlier_max - shift), exp(scores - shift)};
+  return {row_max, weight(earlier_max - shift), weight(scores - shift)};
 }
 
 // Summing each block by itself keeps a long row accurate, but a GPU has no registers for a second tile of sums.
@@ -30,8 +31,8 @@ SoftmaxSums SoftmaxSums::of_no_keys(int64_t rows, int64_t width) {
   return {full({rows, 1}, -infinity, f32), zeros({rows, 1}, f32), zeros({rows, width}, f32)};
 }
 
-void SoftmaxSums::add_block(const Tile& scores, const Tile& block_values) {
-  const auto [next_max, rescale, probs] = softmax_step(row_max, scores);
+void SoftmaxSums::add_block(const Tile& scores, const Tile& block_values, const LateScale& scale) {
+  const auto [next_max, rescale, probs] = softmax_step(row_max, scores, scale);
   row_sum = fma(row_sum, rescale, sum(probs, 1, keep));
   values = add_weighted(values * rescale, probs, block_values);
   row_max = next_max;

@@ -12,7 +12,9 @@ struct SoftmaxStep {
   Tile rescale;  // for what has been summed so far
   Tile probs;    // not yet divided by their sum
 };
-SoftmaxStep softmax_step(const Tile& earlier_max, const Tile& scores);
+// A positive scale that the scores, and so their maxima, still lack. A GPU's exponential applies it for free.
+using LateScale = std::optional<Tile>;
+SoftmaxStep softmax_step(const Tile& earlier_max, const Tile& scores, const LateScale& scale = {});
 
 // `sums + weights operand`, for f32 weights.
 Tile add_weighted(const Tile& sums, const Tile& weights, const Tile& operand);
@@ -24,7 +26,7 @@ struct SoftmaxSums {
 
   static SoftmaxSums of_no_keys(std::int64_t rows, std::int64_t width);
   // Takes in a block of scores, and the values of its keys.
-  void add_block(const Tile& scores, const Tile& block_values);
+  void add_block(const Tile& scores, const Tile& block_values, const LateScale& scale = {});
   // Takes in the sums over other keys. Those over no keys change no bit, on either side.
   void add(const SoftmaxSums& other);
   // As one row, if each row has the sums of the same query over other keys.

@@ -207,9 +207,8 @@ Tile sum_in_one_loop(const Patch& patch, const View& weights, const Tile& channe
   const int64_t trips = patch.taps() * steps;
   accumulate(sum, trips, 1, taps_in_block(trips, step, sum.dtype()), [&](const Tile& trip) {
     const Tile tap = trip / steps, k = trip % steps * step;
-    const View filter = weights.slice({tap * depth, 0}, {depth, weights.extent(1)});
     const Tile part = depth % step == 0 ? load(weights, {trip * step, channel}, {step, tile[2]})
-                                        : load(filter, {k, channel}, {step, tile[2]});
+                                        : load(weights.split(0, depth)[tap], {k, channel}, {step, tile[2]});
     sum = mma(patch.tap(tap / width, tap % width, k, step), part, sum);
   });
   return sum;
@@ -250,7 +249,7 @@ void convolve(const View& x, const View& weights, const View& result, const std:
                            ? sum_in_one_loop(patch, filters, channel, convolution, tile, schedule.slab->size)
                        : schedule.slab ? sum_in_slabs(patch, filters, channel, convolution, tile, *schedule.slab)
                                        : dense_sum(patch, filters, channel, convolution, tile, schedule.bordered);
-      finish(at, trimmed(sum, channels, 4));
+      finish_in_pieces(finish, at, sum, channels, schedule.pieces);
     });
   });
 }

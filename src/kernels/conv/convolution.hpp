@@ -22,6 +22,7 @@ struct ConvolutionSchedule {
   bool pixels_fastest = false;     // neighbouring tasks share weights, and not pixels
   std::optional<Steps> slab = {};  // the input channels that are in core memory at once, on a device with no cache
   bool bordered = false;           // the operand has its padding written out
+  Pieces pieces = {};
 
   auto operator<=>(const ConvolutionSchedule&) const = default;
   std::string text() const;
@@ -66,7 +67,7 @@ struct Convolution {
     window_fields(self, visit);
   }
   Candidates<Schedule> candidates(const Problem& problem, const Target& target) const;
-  Schedule on_gpu(const Problem& problem, const Target& target) const;
+  Candidates<Schedule> on_gpu(const Problem& problem, const Target& target) const;
   Schedule on_scratchpad(const Problem& problem, const Room& room) const;
   void trace(const Schedule& schedule, const Invocation& call) const;
   auto operator<=>(const Convolution&) const = default;

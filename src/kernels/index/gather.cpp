@@ -18,6 +18,15 @@ Candidates<Shape> Gather::candidates(const Problem& problem, const Target& targe
   return only_tile(problem, tile, 1, target);
 }
 
+// A short run would not be worth a block of threads, so a task takes it from several tables.
+Shape Gather::on_gpu(const Problem& problem, const Target& target) {
+  Shape tile = candidates(problem, target)[0].first;
+  if (problem.operands[0].shape.size() == 3 && problem.result[0].fixed)
+    tile[0] = static_cast<int64_t>(
+        std::bit_floor<uint64_t>(std::clamp<int64_t>(problem.result[0].extent, 1, 2 * fixed_run / tile.back())));
+  return tile;
+}
+
 void Gather::trace(const Shape& tile, const Invocation& call) {
   const View &data = call.operands[0], &indices = call.operands[1];
   const bool takes_rows = data.rank() == 3;
@@ -27,7 +36,7 @@ void Gather::trace(const Shape& tile, const Invocation& call) {
     const Tile extent = data.extent(1);
     check((given >= -extent) & (given < extent), "an index is out of range");
     const Tile index = select(given < 0, given + extent, given);
-    if (takes_rows) call.finish(at, reshape(load(data, {at[0], index, at.back()}, {tile.back()}), tile));
+    if (takes_rows) call.finish(at, reshape(load(data, {at[0], index, at.back()}, {tile[0], 1, tile.back()}), tile));
     else call.finish(at, gather(data, {at[0] + iota(tile, 0), index}));
   }
 }

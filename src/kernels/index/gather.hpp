@@ -13,6 +13,7 @@ struct Gather {
   static size_t operand_count() { return 2; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}
   static Candidates<Schedule> candidates(const Problem& problem, const Target& target);
+  static Schedule on_gpu(const Problem& problem, const Target& target);
   static Schedule on_scratchpad(const Problem& problem, const Room& room);
   static void trace(const Schedule& tile, const Invocation& call);
   auto operator<=>(const Gather&) const = default;

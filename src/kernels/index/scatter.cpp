@@ -8,7 +8,8 @@ namespace {
 constexpr std::int64_t index_run = 128;
 constexpr std::int64_t widest_run = 256, varying_run = 64;
 // A GPU's task waits for the memory in each update, but each further task reads all the indices once more.
-constexpr std::int64_t updates_in_share = 16, most_shares = 128;
+constexpr std::int64_t updates_in_share = 2, shares_for_many = 128, most_index_reads = 1 << 23;
+constexpr std::int64_t index_run_on_gpu = 512, elements_on_gpu = 512;
 
 }  // namespace
 
@@ -16,6 +17,14 @@ constexpr std::int64_t updates_in_share = 16, most_shares = 128;
 Shape Scatter::tile(const Problem& problem) {
   const RowAxis& inner = problem.result[3];
   return {1, 1, 1, inner.fixed ? tile_width(inner.extent, widest_run) : varying_run};
+}
+
+// Updates of short rows are made for several of the outer elements at once.
+Shape Scatter::on_gpu(const Problem& problem, const Target& /*target*/) {
+  Shape own = tile(problem);
+  if (problem.result[1].fixed)
+    own[1] = tile_width(problem.result[1].extent, std::max<std::int64_t>(elements_on_gpu / own[3], 1));
+  return own;
 }
 
 void Scatter::trace(const Shape& tile, const Invocation& call) const {
@@ -29,8 +38,11 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
   // One task makes all the updates of its elements, so that they come in order.
   const bool is_elementwise = width == 1 && !combines,
              shares_rows = target().kind == DeviceKind::gpu && !is_elementwise;
+  const Tile most_shares = maximum(most_index_reads / maximum(count, 1), shares_for_many);
   const Tile shares = shares_rows ? minimum(tiles_over(count, updates_in_share), most_shares) : Tile(std::int64_t{1});
-  for (const At& task : tasks(At{data.extent(0), data.extent(1), tiles_over(data.extent(3), width), shares})) {
+  const std::int64_t outer = shares_rows ? tile[1] : 1;
+  for (const At& task :
+       tasks(At{data.extent(0), tiles_over(data.extent(1), outer), tiles_over(data.extent(3), width), shares})) {
     const View own_indices = indices[task[0]], own_updates = updates[task[0]][task[1]], result = data[task[0]][task[1]];
     const auto rows = [&](const Tile& first, const Shape& shape) {
       const Tile given = cast(load(own_indices, {first}, shape), i64);
@@ -42,23 +54,24 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
                 load(own_updates.permute({1, 0}), {0, first}, {index_run}));
       continue;
     }
-    const Shape run = width == 1 ? Shape() : Shape{width};
+    const Shape run = outer > 1 ? Shape{outer, 1, width} : width == 1 ? Shape() : Shape{width};
     const auto make = [&](const Tile& index) {
-      const At at = {rows(index, {}), task[2] * width};
-      const Tile update = load(own_updates, {index, at[1]}, run);
-      store(result, at, combines ? combine(reduction, load(result, at, run), update) : update);
+      const At at = {task[1] * outer, rows(index, {}), task[2] * width};
+      const Tile update = load(updates[task[0]], {at[0], index, at[2]}, run);
+      store(data[task[0]], at, combines ? combine(reduction, load(data[task[0]], at, run), update) : update);
     };
     if (!shares_rows) {
       for (const Tile& index : range(count)) make(index);
       continue;
     }
     // A task's own rows are those that leave its remainder.
-    for (const Tile& first : range(0, count, index_run)) {
-      Tile waits = cast(valid(own_indices, {first}, {index_run}) & (rows(first, {index_run}) % shares == task[3]), i32);
+    for (const Tile& first : range(0, count, index_run_on_gpu)) {
+      const Tile is_own = cast(rows(first, {index_run_on_gpu}), u32) % cast(shares, u32) == cast(task[3], u32);
+      Tile waits = cast(valid(own_indices, {first}, {index_run_on_gpu}) & is_own, i32);
       for ([[maybe_unused]] const Tile& turn : range(cast(sum(waits, 0), i64))) {
         const Tile next = argmax(waits, 0);
         make(first + next);
-        waits = select(iota({index_run}, 0) == next, 0, waits);
+        waits = select(iota({index_run_on_gpu}, 0) == next, 0, waits);
       }
     }
   }

@@ -20,6 +20,7 @@ struct Scatter {
     visit("reduction", self.reduction);
   }
   static Shape tile(const Problem& problem);
+  static Shape on_gpu(const Problem& problem, const Target& target);
   void trace(const Shape& tile, const Invocation& call) const;
   auto operator<=>(const Scatter&) const = default;
 };

@@ -176,7 +176,7 @@ void Matmul::trace(const MatmulSchedule& schedule, const Invocation& call) {
       const int64_t step = schedule.depth.size;
       if (schedule.block == 0) for_each_step(schedule.depth, a.extent(-1), add);
       else accumulate(sum, a.extent(-1), step, schedule.block, [&](const Tile& k) { add(k, step); });
-      finish(at, trimmed(sum, width, a.rank()));
+      finish_in_pieces(finish, at, sum, width, schedule.pieces);
     });
   };
   call.loops(grid, [&](At at) {

@@ -22,6 +22,7 @@ struct MatmulSchedule {
   std::int64_t together = 1;   // tiles of rows, of which neighbouring tasks take one each
   bool fetches_ahead = false;  // each step prefetches the operands of the next
   std::int64_t block = 0;      // if not 0, the depth is summed in blocks of this length, and has no shorter last step
+  Pieces pieces = {};
 
   auto operator<=>(const MatmulSchedule&) const = default;
   std::string text() const;
@@ -40,7 +41,7 @@ struct Matmul {
   static size_t operand_count() { return 2; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}
   static Candidates<Schedule> candidates(const Problem& problem, const Target& target);
-  static Schedule on_gpu(const Problem& problem, const Target& target);
+  static Candidates<Schedule> on_gpu(const Problem& problem, const Target& target);
   static Schedule on_scratchpad(const Problem& problem, const Room& room);
   static void trace(const Schedule& schedule, const Invocation& call);
   auto operator<=>(const Matmul&) const = default;

@@ -67,4 +67,21 @@ Tile trimmed(const Tile& sum, int64_t width, int rank) {
   return reshape(kept, shape);
 }
 
+void finish_in_pieces(const Epilogue& finish, const At& at, const Tile& sum, int64_t width, const Pieces& pieces) {
+  const auto rank = static_cast<int>(at.size());
+  if (pieces == Pieces()) return finish(at, trimmed(sum, width, rank));
+  const int64_t rows = sum.shape()[0];
+  const int64_t down = pieces.rows != 0 ? pieces.rows : rows, across = pieces.columns != 0 ? pieces.columns : width;
+  for (int64_t row = 0; row < rows; row += down)
+    for (int64_t column = 0; column < width; column += across) {
+      Shape start(sum.rank()), shape = sum.shape();
+      std::tie(start[0], start.back()) = std::pair(row, column);
+      std::tie(shape[0], shape.back()) = std::pair(down, std::min(across, width - column));
+      At place = at;
+      place.end()[-sum.rank()] += row;
+      place.back() += column;
+      finish(place, trimmed(slice(sum, start, shape), shape.back(), rank));
+    }
+}
+
 }  // namespace tegula::kernels

@@ -19,6 +19,14 @@ struct Steps {
   auto operator<=>(const Steps&) const = default;
 };
 
+// A GPU finishes a large tile in pieces, so that what the epilogue loads finds room in registers beside the sums. 0
+// leaves an axis whole.
+struct Pieces {
+  std::int64_t rows = 0, columns = 0;
+
+  auto operator<=>(const Pieces&) const = default;
+};
+
 // The columns of a task's tile, and the depth of an mma, where the extent allows.
 inline constexpr std::int64_t usual_columns = 64;
 // A panel of weights this deep stays in the second-level cache beside the next one, which is being fetched.
@@ -43,5 +51,7 @@ std::int64_t padded_width(std::int64_t width, DType type);
 void for_each_step(const Steps& steps, const Tile& depth, const std::function<void(const Tile&, std::int64_t)>& body);
 // The first `width` columns of `sum`, with leading axes of extent 1 up to `rank`.
 Tile trimmed(const Tile& sum, std::int64_t width, int rank);
+// Calls `finish` with each piece of the sums, whose first element lies at `at`.
+void finish_in_pieces(const Epilogue& finish, const At& at, const Tile& sum, std::int64_t width, const Pieces& pieces);
 
 }  // namespace tegula::kernels

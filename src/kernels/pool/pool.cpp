@@ -43,7 +43,14 @@ void Pool::trace(const Shape& tile, const Invocation& call) const {
     const Tile left = at[2] * window.stride[1] - call.pad[1];
     const Tile outside = identity_of(reduction, x.dtype());
     Tile total = broadcast(identity_of(reduction, partial), tile);
-    if (height * width <= unrolled_taps && element_count(halo) <= largest_pool_patch(target(), x.dtype())) {
+    const auto add_tap = [&](const Tile& row, const Tile& column) {
+      const View taps = x.slice({at[0], top + row * down, left + column * across, at[3]}, tile, step);
+      total = combine(reduction, total, cast(load(taps, {0, 0, 0, 0}, tile, outside), partial));
+    };
+    if (height * width <= unrolled_taps && target().kind == DeviceKind::gpu) {
+      // Its cache serves the taps that overlap faster than its threads could pass a patch around.
+      for (int64_t tap = 0; tap < height * width; ++tap) add_tap(tap / width, tap % width);
+    } else if (height * width <= unrolled_taps && element_count(halo) <= largest_pool_patch(target(), x.dtype())) {
       const Tile patch = load(x, {at[0], top, left, at[3]}, halo, outside);
       for (int64_t tap = 0; tap < height * width; ++tap) {
         const Tile part = cast(slice(patch, {0, tap / width * down, tap % width * across, 0}, tile, step), partial);
@@ -52,10 +59,7 @@ void Pool::trace(const Shape& tile, const Invocation& call) const {
     } else {
       // Only a sum rounds, so a maximum counts as no terms.
       const int64_t terms_each = reduction == Reduction::sum ? 1 : 0;
-      sum_over_window(total, window.window, terms_each, [&](const Tile& row, const Tile& column) {
-        const View taps = x.slice({at[0], top + row * down, left + column * across, at[3]}, tile, step);
-        total = combine(reduction, total, cast(load(taps, {0, 0, 0, 0}, tile, outside), partial));
-      });
+      sum_over_window(total, window.window, terms_each, add_tap);
     }
     call.finish(at, total);
   });

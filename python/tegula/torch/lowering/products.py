@@ -45,9 +45,9 @@ def product_and_sum(call: Call, addend: Value, a: Value, b: Value, beta: Operand
     return total if alpha != 0 else total.expand(call.shape)
 
 
-@lowers("tegula::attention")
-def attention(call: Call, queries: Value, keys: Value, values: Value, mask: Value | None, *settings: Any) -> Value:
-    is_causal, scale = settings
+def attention_operands(
+    call: Call, queries: Value, keys: Value, values: Value, mask: Value | None, is_causal: bool, scale: Operand
+) -> list[Value | None]:
     builder, dtype, (*_, length, size) = call.builder, working_type(queries.dtype), queries.shape
     if scale is None:
         scale = 1 / (builder.operand(size, dtype).op("sqrt") if is_formula(size) else math.sqrt(size))
@@ -55,11 +55,17 @@ def attention(call: Call, queries: Value, keys: Value, values: Value, mask: Valu
         bias = mask.where(builder.operand(0, dtype), -math.inf) if mask.dtype == torch.bool else mask.to(dtype)
         mask = bias.expand([*mask.shape[:-1], keys.shape[-2]])
     end = builder.iota(length).reshape([length, 1]) + 1 if is_causal else None
-    return queries.apply("attention", keys, values, builder.operand(scale, dtype), mask, end)
+    return [queries, keys, values, builder.operand(scale, dtype), mask, end]
+
+
+@lowers("tegula::attention")
+def attention(call: Call, *arguments: Any) -> list[Value]:
+    has_statistics = any(user.args[1] == 1 for user in call.node.users)
+    results: list[Value] = call.builder.call("attention", *attention_operands(call, *arguments), has_statistics)
+    return results
 
 
 @lowers("tegula::attention_backward")
-def attention_backward(
-    call: Call, gradient: Value, queries: Value, keys: Value, values: Value, *rest: Any
-) -> list[Value]:
-    return call.builder.gradients(lambda q, k, v: attention(call, q, k, v, *rest), gradient, queries, keys, values)
+def attention_backward(call: Call, gradient: Value, saved: list[Value], *arguments: Any) -> list[Value]:
+    results: list[Value] = call.builder.call("attention_gradients", *attention_operands(call, *arguments), saved, gradient)
+    return results

@@ -143,6 +143,10 @@ Registers read_tile(Tiles& tiles, const Op& read, const Layout& wanted) {
   const Text pairs = moves_in_pairs(tiles, box, wanted) ? declare_pairs(out, wanted) : "";
   const Layout layout = pairs.empty() ? wanted : widened(wanted).value_or(wanted);
   const Registers tile = {result.array, layout};
+  // Places past the edge get a value too, since arithmetic does not skip them.
+  if (!layout.fits(box.shape))
+    out.loop(layout.slot_count() / (pairs.empty() ? 1 : 2), layout.slot_count() <= most_slots,
+             [&](const Text& slot) { out.line("{}[{}] = 0;", pairs.empty() ? tile.array : pairs, slot); });
   const auto in_runs = [&](int64_t length) {
     const Run run(out, tile, box.type, pairs, length);
     const auto load = [&](const Point& point) {

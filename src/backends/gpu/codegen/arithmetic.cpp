@@ -17,7 +17,7 @@ Text on_floats(Opcode code, DType type, const Texts& x) {
     case Opcode::floor: return fmt::format("floor({})", x[0]);
     case Opcode::ceil: return fmt::format("ceil({})", x[0]);
     case Opcode::round: return fmt::format("rint({})", x[0]);
-    case Opcode::sqrt: return fmt::format("sqrt({})", x[0]);
+    case Opcode::sqrt: return fmt::format("sqrt{}({})", type == f32 ? "_f32" : "", x[0]);
     case Opcode::exp: return fmt::format("exp_f32({})", x[0]);
     case Opcode::fma: return fmt::format("fma({}, {}, {})", x[0], x[1], x[2]);
     case Opcode::add: return x[0] + " + " + x[1];

@@ -173,7 +173,7 @@ void Body::assign(const Carried& carried, std::span<Value* const> values) {
     if (is_single(values[index])) out_.line("{} = {};", array, taken[index]);
     else if (carried[index].is_in_pairs) pack(out_, {taken[index], layout}, array);
     else if (!taken[index].empty())
-      out_.loop(layout.slot_count(), layout.slot_count() <= 128,
+      out_.loop(layout.slot_count(), layout.slot_count() <= most_slots,
                 [&](const Text& slot) { out_.line("{0}[{2}] = {1}[{2}];", array, taken[index], slot); });
   }
   tiles_.end_op();

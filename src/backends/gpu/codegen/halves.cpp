@@ -35,8 +35,8 @@ Text regroup(Source& out, const Text& from, const Layout& layout, bool widens) {
 }  // namespace
 
 bool suits_pairs(const Dialect& dialect, const Layout& layout) {
-  constexpr int64_t most_slots = 256;
-  return dialect.is_cuda() && layout.run().size % 2 == 0 && layout.slot_count() <= most_slots;
+  constexpr int64_t most_halves = 256;
+  return dialect.is_cuda() && layout.run().size % 2 == 0 && layout.slot_count() <= most_halves;
 }
 
 Text declare_pairs(Source& out, const Layout& layout) { return out.variable("u32", "pairs", layout.slot_count() / 2); }

@@ -87,6 +87,7 @@ KernelParameters receive(Tiles& tiles, const Module& module, const Program& prog
   add_memory("u8", "workspaces");
   add_memory("i64", "report");
   add_number("step");
+  if (out.dialect.starts_early()) add_number("is_independent");
   if (out.dialect.is_timed && out.dialect.is_cuda()) {
     add_memory("i64", "starts");
     add_number("start_index");
@@ -126,9 +127,15 @@ void unravel_task(Tiles& tiles, const Op& phase) {
   }
 }
 
+constexpr std::string_view wait_for_grids = R"(asm volatile("griddepcontrol.wait;" ::: "memory");)";
+
+// A kernel lets the next one start only once all that it depends on itself is complete. So an independent kernel need
+// not wait, and its blocks fill the multiprocessors that the one before has no more work for. The fence empties the
+// first-level cache, as the wait would have.
 void await_earlier_kernels(Source& out) {
   if (out.dialect.starts_early()) {
-    out.line(R"(asm volatile("griddepcontrol.wait;" ::: "memory");)");
+    out.line(R"(if (is_independent) asm volatile("fence.acq_rel.gpu;" ::: "memory");)");
+    out.line("else {}", wait_for_grids);
     out.line(R"(asm volatile("griddepcontrol.launch_dependents;" ::: "memory");)");
   }
   if (!out.dialect.is_timed || !out.dialect.is_cuda()) return;
@@ -221,7 +228,6 @@ Kernel lower_phase(Source& out, const Module& module, const Op& phase, Program& 
   const Ops of_producer = team.has_producer ? producer_ops(module, phase) : Ops();
   const Ops shared = fetches_to_share(out.dialect, phase, of_producer);
   team.is_paired = !shared.empty();
-  if (team.has_producer && team.consumers() == warpgroup_size) kernel.blocks = 2;
 
   Declarations declarations;
   out.declarations = team.jumps ? &declarations : nullptr;
@@ -235,15 +241,17 @@ Kernel lower_phase(Source& out, const Module& module, const Op& phase, Program& 
   for (const auto& op : module.kernel.body->ops)
     if (op->info().effect == Effect::none) Body(tiles, jumps).emit(*op);
   emit_tasks(tiles, jumps, phase, of_producer);
+  // The next kernel waits only for this one, whose end must therefore imply that of those beside it.
+  if (out.dialect.starts_early()) out.line("if (is_independent && BLOCK == 0 && THREAD == 0) {}", wait_for_grids);
   out.declarations = nullptr;
 
-  PhaseShape& shape =
-      program.phases.emplace_back(PhaseShape{.threads = team.consumers() + (team.has_producer ? warpgroup_size : 0),
-                                             .tasks = team.tasks(),
-                                             .shared_bytes = memories.bytes(true),
-                                             .workspace_bytes = round_up(memories.bytes(false), 256),
-                                             .cluster = team.is_paired ? 2 : 1});
-  if (team.has_producer) shape.resident = shape.shared_bytes <= out.dialect.shared_bytes_of_two() ? kernel.blocks : 1;
+  while (team.blocks > 1 && memories.bytes(true) > out.dialect.shared_bytes_of(team.blocks)) --team.blocks;
+  PhaseShape& shape = program.phases.emplace_back(PhaseShape{.threads = team.consumers() + team.producers(),
+                                                             .tasks = team.tasks(),
+                                                             .shared_bytes = memories.bytes(true),
+                                                             .workspace_bytes = round_up(memories.bytes(false), 256),
+                                                             .cluster = team.is_paired ? 2 : 1});
+  if (team.has_producer) shape.resident = team.blocks;
 
   // Only now is it known what must come first.
   Statements statements = out.take();

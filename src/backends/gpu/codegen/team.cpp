@@ -6,6 +6,7 @@
 
 #include "backends/gpu/codegen/tiles.hpp"
 #include "backends/gpu/matmul/mma.hpp"
+#include "backends/gpu/matmul/operands.hpp"
 #include "base/error.hpp"
 #include "ir/scalar.hpp"
 #include "passes/facts.hpp"
@@ -17,8 +18,8 @@ using namespace ir;
 namespace {
 
 constexpr int64_t usual_most_threads = 256;
-// In each thread. Elements of any tile, which keep several loads in flight; sums on tensor cores; and other sums.
-constexpr int64_t usual_elements = 32, most_elements = 64, most_sums = 128, usual_plain_sums = 64;
+// In each thread. Elements of any tile, which keep several loads in flight; and sums without tensor cores.
+constexpr int64_t usual_elements = 32, most_elements = 64, usual_plain_sums = 64;
 
 // One warpgroup, while it can hold the sums. Several products need the registers of two.
 int64_t threads_for_products(const Dialect& dialect, const Op& phase) {
@@ -26,17 +27,17 @@ int64_t threads_for_products(const Dialect& dialect, const Op& phase) {
   walk(phase.region(), [&](const Op& op) {
     if (op.code != Opcode::mma || !takes_operands(dialect, op)) return;
     const int64_t columns = op.result()->shape().back();
-    const int64_t rows = power_of_two(element_count(op.result()->shape()) / columns),
-                  sums = rows * power_of_two(columns);
+    const int64_t rows = covered_extent(element_count(op.result()->shape()) / columns), sums = rows * columns;
     if (!suits_tensor_cores(dialect, op)) {
       threads = std::max(threads, std::clamp(sums / usual_plain_sums, warpgroup_size, usual_most_threads));
       return;
     }
-    threads = std::max({threads, std::min(std::max(2 * rows, sums / 8), warpgroup_size), sums / most_sums, warp_size});
+    const int64_t to_share_work = std::min(std::max(2 * rows, sums / 8), warpgroup_size);
+    threads = std::max(threads, power_of_two(std::max({to_share_work, ceil_div(sums, most_slots), warp_size})));
     tallest = std::max(tallest, rows);
     ++products;
   });
-  return products > 1 ? std::max(threads, std::min(2 * tallest, usual_most_threads)) : threads;
+  return products > 1 ? std::max(threads, std::min(power_of_two(2 * tallest), usual_most_threads)) : threads;
 }
 
 // Two warps share a small tile, which keeps most reductions within a warp. Only a very large one gets a whole
@@ -52,6 +53,20 @@ int64_t threads_for_tiles(const Dialect& dialect, const Op& phase) {
       std::max({std::min(elements / 4, 2 * warp_size), std::min(elements / usual_elements, usual_most_threads),
                 dialect.is_cuda() ? elements / most_elements : 0, warp_size});
   return std::min(wanted, static_cast<int64_t>(std::bit_floor<uint64_t>(dialect.most_threads)));
+}
+
+// How many blocks of one warpgroup have registers on a multiprocessor for all the phase's sums. Four get 96 for each
+// thread, and three get 128. Two are worth having even for one task each, so that the next kernel can start beside it.
+int64_t blocks_with_room(const Dialect& dialect, const Op& phase) {
+  constexpr int64_t sums_with_four = 48, sums_with_three = 64;
+  int64_t sums = 0;
+  walk(phase.region(), [&](const Op& op) {
+    if (op.code != Opcode::mma) return;
+    sums += element_count(op.result()->shape()) * (suits_tensor_cores(dialect, op) ? 1 : 2) / warpgroup_size;
+  });
+  const int64_t most = sums <= sums_with_four ? 4 : sums <= sums_with_three ? 3 : 2;
+  const std::optional<int64_t> tasks = task_count(phase);
+  return tasks ? std::clamp<int64_t>(ceil_div(*tasks, dialect.processors), 2, most) : most;
 }
 
 // Whether each task is one matmul and then an epilogue, and a block has more than one task.
@@ -107,7 +122,9 @@ Team team_for(const Dialect& dialect, const Op& phase, bool has_producer) {
   team.threads = for_products > 0 ? for_products : threads_for_tiles(dialect, phase);
   if (!has_producer) return team;
   team.threads = std::max(team.threads, warpgroup_size);
-  if (team.threads == warpgroup_size && suits_turns(dialect, phase)) team.turns = 2;
+  if (team.threads > warpgroup_size) return team;
+  team.blocks = blocks_with_room(dialect, phase);
+  if (team.blocks == 2 && suits_turns(dialect, phase)) std::tie(team.blocks, team.turns) = std::pair(1, 2);
   return team;
 }
 

@@ -24,15 +24,28 @@ using namespace ir;
 
 namespace {
 
-// More than these would not stay in a thread's registers.
-constexpr int64_t most_slots = 128;
-constexpr int64_t most_register_bytes = 512;
+constexpr int64_t most_register_bytes = 4 * most_slots;
 
 Shape inverse(const Shape& axes, size_t rank) {
   Shape result(rank, no_axis);
   for (size_t axis = 0; axis < axes.size(); ++axis)
     if (axes[axis] != no_axis) result[axes[axis]] = static_cast<int64_t>(axis);
   return result;
+}
+
+bool is_uniform(const Value* tile) {
+  return uniform_constant(tile) || (tile->is(Opcode::broadcast) && is_single(tile->op->operands[0]));
+}
+
+// Of an `extract` that leaves each thread the same slots of its operand.
+std::optional<Layout> layout_of_part(const Op& extract, const Layout& whole) {
+  const Shape &from = extract.operands[0]->shape(), &to = extract.result()->shape();
+  std::optional<Layout> layout = whole;
+  for (size_t axis = 0; layout && axis < from.size(); ++axis) {
+    if (extract.attributes[from.size() + axis] != 1) return std::nullopt;
+    if (to[axis] != from[axis]) layout = layout->narrowed(axis, extract.attributes[axis], to[axis]);
+  }
+  return layout;
 }
 
 // Of a reshape or an unpack: where an element of the result is among its operand's, in row-major order.
@@ -97,11 +110,26 @@ Text Tiles::element(const Value* value, const Point& point) {
   return computed_->at(key);
 }
 
+bool Tiles::is_computed(const Value* value) const {
+  if (value->op == nullptr || find(value) != nullptr) return false;
+  return value->is(Opcode::reshape) ? is_computed(value->op->operands[0]) : is_elementwise(value->op->code);
+}
+
 Text Tiles::rearranged(const Op& op, const Point& point) {
   const Value* operand = op.operands[0];
   const Shape& from = operand->shape();
-  if (const std::optional<Shape> axes = operand_axes(op)) return element(operand, point.moved(*axes, from.size()));
   if (is_single(operand)) return single(operand);
+  if (const std::optional<Shape> axes = operand_axes(op)) {
+    const Point source = point.moved(*axes, from.size());
+    // What is broadcast is computed once, and not for each element that it reaches.
+    if (op.code != Opcode::broadcast || !source.layout || !is_computed(operand)) return element(operand, source);
+    Registers held;
+    ahead([&] { held = in_layout(operand, *source.layout); });
+    return held.at(source);
+  }
+  if (const std::optional<Layout> whole = op.code == Opcode::extract ? own_layout(operand) : std::nullopt;
+      whole && point.layout && point.layout == layout_of_part(op, *whole))
+    return element(operand, point.in_whole(*whole, std::span(op.attributes).first(from.size())));
   Point source{Texts(from.size(), "0")};
   const Text flat = op.code == Opcode::extract ? "" : offset_in_operand(op, point);
   const Shape strides = row_major_strides(from);
@@ -115,10 +143,10 @@ Text Tiles::rearranged(const Op& op, const Point& point) {
   return element(operand, source);
 }
 
-// A rough exp multiplies its operand by a constant anyway, which can take in another.
+// A rough exp multiplies its operand by a constant anyway, which can take in a factor that all elements share.
 Text Tiles::compute_exp(const Value* exponent, const Point& point) {
   const bool is_lazy = !is_single(exponent) && find(exponent) == nullptr && uses.has_one_consumer(exponent);
-  if (!is_lazy || !exponent->is(Opcode::mul) || !uniform_constant(exponent->op->operands[1]))
+  if (!is_lazy || !exponent->is(Opcode::mul) || !is_uniform(exponent->op->operands[1]))
     return arithmetic(Opcode::exp, f32, {element(exponent, point)});
   const Values& factors = exponent->op->operands;
   return fmt::format("exp_of_product({}, {})", element(factors[0], point), element(factors[1], point));
@@ -138,6 +166,7 @@ Text Tiles::compute(const Op& op, const Point& point) {
       }
       tables_[value] = out.define_table(bits_type(type), elements);
     }
+    ++table_reads_;
     const Text bits = fmt::format("{}[{}]", tables_.at(value), point.offset(row_major_strides(value->shape())));
     return out.let(type, from_bits(bits, type));
   }
@@ -174,13 +203,14 @@ Registers Tiles::copy_of(const Value* value, const Layout& layout) {
       const Text pair = out.let(u32, fmt::format("{}_pair({}, {})", value->dtype(), low, high), "pair");
       out.line("{} = {}, {} = {} >> 16;", copy.at(first), pair, copy.at(second), pair);
     };
-    each(layout, value->shape(), round_pair, 2);
+    each(layout, value->shape(), round_pair, 2, Overhang::harmless);
     return copy;
   }
-  each(layout, value->shape(), [&](const Point& point) {
+  const auto assign = [&](const Point& point) {
     const bool computes = is_lazy && is_elementwise(value->op->code);
     out.line("{} = {};", copy.at(point), computes ? compute(*value->op, point) : element(value, point));
-  });
+  };
+  each(layout, value->shape(), assign, 1, Overhang::harmless);
   return copy;
 }
 
@@ -257,6 +287,9 @@ std::optional<Layout> Tiles::own_layout(const Value* value) {
   } else if (is_elementwise(op->code) || op->code == Opcode::read_at) {
     for (const Value* operand : op->operands)
       if (!layout && operand->type.is_tile()) layout = own_layout(operand);
+  } else if (op->code == Opcode::extract) {
+    layout = own_layout(op->operands[0]);
+    if (layout) layout = layout_of_part(*op, *layout);
   } else if (const std::optional<Shape> axes = op->code == Opcode::broadcast ? std::nullopt : operand_axes(*op)) {
     layout = own_layout(op->operands[0]);
     if (layout) layout = layout->moved(inverse(*axes, op->operands[0]->type.rank()));
@@ -274,7 +307,7 @@ Layout Tiles::blocked(const Shape& shape, size_t fast_axis, int64_t across) cons
   return Layout::blocked(shape, team.threads, run_, fast_axis, across);
 }
 
-void Tiles::each(const Layout& layout, const Shape& shape, const Visit& visit, int64_t run) {
+void Tiles::each(const Layout& layout, const Shape& shape, const Visit& visit, int64_t run, Overhang overhang) {
   Computed computed;
   Computed* const outer = std::exchange(computed_, &computed);
   Point point{Texts(shape.size(), "0"), layout, Texts(layout.slots.size())};
@@ -300,7 +333,10 @@ void Tiles::each(const Layout& layout, const Shape& shape, const Visit& visit, i
       if (index.find(' ') != Text::npos) index = out.let(i32, index, "at");
       if (layout.reach(axis) > shape[axis]) inside = both(inside, fmt::format("{} < {}", index, shape[axis]));
     }
-    out.when(inside, [&] { visit(point); });
+    if (overhang == Overhang::skipped || inside.empty()) return out.when(inside, [&] { visit(point); });
+    const size_t earlier_reads = accesses_->size() + table_reads_;
+    out.block("", [&] { visit(point); });
+    if (accesses_->size() + table_reads_ != earlier_reads) out.guard_last(inside);
   };
   reading([&] {
     if (layout.slots.empty()) out.loop(1, true, [&](const Text& /*zero*/) { descend(0); });

@@ -66,8 +66,12 @@ class Tiles {
 
   // ---- Loops
 
+  // What becomes of a thread's places past the tile's edge. Arithmetic alone does no harm there, and the compiler needs
+  // far fewer registers for values that are set on every path.
+  enum class Overhang : std::uint8_t { skipped, harmless };
   // Visits each of the thread's elements; or the first of each run of them.
-  void each(const Layout& layout, const Shape& shape, const Visit& visit, int64_t run = 1);
+  void each(const Layout& layout, const Shape& shape, const Visit& visit, int64_t run = 1,
+            Overhang overhang = Overhang::skipped);
   // Visits all the elements, in row-major order. `visit` computes no tile.
   void each_in_order(const Shape& shape, const Visit& visit, Point point = {});
   // The point that lies `step` along the run that starts at this one.
@@ -90,6 +94,8 @@ class Tiles {
 
   Text compute_exp(const ir::Value* exponent, const Point& point);
   Text compute(const ir::Op& op, const Point& point);
+  // Whether its elements take arithmetic, wherever they are asked for.
+  bool is_computed(const ir::Value* value) const;
   Text rearranged(const ir::Op& op, const Point& point);
   std::optional<Layout> carried_layout(const ir::Op& op, size_t index);
 
@@ -101,6 +107,7 @@ class Tiles {
   std::unordered_map<const ir::Value*, std::optional<Layout>> own_layouts_;
   Computed* computed_ = nullptr;  // in the loop that is being written
   Accesses* accesses_ = nullptr;
+  size_t table_reads_ = 0;
 };
 
 // The axis along which the value lies side by side in the memory that it is read from, if that is known.

@@ -57,13 +57,13 @@ Uses::Uses(const Module& module, const Block& body) : Numbering(body), module_(m
 // Each thread then computes one element, and not one for each of its many columns.
 bool Uses::is_vector_for_epilogue(const Op& op, Span needed) const {
   const size_t here = spans_.at(&op).first;
-  if (is_view(op) || is_single(op.result()) || needed.first <= here || needed.first >= ops_.size()) return false;
+  if (is_view(op) || is_single(op.result()) || needed.last <= here || needed.first >= ops_.size()) return false;
   const auto is_broadcast = [&](const Op* user) {
     while (user->code == Opcode::reshape && users_of(user->result()).size() == 1) user = users_of(user->result())[0];
     return user->code == Opcode::broadcast;
   };
   return std::ranges::any_of(users_of(op.result()), is_broadcast) &&
-         std::ranges::count(std::span(ops_).first(needed.first).subspan(here), Opcode::fetch, &Op::code) > 0;
+         std::ranges::count(std::span(ops_).first(needed.last).subspan(here), Opcode::fetch, &Op::code) > 0;
 }
 
 void Uses::follow(const Op& op) {

@@ -24,7 +24,9 @@ std::optional<std::vector<size_t>> moved_launches(const Replays::Entry& entry,
   for (size_t index = 0; index < launches.size(); ++index) {
     const Replays::Entry::Launch& kept = entry.launches[index];
     const runtime::Launch& launch = launches[index];
-    if (kept.code != launch.executable->code || kept.tasks != launch.tasks) return std::nullopt;
+    if (kept.code != launch.executable->code || kept.tasks != launch.tasks ||
+        kept.is_independent != launch.is_independent)
+      return std::nullopt;
     if (kept.words == launch.words) continue;
     if (!differs_only_in_addresses(kept, launch)) return std::nullopt;
     moved.push_back(index);
@@ -63,8 +65,8 @@ Replays::Entry& Replays::entry_for(std::span<const runtime::Launch> launches, bo
   if (entries_.size() == most_entries) entries_.pop_back();
   Entry& entry = entries_.emplace_front(Entry{.launches = {}, .asserts = asserts});
   for (const runtime::Launch& launch : launches)
-    entry.launches.push_back(
-        {launch.executable->code, launch.words, launch.tasks, addresses_among_words(launch.executable->module)});
+    entry.launches.push_back({launch.executable->code, launch.words, launch.tasks,
+                              addresses_among_words(launch.executable->module), launch.is_independent});
   return entry;
 }
 

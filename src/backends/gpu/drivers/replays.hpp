@@ -18,6 +18,7 @@ class Replays {
       std::vector<Word> words;
       std::vector<int64_t> tasks;
       std::vector<bool> is_address;  // of each word
+      bool is_independent;
     };
 
     std::vector<Launch> launches;

@@ -7,6 +7,7 @@
 #include <functional>
 #include <vector>
 
+#include "backends/gpu/dialect.hpp"
 #include "backends/gpu/ir/layout.hpp"
 #include "ir/ir.hpp"
 
@@ -23,10 +24,14 @@ struct Team {
   // With 2, the block has two tasks at once, which take turns at the tensor cores (ping-pong). One's epilogue then
   // overlaps the other's MMAs.
   int64_t turns = 1;
+  // How many blocks are to share a multiprocessor, if it has a producer. Their tasks hide each other's waits.
+  int64_t blocks = 1;
   bool is_paired = false;  // two blocks form a thread block cluster, and share some TMA loads
 
   int64_t tasks() const { return clusters * cores; }  // of a gang
   int64_t consumers() const { return threads * tasks() * turns; }
+  // Only a whole warpgroup can hand its registers to the consumers. Those of many blocks need few, and so get a warp.
+  int64_t producers() const { return !has_producer ? 0 : blocks > 2 ? warp_size : warpgroup_size; }
 };
 
 // Bytes of shared memory or of the block's workspace; or else one of the kernel's arguments.
@@ -130,7 +135,6 @@ struct Kernel {
   Text name;
   Texts parameters = {};
   Team team;
-  int64_t blocks = 1;  // that are to fit in a multiprocessor, if it has a producer
   std::vector<Ring> rings = {};
   Text handover = {};  // where a task that passes the turn leaves its place in each ring
   Statements body = {};

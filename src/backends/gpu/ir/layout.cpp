@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace tegula::gpu {
 
@@ -52,12 +53,30 @@ int64_t Layout::reach(size_t axis) const {
   return last + 1;
 }
 
+bool Layout::fits(const Shape& shape) const {
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    if (reach(axis) > shape[axis]) return false;
+  return true;
+}
+
 Layout Layout::moved(const Shape& axes) const {
   Layout result = *this;
   for (auto* digits : {&result.threads, &result.slots})
     for (Digit& digit : *digits)
       if (digit.axis != no_axis && (digit.axis = axes[digit.axis]) == no_axis) digit.step = 0;
   std::erase_if(result.slots, [](const Digit& digit) { return digit.axis == no_axis; });
+  return result.tidied();
+}
+
+// Only the digit that takes the longest steps along the axis can lose some of its values.
+std::optional<Layout> Layout::narrowed(size_t axis, int64_t start, int64_t count) const {
+  Layout result = *this;
+  const auto spans_axis = [&](const Digit& digit) {
+    return std::cmp_equal(digit.axis, axis) && digit.size * digit.step == reach(axis);
+  };
+  const auto top = std::ranges::find_if(result.slots, spans_axis);
+  if (top == result.slots.end() || start % top->step != 0 || count % top->step != 0) return std::nullopt;
+  top->size = count / top->step;
   return result.tidied();
 }
 
@@ -107,6 +126,19 @@ Point Point::moved(const Shape& axes, size_t rank) const {
   result.layout = layout->moved(axes);
   for (size_t place = 0; place < digits.size(); ++place)
     if (axes[layout->slots[place].axis] != no_axis) result.digits.push_back(digits[place]);
+  return result;
+}
+
+Point Point::in_whole(const Layout& whole, std::span<const int64_t> starts) const {
+  Point result{index, whole};
+  for (size_t axis = 0; axis < index.size(); ++axis)
+    if (starts[axis] != 0) result.index[axis] = fmt::format("({} + {})", index[axis], starts[axis]);
+  for (size_t place = 0; const auto& [size, axis, step] : whole.slots) {
+    const bool is_kept =
+        place < digits.size() && layout->slots[place].axis == axis && layout->slots[place].step == step;
+    const int64_t skipped = size * step == whole.reach(axis) ? starts[axis] / step : 0;
+    result.digits.push_back(fmt::format("({} + {})", is_kept ? digits[place++] : "0", skipped));
+  }
   return result;
 }
 

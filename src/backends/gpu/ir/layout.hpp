@@ -14,6 +14,8 @@
 namespace tegula::gpu {
 
 inline constexpr int64_t no_axis = -1;
+// More elements of a tile than these would not stay in a thread's registers.
+inline constexpr int64_t most_slots = 160;
 
 struct Digit {
   int64_t size = 1;
@@ -33,10 +35,14 @@ struct Layout {
   int64_t slot_count() const;
   // How far the places reach along an axis.
   int64_t reach(size_t axis) const;
+  // Whether no place lies past the edge.
+  bool fits(const Shape& shape) const;
   // The first slots, if they are neighbours along an axis.
   Digit run() const { return !slots.empty() && slots[0].step == 1 ? slots[0] : Digit(); }
   // With axis a renamed to axes[a], or dropped.
   Layout moved(const Shape& axes) const;
+  // Of the places from `start` on along the axis, if each thread has those in the same slots.
+  std::optional<Layout> narrowed(size_t axis, int64_t start, int64_t count) const;
   // Axis 0 is spread over all but the last axis of the shape, and axis 1 becomes that. Every size is a power of two.
   Layout unflattened(const Shape& shape) const;
   // In a form that compares equal if the places are.
@@ -53,6 +59,8 @@ struct Point {
 
   Text slot() const;
   Point moved(const Shape& axes, size_t rank) const;
+  // The same element, if its layout is `whole` narrowed from these places on.
+  Point in_whole(const Layout& whole, std::span<const int64_t> starts) const;
   // In elements, with these strides.
   Text offset(const Shape& strides) const;
 };

@@ -39,6 +39,8 @@ class Source {
   void block(const Text& head, const Build& body) { add({Statement::Kind::scope, head}, body); }
   // An empty condition always holds.
   void when(const Text& condition, const Build& body, const Build& otherwise = {});
+  // Makes the latest block, which has no head, depend on the condition.
+  void guard_last(const Text& condition) { open_.back().statements.back().text = "if (" + condition + ")"; }
   // The body holds no label, and gets the index.
   void loop(int64_t count, bool unrolled, const std::function<void(const Text&)>& body);
   void accessing(Accesses accesses, const Build& body) {

@@ -15,7 +15,7 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t most_sums = 128 * 256;
+constexpr int64_t most_sums = 192 * 192;
 // For blocks of multiply-adds.
 constexpr int64_t shortest_side = 32;
 
@@ -30,9 +30,8 @@ std::string_view shape_obstacle(const Dialect& dialect, const Op& mma) {
   if (shape.size() < 2 || element_count(shape) == 1) return "the result is no matrix";
   if (a.shape.back() * bytes_of(a.dtype) % depth_bytes != 0) return "K is no multiple of 32 bytes";
   if (!std::all_of(shape.begin() + 1, shape.end() - 1, is_power_of_two)) return "a middle axis is no power of two";
-  if (power_of_two(std::max<int64_t>(rows_of(mma.result()), 16)) * power_of_two(std::max<int64_t>(shape.back(), 8)) >
-      most_sums)
-    return "the sums are more than 128 x 256";
+  if (covered_extent(rows_of(mma.result())) * covered_extent(shape.back()) > most_sums)
+    return "the sums are more than 192 x 192";
   const bool fit = most_operand_bytes(a) + most_operand_bytes(b) <= dialect.shared_bytes / 2;
   return fit ? "" : "the factors need more than half of the shared memory";
 }
@@ -79,6 +78,10 @@ bool runs_down(const Tiles& tiles, const Op& mma, size_t side) {
   return in_slot(tiles, mma, side, form).value_or(operand_for(tiles.out.dialect, mma, side)).runs_down;
 }
 
+Warps warps_of(const Tiles& tiles, const Op& mma) {
+  return {tiles.out.dialect, tiles.team.threads, mma, runs_down(tiles, mma, 1)};
+}
+
 Area store_operand(Tiles& tiles, const Op& mma, size_t side, Memories::Wish wish) {
   const Value* tile = mma.operands[side];
   Source& out = tiles.out;
@@ -101,7 +104,7 @@ Area store_operand(Tiles& tiles, const Op& mma, size_t side, Memories::Wish wish
 Text in_registers(Tiles& tiles, const Op& mma) {
   const Value* tile = mma.operands[0];
   if (!is_half(tile->dtype())) return "";
-  Warps warps(tiles.out.dialect, tiles.team.threads, mma);
+  Warps warps = warps_of(tiles, mma);
   warps.column_blocks = tile->shape().back() / 8;
   if (warps.across > 1 || tiles.own_layout(tile) != warps.layout().unflattened(tile->shape())) return "";
   const Registers halves = tiles.in_layout(tile, tiles.layout_of(tile));
@@ -194,7 +197,7 @@ Layout product_layout(const Tiles& tiles, const Op& mma) {
   const Shape& shape = mma.result()->shape();
   const int64_t threads = tiles.team.threads;
   switch (tier_of(tiles, mma)) {
-    case Tier::tensor_cores: return Warps(tiles.out.dialect, threads, mma).layout().unflattened(shape);
+    case Tier::tensor_cores: return warps_of(tiles, mma).layout().unflattened(shape);
     case Tier::multiply_adds:
       return fma_layout({rows_of(mma.result()), shape.back()}, threads, runs_down(tiles, mma, 0),
                         runs_down(tiles, mma, 1))
@@ -217,7 +220,7 @@ void emit_mma(Tiles& tiles, const Op& mma) {
   Source& out = tiles.out;
   const Value* initial = mma.operands[2];
   const Tier tier = tier_of(tiles, mma);
-  const bool in_groups = tier == Tier::tensor_cores && Warps(out.dialect, tiles.team.threads, mma).in_groups;
+  const bool in_groups = tier == Tier::tensor_cores && warps_of(tiles, mma).in_groups;
   const bool are_set = !in_groups || uniform_constant(initial) != 0;
 
   const Layout layout = product_layout(tiles, mma);
@@ -233,7 +236,7 @@ void emit_mma(Tiles& tiles, const Op& mma) {
   const Fetched fetched = fetch_factors(tiles, mma);
   if (tier == Tier::multiply_adds)
     return out.accessing(fetched.reads, [&] { multiply_by_threads(out, fetched.factors, sums, tiles.team.threads); });
-  const Warps warps(out.dialect, tiles.team.threads, mma);
+  const Warps warps = warps_of(tiles, mma);
   if (!in_groups)
     return out.accessing(fetched.reads, [&] { multiply_by_warps(out, warps, fetched.factors, sums.array); });
   out.add({.kind = Statement::Kind::mma,

@@ -10,15 +10,20 @@ using namespace ir;
 namespace {
 
 int64_t rows_of(const Shape& shape) { return element_count(shape) / shape.back(); }
-// The warps may reach past a matrix's edge, up to the next power of two.
-int64_t covered(int64_t extent) { return power_of_two(std::max<int64_t>(extent, 16)); }
-
 }  // namespace
 
-int64_t Operand::panel_stride() const { return covered(runs_down ? shape.back() : rows_of(shape)) * panel_bytes; }
+int64_t covered_extent(int64_t extent) {
+  constexpr int64_t of_warp = 16, of_warpgroup = 64;
+  return extent > of_warpgroup ? round_up(extent, of_warpgroup) : power_of_two(std::max(extent, of_warp));
+}
+
+int64_t Operand::panel_stride() const {
+  return covered_extent(runs_down ? shape.back() : rows_of(shape)) * panel_bytes;
+}
 
 int64_t Operand::bytes() const {
-  return ceil_div(covered(runs_down ? rows_of(shape) : shape.back()) * bytes_of(type), panel_bytes) * panel_stride();
+  return ceil_div(covered_extent(runs_down ? rows_of(shape) : shape.back()) * bytes_of(type), panel_bytes) *
+         panel_stride();
 }
 
 Text Operand::offset(const Text& row, const Text& column) const {

@@ -27,6 +27,8 @@ struct Operand {
   Operand transposed() const { return {pointer, type, {shape[1], shape[0]}, !runs_down}; }
 };
 
+// How far the warps reach along a side of a matrix, which may be past its edge.
+int64_t covered_extent(int64_t extent);
 // Whichever way it comes to lie.
 int64_t most_operand_bytes(const ir::Type& tile);
 

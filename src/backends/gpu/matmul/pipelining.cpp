@@ -67,9 +67,9 @@ class Factors {
                        loaded->type.rank() < max_rank && is_only_factor(loaded);
     if (suits && std::ranges::count(loads, loaded->op) == 0) loads.push_back(loaded->op);
     // A first factor that is computed may well stay in registers.
-    const bool is_staged =
-        suits ? needs_k_major(dialect_, mma) && !lies_k_major(tile, side)
-              : side == 1 || !is_half(tile->dtype()) || (tile->op != nullptr && !tile->is(Opcode::cast));
+    const bool is_staged = suits ? needs_k_major(dialect_, mma) && !lies_k_major(tile, side)
+                                 : side == 1 || !is_half(tile->dtype()) ||
+                                       (tile->op != nullptr && !tile->is(Opcode::cast) && !tile->is(Opcode::loop));
     return is_staged ? most_operand_bytes(tile->type) : 0;
   }
 
@@ -133,10 +133,14 @@ void choose_slots(const Module& module, const Op& phase, const Dialect& dialect,
   const int64_t asked = loop.code == Opcode::loop ? loop.attributes[0] : 0;
   const int64_t useful =
       asked != 0 ? asked : std::min(times_run(*streams[0], dialect).value_or(most_tma_stages), most_tma_stages);
-  const int64_t in_half = (dialect.shared_bytes_of_two() - fixed) / each;
-  const bool shares =
-      team.consumers() == warpgroup_size && in_half >= std::min(useful, others.empty() ? enough_stages : 2);
-  const int64_t room = (shares ? dialect.shared_bytes_of_two() : dialect.shared_bytes) - fixed;
+  const auto room_beside = [&](int64_t blocks) { return dialect.shared_bytes_of(blocks) - fixed; };
+  // Blocks hide each other's waits, so many of them need fewer stages each.
+  const auto has_enough = [&](int64_t blocks) {
+    return room_beside(blocks) / each >= std::min(useful, others.empty() && blocks == 2 ? enough_stages : 2);
+  };
+  int64_t blocks = team.blocks;
+  while (blocks > 1 && !has_enough(blocks)) --blocks;
+  const int64_t room = room_beside(blocks);
   const int64_t stages = std::clamp<int64_t>(room / each, 1, useful);
   for (const Op* load : streams) slots[load] = stages;
   for (const Op* load : others) slots[load] = room - stages * each >= bytes_of_slots(others) ? 2 : 1;

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/gpu/matmul/tiers.hpp"
 
@@ -63,15 +64,16 @@ Text define_wgmma(Source& out, const Factors& factors, int64_t count) {
 
 }  // namespace
 
-Warps::Warps(const Dialect& dialect, int64_t threads, const ir::Op& mma) {
+Warps::Warps(const Dialect& dialect, int64_t threads, const ir::Op& mma, bool b_is_k_major) {
   const int64_t columns = mma.result()->shape().back(), count = threads / warp_size;
-  const int64_t rows = power_of_two(element_count(mma.result()->shape()) / columns);
-  const int64_t side_by_side = std::max<int64_t>(count * 16 / rows, 1);
+  const int64_t rows = covered_extent(element_count(mma.result()->shape()) / columns);
+  const int64_t side_by_side = count / std::gcd(rows / 16, count);
   // Of bytes, wgmma takes only these widths.
   const bool has_width = size_of(mma.operands[0]->dtype()) > 1 || columns <= 32 || round_up(columns, 8) % 16 == 0;
+  // A warpgroup's share of `b` must start on a panel, unless the panels run along K.
   in_groups = dialect.has_warpgroups() && has_width && count >= 4 && rows >= 64 && columns <= 256 * side_by_side &&
-              (side_by_side == 1 || columns % (64 * side_by_side) == 0);
-  down = std::clamp<int64_t>(rows / 16, 1, !in_groups && count >= 4 && columns >= 64 ? count / 2 : count);
+              (side_by_side == 1 || columns % ((b_is_k_major ? 16 : 64) * side_by_side) == 0);
+  down = std::gcd(rows / 16, !in_groups && count >= 4 && columns >= 64 ? count / 2 : count);
   across = std::min(count / down, power_of_two(ceil_div(columns, 8)));
   spare = count / down / across;
   row_blocks = ceil_div(rows, 16 * down);

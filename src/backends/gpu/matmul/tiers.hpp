@@ -16,7 +16,7 @@ struct Factors {
 
 // For tensor cores, the warps stand in a grid, and each has some blocks of 16 x 8 sums.
 struct Warps {
-  Warps(const Dialect& dialect, int64_t threads, const ir::Op& mma);
+  Warps(const Dialect& dialect, int64_t threads, const ir::Op& mma, bool b_is_k_major);
 
   Layout layout() const;
 
