@@ -1,6 +1,7 @@
 #include "arrays.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 namespace tegula::python {
@@ -103,7 +104,7 @@ const Arrays::Exchange* Arrays::exchange_of(nb::handle type) {
   return last_exchange_ = exchange != nullptr && exchange->describe != nullptr ? exchange : nullptr;
 }
 
-Buffer Arrays::wrap(const nb::dlpack::dltensor& tensor, bool is_writable) {
+Buffer Arrays::wrap(const nb::dlpack::dltensor& tensor, bool is_writable, Slot* slot) {
   const auto [place, number] = tensor.device;
   const bool is_cuda = place == nb::device::cuda::value;
   if (!is_cuda && place != nb::device::cpu::value && place != nb::device::cuda_host::value)
@@ -114,19 +115,35 @@ Buffer Arrays::wrap(const nb::dlpack::dltensor& tensor, bool is_writable) {
     refuse("it is on " + text(index) + ", but the arrays before it are on " + text(*cuda_index_));
   }
   cuda_index_ = index;
+  if (slot == nullptr) return buffer_of(tensor, is_writable, {});
+  description_ = {std::bit_cast<int64_t>(tensor.data), int64_t(tensor.byte_offset),
+                  std::bit_cast<int32_t>(tensor.dtype), tensor.ndim, is_writable ? 1 : 0};
+  description_.insert(description_.end(), tensor.shape, tensor.shape + tensor.ndim);
+  if (tensor.strides != nullptr) description_.insert(description_.end(), tensor.strides, tensor.strides + tensor.ndim);
+  if (description_ != slot->description) {
+    slot->buffer = buffer_of(tensor, is_writable, slot->order);
+    slot->description = description_;
+  }
+  return slot->buffer.value();
+}
 
+Buffer Arrays::buffer_of(const nb::dlpack::dltensor& tensor, bool is_writable, const Shape& order) const {
   const auto* row = std::ranges::find(types, tensor.dtype, &TypeRow::dlpack);
   if (row == std::end(types)) refuse_type(dtype_text(held_.back()));
   void* const data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   Shape shape(tensor.shape, tensor.shape + tensor.ndim), strides;
   if (tensor.strides != nullptr) strides.assign(tensor.strides, tensor.strides + tensor.ndim);
+  if (!order.empty() && (order.size() != shape.size() || strides.size() != shape.size()))
+    refuse("expected " + std::to_string(order.size()) + " axes, each with a stride");
+  for (size_t axis = 0; axis < order.size(); ++axis)
+    std::tie(shape[axis], strides[axis]) = std::pair(tensor.shape[order[axis]], tensor.strides[order[axis]]);
   if (is_writable) return Buffer::wrap(data, row->type, std::move(shape), std::move(strides));
   return with_element(row->type, [&]<class T>(T /*zero*/) {
     return Buffer::wrap(static_cast<const T*>(data), std::move(shape), std::move(strides));
   });
 }
 
-Buffer Arrays::wrap(nb::handle array, bool is_written) {
+Buffer Arrays::wrap(nb::handle array, bool is_written, Slot* slot) {
   held_.push_back(nb::borrow(array));
   if (const Exchange* exchange = exchange_of(array.type())) {
     nb::dlpack::dltensor tensor;
@@ -135,7 +152,7 @@ Buffer Arrays::wrap(nb::handle array, bool is_written) {
       refuse("it has no plain memory: " + reason.substr(0, reason.find('\n')));
     }
     stream_source_ = exchange;
-    return wrap(tensor, true);
+    return wrap(tensor, true, slot);
   }
 
   nb::ndarray<nb::ro> imported;
@@ -157,7 +174,7 @@ Buffer Arrays::wrap(nb::handle array, bool is_written) {
   }
   nb::dlpack::dltensor tensor = tensor_of(imported_.emplace_back(std::move(imported)));
   tensor.dtype = dtype.value_or(tensor.dtype);
-  return wrap(tensor, is_writable);
+  return wrap(tensor, is_writable, slot);
 }
 
 std::optional<CudaStream> Arrays::stream_for(const Device& device, std::optional<std::uintptr_t> given) const {

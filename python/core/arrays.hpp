@@ -33,14 +33,21 @@ auto with_element(DType type, const Use& use) {
   return std::move(*result);
 }
 
+// One of the arguments of a call that is made again and again. Most are weights, and the same each time.
+struct Slot {
+  Shape order;  // for each axis of the buffer, the array's
+  std::optional<Buffer> buffer = {};
+  Shape description = {};  // of the array that it was made for
+};
+
 // Borrows the arrays of one call, which must all be in one memory, and keeps them alive.
 class Arrays {
  public:
   // `label` gives what a message calls the array.
   template <class Label>
-  Buffer borrow(nb::handle array, bool is_written, const Label& label) {
+  Buffer borrow(nb::handle array, bool is_written, const Label& label, Slot* slot = nullptr) {
     try {
-      return wrap(array, is_written);
+      return wrap(array, is_written, slot);
     } catch (const Error& error) {
       throw Error(error.kind(), label() + ": " + error.what());
     }
@@ -55,13 +62,15 @@ class Arrays {
   struct Exchange;
   static constexpr int host = -1;
 
-  Buffer wrap(nb::handle array, bool is_written);
-  Buffer wrap(const nb::dlpack::dltensor& tensor, bool is_writable);
+  Buffer wrap(nb::handle array, bool is_written, Slot* slot);
+  Buffer wrap(const nb::dlpack::dltensor& tensor, bool is_writable, Slot* slot);
+  Buffer buffer_of(const nb::dlpack::dltensor& tensor, bool is_writable, const Shape& order) const;
   const Exchange* exchange_of(nb::handle type);
 
   std::vector<nb::object> held_;
   std::vector<nb::ndarray<nb::ro>> imported_;
   std::optional<int> cuda_index_;
+  Shape description_;
   nb::object last_type_;
   const Exchange* last_exchange_ = nullptr;
   const Exchange* stream_source_ = nullptr;

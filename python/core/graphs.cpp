@@ -53,16 +53,40 @@ void bind_records(nb::module_& module) {
 }
 
 void call(const CompiledPartition& compiled, nb::handle inputs, nb::handle outputs,
-          std::optional<std::uintptr_t> given_stream, Shape symbols, bool asserts, nb::handle new_bytes) {
+          std::optional<std::uintptr_t> given_stream) {
   Arrays arrays;
   const std::vector<Buffer> read = borrow_all(arrays, inputs, compiled.inputs(), false);
   const std::vector<Buffer> written = borrow_all(arrays, outputs, compiled.outputs(), true);
-  std::optional<CudaStream> stream = arrays.stream_for(compiled.device(), given_stream);
+  const std::optional<CudaStream> stream = arrays.stream_for(compiled.device(), given_stream);
+  const WithoutGil released;
+  compiled.execute(read, [&](size_t index, DType /*type*/, const Shape& /*shape*/) { return written[index]; }, stream);
+}
+
+// A partition of a PyTorch graph. Its slots change only under the GIL.
+struct Stage {
+  CompiledPartition compiled;
+  std::vector<Slot> inputs, outputs;
+};
+
+std::vector<Slot> slots_for(const std::vector<Shape>& orders, const std::vector<TensorInfo>& infos) {
+  if (orders.size() != infos.size()) throw Error(ErrorKind::argument, "expected an order for each tensor");
+  std::vector<Slot> slots;
+  for (const Shape& order : orders) slots.push_back({std::ranges::is_sorted(order) ? Shape() : order});
+  return slots;
+}
+
+void run_stage(Stage& stage, nb::handle inputs, nb::handle outputs, Shape symbols, nb::handle new_bytes) {
+  const CompiledPartition& compiled = stage.compiled;
+  Arrays arrays;
+  const std::vector<Buffer> read = borrow_all(arrays, inputs, compiled.inputs(), false, stage.inputs);
+  const std::vector<Buffer> written = borrow_all(arrays, outputs, compiled.outputs(), true, stage.outputs);
+  std::optional<CudaStream> stream = arrays.stream_for(compiled.device());
   // PyTorch's allocator follows the stream's order, so these may be freed as soon as the work is on the stream.
   std::vector<nb::object> lent;
   const WithoutGil released;
-  if (stream) stream->asserts = asserts;
-  if (stream && !new_bytes.is_none())
+  // A bad index is a device-side assert, as in eager mode, so the host need not wait to hear of it.
+  if (stream) stream->asserts = true;
+  if (stream)
     stream->allocate = [&](int64_t bytes) {
       return released.with_gil([&] {
         return std::bit_cast<void*>(nb::cast<std::uintptr_t>(lent.emplace_back(new_bytes(bytes)).attr("data_ptr")()));
@@ -95,8 +119,17 @@ void bind_partitions(nb::module_& module) {
       .def_prop_ro("outputs", [](const CompiledPartition& self) { return self.outputs(); })
       .def("output_shapes", output_shapes, "inputs"_a)
       .def("explain", explain, "symbols"_a = nb::tuple(), nb::call_guard<WithoutGil>())
-      .def("__call__", call, "inputs"_a, "outputs"_a, "stream"_a = nb::none(), "symbols"_a = nb::tuple(),
-           "asserts"_a = false, "new_bytes"_a = nb::none());
+      .def("__call__", call, "inputs"_a, "outputs"_a, "stream"_a = nb::none());
+
+  nb::class_<Stage>(module, "Stage", nb::is_final())
+      .def(
+          "__init__",
+          [](Stage* self, const CompiledPartition& compiled, const std::vector<Shape>& inputs,
+             const std::vector<Shape>& outputs) {
+            new (self) Stage{compiled, slots_for(inputs, compiled.inputs()), slots_for(outputs, compiled.outputs())};
+          },
+          "compiled"_a, "input_orders"_a, "output_orders"_a)
+      .def("__call__", run_stage, "inputs"_a, "outputs"_a, "symbols"_a, "new_bytes"_a);
 
   using Part = Holding<Partition>;
   nb::class_<Part>(module, "Partition", nb::is_final())

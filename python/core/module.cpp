@@ -83,7 +83,7 @@ Attributes attributes_of(nb::handle mapping) {
 }
 
 std::vector<Buffer> borrow_all(Arrays& arrays, nb::handle sequence, const std::vector<TensorInfo>& infos,
-                               bool are_outputs) {
+                               bool are_outputs, std::span<Slot> slots) {
   const std::string role = are_outputs ? "output" : "input";
   const nb::tuple items(sequence);
   if (items.size() != infos.size())
@@ -92,8 +92,9 @@ std::vector<Buffer> borrow_all(Arrays& arrays, nb::handle sequence, const std::v
   std::vector<Buffer> buffers;
   buffers.reserve(infos.size());
   for (const nb::handle item : items)
-    buffers.push_back(
-        arrays.borrow(item, are_outputs, [&] { return "the " + role + " '" + infos[buffers.size()].name + "'"; }));
+    buffers.push_back(arrays.borrow(
+        item, are_outputs, [&] { return "the " + role + " '" + infos[buffers.size()].name + "'"; },
+        slots.empty() ? nullptr : &slots[buffers.size()]));
   return buffers;
 }
 

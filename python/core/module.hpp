@@ -33,6 +33,6 @@ Buffer borrow_constant(Arrays& arrays, nb::object array, const std::string& labe
 
 // In the order of `infos`.
 std::vector<Buffer> borrow_all(Arrays& arrays, nb::handle sequence, const std::vector<TensorInfo>& infos,
-                               bool are_outputs);
+                               bool are_outputs, std::span<Slot> slots = {});
 
 }  // namespace tegula::python

@@ -64,24 +64,31 @@ class CompiledPartition:
     def outputs(self) -> list[TensorInfo]: ...
     def output_shapes(self, inputs: Sequence[Sequence[int]]) -> list[list[int]]: ...
     def explain(self, symbols: Sequence[int] = ...) -> list[KernelInfo]: ...
-    def __call__(
-        self,
-        inputs: Sequence[_Array],
-        outputs: Sequence[_Array],
-        stream: int | None = None,
-        symbols: Sequence[int] = ...,
-        asserts: bool = False,
-        new_bytes: Callable[[int], _Array] | None = None,
-    ) -> None:
+    def __call__(self, inputs: Sequence[_Array], outputs: Sequence[_Array], stream: int | None = None) -> None:
         """Writes `outputs`; both lists are in the partition's order.
 
         With arrays on the host it blocks, and on cpu runs on the calling thread. With CUDA arrays it launches on
         `stream`, by default PyTorch's current one. It ignores `requires_grad` and PyTorch's lazy negation.
+        """
 
-        One from a GraphBuilder needs the values of its `symbols`, in the order in which they were made.
+@final
+class Stage:
+    """A partition from a GraphBuilder. It sees each tensor with its axes in the order that is given for it."""
 
-        On CUDA, `asserts` makes a failed check a device-side assert, and `new_bytes` makes a PyTorch tensor of so many
-        bytes for the call's activations.
+    def __init__(
+        self, compiled: CompiledPartition, input_orders: Sequence[Sequence[int]], output_orders: Sequence[Sequence[int]]
+    ) -> None: ...
+    def __call__(
+        self,
+        inputs: Sequence[_Array],
+        outputs: Sequence[_Array],
+        symbols: Sequence[int],
+        new_bytes: Callable[[int], _Array],
+    ) -> None:
+        """As a call of the partition. It needs the values of the `symbols`, in the order in which they were made.
+
+        On CUDA, a failed check is a device-side assert, and `new_bytes` makes a tensor of so many bytes for the call's
+        activations.
         """
 
 @final

@@ -29,10 +29,15 @@ GpuTiling streaming_tiling(int64_t rows, int64_t columns, int64_t depth, const O
           covering(depth, 32 / size, std::min<int64_t>(step_bytes / size / width, 256))};
 }
 
-// An even count lets neighbours run in pairs. The last group must not hang far over the end.
-int64_t tiles_together(int64_t row_tiles, int64_t column_tiles) {
-  for (int64_t count = column_tiles > row_tiles_together ? row_tiles_together : 2; count > 1; count /= 2)
-    if (32 * (round_up(row_tiles, count) - row_tiles) <= row_tiles) return count;
+// An even count lets neighbours run in pairs. The last group must not hang far over the end, nor make any
+// multiprocessor take a further task.
+int64_t tiles_together(int64_t batch, int64_t row_tiles, int64_t column_tiles, const Target& target) {
+  const auto rounds = [&](int64_t rows) { return ceil_div(batch * rows * column_tiles, target.clusters); };
+  for (int64_t count = column_tiles > row_tiles_together ? row_tiles_together : 2; count > 1; count /= 2) {
+    const int64_t padded = round_up(row_tiles, count);
+    if (32 * (padded - row_tiles) <= row_tiles && 32 * (rounds(padded) - rounds(row_tiles)) <= rounds(row_tiles))
+      return count;
+  }
   return 1;
 }
 
@@ -52,17 +57,17 @@ ConvolutionSchedule depthwise_by_rows(const Axes& result, int64_t run, int64_t t
 
 Candidates<ConvolutionSchedule> depthwise_schedules(const Convolution& convolution, const Problem& problem,
                                                     const Target& target) {
-  constexpr int64_t run_bytes = 16, longest_run = 8;
   const Axes& result = problem.result;
   if (!convolution.goes_by_rows())
     return {{{.height = covering(result[1].extent, 1, 4),
               .width = covering(result[2].extent, 1, 8),
               .channels = {covering(convolution.outputs, 1, 32)}},
              {}}};
-  const int64_t run = std::min(run_bytes / bytes_of(problem.operands[0].dtype), longest_run);
+  // Short runs leave registers for more blocks. A tall window needs a tall tile to pay for its halo.
+  const int64_t tallest = convolution.window[0] > 5 ? 16 : 8;
   Candidates<ConvolutionSchedule> found;
-  for (const auto& [length, tallest] : {std::pair(run, 8), {4, 8}, {run, 4}, {4, 16}, {4, 4}, {run, 2}})
-    found.emplace_back(depthwise_by_rows(result, length, tallest, target), Work());
+  for (const auto& [run, height] : {std::pair(4, tallest), {4, tallest / 2}, {8, tallest / 2}})
+    found.emplace_back(depthwise_by_rows(result, run, height, target), Work());
   return found;
 }
 
@@ -105,13 +110,14 @@ Candidates<MatmulSchedule> Matmul::on_gpu(const Problem& problem, const Target& 
     // Rows that vary may be as few as half of these, so only many tiles of them make up for an idle one.
     const int64_t row_tiles = ceil_div(rows, tile.rows);
     const bool is_grouped = result.end()[-2].fixed || row_tiles >= 4 * row_tiles_together;
-    found.push_back({{.rows = tile.rows,
-                      .columns = {tile.columns},
-                      .depth = {tile.depth},
-                      .together = is_grouped ? tiles_together(row_tiles, ceil_div(columns, tile.columns)) : 1,
-                      .block = depth_block(depth, tile.depth, type),
-                      .pieces = tile.pieces},
-                     {.cycles = tile.cycles}});
+    found.push_back(
+        {{.rows = tile.rows,
+          .columns = {tile.columns},
+          .depth = {tile.depth},
+          .together = is_grouped ? tiles_together(batch, row_tiles, ceil_div(columns, tile.columns), target) : 1,
+          .block = depth_block(depth, tile.depth, type),
+          .pieces = tile.pieces},
+         {.cycles = tile.cycles}});
   }
   return found;
 }
@@ -175,12 +181,10 @@ Candidates<AttentionSchedule> FlashAttention::on_gpu(const Problem& problem, con
   }
   const int64_t rows = element_count(std::span(problem.operands[0].shape).first(4));
   const int64_t most = rows / 128 >= target.clusters ? 128 : 64;
-  add(most, usual.keys, true);
+  // Pipelining holds a second block of scores, for which the widest values leave no registers.
+  add(most, usual.keys, usual.keys == longest_key_block);
   add(most, usual.keys, false);
   add(64, 64, false);
-  add(64, usual.keys, false);
-  add(64, usual.width <= 64 && fixed_keys <= 208 && fixed_keys != 0 ? 208 : usual.keys, true);
-  add(128, usual.width > 128 ? 80 : 64, usual.width <= 128);
   return found;
 }
 

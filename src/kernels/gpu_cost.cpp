@@ -19,6 +19,7 @@ constexpr double product_bytes = 4096, plain_products = 96;
 constexpr double shared_memory_bytes = 128, fetched_bytes = 40, thread_instructions = 80;
 // From when a task could start until its first products, and from its last ones until its first stores.
 constexpr double task_cycles = 700;
+constexpr double unhidden_task_cycles = 250, unhidden_share = 0.3;
 constexpr double launch_cycles = 3000;
 // For each sum, beside the epilogue's own: rounding, and passing it to the thread that stores it.
 constexpr double storing_instructions = 3;
@@ -81,7 +82,7 @@ double step_cycles(const GpuProduct& product, const GpuTiling& tile, const Targe
   if (!target.has_matrix_unit(product.type)) return rows * columns * double(tile.depth) / plain_products + fetching;
   // Each block of rows reads all of `b` again.
   const double reading = rows / warpgroup_rows * (warpgroup_rows + columns) * bytes / shared_memory_bytes;
-  return std::max({rows * columns * bytes / product_bytes, reading, 0.75 * fetching});
+  return std::max({rows * columns * bytes / product_bytes, reading, 0.8 * fetching}) + unhidden_share * 0.3 * fetching;
 }
 
 double cycles_of(const GpuProduct& product, const GpuTiling& tile, const Target& target) {
@@ -93,7 +94,9 @@ double cycles_of(const GpuProduct& product, const GpuTiling& tile, const Target&
   const Occupancy occupancy(tile.rows * tile.columns);
   // One warpgroup alone issues fewer instructions than the multiprocessor could.
   const double alone = loop + (occupancy.warpgroups == 1 ? 1.5 : 1) * epilogue + task_cycles;
-  const double overlapped = double(tasks - 1) * std::max(loop, epilogue) + alone;
+  // Nor do tasks hide all of each other.
+  const double each = std::max(loop, epilogue) + unhidden_share * std::min(loop, epilogue) + unhidden_task_cycles;
+  const double overlapped = double(tasks - 1) * each + alone;
   return launch_cycles + std::max(overlapped, double(ceil_div(tasks, occupancy.tasks)) * alone);
 }
 

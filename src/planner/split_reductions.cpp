@@ -1,6 +1,6 @@
 // The reductions fall into rounds, each of which needs the results of those before. A round becomes a step that reduces
-// parts, and a small one that joins them. Each step computes again the element-wise values that it needs, unless
-// an earlier one has stored them.
+// parts, and a small one that joins them and does all that follows for a row as a whole. Each step computes again the
+// element-wise values that it needs, unless an earlier one has stored them.
 
 #include "planner/split_reductions.hpp"
 
@@ -43,16 +43,18 @@ class Extract {
     if (reduced_.contains(index)) return copies_[index] = load(reduced_.at(index));
     if (copy.kind == Kind::load) return copies_[index] = load(whole_.arguments[copy.argument - 1]);
     for (size_t& operand : copy.operands) operand = value(operand);
-    const size_t made = append(std::move(copy));
-    return copies_[index] = is_stored_as_half(index) ? rounded(made) : made;
+    define(index, append(std::move(copy)));
+    return copies_.at(index);
   }
 
+  void define(size_t index, size_t made) { copies_[index] = is_stored_as_half(index) ? rounded(made) : made; }
   size_t append(Instruction instruction) { return graph::append(step_, std::move(instruction)); }
   size_t load(const Tensor& tensor) {
     Layout layout = view_(tensor.layout);
     layout.shape = step_.space;
     return append_access(step_, {tensor.storage, layout});
   }
+  size_t load_as_it_is(const Tensor& tensor) { return append_access(step_, tensor); }
   void store(size_t made, const Tensor& tensor) { append_access(step_, tensor, {made}); }
 
   void finish(const std::vector<int64_t>& reduced_axes, std::vector<Step>& steps) {
@@ -89,6 +91,22 @@ std::vector<int> rounds_of(const FusedOp& fused) {
     rounds.push_back(round + (instruction.kind == Kind::reduce ? 1 : 0));
   }
   return rounds;
+}
+
+// For each instruction, whether it has one value for a whole row, which a store or the row's elements need.
+std::vector<bool> results_for_rows(const Step& step) {
+  const std::vector<Instruction>& all = step.fused.instructions;
+  std::vector<bool> is_per_row, is_result(all.size());
+  for (const Instruction& each : all) {
+    bool own = each.kind == Kind::reduce ||
+               std::ranges::all_of(each.operands, [&](size_t operand) -> bool { return is_per_row[operand]; });
+    for (size_t axis = 0; axis < each.repeats.size(); ++axis) own &= each.repeats[axis] || !step.axes[axis].reduced;
+    is_per_row.push_back(own);
+    for (const size_t operand : each.operands)
+      if (is_per_row[operand] && (!own || each.kind == Kind::store || each.kind == Kind::reduce))
+        is_result[operand] = true;
+  }
+  return is_result;
 }
 
 // The leading reduced axes stop being reduced, but for a part of the last of them.
@@ -155,6 +173,10 @@ std::vector<Step> split_reduction(Step step, bool is_on_gpu) {
   const std::vector<Instruction>& instructions = step.fused.instructions;
   const std::vector<int> rounds = rounds_of(step.fused);
   const int last_round = std::ranges::max(rounds);
+  std::vector<bool> is_kept = results_for_rows(step);
+  // What a later round's rows need of an earlier one's.
+  for (size_t index = 0; index < instructions.size(); ++index)
+    if (instructions[index].kind == Kind::reduce && rounds[index] < last_round) is_kept[index] = true;
   const auto is_whole_store = [&](const Instruction& each) {
     return each.kind == Kind::store && step.arguments[each.argument - 1].layout.shape == step.space;
   };
@@ -162,7 +184,7 @@ std::vector<Step> split_reduction(Step step, bool is_on_gpu) {
   std::map<size_t, Tensor> reduced;
   for (int round = 1; round <= last_round; ++round) {
     Extract partial(step, reduced, space, in_parts);
-    Extract joining(step, reduced, partials, same);
+    Extract joining(step, reduced, partials, in_parts);
     std::map<size_t, Tensor> made;
     for (size_t index = 0; index < instructions.size(); ++index) {
       Instruction reduction = instructions[index];
@@ -176,16 +198,21 @@ std::vector<Step> split_reduction(Step step, bool is_on_gpu) {
       const Tensor sums = fresh_tensor(type, partials, row_major(partials.size()), false);
       reduction.operands = {partial.value(reduction.operands[0])};
       partial.store(partial.append(reduction), sums);
-      reduction.operands = {joining.load(sums)};
-      const auto store = std::ranges::find_if(
-          instructions, [&](const Instruction& each) { return each.kind == Kind::store && each.operands[0] == index; });
+      reduction.operands = {joining.load_as_it_is(sums)};
+      joining.define(index, joining.append(reduction));
+    }
+    for (size_t index = 0; index < instructions.size(); ++index) {
+      if (rounds[index] != round || !is_kept[index]) continue;
+      const auto store = std::ranges::find_if(instructions, [&](const Instruction& each) {
+        return each.kind == Kind::store && each.operands[0] == index && !is_whole_store(each);
+      });
       made[index] = store != instructions.end()
                         ? step.arguments[store->argument - 1]
                         : fresh_tensor(instructions[index].dtype, results, row_major(results.size()), false);
       Layout result = made[index].layout;
       result.shape = cut->replaced(result.shape, 1, 1);
       result.strides = cut->replaced(result.strides, 0, 0);
-      joining.store(joining.append(reduction), {made[index].storage, result});
+      joining.store(joining.value(index), {made[index].storage, result});
     }
     partial.finish(within, steps);
     joining.finish(across, steps);

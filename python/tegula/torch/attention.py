@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
 from tegula.torch.builder import working_type
 from tegula.torch.decompositions import aten, decomposes, define
+from tegula.torch.sizes import is_on_gpu
 
 PADDING = 1  # the type of a mask of the shape [batch, keys]
 # With fewer keys, the cpu is faster if it keeps the scores in its cache than with flash attention.
@@ -128,7 +129,7 @@ def operands_of(op: Any, given: dict[str, Any]) -> tuple[Any, ...] | None:
 
 
 def gains_from_statistics(keys: Tensor) -> bool:
-    return bool(keys.is_cuda or statically_known_true(keys.shape[2] >= FEWEST_KEYS_FOR_STATISTICS))
+    return bool(is_on_gpu(keys) or statically_known_true(keys.shape[2] >= FEWEST_KEYS_FOR_STATISTICS))
 
 
 def rewrites(forward: Any, backward: Any) -> dict[Any, Callable[..., Any]]:
@@ -198,6 +199,23 @@ def encoder_layer(x: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
         else:
             x = functional.layer_norm(block(x) + x, *norm)
     return x
+
+
+def as_bias(mask: Tensor, queries: Tensor) -> Tensor:
+    return torch.where(mask, 0.0, -math.inf).to(queries.dtype)
+
+
+def spell_out_boolean_masks(module: GraphModule) -> None:
+    """For cuDNN, PyTorch would turn False into -65504. No block of keys could be skipped under that."""
+    for node in module.graph.find_nodes(op="call_function", target=functional.scaled_dot_product_attention):
+        given = dict(zip(("query", "key", "value", "attn_mask", "dropout_p"), node.args, strict=False)) | node.kwargs
+        mask = given.get("attn_mask")
+        example = mask.meta.get("example_value") if isinstance(mask, Node) else None
+        if not is_on_gpu(example) or example.dtype != torch.bool or given.get("dropout_p", 0) != 0:
+            continue
+        with module.graph.inserting_before(node):
+            node.replace_input_with(mask, module.graph.call_function(as_bias, (mask, given["query"])))
+    module.recompile()
 
 
 def attention_decompositions(module: GraphModule) -> dict[Any, Callable[..., Any]]:

@@ -1,5 +1,6 @@
 """Rewrites the ATen ops that have no lowering as ops that have one, while a graph is traced."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
@@ -9,9 +10,10 @@ from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.utils._pytree import tree_leaves
 
-from tegula.torch.builder import IR_TYPES
+from tegula.torch.builder import IR_TYPES, working_type
 from tegula.torch.failures import Failure, failure
 from tegula.torch.lowering import LOWERINGS
+from tegula.torch.sizes import is_on_gpu
 
 aten = torch.ops.aten
 
@@ -75,18 +77,40 @@ def guarded(table: Mapping[Any, Callable[..., Any]], failed: dict[Any, Failure])
     return {op: partial(decompose, op) for op in table}
 
 
-def draw_mask(like: Tensor, probability: float) -> Tensor:
+@decomposes(aten._log_softmax.default)
+def log_softmax(x: Tensor, axis: int, half_to_float: bool) -> Any:
+    """In parts, a GPU's backward pass keeps two numbers for each row in place of the result."""
+    if not is_on_gpu(x) or x.ndim == 0 or x.numel() == 0:
+        return NotImplemented
+    wide = x.to(working_type(x.dtype))
+    shifted = wide - wide.amax(axis, keepdim=True)
+    return (shifted - shifted.exp().sum(axis, keepdim=True).log()).to(wide.dtype if half_to_float else x.dtype).contiguous()
+
+
+@decomposes(aten.nll_loss_backward.default)
+def likelihood_loss_backward(gradient: Tensor, x: Tensor, *rest: Any) -> Any:
+    """It reads only the shape of the log-probabilities, which then need not be saved for it."""
+    if not is_on_gpu(x) or not any(x.stride()):
+        return NotImplemented
+    return aten.nll_loss_backward(gradient, x.new_zeros(()).expand(x.shape), *rest)
+
+
+def draw_mask(like: Tensor, probability: float, serial: int) -> Tensor:
     if like.is_cuda:
         return torch.native_dropout(like, probability, True)[1]
     return torch.empty_like(like, dtype=torch.bool).bernoulli_(1 - probability)
 
 
 define(
-    "dropout_mask(Tensor like, float probability) -> Tensor",
+    "dropout_mask(Tensor like, float probability, int serial) -> Tensor",
     draw_mask,
-    lambda like, _: torch.empty_like(like, dtype=torch.bool),
+    lambda like, *_: torch.empty_like(like, dtype=torch.bool),
     torch.Tag.nondeterministic_seeded,
 )
+
+
+# PyTorch's search for common subexpressions would otherwise take two masks of one shape for the same.
+serials = itertools.count()
 
 
 @decomposes(aten.native_dropout.default)
@@ -94,7 +118,7 @@ def dropout(x: Tensor, probability: float, is_training: bool | None) -> Any:
     """The mask does not wait for `x`, so that it cuts no graph in two."""
     if is_training is False or not 0 < probability < 1:
         return NotImplemented
-    mask = torch.ops.tegula.dropout_mask(torch.empty_like(x), probability)
+    mask = torch.ops.tegula.dropout_mask(torch.empty_like(x), probability, next(serials))
     return x * mask * (1 / (1 - probability)), mask
 
 

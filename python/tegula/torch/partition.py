@@ -15,7 +15,7 @@ from tegula.torch.lowering import LOWERINGS, Call
 from tegula.torch.options import Options
 from tegula.torch.report import operator_of
 from tegula.torch.settings import Settings
-from tegula.torch.sizes import Order, formula, formulas, inverse, is_formula, memory_order, padded_strides, strides_with_gaps, traced
+from tegula.torch.sizes import Order, formula, formulas, inverse, is_formula, is_on_gpu, memory_order, padded_strides, strides_with_gaps, traced
 from tegula.torch.stages import Split, maker, results_of
 
 
@@ -77,7 +77,7 @@ class Partition:
     def _output(self, node: Node, is_free: bool) -> None:
         order = tuple(range(traced(node).ndim)) if is_free else self._split.symbols.order(traced(node))
         # Rows that start on 16-byte boundaries are several times faster on a GPU.
-        strides = padded_strides(traced(node)) if is_free and traced(node).is_cuda else ()
+        strides = padded_strides(traced(node)) if is_free and is_on_gpu(traced(node)) else ()
         value = self._value(node)
         self.builder.set_origin(origin_of(maker(node)))
         self.builder.call("output", node.name, value.permute(order), is_free and not strides, strides)

@@ -1,5 +1,6 @@
 """Turns a traced graph into a Python function that calls compiled partitions, and PyTorch for the rest."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from tegula.torch.partition import Partition
 from tegula.torch.report import Report, report_of, report_of_failure
 from tegula.torch.sizes import Symbols
 from tegula.torch.stages import Split, maker, results_of
-from tegula.torch.updates import updates_in_place
+from tegula.torch.updates import is_plain_write_back, updates_in_place
 from tegula.torch.writer import Writer
 
 # In a module's `meta`: how many outputs of a forward graph are not merely saved for the backward one.
@@ -65,8 +66,11 @@ def compile_program(
         if index in partitions:
             writer.call(partitions[index], free, report)
         else:
-            for node in stage:
-                writer.value(node)
+            for are_copies, run in itertools.groupby(stage, partial(is_plain_write_back, split, updates.values())):
+                if len(nodes := list(run)) > 1 and are_copies:
+                    writer.write_back(nodes)
+                for node in nodes:
+                    writer.value(node)
     return Program(writer.finish(map_arg(results, writer.value)), report)
 
 

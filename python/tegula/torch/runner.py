@@ -30,8 +30,9 @@ class Runner:
     def __call__(self, arguments: list[Any]) -> Any:
         if torch._C._get_dispatch_mode(FAKE) is not None:  # as when Dynamo cuts a graph for DistributedDataParallel
             return self._module(*arguments)
-        with self._lock:
-            program = self._choose(arguments)
+        if (program := self._programs.get(Settings.now())) is None:
+            with self._lock:
+                program = self._choose(arguments)
         for reports in listeners:
             if program.report not in reports:
                 reports.append(program.report)

@@ -17,12 +17,8 @@ class Settings(NamedTuple):
     @staticmethod
     def now() -> "Settings":
         # The older flags, such as `allow_tf32`, set these too. But reading those may raise once these have been set.
-        backends = torch.backends
-        return Settings(
-            torch.get_num_threads(),
-            backends.cudnn.conv.fp32_precision == "tf32",
-            backends.cuda.matmul.fp32_precision == "tf32",
-        )
+        precision = torch._C._get_fp32_precision_getter  # what `torch.backends` calls, in a tenth of the time
+        return Settings(torch.get_num_threads(), precision("cuda", "conv") == "tf32", precision("cuda", "matmul") == "tf32")
 
     def allows_tf32(self, node: Node) -> bool:
         name = str(node.target.overloadpacket)

@@ -26,6 +26,10 @@ def traced(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def is_on_gpu(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_cuda
+
+
 def formula(number: Any) -> Size:
     if not isinstance(number, SYMBOLIC):
         return number

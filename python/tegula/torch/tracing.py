@@ -11,12 +11,14 @@ from torch._functorch.partitioners import default_partition, min_cut_remateriali
 from torch.fx import GraphModule
 
 from tegula._error import Error
-from tegula.torch.attention import attention_decompositions
+from tegula.torch.attention import attention_decompositions, spell_out_boolean_masks
 from tegula.torch.decompositions import decompositions, guarded
 from tegula.torch.failures import Failure
+from tegula.torch.gathers import gather_first
 from tegula.torch.options import parse_options
 from tegula.torch.program import VISIBLE_OUTPUTS
 from tegula.torch.runner import Runner
+from tegula.torch.sizes import is_on_gpu
 from tegula.torch.stages import FAILED_DECOMPOSITIONS
 from tegula.torch.updates import skip_whole_slices
 
@@ -33,11 +35,11 @@ def boxed(runner: Runner) -> Callable[[list[Any]], Any]:
 
 def separate(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
     # A GPU computes element-wise ops again in less time than it takes to save and load their results.
-    is_on_gpu = any(getattr(node.meta.get("val"), "is_cuda", False) for node in joint.graph.nodes)
-    partition = min_cut_rematerialization_partition if is_on_gpu else default_partition
-    # PyTorch's search for common subexpressions would take two dropout masks of one shape for the same.
-    with config.patch(cse=False):
-        forward, backward = partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+    on_gpu = any(is_on_gpu(node.meta.get("val")) for node in joint.graph.nodes)
+    partition = min_cut_rematerialization_partition if on_gpu else default_partition
+    forward, backward = partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+    if on_gpu:
+        gather_first(forward)
     forward.meta[VISIBLE_OUTPUTS] = num_fwd_outputs
     return forward, backward
 
@@ -52,6 +54,7 @@ def backend(
     """What `torch.compile(model, backend="tegula")` calls."""
     if mode:
         warnings.warn("`mode` is Inductor's, and has no effect on Tegula", stacklevel=1)
+    spell_out_boolean_masks(module)
     chosen = parse_options(options or {})
     failed: dict[Any, Failure] = {}
 
@@ -61,6 +64,7 @@ def backend(
             torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []
         elif kind == "inference":
             skip_whole_slices(graph)
+            gather_first(graph)
         graph.meta[FAILED_DECOMPOSITIONS] = failed
         return boxed(Runner(graph, kind, chosen))
 

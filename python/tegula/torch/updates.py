@@ -8,13 +8,15 @@ have been made. So one is made in place only if making it again changes nothing:
 else in the graph reads what the input held before.
 """
 
+from collections.abc import Collection
+
 import torch
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from tegula.torch.lowering.table import overloads
 from tegula.torch.sizes import formulas, traced
-from tegula.torch.stages import Split
+from tegula.torch.stages import Split, maker
 
 aten = torch.ops.aten
 
@@ -26,6 +28,15 @@ SHAPE_READERS = overloads("copy copy_ fill.Scalar full_like")
 
 def write_backs(module: GraphModule) -> list[Node]:
     return list(module.graph.find_nodes(op="call_function", target=aten.copy_.default))
+
+
+def is_plain_write_back(split: Split, made_in_place: Collection[Node], node: Node) -> bool:
+    """Whether it copies a partition's result into an input that lies the same way, as a batch norm's statistics do."""
+    if node.target is not aten.copy_.default or node in made_in_place or len(node.args) != 2:
+        return False
+    target, source = node.args
+    is_ours = source.op == "call_function" and maker(source) not in split.reasons and not split.is_view(source)
+    return bool(target.op == "placeholder" and is_ours and have_one_form(target, source))
 
 
 def skip_whole_slices(module: GraphModule) -> None:

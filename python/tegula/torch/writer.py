@@ -53,10 +53,12 @@ class Writer:
     def call(self, partition: Partition, free: set[Node], report: Report) -> None:
         if (compiled := partition.compiled) is None:
             return
-        inputs, outputs = [], []
+        inputs, outputs, input_orders = [], [], []
         for info in compiled.inputs:
-            if port := partition.inputs.get(info.name):
-                inputs.append(self.in_order(self._readable(port.node), port))
+            port = partition.inputs.get(info.name)
+            input_orders.append(port.order if port else ())
+            if port:
+                inputs.append(self._readable(port.node))
             else:
                 number, dtype = partition.builder.scalars[info.name]
                 inputs.append(
@@ -74,21 +76,25 @@ class Writer:
                 strides = dense_strides(formulas(result.shape), port.order)
             if port.node not in self._made:
                 self._made[port.node] = self._new(result, strides)
-            outputs.append(self.in_order(self._made[port.node], port))
+            outputs.append(self._made[port.node])
             ports.append(port)
 
         ops, symbols = partition.ops, list(self._split.symbols.sources)
         sources = self._split.sources_outside(ops)
         in_pytorch = cache(partial(stage_in_pytorch, self._split, self._kind, ops, sources, symbols, ports))
         note_failure = partial(report.fail_over, compiled, ops)
-        run = partition_runner(compiled, in_pytorch, note_failure, self._kind, self._split.device)
+        stage = _core.Stage(compiled, input_orders, [port.order for port in ports])
+        run = partition_runner(stage, in_pytorch, note_failure, self._kind, self._split.device)
         sizes = list(partition.builder.symbols)
         for_pytorch = [*map(self._as_it_is, sources), *map(self._number, symbols)]
         self._emit(run, inputs, outputs, self._list(sizes), for_pytorch)
         report.partitions[compiled] = self._split.symbols.example(sizes)
 
-    def in_order(self, tensor: Node, port: Port) -> Node:
-        return tensor if list(port.order) == sorted(port.order) else self._emit(torch.permute, tensor, port.order)
+    def write_back(self, nodes: Sequence[Node]) -> None:
+        """Each is a `copy_` into an input, and none reads what another writes. One call launches few kernels for all."""
+        targets, sources = ([self.value(node.args[place]) for node in nodes] for place in (0, 1))
+        self._emit(torch._foreach_copy_, targets, sources)
+        self._made.update(zip(nodes, targets, strict=True))
 
     def finish(self, results: Any) -> Callable[..., Any]:
         self.graph.output(results)
@@ -161,11 +167,11 @@ def stage_in_pytorch(
     writer = Writer(split, kind, sources, symbols)
     for node in ops:
         writer.value(node)
-    return writer.finish([writer.in_order(writer.value(port.node), port) for port in ports])
+    return writer.finish([writer.value(port.node) for port in ports])
 
 
 def partition_runner(
-    compiled: _core.CompiledPartition,
+    stage: _core.Stage,
     in_pytorch: Callable[[], Callable[..., Any]],
     note_failure: Callable[[Failure], None],
     kind: str,
@@ -191,8 +197,7 @@ def partition_runner(
         if has_failed:
             return run_in_pytorch(written, sources)
         try:
-            # On CUDA, a bad index is a device-side assert, as in eager mode, so the host need not wait to hear of it.
-            compiled(read, written, None, sizes, True, new_bytes)
+            stage(read, written, sizes, new_bytes)
         except Error as error:
             try:
                 run_in_pytorch(written, sources)

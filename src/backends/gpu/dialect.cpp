@@ -56,9 +56,9 @@ FUNCTION u32 tf32_of(u32 bits) { u32 y; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y)
 FUNCTION f32 max_f32(f32 a, f32 b) { f32 y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 FUNCTION f32 min_f32(f32 a, f32 b) { f32 y; asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 FUNCTION u32 shared_address(const void* at) { return __cvta_generic_to_shared(at); }
-// 16 bytes, or zeros.
-FUNCTION void start_copy(void* to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+// 16 bytes, of which those past the first few are zeros.
+FUNCTION void start_copy(void* to, const void* from, i32 bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes) : "memory");
 }
 FUNCTION void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 #define WAIT_FOR_ALL_BUT(count) asm volatile("cp.async.wait_group " #count ";" ::: "memory")

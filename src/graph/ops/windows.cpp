@@ -175,12 +175,15 @@ Tensor decompose_pool_nchw(const Node& node, Tensor x) {
 }
 
 // There are few weights, so tasks also divide the pixels, into parts whose sums are added afterwards.
-Tensor decompose_weight_gradient(const Node& node, Tensor x, Tensor gradient) {
+Tensor decompose_weight_gradient(const Node& node, Tensor x, Tensor gradient, bool is_on_gpu) {
   const auto& [convolution, pads] = node.as<attr::WeightGradient>();
-  const kernels::WeightGradient plan =
+  kernels::WeightGradient plan =
       kernels::WeightGradient::of(convolution, gradient.extent(1).constant(), gradient.extent(2).constant());
+  if (const std::optional<Shape> fixed = constants(gradient.shape()); fixed && is_on_gpu)
+    plan = plan.across_images(*fixed);
   const Dim pixels = product(std::span(gradient.shape()).first(3));
-  const Dim for_tasks = minimum(floor_div(pixels, kernels::WeightGradient::pixels_in_part) + 1, plan.most_parts());
+  const Dim for_tasks = minimum(floor_div(pixels, kernels::WeightGradient::pixels_in_part) + 1,
+                                is_on_gpu ? plan.most_parts_on_gpu() : plan.most_parts());
   Dims shape = node.shape;
   shape.insert(shape.begin(), maximum(for_tasks, ceil_div(pixels, kernels::longest_window_sum)));
   const DType type = kernels::accumulator_for(x.dtype());

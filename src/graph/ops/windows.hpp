@@ -19,6 +19,6 @@ Tensor average_pool(Tensor x, std::vector<WindowAxis> window, const std::optiona
 // The decompositions of these ops.
 Tensor decompose_conv_nchw(const Node& node, Tensor x, Tensor weights);
 Tensor decompose_pool_nchw(const Node& node, Tensor x);
-Tensor decompose_weight_gradient(const Node& node, Tensor x, Tensor gradient);
+Tensor decompose_weight_gradient(const Node& node, Tensor x, Tensor gradient, bool is_on_gpu = false);
 
 }  // namespace tegula::graph::ops

@@ -4,6 +4,7 @@
 #include "graph/ir/text.hpp"
 #include "graph/ir/verifier.hpp"
 #include "graph/ops/decompose.hpp"
+#include "graph/ops/windows.hpp"
 #include "graph/passes/rules.hpp"
 
 namespace tegula::graph {
@@ -12,6 +13,12 @@ namespace {
 template <Op... Chosen>
 Value decompose(Builder& builder, Value node) {
   return ((node->op == Chosen) || ...) ? ops::decompose(builder, *node, node->operands) : nullptr;
+}
+
+Value decompose_weight_gradients_on_gpu(Builder& builder, Value node) {
+  if (node->op != Op::weight_gradient) return nullptr;
+  return ops::decompose_weight_gradient(*node, {builder, node->operands[0]}, {builder, node->operands[1]}, true)
+      .value();
 }
 
 bool always(const Options& /*options*/, DeviceKind /*device*/) { return true; }
@@ -54,6 +61,7 @@ constexpr Pass passes[] = {
     {"patches-to-matmul", patches_to_matmul, if_fusing_on<DeviceKind::gpu>},
     {"unfold-windows", unfold_windows, if_fusing_on<DeviceKind::gpu>},
     {"winograd-weight-gradients", winograd_weight_gradients, if_winograd},
+    {"decompose-weight-gradients-on-gpu", decompose_weight_gradients_on_gpu, if_rewriting_on_gpu},
     {"decompose", decompose<Op::conv_nchw, Op::pool_nchw, Op::weight_gradient, Op::quantise>, always},
     {"simplify-arithmetic", simplify_arithmetic, if_rewriting},
 
@@ -63,6 +71,7 @@ constexpr Pass passes[] = {
     {"merge-batches", merge_batches, if_fusing_on<DeviceKind::gpu>},
     {"split-k-on-gpu", split_k_on_gpu, if_rewriting_on_gpu},
     {"decompose-dots", decompose<Op::dot>, always},
+    {"sink-reshapes", sink_reshapes, if_fusing_on<DeviceKind::gpu>},
 };
 
 void inspect_after(std::string_view name, const Graph& graph) {

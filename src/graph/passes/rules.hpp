@@ -27,6 +27,7 @@ Value keep_row_order(Builder& builder, Value node);
 Value merge_batches(Builder& builder, Value node);
 Value split_k(Builder& builder, Value node);
 Value split_k_on_gpu(Builder& builder, Value node);
+Value sink_reshapes(Builder& builder, Value node);
 
 // A scale may move from the keys to their products if it is at least this. Those are larger meanwhile by its inverse.
 inline constexpr double gentlest_scale = 1.0 / 64;

@@ -53,7 +53,7 @@ class Queries {
  private:
   // What each row needs for every block.
   struct Rows {
-    Tile q, begin, end;
+    Tile q;
     std::pair<Tile, Tile> shared;  // the keys that all the rows see
   };
 
@@ -78,16 +78,15 @@ class Queries {
                    {rows(), columns});
   }
 
+  Tile bound_of_each_row(size_t operand) const {
+    const Tile own = load(bounds(operand), {place_[3]}, {schedule_.queries});
+    return reshape(broadcast(own, {schedule_.heads, schedule_.queries}), {rows(), 1});
+  }
+
   Rows own_rows() const {
-    const auto of_each_row = [&](const View& list) {
-      const Tile own = load(list, {place_[3]}, {schedule_.queries});
-      return reshape(broadcast(own, {schedule_.heads, schedule_.queries}), {rows(), 1});
-    };
     // Neither bound falls from one query to the next.
     const Tile last = minimum(place_[3] + schedule_.queries, bounds(4).extent(0)) - 1;
     return {load_rows(operands_[0], int64_t{0}, schedule_.depth),
-            of_each_row(bounds(3)),
-            of_each_row(bounds(4)),
             {family_.has_window ? cast(load(bounds(3), {last}, {}), i64) : Tile(int64_t{0}),
              cast(load(bounds(4), {place_[3]}, {}), i64)}};
   }
@@ -126,7 +125,8 @@ class Queries {
       return x;
     }
     const auto bound = [&] {
-      x = family_.bounded(x, cast(key, i32) + cast(iota({1, keys}, 1), i32), own.begin, own.end);
+      x = family_.bounded(x, cast(key, i32) + cast(iota({1, keys}, 1), i32), bound_of_each_row(3),
+                          bound_of_each_row(4));
     };
     // On a GPU the softmax takes as long as the matmuls, so only the blocks at the edges of the bounds pay for a mask.
     if (target().kind == DeviceKind::gpu) when((key < own.shared.first) | (key + keys > own.shared.second), bound);
@@ -241,10 +241,10 @@ using Keep = std::function<void(const At& at, const SoftmaxSums& sums)>;
 void attend(const FlashAttention& family, const AttentionSchedule& schedule, const Invocation& call, const Tile& blocks,
             const Keep& keep_sums) {
   const View& q = call.operands[0];
-  as_tasks({q.extent(0), q.extent(1), tiles_over(q.extent(2), schedule.heads), blocks}, [&](const At& task) {
+  const At heads = {q.extent(0), q.extent(1), tiles_over(q.extent(2), schedule.heads)};
+  for_blocks(heads, blocks, !family.sees_all_keys, [&](const At& task) {
     // Under bounds the last queries see the most keys, so their tasks go first, and the short ones even out the end.
-    const Tile block =
-        family.sees_all_keys ? task[3] : blocks - 1 - staggered(task[3], task[0] * q.extent(1) + task[1], blocks);
+    const Tile block = family.sees_all_keys ? task[3] : blocks - 1 - task[3];
     At at = {task[0], task[1], task[2] * schedule.heads, block * schedule.queries};
     const SoftmaxSums sums = Queries(family, schedule, call.operands, at).over_all_keys();
     at.emplace_back(int64_t{0});
@@ -314,8 +314,28 @@ std::pair<Tile, Tile> FlashAttention::keys_seen(const View& begins, const View& 
           cast(load(ends, {last_query}, {}), i64)};
 }
 
-Tile staggered(const Tile& block, const Tile& head, const Tile& blocks) {
-  return target().kind == DeviceKind::gpu ? (block + head) % blocks : block;
+// Each of a GPU's multiprocessors takes every nth task. So the tasks of a few heads are put in order of length, which
+// leaves their keys room in the cache, and are dealt out forwards and backwards in turn.
+void for_blocks(At heads, const Tile& blocks, bool differ, const Visit& visit) {
+  if (!differ || target().kind != DeviceKind::gpu) {
+    heads.push_back(blocks);
+    return as_tasks(heads, visit);
+  }
+  Tile all_heads = int64_t{1};
+  for (const Tile& extent : heads) all_heads *= extent;
+  const int64_t round = target().clusters;
+  const Tile count = all_heads * blocks;
+  as_tasks({count}, [&](const At& task) {
+    const Tile round_start = task[0] / round * round,
+               goes_back = (task[0] / round % 2 == 1) & (round_start + round <= count);
+    const Tile dealt = select(goes_back, 2 * round_start + (round - 1) - task[0], task[0]);
+    const Tile together = (2 * round - 1) / blocks + 1, first = dealt / (together * blocks) * together;
+    const Tile here = minimum(together, all_heads - first), within = dealt - first * blocks;
+    At at(heads.size() + 1, within / here);
+    Tile head = first + within % here;
+    for (size_t axis = heads.size(); axis-- > 0; head /= heads[axis]) at[axis] = head % heads[axis];
+    visit(at);
+  });
 }
 
 std::string AttentionSchedule::text() const {

@@ -34,9 +34,9 @@ struct AttentionSchedule {
   Shape numbers() const { return is_pipelined ? Shape{heads, queries, keys, 1} : Shape{heads, queries, keys}; }
 };
 
-// Which of a head's blocks a task takes. Under a causal mask they differ in length, and on a GPU each multiprocessor
-// takes every nth task. If all heads went in the same order, it could get only long ones.
-Tile staggered(const Tile& block, const Tile& head, const Tile& blocks);
+// Traces a task for each block of each head. `visit` gets a place in the grid of `heads`, with the block after it. If
+// the blocks `differ`, each has less work than the one before.
+void for_blocks(At heads, const Tile& blocks, bool differ, const Visit& visit);
 
 // Attention in which each query sees one range of the keys, as under a causal mask or a sliding window. Blocks of keys
 // that no query of a task sees are skipped. The operands are:

@@ -124,9 +124,9 @@ void for_query_blocks(const FlashAttention& forward, const AttentionSchedule& sc
                       const std::function<void(const Head&, const At&)>& body) {
   const View& q = call.operands[0];
   const Tile blocks = tiles_over(q.extent(3), schedule.queries);
-  as_tasks({q.extent(0), q.extent(1), q.extent(2), blocks}, [&](const At& task) {
+  for_blocks({q.extent(0), q.extent(1), q.extent(2)}, blocks, !forward.sees_all_keys, [&](const At& task) {
     // The longest tasks go first.
-    const Tile query = (blocks - 1 - staggered(task[3], task[0] * q.extent(1) + task[1], blocks)) * schedule.queries;
+    const Tile query = (blocks - 1 - task[3]) * schedule.queries;
     body(Head(forward, schedule, call, task, false), {task[0], task[1], task[2], query, int64_t{0}});
   });
 }
@@ -205,12 +205,12 @@ void trace_keys_and_values(const FlashAttention& forward, bool shifts_by_log_sum
                            const Invocation& call) {
   const View& result = call.result;
   const Tile blocks = tiles_over(result.extent(2), schedule.keys);
-  as_tasks({result.extent(0), result.extent(1), blocks}, [&](const At& task) {
+  for_blocks({result.extent(0), result.extent(1)}, blocks, !forward.sees_all_keys, [&](const At& task) {
     const auto head_at = [&](const Tile& index) {
       return Head(forward, schedule, call, {task[0], task[1], index}, true);
     };
     const Head shared = head_at(int64_t{0});
-    const Tile key = staggered(task[2], task[0] * result.extent(1) + task[1], blocks) * schedule.keys;
+    const Tile key = task[2] * schedule.keys;
     const Tile k = Head::rows(shared.k(), key, schedule.keys, schedule.depth),
                v = Head::rows(shared.v(), key, schedule.keys, schedule.width);
     const auto [first, end] = queries_seeing(forward, schedule, shared, key);
@@ -256,9 +256,11 @@ Candidates<AttentionSchedule> AttentionBackward<Part>::on_gpu(const Problem& pro
   };
   if (!is_half(q.dtype) || !target.has_matrix_unit(q.dtype))
     return {blocks(side_without_tensor_cores, side_without_tensor_cores)};
-  // Two warpgroups share each block that streams past, and one's matmuls overlap the other's arithmetic.
-  return {blocks(2 * side, side), blocks(side, side),
-          blocks(2 * side, q.shape[4] > 64 && Part == BackwardPart::keys_and_values ? 32 : 128), blocks(side, 32)};
+  // Two warpgroups share each block that streams past, and one's matmuls overlap the other's arithmetic. Short heads
+  // leave registers for two blocks of one warpgroup each, which need not keep step.
+  if (Part == BackwardPart::queries) return {blocks(2 * side, 2 * side), blocks(side, side), blocks(2 * side, side)};
+  if (Part == BackwardPart::keys_and_values && q.shape[4] <= side) return {blocks(side, side), blocks(2 * side, side)};
+  return {blocks(2 * side, side), blocks(side, side)};
 }
 
 template <BackwardPart Part>

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
+#include "base/dtype.hpp"
 #include "base/shape.hpp"
 #include "kernels/conv/winograd_points.hpp"
 #include "kernels/conv/winograd_ranges.hpp"
+#include "kernels/gpu_cost.hpp"
 #include "kernels/summation.hpp"
 
 namespace tegula::kernels {
@@ -34,12 +37,69 @@ TaskExtents task_extents(const WeightGradient& plan, bool is_roomy) {
           height, width};
 }
 
-// Tensor cores take 64 pixels at a time, and the channels of one tap.
-TaskExtents for_tensor_cores(const Convolution& convolution) {
-  const auto side = [&](int64_t channels, int64_t least) {
-    return std::clamp<int64_t>(std::bit_ceil<uint64_t>(channels / convolution.groups), least, 128);
-  };
-  return {1, side(convolution.inputs, 16), side(convolution.outputs, 8), varying_side, varying_side};
+// Tensor cores take 64 pixels at a time. Taps with few channels share each load of the gradient.
+TaskExtents for_tensor_cores(const WeightGradient& plan) {
+  constexpr int64_t most_sums = 128 * 128;
+  const Convolution& convolution = plan.convolution;
+  const auto side = [&](int64_t channels) { return covering(channels / convolution.groups, 16, 128); };
+  const int64_t inputs = side(convolution.inputs), outputs = side(convolution.outputs);
+  int64_t taps = std::min<int64_t>(most_sums / (inputs * outputs), 8);
+  while (convolution.window[0] * convolution.window[1] % taps != 0) --taps;
+  if (plan.images == 0) return {taps, inputs, outputs, varying_side, varying_side};
+  return {taps, inputs, outputs, plan.height, plan.width};
+}
+
+int64_t tasks_in_part(const Convolution& convolution, const TaskExtents& block) {
+  const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
+  return std::max<int64_t>(groups * ceil_div(convolution.window[0] * convolution.window[1], block.taps) *
+                               ceil_div(convolution.inputs / convolution.groups, block.inputs) *
+                               ceil_div(convolution.outputs / groups, block.outputs),
+                           1);
+}
+
+// Where a task's sums lie among all the weights'.
+struct Corner {
+  Tile part, group, first_tap, input, output;
+};
+
+void sum_on_tensor_cores(const WeightGradient& plan, const TaskExtents& block, const Invocation& call,
+                         const Corner& at) {
+  const View &sums = call.operands[0], &x = call.operands[1], &gradients = call.operands[2];
+  const auto& [groups, all_inputs, all_outputs, window, stride, dilation, winograd] = plan.convolution;
+  const int64_t images = std::max<int64_t>(plan.images, 1), pixels = images * block.height * block.width;
+  const int64_t inputs = all_inputs / groups;
+  const Tile down = tiles_over(gradients.extent(1), block.height),
+             across = tiles_over(gradients.extent(2), block.width);
+  const Tile patches = tiles_over(x.extent(0), images) * down * across, parts = sums.extent(0);
+  // A warpgroup wants 64 rows.
+  const bool is_turned = block.inputs < block.outputs && block.inputs < 64;
+  std::vector<Tile> totals;
+  for (int64_t tap = 0; tap < block.taps; ++tap)
+    totals.push_back(zeros(is_turned ? Shape{block.outputs, block.inputs} : Shape{block.inputs, block.outputs}, f32));
+  for (const Tile& patch : range(patches * at.part / parts, patches * (at.part + 1) / parts)) {
+    const Tile image = patch / (down * across) * images;
+    const Tile row = patch / across % down * block.height, column = patch % across * block.width;
+    const auto matrix = [&](const View& view, const At& first, int64_t channels) {
+      return reshape(load(view, first, {images, block.height, block.width, channels}), {pixels, channels});
+    };
+    const Tile gradient =
+        matrix(gradients, {image, row, column, at.group * (all_outputs / groups) + at.output}, block.outputs);
+    // What lies under no pixel of the gradient must read as 0, since it may be NaN.
+    const At extents = {images, plan.images != 0 ? Tile(block.height) : gradients.extent(1) - row,
+                        plan.images != 0 ? Tile(block.width) : gradients.extent(2) - column, block.inputs};
+    for (int64_t tap = 0; tap < block.taps; ++tap) {
+      const Tile number = at.first_tap + tap;
+      const At first = {image, row * stride[0] - call.pad[0] + number / window[1] * dilation[0],
+                        column * stride[1] - call.pad[1] + number % window[1] * dilation[1],
+                        at.group * inputs + at.input};
+      const Tile under = matrix(x.slice(first, extents, {1, stride[0], stride[1], 1}), At(4, int64_t{0}), block.inputs);
+      totals[tap] =
+          is_turned ? mma(transpose(gradient), under, totals[tap]) : mma(transpose(under), gradient, totals[tap]);
+    }
+  }
+  for (int64_t tap = 0; tap < block.taps && inputs > 0; ++tap)
+    store(sums[at.part][at.group].split(0, inputs), {at.first_tap + tap, at.input, at.output},
+          is_turned ? transpose(totals[tap]) : totals[tap]);
 }
 
 // One patch of the gradient, and the inputs under it.
@@ -123,12 +183,20 @@ WeightGradient WeightGradient::of(const Convolution& convolution, std::optional<
 }
 
 int64_t WeightGradient::most_parts() const {
-  const TaskExtents block = task_extents(*this, true);
-  const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
-  const int64_t blocks = groups * ceil_div(convolution.window[0] * convolution.window[1], block.taps) *
-                         ceil_div(convolution.inputs / convolution.groups, block.inputs) *
-                         ceil_div(convolution.outputs / groups, block.outputs);
-  return ceil_div(enough_tasks, std::max<int64_t>(blocks, 1));
+  return ceil_div(enough_tasks, tasks_in_part(convolution, task_extents(*this, true)));
+}
+
+int64_t WeightGradient::most_parts_on_gpu() const {
+  constexpr int64_t two_for_each_processor = 264, for_depthwise = 2048;
+  if (convolution.depthwise()) return ceil_div(for_depthwise, tasks_in_part(convolution, task_extents(*this, false)));
+  return std::max<int64_t>(two_for_each_processor / tasks_in_part(convolution, for_tensor_cores(*this)), 1);
+}
+
+WeightGradient WeightGradient::across_images(const Shape& gradient) const {
+  WeightGradient plan{convolution, std::gcd(gradient[1], varying_side), std::gcd(gradient[2], varying_side)};
+  plan.images = varying_side * varying_side / (plan.height * plan.width);
+  const int64_t within_images = gradient[0] * round_up(gradient[1], varying_side) * round_up(gradient[2], varying_side);
+  return round_up(gradient[0], plan.images) * gradient[1] * gradient[2] <= within_images ? plan : *this;
 }
 
 Shape WeightGradient::tile(const Problem& problem) {
@@ -139,10 +207,10 @@ Shape WeightGradient::tile(const Problem& problem) {
 
 void WeightGradient::trace(const Shape& /*tile*/, const Invocation& call) const {
   const View &sums = call.operands[0], &x = call.operands[1], &gradients = call.operands[2];
-  const bool has_tensor_cores =
-      target().kind == DeviceKind::gpu && target().has_matrix_unit(x.dtype()) && !convolution.depthwise();
+  const bool has_tensor_cores = target().kind == DeviceKind::gpu && target().has_matrix_unit(x.dtype()) &&
+                                is_float(x.dtype()) && !convolution.depthwise();
   const TaskExtents block =
-      has_tensor_cores ? for_tensor_cores(convolution) : task_extents(*this, target().kind == DeviceKind::cpu);
+      has_tensor_cores ? for_tensor_cores(*this) : task_extents(*this, target().kind == DeviceKind::cpu);
   const int64_t groups = convolution.depthwise() ? 1 : convolution.groups;
   const int64_t taps = convolution.window[0] * convolution.window[1];
   const int64_t inputs = convolution.inputs / convolution.groups, outputs = convolution.outputs / groups;
@@ -153,6 +221,10 @@ void WeightGradient::trace(const Shape& /*tile*/, const Invocation& call) const 
                                  ceil_div(taps, block.taps)})) {
     const Tile &part = task[0], &group = task[1];
     const Tile output = task[2] * block.outputs, input = task[3] * block.inputs, first_tap = task[4] * block.taps;
+    if (has_tensor_cores) {
+      sum_on_tensor_cores(*this, block, call, {part, group, first_tap, input, output});
+      continue;
+    }
     const EachPatch each_patch = [&](const auto& visit) {
       for (const Tile& patch : range(patches * part / parts, patches * (part + 1) / parts)) {
         const Tile image = patch / (down * across);
@@ -166,16 +238,9 @@ void WeightGradient::trace(const Shape& /*tile*/, const Invocation& call) const 
       continue;
     }
     const int64_t pixels = block.height * block.width;
-    Tile total =
-        zeros(has_tensor_cores ? Shape{block.inputs, block.outputs} : Shape{block.taps, block.inputs, block.outputs},
-              sums.dtype());
+    Tile total = zeros({block.taps, block.inputs, block.outputs}, sums.dtype());
     each_patch([&](const Patch& patch) {
-      const Tile channel = group * inputs + input;
-      const auto as_it_lies = [&] {
-        const Tile under = load(patch.tap(first_tap), {0, 0, channel}, {block.height, block.width, block.inputs});
-        return transpose(reshape(under, {pixels, block.inputs}));
-      };
-      total = mma(has_tensor_cores ? as_it_lies() : listed_inputs(patch, first_tap, channel),
+      total = mma(listed_inputs(patch, first_tap, group * inputs + input),
                   reshape(patch.gradient(group * outputs + output), {pixels, block.outputs}), total);
     });
     if (inputs > 0) store(sums[part][group].split(0, inputs), {first_tap, input, output}, total);

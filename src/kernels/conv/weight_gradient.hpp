@@ -18,6 +18,8 @@ struct WeightGradient {
   Convolution convolution;
   std::int64_t height = 1;  // of the patch of the gradient that is multiplied at once
   std::int64_t width = 1;
+  // If not 0, a patch on tensor cores spans so many images, and its height and width divide the gradient's.
+  std::int64_t images = 0;
 
   // The extents are the gradient's, where they are fixed.
   static WeightGradient of(const Convolution& convolution, std::optional<std::int64_t> height,
@@ -26,12 +28,16 @@ struct WeightGradient {
   // many, unless one would then be longer than `longest_window_sum`.
   static constexpr std::int64_t pixels_in_part = 1024;
   std::int64_t most_parts() const;
+  std::int64_t most_parts_on_gpu() const;
+  // The same with patches that leave no pixel of a tensor core's step empty, if these extents allow.
+  WeightGradient across_images(const Shape& gradient) const;
 
   static size_t operand_count() { return 3; }
   static void fields(auto& self, auto&& visit) {
     Convolution::fields(self.convolution, visit);
     visit("height", self.height);
     visit("width", self.width);
+    visit("images", self.images);
   }
   static Shape tile(const Problem& problem);
   void trace(const Shape& tile, const Invocation& call) const;

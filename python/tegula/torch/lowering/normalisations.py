@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from tegula.torch.builder import Declined, Value
 from tegula.torch.lowering.table import Call, lowers
-from tegula.torch.sizes import Size, is_formula
+from tegula.torch.sizes import Size, is_formula, is_on_gpu, traced
 
 
 def along(function: str, x: Value, axis: int) -> Value:
@@ -77,6 +79,37 @@ def frozen_batch_norm(call: Call, x: Value, *vectors_and_numbers: Any) -> list[V
     return [x.widened() * scale + affine(-(mean * scale), None, bias)]
 
 
+def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The mean and the variance."""
+    mean = x.reduce("mean", axes)
+    return mean, ((x - mean) * (x - mean)).reduce("mean", axes)
+
+
+def moments_by_parts(call: Call, x: Value) -> tuple[Value, Value] | None:
+    """Those of each channel, for a GPU to read a large tensor just once.
+
+    A part of it that fits in registers gets its own two moments. To join those takes a difference of nearly equal
+    numbers, and so doubles.
+    """
+    example = traced(call.node.args[0])
+    if not is_on_gpu(example) or any(map(is_formula, x.shape)) or x.rank < 3:
+        return None
+    images, channels, pixels = *x.shape[:2], math.prod(x.shape[2:])
+    if call.symbols.order(example)[-1] == 1:
+        rows = next((each for each in range(128, 31, -1) if images * pixels % each == 0), None)
+        parts = x.permute([0, *range(2, x.rank), 1]).reshape([images * pixels // rows, rows, channels]) if rows else None
+        axis = 1
+    else:
+        parts, axis = x.reshape([images, channels, pixels]) if pixels >= 32 else None, 2
+    if parts is None:
+        return None
+    means, variances = (each.to(torch.float64) for each in moments(parts, [axis]))
+    mean = means.reduce("mean", [0])
+    variance = ((variances + means * means).reduce("mean", [0]) - mean * mean).maximum(0)
+    shape = [1, channels] + [1] * (x.rank - 2)
+    return mean.to(x.dtype).reshape(shape), variance.to(x.dtype).reshape(shape)
+
+
 @lowers("_native_batch_norm_legit_functional")
 def batch_norm(call: Call, x: Value, *vectors_and_numbers: Any) -> list[Value]:
     *vectors, is_training, momentum, epsilon = vectors_and_numbers
@@ -85,8 +118,7 @@ def batch_norm(call: Call, x: Value, *vectors_and_numbers: Any) -> list[Value]:
     weight, bias, *running = per_channel(x, *vectors)
     wide, axes = x.widened(), [0, *range(2, x.rank)]
     # The running statistics need the variance itself.
-    mean = wide.reduce("mean", axes)
-    variance = ((wide - mean) ** 2).reduce("mean", axes)
+    mean, variance = moments_by_parts(call, wide) or moments(wide, axes)
     scale = inverse_deviation(variance, epsilon)
     count = call.builder.operand(math.prod(x.shape[axis] for axis in axes), wide.dtype)
     latest = (mean, variance * (count / (count - 1)))

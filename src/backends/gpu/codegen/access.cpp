@@ -103,13 +103,13 @@ Text Box::at(const Point& point) const {
   return fmt::format("{}[{}]", area.pointer, sum);
 }
 
-std::optional<Text> Box::has_runs(size_t axis, int64_t run) const {
+std::optional<Text> Box::runs_with(size_t axis, int64_t run, const Text& end) const {
   if (known(strides[axis]).value_or(1) != 1) return std::nullopt;
   Texts unproved;
   if (!starts_aligned_ || divisor_of(offset) % run != 0)
     unproved.push_back(fmt::format("(u64)({} + {}) / {}", area.pointer, offset, bytes_of(type)));
   for (size_t other = 0; other < shape.size(); ++other)
-    for (const Text& number : other == axis ? Texts{begins[axis], ends[axis]} : Texts{strides[other]}) {
+    for (const Text& number : other == axis ? Texts{begins[axis], end} : Texts{strides[other]}) {
       if (divisor_of(number) % run == 0) continue;
       if (known(number)) return std::nullopt;
       unproved.push_back(number);

@@ -15,7 +15,10 @@ struct Box {
   Text holds(const Point& point) const;
   Text at(const Point& point) const;
   // Whether runs of this many elements along the axis are aligned in memory, and exist whole or not at all.
-  std::optional<Text> has_runs(size_t axis, int64_t run) const;
+  std::optional<Text> has_runs(size_t axis, int64_t run) const { return runs_with(axis, run, ends[axis]); }
+  // The same, but the last may be cut short.
+  std::optional<Text> has_aligned_runs(size_t axis, int64_t run) const { return runs_with(axis, run, "0"); }
+  bool ends_between_runs(size_t axis, int64_t run) const { return divisor_of(ends[axis]) % run == 0; }
 
   Area area;
   DType type;
@@ -24,6 +27,7 @@ struct Box {
   Texts strides, begins, ends;
 
  private:
+  std::optional<Text> runs_with(size_t axis, int64_t run, const Text& end) const;
   // A number that is known to divide the expression, which is one of those above.
   int64_t divisor_of(const Text& number) const;
 

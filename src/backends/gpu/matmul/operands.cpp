@@ -101,7 +101,11 @@ void fill_slot(Tiles& tiles, const Op& write) {
   };
   const auto copy = [&](const Point& point) {
     const Text holds = box.holds(point);
-    out.line("start_copy(&{}, &{}, {});", slot.at(point), box.at(point), holds.empty() ? "true" : holds);
+    const Text bytes = box.ends_between_runs(axis, run) ? std::to_string(vector_bytes)
+                                                        : fmt::format("min((i32){} - {}, {}) * {}", box.ends[axis],
+                                                                      point.index[axis], run, bytes_of(slot.type));
+    out.line("start_copy(&{}, &{}, {} ? {} : 0);", slot.at(point), box.at(point), holds.empty() ? "true" : holds,
+             bytes);
   };
   const auto move = [&](Point point) {
     out.line("#pragma unroll 1");
@@ -112,7 +116,7 @@ void fill_slot(Tiles& tiles, const Op& write) {
     });
   };
   const bool may_copy = !box.area.is_shared && uniform_constant(tile->op->operands[1]) == 0;
-  const std::optional<Text> regular = may_copy ? box.has_runs(axis, run) : std::nullopt;
+  const std::optional<Text> regular = may_copy ? box.has_aligned_runs(axis, run) : std::nullopt;
   start.accesses.push_back({box.area, false});
   out.add(start, [&] {
     out.when(Tiles::owns(layout), [&] {

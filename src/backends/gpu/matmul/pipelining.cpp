@@ -141,7 +141,9 @@ void choose_slots(const Module& module, const Op& phase, const Dialect& dialect,
   int64_t blocks = team.blocks;
   while (blocks > 1 && !has_enough(blocks)) --blocks;
   const int64_t room = room_beside(blocks);
-  const int64_t stages = std::clamp<int64_t>(room / each, 1, useful);
+  // With a second slot for the others, the producer can start on the next task while this one runs.
+  const int64_t with_second = (room - bytes_of_slots(others)) / each;
+  const int64_t stages = std::clamp<int64_t>(with_second >= enough_stages - 1 ? with_second : room / each, 1, useful);
   for (const Op* load : streams) slots[load] = stages;
   for (const Op* load : others) slots[load] = room - stages * each >= bytes_of_slots(others) ? 2 : 1;
 }
