@@ -97,7 +97,9 @@ def profile_apart(options: list[str], name: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="+", help="ROW, ROW:inductor or ROW:eager, and then +NAME=VALUE for each variable")
+    parser.add_argument(
+        "rows", nargs="+", help="ROW, ROW:inductor or ROW:eager, and then +NAME=VALUE for each variable"
+    )
     parser.add_argument("--top", type=int, default=8, help="how many kernels to show for each row")
     parser.add_argument("--listings", type=Path, help="a folder for each row's kernels in order")
     parser.add_argument("--lock", help=argparse.SUPPRESS)

@@ -107,9 +107,7 @@ std::vector<ScheduledKernel> Scheduler::on_accelerator(const Step& step, size_t 
       choices.push_back(std::move(next));
   };
   if (target_.kind == DeviceKind::gpu) {
-    std::vector<Candidate> found = on_gpu(step, target_);
-    if (const char* pick = std::getenv("TG_PICK")) found = {found[std::min<size_t>(std::atoi(pick), found.size() - 1)]};
-    for (const auto& [schedule, prediction] : found)
+    for (const auto& [schedule, prediction] : on_gpu(step, target_))
       if (choices.size() < most) add({.stages = {step}, .schedules = {schedule}, .prediction = prediction});
     return choices;
   }

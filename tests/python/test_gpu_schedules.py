@@ -37,6 +37,8 @@ def check_in_f16(gpu, net, expected=None):
         pytest.param(256, 256, 600, (1, 0), id="a_weight's_gradient"),
         pytest.param(3, 512, 1024, (0, 1), id="few_rows"),
         pytest.param(16, 200, 520, (0, 0), id="few_rows_by_columns"),
+        pytest.param(384, 384, 512, (0, 1), id="three_blocks_of_rows"),
+        pytest.param(64, 40, 4096, (1, 0), id="split_k"),
         pytest.param(259, 301, 130, (0, 1), id="unaligned_rows"),
     ],
 )
@@ -63,6 +65,59 @@ def test_windows_that_tile_the_image_are_a_matmul(gpu):
     net.case("Conv", net.data((2, 3, 35, 32)), net.data((24, 3, 4, 2)), net.data((24,)), strides=[4, 2])
     gpu.check(net)
     assert not any("convolution" in kernel["name"] for kernel in gpu.explain(net))
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+@pytest.mark.parametrize(
+    ("inputs", "window", "stride", "pad"), [(3, 7, 2, 3), (3, 3, 1, 0), (1, 5, 3, 1), (5, 3, 2, 2)]
+)
+def test_a_first_convolution_reads_rows_of_its_windows(gpu, operands, inputs, window, stride, pad):
+    net = Net(operands=operands)
+    x = net.data((2, inputs, 21, 26), fixed=[1])
+    net.expose(net.convolution(x, inputs, 24, (window, window), strides=[stride] * 2, pads=[pad] * 4))
+    check_in_f16(gpu, net)
+    assert any("zero_pad" in kernel["name"] for kernel in gpu.explain(net, "--dtype", "f16"))
+
+
+def test_an_epilogue_with_many_operands_goes_in_pieces(gpu):
+    net = Net()
+    value = net.op("MatMul", net.data((384, 512)), net.data((512, 512)))
+    for operator in ("Add", "Mul", "Sub"):
+        value = net.op(operator, value, net.data((384, 512)))
+    net.case("Relu", value)
+    check_in_f16(gpu, net)
+
+
+def test_independent_kernels_keep_their_activations_apart(gpu):
+    net = Net()
+    x = net.data((96, 64))
+    ends = []
+    for depth in (1, 2, 3, 4):
+        value = x
+        for _ in range(depth):
+            value = net.op("Tanh", net.op("MatMul", value, net.data((64, 64))))
+        ends.append(value)
+    net.case("Sum", *ends)
+    gpu.check(net, tolerance=1e-3)
+
+
+def test_rows_that_are_transposed_around_a_matmul_need_no_copy(gpu):
+    net = Net()
+    turned = net.op("Transpose", net.data((3, 20, 32)), perm=[1, 0, 2])
+    product = net.op("Gemm", net.op("Reshape", turned, np.array([60, 32])), net.data((32, 48)), net.data((48,)))
+    net.case("Transpose", net.op("Reshape", net.op("Relu", product), np.array([20, 3, 48])), perm=[1, 0, 2])
+    gpu.check(net)
+    assert len(gpu.explain(net)) == 1
+
+
+@pytest.mark.parametrize("has_holes", [False, True])
+def test_attention_reads_a_mask_wherever_it_matters(gpu, has_holes):
+    net = Net(23)
+    keys = np.arange(200)
+    mask = (keys <= keys[:, None]) & (keys < np.array([200, 130, 70]).reshape(3, 1, 1, 1))
+    mask[1, 0, 5:, 3] = not has_holes
+    net.case("Attention", *(net.data(net.random((3, 2, 200, 64), low=-1, high=1)) for _ in range(3)), net.input(mask))
+    check_in_f16(gpu, net)
 
 
 def test_a_batch_norm_whose_statistics_vary_needs_no_kernel_of_its_own(gpu):

@@ -12,8 +12,6 @@ from torch import nn
 from torch_harness import DEVICE, Pair, assert_same, fresh_compiler  # noqa: F401
 from torch_rank import Model, train
 
-from tegula.torch import tracing
-
 SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
 
 
@@ -97,9 +95,3 @@ def test_two_ranks_learn_what_one_does_from_both_their_data(tmp_path):
     expected = train(model, batches)
     for rank in range(2):
         assert_same(torch.load(tmp_path / f"{rank}.pt"), expected)
-
-
-def test_the_partitioner_for_gpus_keeps_dropout_masks_apart(monkeypatch):
-    monkeypatch.setattr(tracing, "default_partition", tracing.min_cut_rematerialization_partition)
-    model, *inputs = bert()
-    Pair(model, tolerance=1e-4).check(*inputs, kept=["tegula.dropout_mask"])

@@ -122,9 +122,44 @@ TEST(GraphPasses, ADeepMatmulWithASmallResultIsSplit) {
       %right = reshape %b : f16[4, 2048, 6]
       %parts = dot %left, %right : f32[4, 4, 6]
       %sum = reduce %parts reduction=sum axes=[0] : f32[1, 4, 6]
-      %wide = reshape %sum : f32[4, 6]
-      %y = cast %wide : f16[4, 6])" + output);
+      %narrow = cast %sum : f16[1, 4, 6]
+      %y = reshape %narrow : f16[4, 6])" + output);
   expect_no_change("split-k", inputs(1024) + dot);
+}
+
+TEST(GraphPasses, AGpuSplitsKOnlyIfTheTilesAreFew) {
+  const auto product = [](int side, int depth) {
+    return fmt::format(
+               "%a = input \"a\" : f16[{0}, {1}]\n%b = input \"b\" : f16[{1}, {0}]\n%y = dot %a, %b : f16[{0}, {0}]",
+               side, depth) +
+           output;
+  };
+  EXPECT_THAT(after("split-k-on-gpu", product(256, 65536)), HasSubstr(": f32[32, 256, 256]"));
+  expect_no_change("split-k-on-gpu", product(256, 1024));
+  expect_no_change("split-k-on-gpu", product(2048, 65536));
+}
+
+TEST(GraphPasses, AMatmulTakesItsRowsAsTheyLie) {
+  const std::string inputs = "%a = input \"a\" : f16[3, 5, 80]\n%w = input \"w\" : f16[80, 16]\n";
+  expect_rewrite("keep-row-order",
+                 inputs + R"(
+      %turned = transpose %a order=[1, 0, 2] : f16[5, 3, 80]
+      %rows = reshape %turned : f16[15, 80]
+      %product = dot %rows, %w : f16[15, 16]
+      %y = reshape %product : f16[5, 3, 16])" +
+                     output,
+                 inputs + R"(
+      %rows = reshape %a : f16[15, 80]
+      %product = dot %rows, %w : f16[15, 16]
+      %apart = reshape %product : f16[3, 5, 16]
+      %y = transpose %apart order=[1, 0, 2] : f16[5, 3, 16])" +
+                     output);
+}
+
+TEST(GraphPasses, AnOpJoinsTheReductionBeforeAReshape) {
+  const std::string sum = "%a = input \"a\" : f32[4, 100]\n%sum = reduce %a reduction=sum axes=[0] : f32[1, 100]\n";
+  expect_rewrite("sink-reshapes", sum + "%flat = reshape %sum : f32[100]\n%y = exp %flat : f32[100]" + output,
+                 sum + "%exp = exp %sum : f32[1, 100]\n%y = reshape %exp : f32[100]" + output);
 }
 
 TEST(GraphPasses, ABatchGoesThroughConstantWeightsAsOneMatmul) {

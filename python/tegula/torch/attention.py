@@ -211,7 +211,7 @@ def spell_out_boolean_masks(module: GraphModule) -> None:
         given = dict(zip(("query", "key", "value", "attn_mask", "dropout_p"), node.args, strict=False)) | node.kwargs
         mask = given.get("attn_mask")
         example = mask.meta.get("example_value") if isinstance(mask, Node) else None
-        if not is_on_gpu(example) or example.dtype != torch.bool or given.get("dropout_p", 0) != 0:
+        if example is None or not is_on_gpu(example) or example.dtype != torch.bool or given.get("dropout_p", 0) != 0:
             continue
         with module.graph.inserting_before(node):
             node.replace_input_with(mask, module.graph.call_function(as_bias, (mask, given["query"])))

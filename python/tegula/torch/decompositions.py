@@ -84,7 +84,11 @@ def log_softmax(x: Tensor, axis: int, half_to_float: bool) -> Any:
         return NotImplemented
     wide = x.to(working_type(x.dtype))
     shifted = wide - wide.amax(axis, keepdim=True)
-    return (shifted - shifted.exp().sum(axis, keepdim=True).log()).to(wide.dtype if half_to_float else x.dtype).contiguous()
+    return (
+        (shifted - shifted.exp().sum(axis, keepdim=True).log())
+        .to(wide.dtype if half_to_float else x.dtype)
+        .contiguous()
+    )
 
 
 @decomposes(aten.nll_loss_backward.default)

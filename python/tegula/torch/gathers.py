@@ -14,38 +14,41 @@ def gather_first(module: GraphModule) -> None:
         if is_less_a_row_value(source, axis, indices):
             with module.graph.inserting_before(node):
                 node.replace_all_uses_with(picked(source, node))
-            module.graph.erase_node(node)
-            erase_if_unread(source)
+            erase_if_unread(node)
     module.recompile()
 
 
 def is_less_a_row_value(node: Node, axis: int, indices: Node) -> bool:
     """Whether it subtracts one value from each row along the axis, and only one element of each row is read."""
-    if node.target is not aten.sub.Tensor or node.kwargs or len(node.users) != 1:
+    if node.target is not aten.sub.Tensor or node.kwargs:
         return False
     whole, value = (traced(each) if isinstance(each, Node) else None for each in node.args)
     if whole is None or value is None or traced(node) is None or traced(indices) is None:
         return False
-    row = formulas(traced(node).shape)
-    has_all = formulas(whole.shape) == row and whole.dtype == traced(node).dtype and whole.ndim > 0
-    return has_all and formulas(value.shape) == formulas(traced(indices).shape) == [
-        1 if place == axis % len(row) else extent for place, extent in enumerate(row)
-    ]
+    shape = formulas(traced(node).shape)
+    one_each = [1 if place == axis % len(shape) else extent for place, extent in enumerate(shape)]
+    has_all = formulas(whole.shape) == shape and whole.dtype == traced(node).dtype and whole.ndim > 0
+    return has_all and formulas(value.shape) == formulas(traced(indices).shape) == one_each
+
+
+def is_cast(node: Node) -> bool:
+    return node.target is aten._to_copy.default and node.kwargs.keys() == {"dtype"}
 
 
 def picked(source: Node, gather: Node) -> Node:
     """What the gather would take from the source."""
     _, axis, indices = gather.args[:3]
-    if is_less_a_row_value(source, axis, indices):
-        made = gather.graph.call_function(aten.sub.Tensor, (picked(source.args[0], gather), source.args[1]))
+    if is_less_a_row_value(source, axis, indices) or is_cast(source):
+        operands = (picked(source.args[0], gather), *source.args[1:])
+        made = gather.graph.call_function(source.target, operands, source.kwargs)
     else:
         made = gather.graph.call_function(aten.gather.default, (source, axis, indices))
-    made.meta = dict(gather.meta)
+    made.meta = {**gather.meta, "val": traced(gather).to(traced(source).dtype)}
     return made
 
 
 def erase_if_unread(node: Node) -> None:
-    if node.target is aten.sub.Tensor and not node.users:
+    if not node.users and (node.target in (aten.gather.default, aten.sub.Tensor) or is_cast(node)):
         whole = node.args[0]
         node.graph.erase_node(node)
         erase_if_unread(whole)

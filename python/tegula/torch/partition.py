@@ -15,7 +15,18 @@ from tegula.torch.lowering import LOWERINGS, Call
 from tegula.torch.options import Options
 from tegula.torch.report import operator_of
 from tegula.torch.settings import Settings
-from tegula.torch.sizes import Order, formula, formulas, inverse, is_formula, is_on_gpu, memory_order, padded_strides, strides_with_gaps, traced
+from tegula.torch.sizes import (
+    Order,
+    formula,
+    formulas,
+    inverse,
+    is_formula,
+    is_on_gpu,
+    memory_order,
+    padded_strides,
+    strides_with_gaps,
+    traced,
+)
 from tegula.torch.stages import Split, maker, results_of
 
 

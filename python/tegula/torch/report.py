@@ -100,7 +100,9 @@ def arithmetic(node: Node, split: Split) -> int:
     if name == "convolution_backward":
         return 2 * sum(node.args[-1][:2]) * math.prod(operands[node.args[7]]) * math.prod(operands[2][1:])
     if name.startswith(("attention", "_scaled_dot_product")):
-        queries, keys, values = shapes(node.args[2:] if name == "attention_backward" else node.args[name.endswith("backward") :])[:3]
+        queries, keys, values = shapes(
+            node.args[2:] if name == "attention_backward" else node.args[name.endswith("backward") :]
+        )[:3]
         products = 5 if name.endswith("backward") else 2
         return products * math.prod(queries[:-1]) * keys[-2] * (keys[-1] + values[-1])
     if name.startswith(("mkldnn_rnn_layer", "_cudnn_rnn")):

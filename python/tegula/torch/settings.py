@@ -18,7 +18,9 @@ class Settings(NamedTuple):
     def now() -> "Settings":
         # The older flags, such as `allow_tf32`, set these too. But reading those may raise once these have been set.
         precision = torch._C._get_fp32_precision_getter  # what `torch.backends` calls, in a tenth of the time
-        return Settings(torch.get_num_threads(), precision("cuda", "conv") == "tf32", precision("cuda", "matmul") == "tf32")
+        return Settings(
+            torch.get_num_threads(), precision("cuda", "conv") == "tf32", precision("cuda", "matmul") == "tf32"
+        )
 
     def allows_tf32(self, node: Node) -> bool:
         name = str(node.target.overloadpacket)

@@ -33,10 +33,20 @@ def boxed(runner: Runner) -> Callable[[list[Any]], Any]:
     return run
 
 
+def skip_detaches(joint: GraphModule) -> None:
+    """Autograd detaches each result that it needs. The partitioner never recomputes that, so it would save them all."""
+    for node in joint.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+        node.replace_all_uses_with(node.args[0], delete_user_cb=lambda user: user.op != "output")
+        if not node.users:
+            joint.graph.erase_node(node)
+
+
 def separate(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
     # A GPU computes element-wise ops again in less time than it takes to save and load their results.
     on_gpu = any(is_on_gpu(node.meta.get("val")) for node in joint.graph.nodes)
     partition = min_cut_rematerialization_partition if on_gpu else default_partition
+    if on_gpu:
+        skip_detaches(joint)
     forward, backward = partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
     if on_gpu:
         gather_first(forward)

@@ -1,6 +1,7 @@
 """Writes a program's function, as another FX graph."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -91,10 +92,15 @@ class Writer:
         report.partitions[compiled] = self._split.symbols.example(sizes)
 
     def write_back(self, nodes: Sequence[Node]) -> None:
-        """Each is a `copy_` into an input, and none reads what another writes. One call launches few kernels for all."""
-        targets, sources = ([self.value(node.args[place]) for node in nodes] for place in (0, 1))
-        self._emit(torch._foreach_copy_, targets, sources)
-        self._made.update(zip(nodes, targets, strict=True))
+        """Each is a `copy_` into an input, and none reads what another writes, so a few kernels serve them all."""
+        # With mixed types, PyTorch would copy each tensor by itself.
+        by_type = defaultdict(list)
+        for node in nodes:
+            by_type[traced(node.args[0]).dtype].append(node)
+        for alike in by_type.values():
+            targets, sources = ([self.value(node.args[place]) for node in alike] for place in (0, 1))
+            self._emit(torch._foreach_copy_, targets, sources)
+            self._made.update(zip(alike, targets, strict=True))
 
     def finish(self, results: Any) -> Callable[..., Any]:
         self.graph.output(results)

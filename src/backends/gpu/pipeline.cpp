@@ -127,7 +127,6 @@ Program generate(const ir::Module& traced, Dialect dialect, ir::Remarks* remarks
   if (remarks != nullptr) remark_on_tensor_cores(module, dialect, *remarks);
   for (const Copies copies : {Copies::tma, Copies::asynchronous}) {
     if (copies == Copies::tma ? !dialect.has_warpgroups() : !dialect.has_tensor_cores()) continue;
-    if (copies == Copies::tma && std::getenv("TG_NOTMA")) continue;
     try {
       return program_of(lowered(module, dialect, copies), dialect);
     } catch (const Obstacle& obstacle) {

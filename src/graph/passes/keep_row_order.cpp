@@ -25,20 +25,32 @@ std::optional<Tensor> with_rows_swapped(Tensor matrix) {
   return apart.moved(0, 1).reshape(matrix.shape());
 }
 
-// The same for a matmul of such a matrix, whose outer axis has this extent, and for element-wise ops on its result.
-Value computed_swapped(Builder& builder, Value value, const Dim& outer, int ops_left) {
+// Which transposes are worth taking out, given the extent of the outer of the two axes.
+struct Wanted {
+  Dim outer;
+  bool only_swaps;  // of those two axes, and nothing else
+
+  bool operator()(Value turned) const { return turned->shape[0] == outer && (!only_swaps || swaps_rows(turned)); }
+};
+
+// The same for a matmul of such a matrix, and for element-wise ops on its result.
+Value computed_swapped(Builder& builder, Value value, const Wanted& is_wanted, int ops_left = most_ops) {
   if (value->op == Op::broadcast) return value->operands[0]->shape[0] == 1 ? value : nullptr;
   if (builder.uses(value) != 1 || ops_left == 0) return nullptr;
   if (value->op == Op::dot) {
     const std::optional<Tensor> left = with_rows_swapped({builder, value->operands[0]});
-    if (!left || value->operands[0]->operands[0]->shape[0] != outer) return nullptr;
+    if (!left || !is_wanted(value->operands[0]->operands[0])) return nullptr;
     return builder.with_operands(value, {left->value(), value->operands[1]});
   }
   if (value->op != Op::elementwise) return nullptr;
   Values operands;
   for (const Value operand : value->operands)
-    if (operands.emplace_back(computed_swapped(builder, operand, outer, ops_left - 1)) == nullptr) return nullptr;
+    if (operands.emplace_back(computed_swapped(builder, operand, is_wanted, ops_left - 1)) == nullptr) return nullptr;
   return builder.with_operands(value, std::move(operands));
+}
+
+bool is_computed_matrix(Value value) {
+  return value->rank() == 2 && !value->is_constant && (value->op == Op::dot || value->op == Op::elementwise);
 }
 
 }  // namespace
@@ -46,18 +58,16 @@ Value computed_swapped(Builder& builder, Value value, const Dim& outer, int ops_
 Value keep_row_order(Builder& builder, Value node) {
   if (swaps_rows(node) && node->operands[0]->op == Op::reshape && builder.uses(node->operands[0]) == 1) {
     const Value matrix = node->operands[0]->operands[0];
-    const bool has_same_rows = matrix->rank() == 2 && matrix->shape[1] == node->shape[2];
-    return has_same_rows ? computed_swapped(builder, matrix, node->shape[1], most_ops) : nullptr;
+    const bool has_same_rows = is_computed_matrix(matrix) && matrix->shape[1] == node->shape[2];
+    return has_same_rows ? computed_swapped(builder, matrix, {node->shape[1], false}) : nullptr;
   }
-  // The result is turned in place of the operand. That is free only where its readers take any order, as attention
-  // does.
-  if (node->op != Op::dot || node->rank() != 2 || node->operands[0]->op != Op::reshape) return nullptr;
-  const Value turned = node->operands[0]->operands[0];
-  const std::optional<Tensor> left =
-      swaps_rows(turned) ? with_rows_swapped({builder, node->operands[0]}) : std::nullopt;
-  if (!left) return nullptr;
-  const Tensor product = left->with(builder.with_operands(node, {left->value(), node->operands[1]}));
-  return product.reshape({turned->shape[1], turned->shape[0], node->shape[1]}).moved(0, 1).value();
+  // Where the rows are split again, the result is turned in place of the operand. Its readers take any order.
+  if (node->op != Op::reshape || node->rank() < 3 || !is_computed_matrix(node->operands[0])) return nullptr;
+  const Value matrix = node->operands[0];
+  const std::optional<Dim> inner = node->shape[0] == 0 ? std::nullopt : exact_div(matrix->shape[0], node->shape[0]);
+  const Value swapped = inner ? computed_swapped(builder, matrix, {node->shape[0], true}) : nullptr;
+  if (swapped == nullptr) return nullptr;
+  return Tensor(builder, swapped).reshape({*inner, node->shape[0], matrix->shape[1]}).moved(0, 1).value();
 }
 
 }  // namespace tegula::graph

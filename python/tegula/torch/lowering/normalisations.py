@@ -97,7 +97,9 @@ def moments_by_parts(call: Call, x: Value) -> tuple[Value, Value] | None:
     images, channels, pixels = *x.shape[:2], math.prod(x.shape[2:])
     if call.symbols.order(example)[-1] == 1:
         rows = next((each for each in range(128, 31, -1) if images * pixels % each == 0), None)
-        parts = x.permute([0, *range(2, x.rank), 1]).reshape([images * pixels // rows, rows, channels]) if rows else None
+        parts = (
+            x.permute([0, *range(2, x.rank), 1]).reshape([images * pixels // rows, rows, channels]) if rows else None
+        )
         axis = 1
     else:
         parts, axis = x.reshape([images, channels, pixels]) if pixels >= 32 else None, 2

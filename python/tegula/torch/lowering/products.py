@@ -67,5 +67,7 @@ def attention(call: Call, *arguments: Any) -> list[Value]:
 
 @lowers("tegula::attention_backward")
 def attention_backward(call: Call, gradient: Value, saved: list[Value], *arguments: Any) -> list[Value]:
-    results: list[Value] = call.builder.call("attention_gradients", *attention_operands(call, *arguments), saved, gradient)
+    results: list[Value] = call.builder.call(
+        "attention_gradients", *attention_operands(call, *arguments), saved, gradient
+    )
     return results

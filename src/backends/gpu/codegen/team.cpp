@@ -129,11 +129,13 @@ Team team_for(const Dialect& dialect, const Op& phase, bool has_producer) {
 }
 
 // 16 bytes of the narrowest type that is read or written. But if the rows of the largest windows do not start at such
-// boundaries, longer runs would only spread a warp's accesses over more lines.
+// boundaries, longer runs would only spread a warp's accesses over more lines. The first-level cache makes up for that
+// in reads, but not in writes, so a single such window decides if it is written.
 int64_t longest_run(const Op& phase) {
-  std::vector<const Value*> windows;
+  std::vector<const Value*> windows, written;
   int64_t run = vector_bytes / bytes_of(f32), largest = 0;
   walk(phase.region(), [&](const Op& op) {
+    if (op.code == Opcode::write) written.push_back(op.operands[0]);
     if (op.code != Opcode::window || op.result()->shape().empty()) return;
     windows.push_back(op.result());
     largest = std::max(largest, element_count(op.result()->shape()));
@@ -151,6 +153,7 @@ int64_t longest_run(const Op& phase) {
     int64_t own = is_fixed ? std::gcd(run, facts(window.offset).divisor) : run;
     for (size_t other = 0; other < each->type.rank(); ++other)
       if (other != *axis) own = std::gcd(own, uniform_constant(window.strides[other]).value_or(0));
+    if (own == 1 && std::ranges::count(written, each) > 0) return 1;
     allowed = std::max(allowed, own * bytes_of(each->dtype()) >= vector_bytes ? run : own);
   }
   return allowed > 0 ? allowed : run;

@@ -1,0 +1,93 @@
+"""The graphs that the backend traces for a GPU, against eager mode. Without one, the cpu runs the same graphs."""
+
+import sys
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch_harness import Pair, check, fresh_compiler  # noqa: F401
+
+import tegula.torch
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_gpu(monkeypatch):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("tegula.torch.") and hasattr(module, "is_on_gpu"):
+            monkeypatch.setattr(module, "is_on_gpu", torch.is_tensor)
+
+
+def saved_by(function, *arguments):
+    """The tensors that the forward pass keeps for the backward one."""
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
+        torch.compile(function, backend="tegula")(*arguments)
+    return saved
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_cross_entropy_saves_no_log_probabilities(reduction, dtype):
+    def loss(logits, labels):
+        return functional.cross_entropy(logits.float(), labels, reduction=reduction)
+
+    logits, labels = torch.randn(12, 1031, dtype=dtype, requires_grad=True), torch.randint(1031, (12,))
+    labels[3] = -100
+    check(loss, logits, labels)
+    large = [tensor for tensor in saved_by(loss, logits, labels) if tensor.shape == logits.shape]
+    assert [tensor.data_ptr() for tensor in large] == [logits.data_ptr()]
+
+
+def test_log_probabilities_that_are_picked_may_be_results_too():
+    def both(logits, labels):
+        logs = logits.log_softmax(1)
+        return logs, logs.gather(1, labels), logs.gather(0, labels.clamp(max=5))
+
+    check(both, torch.randn(6, 40, requires_grad=True), torch.randint(40, (6, 1)))
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("mean", [0, 100])
+def test_batch_norms_join_the_moments_of_parts(memory_format, mean):
+    model = nn.Sequential(nn.BatchNorm2d(6), nn.Tanh())
+    image = (torch.randn(4, 6, 8, 10) + mean).contiguous(memory_format=memory_format)
+    Pair(model, tolerance=2e-4).check(image.requires_grad_())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", ["plain", "causal", "padded", "holes"])
+def test_attention_saves_its_statistics(kind, dtype):
+    queries = torch.randn(2, 4, 150, 32, dtype=dtype, requires_grad=True)
+    keys, values = (torch.randn(2, 4, 150, 32, dtype=dtype, requires_grad=True) for _ in range(2))
+    masks = {
+        "padded": torch.arange(150) < torch.tensor([150, 60]).view(2, 1, 1, 1),
+        "holes": torch.rand(150, 150) < 0.7,
+    }
+
+    def attend(*operands):
+        return functional.scaled_dot_product_attention(*operands, is_causal=kind == "causal")
+
+    check(attend, queries, keys, values, masks.get(kind))
+
+
+def test_long_rows_of_an_odd_length_are_saved_with_gaps():
+    def chain(x, first, second):
+        return (x @ first).relu() @ second
+
+    operands = [torch.randn(shape, requires_grad=True) for shape in [(9, 16), (16, 1027), (1027, 8)]]
+    check(chain, *operands)
+    assert {tensor.stride() for tensor in saved_by(chain, *operands) if tensor.shape == (9, 1027)} == {(1028, 1)}
+
+
+def test_a_slice_is_read_where_it_lies():
+    with tegula.torch.reports() as reports:
+        check(torch.matmul, torch.randn(20, 96)[:, 32:64], torch.randn(32, 8))
+    assert [len(kernels) for report in reports for kernels in report.explain()] == [1]
+
+
+def test_dropout_masks_are_kept_apart():
+    def twice(x):
+        return functional.dropout(x, 0.5) * functional.dropout(x, 0.5).exp()
+
+    check(twice, torch.randn(30, 40, requires_grad=True), kept=["tegula.dropout_mask"])
