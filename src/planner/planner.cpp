@@ -46,6 +46,19 @@ void note_origins(Step& step, Value node) {
     if (std::ranges::count(step.origins, origin) == 0) step.origins.push_back(origin);
 }
 
+// A matmul's operand, copied so that its rows are aligned. In both tensors the contiguous axis is the last.
+struct AlignedCopy {
+  struct Key {
+    Tensor source;
+    Dim condition;
+    std::optional<size_t> region;
+
+    bool operator==(const Key&) const = default;
+  };
+  Key key;
+  Tensor rows;
+};
+
 class Planner {
  public:
   Planner(Graph& graph, Plan& plan, KernelLibrary& kernels, const Options& options, ConstantPool* pool)
@@ -104,6 +117,7 @@ class Planner {
   void release(Value value) {
     if (--uses_left_[value->id] > 0) return;
     tensors_.erase(value);
+    aligned_copies_.erase(value);
     packed_.erase(packed_.lower_bound({value, 0}), packed_.upper_bound({value, std::numeric_limits<int64_t>::max()}));
     if (value->is_view() || is_left_to_readers(value))
       for (const Value operand : value->operands) release(operand);
@@ -403,8 +417,8 @@ class Planner {
   bool is_on_gpu() const { return kernels_.device().target().kind == DeviceKind::gpu; }
 
   // A GPU's fast copies need contiguous rows, each on a 16-byte boundary. A large matmul reads its operands many times,
-  // which pays for one copy with padded rows.
-  Tensor with_aligned_rows(Value matmul, const Tensor& from) {
+  // which pays for one copy with padded rows. Both gradients of a linear layer share theirs.
+  Tensor with_aligned_rows(Value matmul, Value operand, const Tensor& from) {
     constexpr double shortest_side = 128;
     const auto& [shape, strides, offset] = from.layout;
     const int64_t run = runtime::buffer_alignment / bytes_of(from.storage->dtype);
@@ -416,8 +430,14 @@ class Planner {
     if (!pays || matmul->is_constant || !length || has_runs || std::ranges::count(strides, 0) > 0) return from;
     Order order = row_major(shape.size());
     std::swap(order[inner], order[last]);
+    while (operand->is_view()) operand = operand->operands[0];
+    const AlignedCopy::Key key = {{from.storage, from.layout.transposed(order)}, usage_.needed(matmul), region_};
+    std::vector<AlignedCopy>& made = aligned_copies_[operand];
+    if (const auto same = std::ranges::find(made, key, &AlignedCopy::key); same != made.end())
+      return {same->rows.storage, same->rows.layout.transposed(order)};
     Tensor to = with_padded_rows(from.storage->dtype, shape, order, is_fixed_constant(from));
-    copy(from, to, matmul, usage_.needed(matmul));
+    copy(from, to, matmul, key.condition);
+    made.push_back({key, {to.storage, to.layout.transposed(order)}});
     return to;
   }
 
@@ -449,7 +469,8 @@ class Planner {
     for (size_t index = step.arguments.size(); index < anchor->operands.size(); ++index)
       step.arguments.push_back(anchor_operand(anchor, index, window));
     if (anchor->op == Op::matmul && is_on_gpu())
-      for (Tensor& operand : step.arguments) operand = with_aligned_rows(anchor, operand);
+      for (size_t index = 0; index < step.arguments.size(); ++index)
+        step.arguments[index] = with_aligned_rows(anchor, anchor->operands[index], step.arguments[index]);
     if (window.winograd != 0) step.fused.family = window;
     note_origins(step, anchor);
     append(step, {Kind::anchor, anchor->dtype});
@@ -618,7 +639,8 @@ class Planner {
   Placement placement_;
   std::vector<size_t> uses_left_;
   std::map<Value, Tensor> tensors_;
-  std::map<std::pair<Value, int64_t>, Tensor> packed_;  // by the weights and Convolution::winograd
+  std::map<std::pair<Value, int64_t>, Tensor> packed_;        // by the weights and Convolution::winograd
+  std::map<Value, std::vector<AlignedCopy>> aligned_copies_;  // by what their operands are views of
   std::vector<Step> steps_;
   std::map<Value, std::vector<const Group*>> groups_in_;  // by the head of their loop
   std::set<Value> changing_;                              // the carried values that have memory of their own

@@ -259,7 +259,7 @@ def test_what_has_no_gradient_is_refused(interp):
         return interp.refusal(net.model(), net.feeds, status)
 
     assert "operator tegula.NothingBackward" in refusal("Nothing", (3,), (3,), status=UNSUPPORTED)
-    assert "gradient of the op sort" in refusal("TopK", (2,), (5,), np.int64([2]), status=UNSUPPORTED)
+    assert "gradient of the op top_k" in refusal("TopK", (2,), (5,), np.int64([2]), status=UNSUPPORTED)
     assert "the gradient" in refusal("Relu", (3,), (4,))
     assert "floating type" in refusal("Gather", (2,), (5,), np.int64([2, 1]), results=2)
     assert "result's type" in refusal("Relu", np.float64([1]), (1,))

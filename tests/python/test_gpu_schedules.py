@@ -79,6 +79,16 @@ def test_a_first_convolution_reads_rows_of_its_windows(gpu, operands, inputs, wi
     assert any("zero_pad" in kernel["name"] for kernel in gpu.explain(net, "--dtype", "f16"))
 
 
+def test_matmuls_share_the_aligned_copy_of_an_operand(gpu):
+    net = Net()
+    odd = net.data((136, 131))
+    net.case("MatMul", odd, net.data((131, 128)))
+    net.case("Gemm", odd, net.data((136, 128)), transA=1)
+    check_in_f16(gpu, net)
+    names = [kernel["name"] for kernel in gpu.explain(net)]
+    assert names.count("copy") == 1
+
+
 def test_an_epilogue_with_many_operands_goes_in_pieces(gpu):
     net = Net()
     value = net.op("MatMul", net.data((384, 512)), net.data((512, 512)))

@@ -140,7 +140,7 @@ def test_a_partition_that_fails_as_it_runs_draws_and_updates_nothing_twice(monke
         y.add_(torch.rand(y.shape, device=y.device))
         return chain(x.t() + y.sum()).lgamma().cos()
 
-    monkeypatch.setattr(_core.CompiledPartition, "__call__", refuse)
+    monkeypatch.setattr(_core.Stage, "__call__", refuse)
     failed = check_failure(update, torch.randn(3, 5, requires_grad=True), torch.randn(4), dynamic=dynamic)
     assert all("no room" in failed[name] for name in ("aten.sin", "aten.cos", "aten.tanh_backward"))
 

@@ -1,6 +1,7 @@
 """The graphs that the backend traces for a GPU, against eager mode. Without one, the cpu runs the same graphs."""
 
 import sys
+import weakref
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from torch.nn import functional
 from torch_harness import Pair, check, fresh_compiler  # noqa: F401
 
 import tegula.torch
+from tegula import _core
+from tegula.torch import cuts
 
 
 @pytest.fixture(autouse=True)
@@ -30,12 +33,12 @@ def saved_by(function, *arguments):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_cross_entropy_saves_no_log_probabilities(reduction, dtype):
     def loss(logits, labels):
-        return functional.cross_entropy(logits.float(), labels, reduction=reduction)
+        return functional.cross_entropy(logits.float().view(12, -1), labels, reduction=reduction)
 
-    logits, labels = torch.randn(12, 1031, dtype=dtype, requires_grad=True), torch.randint(1031, (12,))
+    logits, labels = torch.randn(3, 4, 1031, dtype=dtype, requires_grad=True), torch.randint(1031, (12,))
     labels[3] = -100
     check(loss, logits, labels)
-    large = [tensor for tensor in saved_by(loss, logits, labels) if tensor.shape == logits.shape]
+    large = [tensor for tensor in saved_by(loss, logits, labels) if tensor.numel() == logits.numel()]
     assert [tensor.data_ptr() for tensor in large] == [logits.data_ptr()]
 
 
@@ -84,6 +87,30 @@ def test_a_slice_is_read_where_it_lies():
     with tegula.torch.reports() as reports:
         check(torch.matmul, torch.randn(20, 96)[:, 32:64], torch.randn(32, 8))
     assert [len(kernels) for report in reports for kernels in report.explain()] == [1]
+
+
+def test_a_large_step_frees_saved_tensors_as_it_goes(monkeypatch):
+    monkeypatch.setattr(cuts, "LEAST_SAVED_BYTES", 0)
+    model = nn.Sequential(*(layer for _ in range(24) for layer in (nn.Linear(16, 16), nn.LayerNorm(16), nn.Tanh())))
+    x = torch.randn(200, 16)
+    pair = Pair(model, tolerance=1e-3)
+    assert [len(report.partitions) for report in pair.check(x)] == [3, 3]
+
+    saved, alive, run = [], [], _core.Stage.__call__
+
+    def keep(tensor):
+        saved.append(weakref.ref(tensor.untyped_storage()))
+        return tensor.detach()
+
+    def count_and_run(*arguments):
+        alive.append(sum(storage() is not None for storage in saved))
+        run(*arguments)
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        loss = pair.compiled(x).sum()
+    monkeypatch.setattr(_core.Stage, "__call__", count_and_run)
+    loss.backward()
+    assert alive[0] > alive[1] > alive[2]
 
 
 def test_dropout_masks_are_kept_apart():

@@ -125,13 +125,13 @@ def update_two(cache, total, places, new):
 
 
 def test_a_stage_that_fails_after_its_updates_makes_none_twice(monkeypatch):
-    run = _core.CompiledPartition.__call__
+    run = _core.Stage.__call__
 
     def run_and_fail(*arguments):
         run(*arguments)
         raise tegula.Error("lost", "device")
 
-    monkeypatch.setattr(_core.CompiledPartition, "__call__", run_and_fail)
+    monkeypatch.setattr(_core.Stage, "__call__", run_and_fail)
     cache, places, new = operands()
     with pytest.warns(UserWarning, match="Tegula failed"):
         Pair(update_two, may_fail=True).check(cache, torch.zeros(()), places, new, kept=None)

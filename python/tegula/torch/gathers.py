@@ -35,15 +35,32 @@ def is_cast(node: Node) -> bool:
     return node.target is aten._to_copy.default and node.kwargs.keys() == {"dtype"}
 
 
+def view_before_cast(node: Node) -> Node:
+    """If it is a view of a cast: the same values, as a cast of a view."""
+    if node.target is not aten.view.default or not is_cast(cast := node.args[0]):
+        return node
+    narrow = traced(cast.args[0])
+    if narrow is None or formulas(narrow.stride()) != formulas(traced(cast).stride()):
+        return node
+    view = node.graph.call_function(aten.view.default, (cast.args[0], *node.args[1:]))
+    view.meta = {**node.meta, "val": traced(node).to(narrow.dtype)}
+    made = node.graph.call_function(cast.target, (view,), cast.kwargs)
+    made.meta = dict(node.meta)
+    return made
+
+
 def picked(source: Node, gather: Node) -> Node:
     """What the gather would take from the source."""
     _, axis, indices = gather.args[:3]
-    if is_less_a_row_value(source, axis, indices) or is_cast(source):
-        operands = (picked(source.args[0], gather), *source.args[1:])
-        made = gather.graph.call_function(source.target, operands, source.kwargs)
+    whole = view_before_cast(source)
+    if is_less_a_row_value(whole, axis, indices) or is_cast(whole):
+        operands = (picked(whole.args[0], gather), *whole.args[1:])
+        made = gather.graph.call_function(whole.target, operands, whole.kwargs)
     else:
-        made = gather.graph.call_function(aten.gather.default, (source, axis, indices))
-    made.meta = {**gather.meta, "val": traced(gather).to(traced(source).dtype)}
+        made = gather.graph.call_function(aten.gather.default, (whole, axis, indices))
+    made.meta = {**gather.meta, "val": traced(gather).to(traced(whole).dtype)}
+    if whole is not source:
+        gather.graph.erase_node(whole)
     return made
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from tegula.torch.cuts import with_cuts
 from tegula.torch.failures import failure
 from tegula.torch.options import Options
 from tegula.torch.partition import Partition
@@ -26,6 +27,7 @@ VISIBLE_OUTPUTS = "tegula_visible_outputs"
 class Program:
     run: Callable[..., Any]
     report: Report
+    takes_list: bool = False  # of the arguments, which it empties so that each is freed after its last use
 
 
 def program_for(
@@ -51,7 +53,7 @@ def compile_program(
     # Each op that turns out to be PyTorch's moves the others, so the stages are drawn again until none does.
     partitions = None
     while partitions is None:
-        stages = split.stages()
+        stages = with_cuts(split, kind, split.stages())
         wanted, free = crossings(split, stages, results, module.meta.get(VISIBLE_OUTPUTS, len(results)))
         partitions = compile_stages(split, stages, wanted, free, new_partition)
 
@@ -71,7 +73,8 @@ def compile_program(
                     writer.write_back(nodes)
                 for node in nodes:
                     writer.value(node)
-    return Program(writer.finish(map_arg(results, writer.value)), report)
+    takes_list = kind == "backward"
+    return Program(writer.finish(map_arg(results, writer.value), takes_list), report, takes_list)
 
 
 def compile_stages(

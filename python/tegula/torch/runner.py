@@ -36,7 +36,7 @@ class Runner:
         for reports in listeners:
             if program.report not in reports:
                 reports.append(program.report)
-        return program.run(*arguments)
+        return program.run(arguments) if program.takes_list else program.run(*arguments)
 
     def _choose(self, arguments: Sequence[Any]) -> Program:
         if self._frozen is not None:

@@ -1,6 +1,7 @@
 """Writes a program's function, as another FX graph."""
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -23,6 +24,18 @@ def with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
     if list(tensor.stride()) == strides:
         return tensor
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+def take_from_list(graph: Graph) -> None:
+    """The graph then takes its arguments as one list, and empties that at once."""
+    placeholders = list(graph.find_nodes(op="placeholder"))
+    with graph.inserting_before(next(iter(graph.nodes))):
+        arguments = graph.placeholder("all_arguments")
+        for place, node in enumerate(placeholders):
+            node.replace_all_uses_with(graph.call_function(operator.getitem, (arguments, place)))
+        graph.call_method("clear", (arguments,))
+    for node in placeholders:
+        graph.erase_node(node)
 
 
 class Writer:
@@ -102,8 +115,10 @@ class Writer:
             self._emit(torch._foreach_copy_, targets, sources)
             self._made.update(zip(alike, targets, strict=True))
 
-    def finish(self, results: Any) -> Callable[..., Any]:
+    def finish(self, results: Any, takes_list: bool = False) -> Callable[..., Any]:
         self.graph.output(results)
+        if takes_list:
+            take_from_list(self.graph)
         function: Callable[..., Any] = GraphModule(self._split.module, self.graph).forward
         return function
 
