@@ -167,7 +167,13 @@ def measure_model(work: str, module: Any, x: Any) -> None:
 def models() -> None:
     for batch in 1, 32:
         measure_model(f"BERT-base, batch {batch}", Encoder(), torch.randint(1000, 30000, (batch, 128), device="cuda"))
-    measure_model("ResNet-50, batch 32", torchvision.models.resnet50(), torch.randn(32, 3, 224, 224, device="cuda"))
+    for work, name in (
+        ("ResNet-50", "resnet50"),
+        ("ConvNeXt-T", "convnext_tiny"),
+        ("EfficientNet-B0", "efficientnet_b0"),
+    ):
+        images = torch.randn(32, 3, 224, 224, device="cuda")
+        measure_model(f"{work}, batch 32", torchvision.models.get_model(name), images)
 
 
 def main() -> None:

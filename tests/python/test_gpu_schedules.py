@@ -89,6 +89,17 @@ def test_matmuls_share_the_aligned_copy_of_an_operand(gpu):
     assert names.count("copy") == 1
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((70, 48), 1), ((70, 48), 0), ((20000, 32), 0)])
+def test_reductions_of_one_tensor_read_it_once(gpu, shape, axis):
+    net = Net()
+    x, axes = net.data(net.random(shape, low=0)), np.array([axis])
+    net.case("ReduceSum", x, axes)
+    net.case("ReduceMax", x, axes)
+    net.case("ReduceSum", net.op("Mul", x, net.data(net.random(shape, low=0))), axes)
+    gpu.check(net)
+    assert all("max" in kernel["name"] and "sum" in kernel["name"] for kernel in gpu.explain(net))
+
+
 def test_an_epilogue_with_many_operands_goes_in_pieces(gpu):
     net = Net()
     value = net.op("MatMul", net.data((384, 512)), net.data((512, 512)))

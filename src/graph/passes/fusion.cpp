@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <tuple>
+#include <utility>
 
 #include "graph/ir/regions.hpp"
 #include "graph/passes/recomputation.hpp"
@@ -34,6 +36,7 @@ class Fuser {
       : usage_(usage),
         regions_(graph),
         joins_(joins),
+        joins_siblings_(joins && recomputes),
         recomputed_(recomputes ? find_recomputed(graph, usage) : std::vector<size_t>(graph.nodes.size())),
         group_of_(graph.nodes.size()),
         positions_(graph.nodes.size()) {}
@@ -65,6 +68,7 @@ class Fuser {
       if (joins_ && can_merge(*source, *home, node)) merge(*source, home, node);
       else source->is_read = true;
     }
+    if (joins_siblings_ && node->op == Op::reduce && !home->is_read) take_siblings(home, node);
   }
 
   Fusion finish() && {
@@ -203,6 +207,22 @@ class Fuser {
     return source.reduced.empty() && !counts;
   }
 
+  // Reductions over the same axes of the same tensor, as a norm's gradients have, then read it only once.
+  void take_siblings(Forming* home, Value node) {
+    for (const Value member : Values(home->members))
+      for (const Value operand : member->operands) {
+        if (operand->op == Op::broadcast || operand->shape != home->space || is_made_by(operand, home)) continue;
+        const Value earlier = std::exchange(last_reduction_of_[operand], node);
+        Forming* sibling = earlier != nullptr ? group_of_[earlier->id] : home;
+        if (sibling == home || sibling->is_read || sibling->space != home->space || sibling->reduced != home->reduced ||
+            sibling->loop != home->loop || usage_.needed(earlier) != usage_.needed(node) ||
+            earlier->is_constant != node->is_constant || !fit_in_a_kernel(sibling->members, home->members))
+          continue;
+        merge(*sibling, home, node);
+        home->turn = ++turns_;
+      }
+  }
+
   void merge(Forming& source, Forming* home, Value node) {
     for (const Value member : source.members) {
       positions_[member->id] = positions_[node->id];
@@ -213,11 +233,12 @@ class Fuser {
 
   const Usage& usage_;
   Regions regions_;
-  bool joins_;
+  bool joins_, joins_siblings_;
   std::vector<size_t> recomputed_;
   std::deque<Forming> groups_;
   std::vector<Forming*> group_of_;
   std::vector<Layout> positions_;
+  std::map<Value, Value> last_reduction_of_;  // by a tensor that its group reads
   size_t turns_ = 0;
 };
 

@@ -63,7 +63,7 @@ class Queries {
                           (family_.masks == 0 || family_.may_skip_masks);
     if (target().kind != DeviceKind::gpu || !may_wait) return std::nullopt;
     Tile scale = float(family_.scale);
-    if (family_.masks > 0) family_.if_masks_matter(operands_, place_[0], [&] { scale = 1.0f; });
+    masks_matter_.then([&] { scale = 1.0f; });
     return scale;
   }
 
@@ -111,12 +111,11 @@ class Queries {
   Tile scores_of(const Rows& own, const Tile& key, const Tile& products) const {
     const int64_t keys = products.shape()[1];
     Tile x = late_scale_ ? products : family_.capped(products);
-    if (family_.masks > 0)
-      family_.if_masks_matter(operands_, place_[0], [&] {
-        if (late_scale_) x = family_.capped(x);
-        for (const View& mask : operands_.subspan(FlashAttention::first_mask, family_.masks))
-          x = family_.masked(x, load_rows(mask, key, keys));
-      });
+    masks_matter_.then([&] {
+      if (late_scale_) x = family_.capped(x);
+      for (const View& mask : operands_.subspan(FlashAttention::first_mask, family_.masks))
+        x = family_.masked(x, load_rows(mask, key, keys));
+    });
     if (family_.sees_all_keys) {
       const auto cut_off = [&] { x = select(iota({1, keys}, 1) < seen_.second - key, x, -infinity); };
       const bool is_whole = family_.fixed_keys != 0 ? family_.fixed_keys % keys == 0 : family_.fills_blocks;
@@ -207,6 +206,7 @@ class Queries {
   std::span<const View> operands_;
   At place_;
   std::pair<Tile, Tile> seen_;
+  FlashAttention::MasksMatter masks_matter_{family_, operands_, place_[0]};
   LateScale late_scale_;
 };
 
@@ -297,10 +297,15 @@ Tile FlashAttention::masked(const Tile& scores, const Tile& mask) const {
   return mask.dtype() == boolean ? select(mask, scores, float(mask_value)) : scores + cast(mask, f32);
 }
 
-void FlashAttention::if_masks_matter(std::span<const View> operands, const Tile& sequence,
-                                     const std::function<void()>& body) const {
-  if (may_skip_masks) when(load(operands[first_mask + masks], {sequence}, {}) != 0, body);
-  else body();
+FlashAttention::MasksMatter::MasksMatter(const FlashAttention& family, std::span<const View> operands,
+                                         const Tile& sequence)
+    : has_masks_(family.masks > 0) {
+  if (family.may_skip_masks) flag_ = load(operands[first_mask + family.masks], {sequence}, {}) != 0;
+}
+
+void FlashAttention::MasksMatter::then(const std::function<void()>& body) const {
+  if (flag_) when(*flag_, body);
+  else if (has_masks_) body();
 }
 
 Tile FlashAttention::bounded(const Tile& scores, const Tile& positions, const Tile& begin, const Tile& end) const {
@@ -314,16 +319,16 @@ std::pair<Tile, Tile> FlashAttention::keys_seen(const View& begins, const View& 
           cast(load(ends, {last_query}, {}), i64)};
 }
 
-// Each of a GPU's multiprocessors takes every nth task. So the tasks of a few heads are put in order of length, which
+// Each of a GPU's resident blocks takes every nth task. So the tasks of a few heads are put in order of length, which
 // leaves their keys room in the cache, and are dealt out forwards and backwards in turn.
-void for_blocks(At heads, const Tile& blocks, bool differ, const Visit& visit) {
+void for_blocks(At heads, const Tile& blocks, bool differ, const Visit& visit, int64_t at_once) {
   if (!differ || target().kind != DeviceKind::gpu) {
     heads.push_back(blocks);
     return as_tasks(heads, visit);
   }
   Tile all_heads = int64_t{1};
   for (const Tile& extent : heads) all_heads *= extent;
-  const int64_t round = target().clusters;
+  const int64_t round = target().clusters * at_once;
   const Tile count = all_heads * blocks;
   as_tasks({count}, [&](const At& task) {
     const Tile round_start = task[0] / round * round,

@@ -35,8 +35,9 @@ struct AttentionSchedule {
 };
 
 // Traces a task for each block of each head. `visit` gets a place in the grid of `heads`, with the block after it. If
-// the blocks `differ`, each has less work than the one before.
-void for_blocks(At heads, const Tile& blocks, bool differ, const Visit& visit);
+// the blocks `differ`, each has less work than the one before. A GPU's multiprocessor runs `at_once` of the tasks
+// together.
+void for_blocks(At heads, const Tile& blocks, bool differ, const Visit& visit, std::int64_t at_once = 1);
 
 // Attention in which each query sees one range of the keys, as under a causal mask or a sliding window. Blocks of keys
 // that no query of a task sees are skipped. The operands are:
@@ -95,8 +96,17 @@ struct FlashAttention {
   // The steps from a block's products to its scores, which the backward kernels share.
   Tile capped(const Tile& products) const;
   Tile masked(const Tile& scores, const Tile& mask) const;
-  // Traces `body`, for the sequences whose masks matter.
-  void if_masks_matter(std::span<const View> operands, const Tile& sequence, const std::function<void()>& body) const;
+  // Whether a sequence's masks change any score within its bounds. It is read once, ahead of the loops that ask.
+  class MasksMatter {
+   public:
+    MasksMatter(const FlashAttention& family, std::span<const View> operands, const Tile& sequence);
+    // Traces `body` for where they do.
+    void then(const std::function<void()>& body) const;
+
+   private:
+    bool has_masks_;
+    std::optional<Tile> flag_;  // unless they always do
+  };
   // With -inf out of bounds. The keys' positions and the queries' bounds are i32, and broadcast to the scores.
   Tile bounded(const Tile& scores, const Tile& positions, const Tile& begin, const Tile& end) const;
   // The range of keys that a block of queries sees, from one sequence's bounds. It starts at a multiple of the block

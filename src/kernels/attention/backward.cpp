@@ -48,22 +48,33 @@ class Head {
     return multiply_add(left, right, zeros({left.shape()[0], right.shape()[1]}, f32));
   }
 
-  Tile scores(const Tile& products, const Tile& query, const Tile& key) const {
+  // Where a block starts. It is made before the block's matmuls, which hide the wait for the bounds.
+  struct Block {
+    Tile query, key;
+    std::optional<Tile> is_cut;  // by the bounds, if it pays to know
+  };
+  Block block_at(const Tile& query, const Tile& key) const {
+    const bool asks = target().kind == DeviceKind::gpu && may_be_cut();
+    return {query, key, asks ? std::optional(meets_bounds(query, key)) : std::nullopt};
+  }
+
+  Tile scores(const Tile& products, const Block& block) const {
+    const Tile &query = block.query, &key = block.key;
     Tile x = forward_.capped(products);
-    if_masks_matter([&] {
+    masks_matter_.then([&] {
       for (const View& all : operands_.subspan(FlashAttention::first_mask, forward_.masks)) {
         const View mask = all[place_[0]][place_[1]][place_[2]];
         x = forward_.masked(
             x, turned_ ? load(mask.permute({1, 0}), {key, query}, x.shape()) : load(mask, {query, key}, x.shape()));
       }
     });
-    if (forward_.sees_all_keys && forward_.fills_blocks) return x;
+    if (!may_be_cut()) return x;
     const auto bound = [&] {
       const Tile positions =
           cast(key, i32) + cast(turned_ ? iota({schedule_.keys, 1}, 0) : iota({1, schedule_.keys}, 1), i32);
       x = forward_.bounded(x, positions, by_query(begins(), query), by_query(ends(), query));
     };
-    if (target().kind == DeviceKind::gpu) when(meets_bounds(query, key), bound);
+    if (block.is_cut) when(*block.is_cut, bound);
     else bound();
     return x;
   }
@@ -80,11 +91,10 @@ class Head {
 
   // After a shift by the log-sum-exp, the factor makes up for its rounding. Beside that of 16-bit operands, this shows
   // only where a mask has made all of a query's scores huge.
-  Tile probs(const Tile& products, const Statistics& of, const Tile& query, const Tile& key,
-             bool shifts_by_log_sum) const {
-    Tile found = exp(scores(products, query, key) - of.shift);
+  Tile probs(const Tile& products, const Statistics& of, const Block& block, bool shifts_by_log_sum) const {
+    Tile found = exp(scores(products, block) - of.shift);
     if (!shifts_by_log_sum || !is_half(q().dtype())) return found * of.factor;
-    if_masks_matter([&] { found = found * statistics(query).factor; });
+    masks_matter_.then([&] { found = found * statistics(block.query).factor; });
     return found;
   }
 
@@ -102,9 +112,7 @@ class Head {
     const int64_t count = schedule_.queries;
     return reshape(load(list, {query}, {count}), turned_ ? Shape{1, count} : Shape{count, 1});
   }
-  void if_masks_matter(const std::function<void()>& body) const {
-    if (forward_.masks > 0) forward_.if_masks_matter(operands_, place_[0], body);
-  }
+  bool may_be_cut() const { return !forward_.sees_all_keys || !forward_.fills_blocks; }
   // Whether some of the block's queries do not see all its keys. Those past the last see none.
   Tile meets_bounds(const Tile& query, const Tile& key) const {
     const Tile last = query + (schedule_.queries - 1);
@@ -117,6 +125,7 @@ class Head {
   std::span<const View> operands_;
   At place_;  // batch, group, head
   bool turned_;
+  FlashAttention::MasksMatter masks_matter_{forward_, operands_, place_[0]};
 };
 
 // Traces `body` for each head's blocks of queries, with where the block lies in `q`.
@@ -140,9 +149,10 @@ void trace_statistics(const FlashAttention& forward, const AttentionSchedule& sc
     const auto [first, end] = forward.keys_seen(head.begins(), head.ends(), query, schedule);
     Tile row_max = full(column, -infinity, f32), row_sum = zeros(column, f32), weighted = zeros(column, f32);
     for (const Tile& key : range(first, end, schedule.keys)) {
+      const Head::Block block = head.block_at(query, key);
       const Tile products = Head::product(q, Head::columns(head.k(), key, schedule.keys, schedule.depth));
       const Tile of_probs = Head::product(gradient, Head::columns(head.v(), key, schedule.keys, schedule.width));
-      const auto [next_max, rescale, probs] = softmax_step(row_max, head.scores(products, query, key));
+      const auto [next_max, rescale, probs] = softmax_step(row_max, head.scores(products, block));
       row_sum = fma(row_sum, rescale, sum(probs, 1, keep));
       weighted = fma(weighted, rescale, sum(probs * of_probs, 1, keep));
       row_max = next_max;
@@ -168,10 +178,11 @@ void trace_queries(const FlashAttention& forward, bool shifts_by_log_sum, const 
     const Head::Statistics statistics = head.statistics(query);
     Tile sums = zeros({schedule.queries, schedule.depth}, f32);
     for (const Tile& key : range(first, end, schedule.keys)) {
+      const Head::Block block = head.block_at(query, key);
       const auto [k_rows, k_columns] = Head::rows_and_columns(head.k(), key, schedule.keys, schedule.depth);
       const Tile products = Head::product(q, k_columns);
       const Tile of_probs = Head::product(gradient, Head::columns(head.v(), key, schedule.keys, schedule.width));
-      const Tile probs = head.probs(products, statistics, query, key, shifts_by_log_sum);
+      const Tile probs = head.probs(products, statistics, block, shifts_by_log_sum);
       sums = add_weighted(sums, head.through_softmax(products, probs, of_probs, statistics), k_rows);
     }
     call.finish(at, trimmed(sums * float(forward.scale), schedule.depth, 5));
@@ -179,8 +190,7 @@ void trace_queries(const FlashAttention& forward, bool shifts_by_log_sum, const 
 }
 
 // The queries in the leading blocks whose bound, at the place `within` a block, is at most `limit`. Bounds never fall.
-// The bisection is unrolled, since a GPU fetches ahead only
-// where no loop decides what to fetch.
+// The bisection is unrolled, since a GPU fetches ahead only where no loop decides what to fetch.
 Tile count_up_to(const View& bounds, const Tile& limit, int64_t block, int64_t within) {
   const Tile length = bounds.extent(0);
   Tile count = zeros({}, i64);
@@ -205,7 +215,7 @@ void trace_keys_and_values(const FlashAttention& forward, bool shifts_by_log_sum
                            const Invocation& call) {
   const View& result = call.result;
   const Tile blocks = tiles_over(result.extent(2), schedule.keys);
-  for_blocks({result.extent(0), result.extent(1)}, blocks, !forward.sees_all_keys, [&](const At& task) {
+  const auto visit = [&](const At& task) {
     const auto head_at = [&](const Tile& index) {
       return Head(forward, schedule, call, {task[0], task[1], index}, true);
     };
@@ -218,19 +228,23 @@ void trace_keys_and_values(const FlashAttention& forward, bool shifts_by_log_sum
     for (const Tile& index : range(call.operands[0].extent(2))) {
       const Head head = head_at(index);
       for (const Tile& query : range(first, end, schedule.queries)) {
+        const Head::Block block = head.block_at(query, key);
         const auto [q_rows, q_columns] = Head::rows_and_columns(head.q(), query, schedule.queries, schedule.depth);
         const auto [gradient_rows, gradient_columns] =
             Head::rows_and_columns(head.gradient(), query, schedule.queries, schedule.width);
         const Tile products = Head::product(k, q_columns), of_probs = Head::product(v, gradient_columns);
         const Head::Statistics statistics = head.statistics(query);
-        const Tile probs = head.probs(products, statistics, query, key, shifts_by_log_sum);
+        const Tile probs = head.probs(products, statistics, block, shifts_by_log_sum);
         of_values = add_weighted(of_values, probs, gradient_rows);
         of_keys = add_weighted(of_keys, head.through_softmax(products, probs, of_probs, statistics), q_rows);
       }
     }
     call.finish({task[0], task[1], key, int64_t{0}}, trimmed(of_keys * float(forward.scale), schedule.depth, 4));
     store(call.operands.back(), {task[0], task[1], key, 0}, cast(of_values, call.operands.back().dtype()));
-  });
+  };
+  // A block of one warpgroup shares its multiprocessor with another.
+  for_blocks({result.extent(0), result.extent(1)}, blocks, !forward.sees_all_keys, visit,
+             schedule.keys <= side ? 2 : 1);
 }
 
 }  // namespace
