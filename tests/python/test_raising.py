@@ -85,7 +85,7 @@ def test_masks_that_are_diagonals_are_never_stored(device, operands):
     device.check(net)
     kernels = device.explain(net)
     assert count_of(kernels, "flash_attention") == 5
-    assert count_of(kernels, "rowmax") == 0
+    assert count_of(kernels, "rowmin") == 0  # which would look for the band
     assert not any(f"{QUERIES}, {KEYS}" in kernel["schedule"] for kernel in kernels)
 
 

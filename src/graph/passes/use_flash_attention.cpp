@@ -46,8 +46,12 @@ std::optional<Tensor> whether_masks_matter(const Attention& attention) {
     return std::nullopt;
   const Tensor penalty = attention.penalty(), key = penalty.with(penalty.builder().iota(penalty.extent(3)));
   if (penalty.extent(1) != 1) return std::nullopt;
-  const Tensor matters =
-      differs(penalty, 0) & (key < *attention.end) & (key >= attention.begin.value_or(key.number(0)));
+  // A mask that all queries share is checked once, over the keys that any of them sees.
+  const auto widest = [&](Tensor bound, Reduction furthest) {
+    return penalty.extent(2) == 1 && bound.rank() > 1 ? bound.reduce(furthest, {-2}) : bound;
+  };
+  Tensor matters = differs(penalty, 0) & (key < widest(*attention.end, Reduction::max));
+  if (attention.begin) matters = matters & (key >= widest(*attention.begin, Reduction::min));
   return matters.cast(i32).reduce(Reduction::max, {3}).reduce(Reduction::max, {2});
 }
 
