@@ -23,9 +23,11 @@ constexpr double unhidden_task_cycles = 250, unhidden_share = 0.3;
 constexpr double launch_cycles = 3000;
 // For each sum, beside the epilogue's own: rounding, and passing it to the thread that stores it.
 constexpr double storing_instructions = 3;
+constexpr double spilled_slowdown = 1.5;
 
 constexpr int64_t warpgroup_threads = 128, warpgroup_rows = 64, step_bytes = 128, vector_columns = 32;
 constexpr int64_t most_sums_in_thread = 160;
+constexpr int64_t for_addresses = 36, register_bytes = 4;
 
 // How the back end runs a tile of this many sums: see backends/gpu/codegen/team.cpp.
 struct Occupancy {
@@ -62,17 +64,32 @@ std::vector<std::pair<int64_t, int64_t>> sides_for(const GpuProduct& product, co
   return sides;
 }
 
+// While loaded values wait, a long epilogue keeps about one more register for each of its instructions.
+int64_t temporaries_of(const EpilogueCost& epilogue) {
+  constexpr double fewest_instructions = 24;
+  const bool is_long = epilogue.loaded_bytes > 0 && epilogue.instructions >= fewest_instructions;
+  return is_long ? static_cast<int64_t>(epilogue.instructions) : 0;
+}
+
 // The sums, all that is loaded and all but one of the results need registers at the same time.
 Pieces pieces_for(const GpuTiling& tile, const EpilogueCost& epilogue) {
-  constexpr int64_t for_addresses = 36, register_bytes = 4;
   const Occupancy occupancy(tile.rows * tile.columns);
   const int64_t bytes = epilogue.loaded_bytes + std::max<int64_t>(epilogue.stored_bytes - register_bytes, 0);
-  const int64_t spare = occupancy.registers - occupancy.sums_in_thread - for_addresses;
+  const int64_t spare = occupancy.registers - occupancy.sums_in_thread - for_addresses - temporaries_of(epilogue);
   const int64_t count = ceil_div(occupancy.sums_in_thread * bytes / register_bytes, std::max<int64_t>(spare, 8));
   if (count <= 1 || tile.rows < warpgroup_rows || tile.columns <= vector_columns) return {};
   // Two warpgroups then stand side by side, each with three blocks of rows.
   if (occupancy.warpgroups == 2 && tile.rows == 3 * warpgroup_rows) return {.rows = warpgroup_rows};
   return {.columns = std::max(tile.columns / count / vector_columns, int64_t{1}) * vector_columns};
+}
+
+// Whether even the narrowest pieces leave no room for those.
+bool spills(const GpuTiling& tile, const EpilogueCost& epilogue) {
+  const Occupancy occupancy(tile.rows * tile.columns);
+  const int64_t temporaries = temporaries_of(epilogue),
+                loaded = ceil_div(occupancy.sums_in_thread * vector_columns, tile.columns) * epilogue.loaded_bytes;
+  return temporaries > 0 &&
+         occupancy.sums_in_thread + for_addresses + loaded / register_bytes + temporaries > occupancy.registers;
 }
 
 double step_cycles(const GpuProduct& product, const GpuTiling& tile, const Target& target) {
@@ -89,8 +106,9 @@ double cycles_of(const GpuProduct& product, const GpuTiling& tile, const Target&
   const int64_t tasks =
       ceil_div(product.row_tiles(tile.rows) * ceil_div(product.columns, tile.columns), target.clusters);
   const double loop = double(product.taps * ceil_div(product.depth, tile.depth)) * step_cycles(product, tile, target);
-  const double epilogue =
-      double(tile.rows * tile.columns) * (product.epilogue.instructions + storing_instructions) / thread_instructions;
+  const double instructions =
+      (product.epilogue.instructions + storing_instructions) * (spills(tile, product.epilogue) ? spilled_slowdown : 1);
+  const double epilogue = double(tile.rows * tile.columns) * instructions / thread_instructions;
   const Occupancy occupancy(tile.rows * tile.columns);
   // One warpgroup alone issues fewer instructions than the multiprocessor could.
   const double alone = loop + (occupancy.warpgroups == 1 ? 1.5 : 1) * epilogue + task_cycles;

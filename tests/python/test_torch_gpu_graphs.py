@@ -31,13 +31,16 @@ def saved_by(function, *arguments):
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_cross_entropy_saves_no_log_probabilities(reduction, dtype):
+def test_a_cross_entropy_stores_no_log_probabilities(monkeypatch, reduction, dtype):
+    monkeypatch.setattr(cuts, "LEAST_SAVED_BYTES", 0)
+
     def loss(logits, labels):
         return functional.cross_entropy(logits.float().view(12, -1), labels, reduction=reduction)
 
     logits, labels = torch.randn(3, 4, 1031, dtype=dtype, requires_grad=True), torch.randint(1031, (12,))
     labels[3] = -100
-    check(loss, logits, labels)
+    kernels = [kernel for report in check(loss, logits, labels) for part in report.explain() for kernel in part]
+    assert sum("1031" in kernel.schedule for kernel in kernels) == 2
     large = [tensor for tensor in saved_by(loss, logits, labels) if tensor.numel() == logits.numel()]
     assert [tensor.data_ptr() for tensor in large] == [logits.data_ptr()]
 

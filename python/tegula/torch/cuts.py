@@ -18,6 +18,8 @@ from tegula.torch.stages import Split, maker, results_of
 LEAST_SAVED_BYTES = 256 << 20
 # The ranges that a backward stage's cuts lie in, as shares of all that it computes. A forward stage's mirror them.
 SHARES = [(0.04, 0.08), (0.2, 0.3)]
+# Of the saved bytes. A cut through more, as through a loss, would store what fusion keeps in registers.
+MOST_CROSSING_SHARE = 1 / 16
 
 
 def with_cuts(split: Split, kind: str, stages: list[list[Node]]) -> list[list[Node]]:
@@ -25,7 +27,7 @@ def with_cuts(split: Split, kind: str, stages: list[list[Node]]) -> list[list[No
     graph = split.module.graph
     results = graph.output_node().all_input_nodes
     saved = results if kind == "forward" else graph.find_nodes(op="placeholder")
-    if kind == "inference" or bytes_on_gpu(split, saved) < LEAST_SAVED_BYTES:
+    if kind == "inference" or (saved_bytes := bytes_on_gpu(split, saved)) < LEAST_SAVED_BYTES:
         return stages
     shares = SHARES if kind == "backward" else [(1 - last, 1 - first) for first, last in reversed(SHARES)]
     longest = max(range(1, len(stages), 2), key=lambda index: len(stages[index]), default=None)
@@ -37,7 +39,8 @@ def with_cuts(split: Split, kind: str, stages: list[list[Node]]) -> list[list[No
     ends = {0, len(ops)}
     for first, last in shares:
         places = [place for place in range(1, len(ops)) if first <= done[place - 1] / max(done[-1], 1) <= last]
-        ends.add(min(places, key=crossing.__getitem__, default=0))
+        cheap = [place for place in places if crossing[place] <= MOST_CROSSING_SHARE * saved_bytes]
+        ends.add(min(cheap, key=crossing.__getitem__, default=0))
     parts = [stage for start, end in itertools.pairwise(sorted(ends)) for stage in ([], ops[start:end])]
     return [*stages[:longest], *parts[1:], *stages[longest + 1 :]] if ops else stages
 
