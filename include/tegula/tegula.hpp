@@ -2,6 +2,7 @@
 
 #include "tegula/aot.hpp"
 #include "tegula/async.hpp"
+#include "tegula/block_scaled.hpp"
 #include "tegula/buffer.hpp"
 #include "tegula/control.hpp"
 #include "tegula/counters.hpp"

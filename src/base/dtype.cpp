@@ -7,14 +7,6 @@
 namespace tegula {
 namespace {
 
-struct Row {
-  std::string_view name;
-  size_t size;
-};
-
-constexpr Row rows[] = {{"boolean", 1}, {"i8", 1},  {"i16", 2}, {"i32", 4},  {"i64", 8}, {"u8", 1}, {"u16", 2},
-                        {"u32", 4},     {"u64", 8}, {"f16", 2}, {"bf16", 2}, {"f32", 4}, {"f64", 8}};
-
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Word word_of(double value) { return std::bit_cast<Word>(value); }
@@ -33,8 +25,8 @@ void write(std::byte* address, T value) {
 
 }  // namespace
 
-size_t size_of(DType type) { return rows[static_cast<size_t>(type)].size; }
-std::string_view name_of(DType type) { return rows[static_cast<size_t>(type)].name; }
+size_t size_of(DType type) { return static_cast<size_t>(bytes_of(type)); }
+std::string_view name_of(DType type) { return format_of(type).name; }
 
 std::optional<DType> dtype_named(std::string_view name) {
   for (const DType type : all_dtypes)

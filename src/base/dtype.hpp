@@ -19,14 +19,37 @@ using std::uint64_t;
 
 inline constexpr DType all_dtypes[] = {boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64};
 
-constexpr bool is_float(DType type) { return type >= f16; }
-constexpr bool is_half(DType type) { return type == f16 || type == bf16; }
-constexpr bool is_integer(DType type) { return type >= i8 && type <= u64; }
-constexpr bool is_signed(DType type) { return type >= i8 && type <= i64; }
-constexpr bool is_byte(DType type) { return type == i8 || type == u8; }
-// How many rows of a packed matrix share a 32-bit word, as dot-product instructions take them.
-constexpr int64_t rows_in_word(DType type) { return is_byte(type) ? 4 : type == bf16 ? 2 : 1; }
-inline int64_t bytes_of(DType type) { return static_cast<int64_t>(size_of(type)); }
+struct NumberFormat {
+  enum class Kind : std::uint8_t { truth, signed_integer, unsigned_integer, floating };
+
+  std::string_view name;
+  Kind kind;
+  int64_t bytes;
+  // How many rows of a packed matrix share a 32-bit word, as dot-product instructions take them.
+  int64_t rows_in_word;
+  DType accumulator;  // what sums of its products are kept in
+};
+
+// In the order of DType.
+inline constexpr NumberFormat number_formats[] = {
+    {"boolean", NumberFormat::Kind::truth, 1, 1, boolean},    {"i8", NumberFormat::Kind::signed_integer, 1, 4, i32},
+    {"i16", NumberFormat::Kind::signed_integer, 2, 1, i16},   {"i32", NumberFormat::Kind::signed_integer, 4, 1, i32},
+    {"i64", NumberFormat::Kind::signed_integer, 8, 1, i64},   {"u8", NumberFormat::Kind::unsigned_integer, 1, 4, i32},
+    {"u16", NumberFormat::Kind::unsigned_integer, 2, 1, u16}, {"u32", NumberFormat::Kind::unsigned_integer, 4, 1, u32},
+    {"u64", NumberFormat::Kind::unsigned_integer, 8, 1, u64}, {"f16", NumberFormat::Kind::floating, 2, 1, f32},
+    {"bf16", NumberFormat::Kind::floating, 2, 2, f32},        {"f32", NumberFormat::Kind::floating, 4, 1, f32},
+    {"f64", NumberFormat::Kind::floating, 8, 1, f64},
+};
+
+constexpr const NumberFormat& format_of(DType type) { return number_formats[static_cast<size_t>(type)]; }
+constexpr int64_t bytes_of(DType type) { return format_of(type).bytes; }
+constexpr int64_t rows_in_word(DType type) { return format_of(type).rows_in_word; }
+constexpr DType accumulator_for(DType type) { return format_of(type).accumulator; }
+constexpr bool is_float(DType type) { return format_of(type).kind == NumberFormat::Kind::floating; }
+constexpr bool is_signed(DType type) { return format_of(type).kind == NumberFormat::Kind::signed_integer; }
+constexpr bool is_integer(DType type) { return !is_float(type) && type != boolean; }
+constexpr bool is_half(DType type) { return is_float(type) && bytes_of(type) == 2; }
+constexpr bool is_byte(DType type) { return is_integer(type) && bytes_of(type) == 1; }
 // The unsigned type of the same size; a boolean stays one.
 inline DType bits_type(DType type) {
   const size_t size = size_of(type);

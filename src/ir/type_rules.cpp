@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/block_scaling.hpp"
 #include "tegula/control.hpp"
 #include "tegula/counters.hpp"
 
@@ -216,6 +217,21 @@ class Rules {
       refuse("needs f16 or bf16 into f32, u8 or i8 into i32, or one type throughout, got {} and {} into {}", a.dtype,
              b.dtype, acc.dtype);
     return acc;
+  }
+
+  Type scaled_mma_type() const {
+    const int64_t bits = attributes(1)[0];
+    const Type &a = tile(0), &scales = tile(3), &zeros = tile(4);
+    if (a.dtype != i8 || a.rank() != 2 || !is_float(scales.dtype) || scales.rank() != 2)
+      refuse("needs a matrix of i8 and one of floating scales, got {} and {}", a, scales);
+    const int64_t rows = a.shape[0], depth = a.shape[1], blocks = scales.shape[0], columns = scales.shape[1];
+    if (const std::string why = block_scaling_fault(bits, depth, blocks); !why.empty()) refuse("needs {}", why);
+    expect(1, Type::tile(f32, {rows, blocks}), "the bytes' scales");
+    expect(2, Type::tile(u32, {depth * bits / 32, columns}), "words");
+    if (!is_float(zeros.dtype) || (!zeros.is_scalar() && zeros.shape != scales.shape))
+      refuse("needs floating zero points, as a scalar or shaped {}, got {}", shape_text(scales.shape), zeros);
+    expect(5, Type::tile(f32, {rows, columns}), "an accumulator");
+    return tile(5);
   }
 
   Type scratch_type() const {

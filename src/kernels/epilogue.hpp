@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "base/dtype.hpp"
 #include "kernels/loops.hpp"
 
 namespace tegula::kernels {
@@ -17,11 +18,5 @@ struct Epilogue {
 
   void operator()(const At& at, const Tile& value) const { finish(at, value); }
 };
-
-// What sums of products of this type are kept in.
-inline DType accumulator_for(DType type) {
-  if (type == f16 || type == bf16) return f32;
-  return type == i8 || type == u8 ? i32 : type;
-}
 
 }  // namespace tegula::kernels

@@ -7,7 +7,6 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/shape.hpp"
-#include "kernels/epilogue.hpp"
 
 namespace tegula {
 namespace {
@@ -70,7 +69,7 @@ bool is_short(DType type) { return type == i16 || type == u16; }
 Tile first_sum(const Call& call, const Tile& x, const Tile& weights, const std::optional<Tile>& bias, Shape shape) {
   if (x.dtype() == boolean || (x.dtype() != weights.dtype() && !(is_byte(x.dtype()) && is_byte(weights.dtype()))))
     call.refuse("numbers of one type, or of i8 and u8", x, weights);
-  const DType type = is_short(x.dtype()) ? i32 : kernels::accumulator_for(x.dtype());
+  const DType type = is_short(x.dtype()) ? i32 : accumulator_for(x.dtype());
   shape.back() = weights.shape().back();
   if (!bias) return zeros(shape, type, call.where);
   if (bias->dtype() != type || bias->shape() != Shape{shape.back()})

@@ -13,8 +13,7 @@ using ir::Opcode;
 
 bool computes(const ir::Op& op) {
   if (op.code == Opcode::select || op.code == Opcode::bitcast) return false;
-  const Family family = op.info().family;
-  return ir::is_elementwise(op.code) || family == Family::reduce || family == Family::matrix;
+  return ir::is_elementwise(op.code) || op.info().family == Family::reduce || op.code == Opcode::mma;
 }
 
 class HalfWidener : public ir::Rewriter {

@@ -45,8 +45,7 @@ bool only_feeds(const Step& writer, const Step& reader) {
 }
 
 bool are_siblings(const Step& a, const Step& b) {
-  return a.fused.anchor() == Op::matmul && b.fused.anchor() == Op::matmul && !a.is_batched() &&
-         a.arguments[0] == b.arguments[0];
+  return a.is_matmul() && b.is_matmul() && !a.is_batched() && a.arguments[0] == b.arguments[0];
 }
 
 // Gives equal things equal numbers.

@@ -58,6 +58,7 @@ struct Step {
   bool is_bounded = true;           // once it is evaluated: whether no run has greater extents
 
   bool writes(size_t index) const { return fused.stores_to(index + 1); }
+  bool is_matmul() const { return fused.anchor() == Op::matmul || fused.anchor() == Op::block_scaled_matmul; }
   bool is_batched() const { return fused.anchor() == Op::matmul && space.size() > 2; }
 };
 

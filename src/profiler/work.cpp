@@ -135,7 +135,8 @@ class Evaluation {
       case Opcode::read_at:
       case Opcode::write_at:
         return touch(op.operands[0], op.code != Opcode::read_at, weight * elements(op.operands[1]));
-      case Opcode::mma: return multiply(op, weight);
+      case Opcode::mma: return multiply(op, op.operands[1], weight);
+      case Opcode::scaled_mma: return multiply(op, op.operands[2], weight);
       default: break;
     }
     if (is_elementwise(op.code)) calculate(op, weight);
@@ -204,13 +205,13 @@ class Evaluation {
     if (op.code == Opcode::read) known_[op.result()].shares = std::move(inside);
   }
 
-  void multiply(const Op& mma, double weight) {
+  void multiply(const Op& mma, const Value* b, double weight) {
     Shares result = shares(mma.operands[0]);
-    const Shares right = shares(mma.operands[1]);
-    const double depth = std::min(result.back(), right[0]) * static_cast<double>(mma.operands[1]->shape()[0]);
+    const Shares right = shares(b);
+    const double depth = std::min(result.back(), right[0]) * static_cast<double>(mma.operands[0]->shape().back());
     result.back() = right[1];
     known_[mma.result()].shares = std::move(result);
-    operations_[mma.operands[1]->dtype()] += weight * 2 * depth * elements(mma.result());
+    operations_[mma.code == Opcode::mma ? b->dtype() : i8] += weight * 2 * depth * elements(mma.result());
   }
 
   void calculate(const Op& op, double weight) {

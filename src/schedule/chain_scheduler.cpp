@@ -47,9 +47,8 @@ Merged merge_everywhere(std::span<const Step> steps) {
   if (std::ranges::any_of(steps, [](const Step& step) { return step.condition != 1; }))
     return {"one of them does not always run"};
   // They could go side by side, and the scheduler would take columns that are equal at their greatest for equal.
-  const auto multiplies = [](const Step& step) { return step.fused.anchor() == Op::matmul; };
   const auto varies = [](const Step& step) { return !step.space.back().is_constant(); };
-  if (std::ranges::all_of(steps, multiplies) && std::ranges::any_of(steps, varies)) return {"their columns vary"};
+  if (std::ranges::all_of(steps, &Step::is_matmul) && std::ranges::any_of(steps, varies)) return {"their columns vary"};
   return merge(steps);
 }
 

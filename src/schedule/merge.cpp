@@ -163,6 +163,8 @@ class Merger {
     if (may_be_empty(depth) || !reshape(a, with(depth))) return other_rows;
     seen.arguments[1].padded = true;
     seen.arguments[2].part = b.rank() == 2 ? Part::whole : Part::batch;
+    if (const auto* scaled = std::get_if<kernels::BlockScaledMatmul>(&step.fused.family.value()))
+      return add_quantised_weights(*scaled, stage, seen);
     if (nest().images) {
       // Between convolutions, a product is one with a single tap.
       if (b.rank() != 2 || !stage.arguments[1].is_packed()) return "its weights are not constant";
@@ -175,6 +177,21 @@ class Merger {
     batched[nest().outer] = depth;
     if (stage.arguments[1].is_packed()) return batched == b.shape ? "" : other_rows;
     return product(batched) == product(b.shape) && reshape(b, batched) ? "" : other_rows;
+  }
+
+  // Each task sees all the weights, and the scales of its own rows.
+  Obstacle add_quantised_weights(const kernels::BlockScaledMatmul& family, Step& stage, Nest::Stage& seen) {
+    if (nest().images) return other_rows;
+    const size_t end = family.operand_count() - (family.takes_bytes ? 1 : 0);
+    for (size_t index = 1; index < end; ++index) {
+      if (stage.arguments[index].storage->kind != Storage::Kind::constant) return "its weights are not constant";
+      seen.arguments[index + 1].part = Part::whole;
+    }
+    if (!family.takes_bytes) return "";
+    Layout& scales = stage.arguments[end].layout;
+    Dims shape = stage.space;
+    shape.back() = scales.shape.back();
+    return reshape(scales, shape) ? "" : other_rows;
   }
 
   bool rows_have_fixed_length() const {

@@ -55,7 +55,7 @@ bool are_side_by_side(const Merged& merged) {
       for (size_t index = 0; index < earlier.arguments.size(); ++index)
         if (earlier.writes(index) && earlier.space != stage.space && reads(stage, earlier.arguments[index]))
           return false;
-    return stage.fused.anchor() == Op::matmul && stage.arguments[0] == merged.stages[0].arguments[0];
+    return stage.is_matmul() && stage.arguments[0] == merged.stages[0].arguments[0];
   };
   return merged.nest.outer == 0 && std::ranges::all_of(merged.stages, suits);
 }

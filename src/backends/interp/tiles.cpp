@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 
 #include "backends/interp/loops.hpp"
@@ -128,6 +129,30 @@ void along_axis(const Op& op, const Elements& operand, Elements& result) {
   }
 }
 
+// Each block's products are summed exactly, and then scaled and added in f32.
+void multiply_scaled(const Op& op, Operands operands, Elements& result) {
+  const Elements &bytes = *operands[0], &words = *operands[2], &zeros = *operands[4];
+  const int64_t bits = op.attributes[0], in_word = 32 / bits, depth = op.operands[0]->shape()[1];
+  const int64_t blocks = op.operands[3]->shape()[0], columns = op.operands[3]->shape()[1], length = depth / blocks;
+  const auto single = [](Word word) { return static_cast<float>(to_double(word)); };
+  for (int64_t at = 0; at < std::ssize(result); ++at) {
+    const int64_t row = at / columns, column = at % columns;
+    float total = single((*operands[5])[at]);
+    for (int64_t block = 0; block < blocks; ++block) {
+      int64_t products = 0, sum = 0;
+      for (int64_t k = block * length; k < (block + 1) * length; ++k) {
+        const int64_t integer = words[k / in_word * columns + column] >> (k % in_word * bits) & ((1 << bits) - 1);
+        products += bytes[row * depth + k] * integer;
+        sum += bytes[row * depth + k];
+      }
+      const int64_t place = block * columns + column;
+      const float centred = std::fma(single(zeros[zeros.size() == 1 ? 0 : place]), float(-sum), float(products));
+      total = std::fma(centred, single((*operands[1])[row * blocks + block]) * single((*operands[3])[place]), total);
+    }
+    result[at] = float_word(total, f32);
+  }
+}
+
 }  // namespace
 
 Word combine(Opcode code, DType type, Word a, Word b) { return ir::evaluate(code, type, type, {{a, b}}); }
@@ -149,6 +174,7 @@ void compute(const Op& op, Operands operands, Elements& result) {
     case Opcode::unpack: return unpack(op, *operands[0], result);
     case Opcode::concat: return concat(op, operands, result);
     case Opcode::mma: return multiply(op, operands, result);
+    case Opcode::scaled_mma: return multiply_scaled(op, operands, result);
     default: fail(ErrorKind::internal, op.location, "the interpreter has no rule for {}", op.info().name);
   }
 }

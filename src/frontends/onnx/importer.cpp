@@ -78,7 +78,7 @@ void Importer::survey(const NodeSource& node) {
   }
   for (const auto& [name, attribute] : node.attributes) {
     const int64_t* type = name == "to" ? std::get_if<int64_t>(&attribute) : nullptr;
-    if (!known->handles(name)) add_gap(fmt::format("attribute '{}' of {}", name, node.op));
+    if (!known->handles(name) && name != has_four_bit_data) add_gap(fmt::format("attribute '{}' of {}", name, node.op));
     else if (type && !unsupported.attempt(place, [&] { element_type(*type); })) refused_.insert(&node);
   }
 }

@@ -169,7 +169,7 @@ class Reader {
   }
 
  private:
-  // Only DequantizeLinear gives the same from the widened elements, in a type that does not show it.
+  // Only the operators that dequantise give the same from the widened elements, in a type that does not show it.
   void refuse_four_bits(const GraphSource& graph, std::map<std::string_view, DType>& widened) {
     for (const auto& [name, elements] : graph.constants)
       if (widened_.contains(&runtime::state_of(elements))) widened[name] = elements.dtype();
@@ -178,7 +178,8 @@ class Reader {
         unsupported_.add(widened.at(name) == i8 ? "element type int4" : "element type uint4", place);
     };
     for (const NodeSource& node : graph.nodes) {
-      if (node.op != "DequantizeLinear" && node.op != "com.microsoft.DequantizeLinear")
+      if (node.op != "DequantizeLinear" && node.op != "com.microsoft.DequantizeLinear" &&
+          !node.attributes.contains(has_four_bit_data))
         for (const std::string& name : node.inputs) check(name, node.label());
       for (const GraphSource* subgraph : node.subgraphs()) refuse_four_bits(*subgraph, widened);
     }
@@ -203,7 +204,7 @@ class Reader {
     raw_data.resize(graph.initializer_size());
     auto raw = raw_data.begin();
     GraphSource source;
-    std::set<std::string> constant_names;
+    std::set<std::string> constant_names, four_bit_names;
     const auto add_constant = [&](const std::string& name, const auto& take) {
       constant_names.insert(name);
       if (!unsupported_.attempt("initializer '" + name + "'", [&] { source.constants.emplace_back(name, take()); }))
@@ -217,6 +218,7 @@ class Reader {
         if (!is_four_bits(tensor.data_type())) return take_tensor(tensor, file_, *raw++);
         Buffer widened = take_four_bits(tensor, file_, *raw++);
         widened_.insert(&runtime::state_of(widened));
+        four_bit_names.insert(tensor.name());
         return widened;
       });
     for (proto::SparseTensorProto& sparse : *graph.mutable_sparse_initializer())
@@ -232,7 +234,12 @@ class Reader {
         source.unusable.push_back(input.name());
       }
     }
-    for (proto::NodeProto& node : *graph.mutable_node()) source.nodes.push_back(read(node));
+    for (proto::NodeProto& message : *graph.mutable_node()) {
+      NodeSource& node = source.nodes.emplace_back(read(message));
+      if (node.op == "com.microsoft.GatherBlockQuantized" && !node.inputs.empty() &&
+          four_bit_names.contains(node.inputs[0]))
+        node.attributes.emplace(has_four_bit_data, int64_t{1});
+    }
     for (const auto& output : graph.output()) {
       source.outputs.push_back(output.name());
       source.declared_outputs.push_back(declared(output));

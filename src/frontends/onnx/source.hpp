@@ -44,6 +44,9 @@ struct NodeSource {
   std::set<std::string_view> names_read() const;
 };
 
+// Elements of 4 bits are read as bytes. The reader sets this attribute on a node that must tell them from real ones.
+inline constexpr std::string_view has_four_bit_data = "four-bit data";
+
 struct Declared {
   std::optional<DType> dtype = {};
   std::optional<std::vector<Extent>> shape = {};

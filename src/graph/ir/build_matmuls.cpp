@@ -42,12 +42,13 @@ Value Builder::matmul(Value a, Value b, std::optional<DType> wider) {
   return reshape(composite(Op::dot, attr::None{}, {a, b}, wider.value_or(a->dtype), matrices), shape);
 }
 
-Value Builder::block_scaled_matmul(Value a, Value words, Value scales, Value zeros, int64_t bits, int64_t block) {
+Value Builder::block_scaled_matmul(const kernels::BlockScaledMatmul& family, Value a, const Values& weights) {
   Dims shape = a->shape;
   const Dim rows = product(std::span(shape).first(a->rank() - 1));
-  const Values operands = {reshape(a, {rows, shape.back()}), words, scales, broadcast(zeros, scales->shape)};
-  shape.back() = words->shape[1];
-  return reshape(anchor(kernels::BlockScaledMatmul{bits, block}, operands, a->dtype, {rows, shape.back()}), shape);
+  Values operands = {reshape(a, {rows, shape.back()})};
+  operands.insert(operands.end(), weights.begin(), weights.end());
+  shape.back() = weights[0]->shape[1];
+  return reshape(anchor(family, operands, a->dtype, {rows, shape.back()}), shape);
 }
 
 attr::Window Builder::checked_window(Value x, const std::vector<WindowAxis>& window) {

@@ -102,8 +102,8 @@ class Builder {
   // NumPy's `matmul`: batch axes broadcast, and either operand may have rank 1. The result has the operands' type,
   // unless a `wider` one is given: i32 for bytes, each with or without signs, or f32 for 16-bit floats.
   Value matmul(Value a, Value b, std::optional<DType> wider = {});
-  // The product of `a`, [..., K], and weights of a few bits, as kernels/matmul/quantised.hpp has them.
-  Value block_scaled_matmul(Value a, Value words, Value scales, Value zeros, int64_t bits, int64_t block);
+  // The product of `a`, [..., K], and weights of a few bits: the later operands that the family describes.
+  Value block_scaled_matmul(const kernels::BlockScaledMatmul& family, Value a, const Values& weights);
   // `x` is [images, channels, spatial...] and `weights` [outputs, channels / groups, window...], with 1 or 2 spatial
   // axes. Add a bias to the result.
   Value convolution(Value x, Value weights, int64_t groups, const std::vector<WindowAxis>& window,

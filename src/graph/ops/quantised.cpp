@@ -47,6 +47,35 @@ Tensor rounded_steps(Tensor steps, Tensor zero) {
   return (uniform_value(zero.value()) == 0 ? round(steps) : round(steps) + zero.cast(f32)).cast(zero.dtype());
 }
 
+Tensor spread_over_blocks(Tensor parameter, int64_t axis, int64_t block, const Dim& extent) {
+  const auto along = static_cast<int64_t>(parameter.axis(axis));
+  const Dim blocks = parameter.extent(along), length = minimum(Dim(block), extent);
+  Dims apart = parameter.shape();
+  apart.insert(apart.begin() + along + 1, 1);
+  parameter = parameter.reshape(apart);
+  apart[along + 1] = length;
+  return parameter.broadcast(apart).regrouped(along, 2, {blocks * length}).slice(along, 0, extent);
+}
+
+Tensor unpacked(Tensor bytes, int64_t bits) {
+  if (bits == 8) return bytes;
+  const Tensor shifts = (bytes.with(bytes.builder().iota(8 / bits)) * double(bits)).cast(u8);
+  const Tensor integers =
+      elementwise(Opcode::shr, {bytes.with_rank(bytes.rank() + 1), shifts}) & double((1 << bits) - 1);
+  return integers.regrouped(-2, 2, {bytes.extent(-1) * (8 / bits)});
+}
+
+Tensor as_words(Tensor integers, int64_t bits) {
+  const int64_t in_word = 32 / bits;
+  const auto part = [&](int64_t index) {
+    return integers.slice(-1, index, floor_div(integers.extent(-1), in_word), in_word).cast(u32);
+  };
+  Tensor words = part(0);
+  for (int64_t index = 1; index < in_word; ++index)
+    words = words | elementwise(Opcode::shl, {part(index), double(bits * index)});
+  return words;
+}
+
 Tensor flipped(Tensor bytes) {
   const bool has_signs = bytes.dtype() == i8;
   return elementwise(Opcode::bit_xor, {bytes, has_signs ? -128.0 : 128.0}).cast(has_signs ? u8 : i8);

@@ -18,6 +18,12 @@ Tensor centred(Tensor integers, Tensor zero);
 
 // What is left of quantising once `x` has been divided by the scale.
 Tensor rounded_steps(Tensor steps, Tensor zero);
+// A scale or a zero point with each element `block` times along the axis, up to this extent.
+Tensor spread_over_blocks(Tensor parameter, int64_t axis, int64_t block, const Dim& extent);
+// Along the last axis, the integers of this many bits in each u8, and u8s of that many bits put into u32s. The lowest
+// bits come first.
+Tensor unpacked(Tensor bytes, int64_t bits);
+Tensor as_words(Tensor integers, int64_t bits);
 // Bytes of the other kind.
 Tensor flipped(Tensor bytes);
 // The difference, but just `a` where `b` is 0.

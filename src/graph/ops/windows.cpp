@@ -186,7 +186,7 @@ Tensor decompose_weight_gradient(const Node& node, Tensor x, Tensor gradient, bo
                                 is_on_gpu ? plan.most_parts_on_gpu() : plan.most_parts());
   Dims shape = node.shape;
   shape.insert(shape.begin(), maximum(for_tasks, ceil_div(pixels, kernels::longest_window_sum)));
-  const DType type = kernels::accumulator_for(x.dtype());
+  const DType type = accumulator_for(x.dtype());
   return anchor(plan, {x.blank(type, shape), x, gradient}, type, shape, pads)
       .reduce(Reduction::sum, {0})
       .cast(node.dtype)

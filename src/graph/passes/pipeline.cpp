@@ -29,6 +29,9 @@ bool if_rewriting_on_gpu(const Options& options, DeviceKind device) {
 bool if_rewriting_off_gpu(const Options& options, DeviceKind device) {
   return options.rewrite && device != DeviceKind::gpu;
 }
+bool if_rewriting_on_processor(const Options& options, DeviceKind device) {
+  return options.rewrite && (device == DeviceKind::cpu || device == DeviceKind::interp);
+}
 bool if_winograd(const Options& options, DeviceKind /*device*/) { return options.rewrite && options.winograd; }
 
 bool if_fusing(const Options& options, DeviceKind /*device*/) { return options.rewrite && options.fuse; }
@@ -55,8 +58,10 @@ constexpr Pass passes[] = {
     {"raise-gelu", raise_gelu, if_rewriting},
     {"scale-scores", scale_scores, if_rewriting},
 
+    {"raise-block-scaled", raise_block_scaled, if_rewriting},
     {"compute-on-bytes", compute_on_bytes, if_rewriting},
     {"fold-requantisation", fold_requantisation, if_rewriting},
+    {"quantise-activations", quantise_activations, if_rewriting_on_processor},
 
     {"patches-to-matmul", patches_to_matmul, if_fusing_on<DeviceKind::gpu>},
     {"unfold-windows", unfold_windows, if_fusing_on<DeviceKind::gpu>},

@@ -20,6 +20,8 @@ Value raise_gelu(Builder& builder, Value node);
 Value scale_scores(Builder& builder, Value node);
 Value compute_on_bytes(Builder& builder, Value node);
 Value fold_requantisation(Builder& builder, Value node);
+Value raise_block_scaled(Builder& builder, Value node);
+Value quantise_activations(Builder& builder, Value node);
 Value winograd_weight_gradients(Builder& builder, Value node);
 Value patches_to_matmul(Builder& builder, Value node);
 Value unfold_windows(Builder& builder, Value node);

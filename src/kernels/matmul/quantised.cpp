@@ -2,54 +2,107 @@
 
 #include <algorithm>
 
-#include "kernels/matmul/tiling.hpp"
+#include "base/shape.hpp"
 
 namespace tegula::kernels {
 namespace {
 
 // A generous count for each element of a square tile: the sums, the operands, the steps between, and the epilogue.
 constexpr int64_t bytes_per_element = 64;
+// So few rows use each weight only once or twice. They take the whole depth in one step, so that the weights are read
+// in the order in which they lie.
+constexpr int64_t few_rows = 4, deepest_stream = int64_t{1} << 14;
+// More rows share a panel of weights, which stays in the first-level cache if a column has at most so many bits.
+constexpr int64_t bits_in_step = 4096;
+// Weights that become floats take more room.
+constexpr int64_t float_step = 128, float_step_of_one_row = 32;
+// In vector ops: to unpack a vector of weights, and to get a byte of `a` ready for one task.
+constexpr double ops_to_unpack = 1, ops_to_dequantise = 6, ops_to_reorder = 0.25;
+constexpr int64_t longest_quantised_run = 2048, rows_in_quantising_task = 8;
 
 }  // namespace
 
-Candidates<Shape> BlockScaledMatmul::candidates(const Problem& problem, const Target& target) {
-  const int64_t rows = problem.result[0].extent;
-  // One row uses each weight once, so its few should stay in the first-level cache.
-  const Shape tile = target.kind == DeviceKind::gpu ? Shape{rows > 16 ? 64 : 16, 64, 32}
-                                                    : Shape{rows == 1 ? 1 : 204, usual_columns, rows == 1 ? 32 : 128};
-  return only_tile(problem, tile, problem.depth().extent, target);
+Candidates<MatmulSchedule> BlockScaledMatmul::candidates(const Problem& problem, const Target& target) const {
+  const int64_t rows = problem.result[0].extent, columns = problem.result[1].extent;
+  const int64_t depth = round_up(problem.depth().extent, block);
+  Steps steps{rows == 1 ? float_step_of_one_row : float_step};
+  if (takes_bytes) {
+    const int64_t deepest = rows <= few_rows ? deepest_stream : bits_in_step / bits;
+    steps = Steps::exactly(depth, block * even_share(depth / block, deepest / block));
+  }
+  // Bytes without a matrix unit take two ops for each 4 bits of four products.
+  const double products_in_op = !takes_bytes ? 1 : target.has_matrix_unit(i8) || bits < 8 ? 3 : 1.5;
+  const Shape heights = rows == 1 ? Shape{1} : rows <= few_rows ? Shape{few_rows} : Shape{204, 102, 48};
+  Candidates<MatmulSchedule> all;
+  for (int64_t width = rows > few_rows && takes_bytes ? 4 * usual_columns : usual_columns; width >= usual_columns;
+       width /= 2)
+    for (const int64_t height : heights) {
+      const auto row_tiles = double(ceil_div(rows, height)), column_tiles = double(ceil_div(columns, width));
+      const double unpacking =
+          row_tiles * vectors_in(columns, target) * (takes_bytes ? ops_to_unpack / 4 : ops_to_dequantise);
+      const double reordering = takes_bytes ? column_tiles * double(rows) * ops_to_reorder : 0;
+      const double cycles = product_cycles(double(rows), columns, depth, height, target) / products_in_op +
+                            double(depth) * (unpacking + reordering) / target.vector_units;
+      all.emplace_back(MatmulSchedule{.rows = height, .columns = {width}, .depth = steps},
+                       Work{.cycles = cycles,
+                            .row_tiles = row_tiles,
+                            .column_tiles = column_tiles,
+                            .fullness = double(rows * columns) / (row_tiles * double(std::min(height, rows)) *
+                                                                  column_tiles * double(std::min(width, columns)))});
+    }
+  return all;
 }
 
-Shape BlockScaledMatmul::on_scratchpad(const Problem& /*problem*/, const Room& room) {
+MatmulSchedule BlockScaledMatmul::on_gpu(const Problem& problem, const Target& /*target*/) {
+  return {.rows = problem.result[0].extent > 16 ? 64 : 16, .columns = {64}, .depth = {32}, .rows_fastest = true};
+}
+
+MatmulSchedule BlockScaledMatmul::on_scratchpad(const Problem& /*problem*/, const Room& room) {
   const auto fits = [&](int64_t side) { return side * side * bytes_per_element <= room.bytes; };
   int64_t side = 64;
   while (side > 16 && !fits(side)) side /= 2;
-  return {fits(side) ? side : 4, side, side};
+  return {.rows = fits(side) ? side : 4, .columns = {side}, .depth = {side}, .rows_fastest = true};
 }
 
-void BlockScaledMatmul::trace(const Shape& tile, const Invocation& call) const {
-  const View &a = call.operands[0], &words = call.operands[1], &scales = call.operands[2], &zeros = call.operands[3];
-  const int64_t height = tile[0], width = tile[1], depth = tile[2];
-  const int64_t in_word = 32 / bits, blocks = std::max<int64_t>(depth / block, 1);
-  as_tasks({tiles_over(words.extent(1), width), tiles_over(a.extent(0), height)}, [&](const At& task) {
-    const Tile row = task[1] * height, column = task[0] * width;
-    Tile sum = tegula::zeros({height, width}, accumulator_for(a.dtype()));
-    for (const Tile& k : range(0, a.extent(1), depth)) {
-      std::vector<Tile> parts;
-      for (int64_t index = 0; index < blocks; ++index) {
-        const auto of_block = [&](const View& view) {
-          return cast(load(view, {k / block + index, column}, {width}), f32);
-        };
-        const Tile zero = of_block(zeros), scale = of_block(scales);
-        const int64_t count = depth / blocks / in_word;
-        const Tile packed = load(words, {k / in_word + index * count, column}, {count, width});
-        const Tile shifted = reshape(packed, {count, 1, width}) >> cast(iota({in_word, 1}, 0) * bits, u32);
-        const Tile integers = cast(shifted & ((1 << bits) - 1), i32);
-        parts.push_back(cast((cast(integers, f32) - zero) * scale, a.dtype()));
-      }
-      sum = mma(load(a, {row, k}, {height, depth}), reshape(concatenate(parts, 0), {depth, width}), sum);
-    }
+void BlockScaledMatmul::trace(const MatmulSchedule& schedule, const Invocation& call) const {
+  const View &a = call.operands[0], &words = call.operands[1], &scales = call.operands[2];
+  const int64_t height = schedule.rows, width = schedule.columns.size, in_word = 32 / bits;
+  At grid = {tiles_over(a.extent(0), height), tiles_over(words.extent(1), width)};
+  if (schedule.rows_fastest) std::swap(grid[0], grid[1]);
+  call.loops(grid, [&](At task) {
+    if (schedule.rows_fastest) std::swap(task[0], task[1]);
+    const Tile row = task[0] * height, column = task[1] * width;
+    Tile sum = zeros({height, width}, takes_bytes ? f32 : accumulator_for(a.dtype()));
+    for_each_step(schedule.depth, a.extent(1), [&](const Tile& k, int64_t depth) {
+      // A step that is shorter than a block has the scale of the block that it is in.
+      const int64_t blocks = std::max<int64_t>(depth / block, 1);
+      const auto of_blocks = [&](const View& view) { return load(view, {k / block, column}, {blocks, width}); };
+      BlockScaled weights{load(words, {k / in_word, column}, {depth / in_word, width}), of_blocks(scales), int(bits)};
+      if (has_zeros) weights.zeros = of_blocks(call.operands[3]);
+      const Tile left = load(a, {row, k}, {height, depth});
+      if (!takes_bytes) sum = mma(left, weights, sum);
+      else sum = mma(QuantisedRows{left, load(call.operands.back(), {row, k / block}, {height, blocks})}, weights, sum);
+    });
     call.finish({row, column}, sum);
+  });
+}
+
+Shape QuantiseRows::tile(const Problem& problem) const {
+  const int64_t blocks = problem.result[1].extent / block;
+  return {problem.result[0].extent == 1 ? 1 : rows_in_quantising_task,
+          block * even_share(blocks, longest_quantised_run / block)};
+}
+
+void QuantiseRows::trace(const Shape& tile, const Invocation& call) const {
+  const View &x = call.operands[0], &scales = call.operands[1];
+  // A task takes whole rows, so one row needs no second thread.
+  as_tasks({tiles_over(x.extent(0), tile[0])}, [&](const At& task) {
+    for (const Tile& row : range(task[0] * tile[0], minimum((task[0] + 1) * tile[0], x.extent(0))))
+      for (const Tile& k : range(0, x.extent(1), tile[1])) {
+        const QuantisedRows rounded = quantise_rows(load(x, {row, k}, {1, tile[1]}), block);
+        call.finish({row, k}, rounded.bytes);
+        store(scales, {row, k / block}, rounded.scales);
+      }
   });
 }
 

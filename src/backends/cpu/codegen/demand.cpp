@@ -56,14 +56,15 @@ void Demand::visit(const Op& op) {
     if (op.code == Opcode::prefix_sum) need[op.attributes[0]].clear();
     else need.emplace(need.begin() + op.attributes[0]);
     add(op.operands[0], need);
-  } else if (op.code == Opcode::mma) {
+  } else if (op.info().family == Family::matrix) {
     Need rows = of(op.result());
-    add(op.operands[2], rows);
+    add(op.operands.back(), rows);
     std::vector<Bound> columns = std::exchange(rows.back(), {});
     for (Bound& bound : columns)
       bound.multiple = std::lcm(bound.multiple, bound.divisor * machine_.panel_of(op.result()->dtype()));
-    add(op.operands[0], rows);
-    add(op.operands[1], {{}, columns});
+    const size_t first_right = op.code == Opcode::mma ? 1 : 2;
+    for (size_t index = 0; index + 1 < op.operands.size(); ++index)
+      add(op.operands[index], index < first_right ? rows : Need{{}, columns});
   } else {
     std::vector<Need> results;
     if (op.code == Opcode::branch)

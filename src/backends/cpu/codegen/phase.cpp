@@ -10,6 +10,7 @@
 #include "backends/cpu/codegen/ops.hpp"
 #include "backends/cpu/matmul/mma.hpp"
 #include "backends/cpu/matmul/prefetch_queue.hpp"
+#include "backends/cpu/matmul/scaled_mma.hpp"
 #include "runtime/launch/program.hpp"
 
 namespace tegula::cpu {
@@ -121,6 +122,7 @@ class BodyEmitter {
         return tiles_.set(op.result(), out_.load(word_address(op.operands[0], 1 + skipped + op.attributes[0]), i64));
       }
       case Opcode::mma: return emit_mma(op);
+      case Opcode::scaled_mma: return emit_scaled_mma(tiles_, op);
       case Opcode::write:
         if (!waiting_.contains(&op)) break;
         return emit_write(tiles_, op, std::bind_front(&Batch::finish_into, waiting_.at(&op)));

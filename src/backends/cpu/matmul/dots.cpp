@@ -21,16 +21,16 @@ Reg x86(const Emitter& out, const std::array<std::string_view, 3>& by_width, int
   return out.intrinsic(fmt::format("llvm.x86.{}", by_width.at(lanes / 8)), {}, operands);
 }
 
-Reg add_pairs(const Emitter& out, Reg sum, Reg pairs, int64_t lanes) {
+}  // namespace
+
+Reg add_pairs(const Emitter& out, Reg sum, Reg pairs, int64_t lanes, int64_t factor) {
   if (out.machine().emulates_dots) {
     const Reg words = as(out, pairs, i32, lanes);
-    return sum + element(out, words, i16, 0, lanes) + element(out, words, i16, 1, lanes);
+    return sum + (element(out, words, i16, 0, lanes) + element(out, words, i16, 1, lanes)) * factor;
   }
   return sum + x86(out, {"sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"}, lanes,
-                   {pairs, out.constant(1, i16, 2 * lanes)});
+                   {pairs, out.constant(factor, i16, 2 * lanes)});
 }
-
-}  // namespace
 
 int64_t step_depth(DType b, DType c) { return b != c ? rows_in_word(b) : 1; }
 

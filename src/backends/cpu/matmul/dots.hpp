@@ -42,5 +42,7 @@ int64_t step_depth(DType b, DType c);
 Reg emulated_dot(const Emitter& out, Reg sum, Reg a, DType a_type, Reg b, DType b_type, int64_t lanes);
 // For each 16-bit lane of these words, the saturated sum of two products.
 Reg pair_sums(const Emitter& out, Reg without_signs, Reg with_signs, int64_t lanes);
+// For each 32-bit lane, the sum plus `factor` times both of those.
+Reg add_pairs(const Emitter& out, Reg sum, Reg pairs, int64_t lanes, int64_t factor = 1);
 
 }  // namespace tegula::cpu

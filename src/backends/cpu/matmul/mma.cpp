@@ -69,9 +69,12 @@ bool only_joins_panels(const Tiles& tiles, const Op& join) {
     return std::ranges::all_of(tiles.placement.users_of(value), [&](const Op* user) {
       if (user->code == Opcode::cast)
         return widens_weights(tiles.placement, user->result()) && is_only_multiplied(user->result());
-      if (user->code != Opcode::mma || user->operands[0] == value || user->operands[2] == value) return false;
+      const bool is_right = user->code == Opcode::mma && user->operands[0] != value && user->operands[2] != value;
+      const bool is_quantised = user->code == Opcode::scaled_mma && group == 1 && user->operands[0] != value &&
+                                user->operands[1] != value && user->operands[5] != value;
+      if (!is_right && !is_quantised) return false;
       const DType sums = user->result()->dtype();
-      return step_depth(joined->dtype(), sums) == group &&
+      return (is_quantised || step_depth(joined->dtype(), sums) == group) &&
              (panels->shape()[1] == 1 || tiles.out.machine().panel_of(sums) * group == panels->shape()[2]);
     });
   };

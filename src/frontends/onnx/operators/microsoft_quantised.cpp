@@ -33,20 +33,19 @@ Tensor scaled_product(Tensor a, Tensor b, Tensor one_scale, Tensor other_scale) 
   return (sums * (one_scale.cast(f32) * other_scale.cast(f32))).reshape(sums.shape());
 }
 
-// [N, any] bytes, as the integers of this many bits in them. The lowest come first.
-Tensor unpacked(const Node& node, Tensor bytes, int64_t bits) {
-  const Tensor shifts = (node.iota(8 / bits) * static_cast<double>(bits)).cast(u8);
-  const Tensor integers = elementwise(Opcode::shr, {bytes.with_rank(3), shifts}) & double((1 << bits) - 1);
-  return integers.reshape({bytes.extent(0), bytes.extent(1) * (8 / bits)});
+// ONNX Runtime rounds activations by blocks up to this long, and only at this `accuracy_level`.
+constexpr int64_t longest_rounded_block = 256, level_of_bytes = 4;
+
+int64_t checked_bits(const Node& node, std::string_view name) {
+  const int64_t bits = node.integer("bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8) fail(ErrorKind::unsupported, "{} with {} bits", name, bits);
+  return bits;
 }
 
-// [N, 4 any] bytes, four to a u32.
-Tensor as_words(Tensor bytes) {
-  const Dim count = floor_div(bytes.extent(1), 4);
-  Tensor words = bytes.slice(1, 0, count, 4).cast(u32);
-  for (int64_t index = 1; index < 4; ++index)
-    words = words | elementwise(Opcode::shl, {bytes.slice(1, index, count, 4).cast(u32), double(8 * index)});
-  return words;
+int64_t checked_block(int64_t block) {
+  expect(block >= 16 && block <= Dim::symbol_limit && std::has_single_bit(uint64_t(block)),
+         "'block_size' must be a power of two from 16, not {}", block);
+  return block;
 }
 
 }  // namespace
@@ -108,34 +107,69 @@ Results DynamicQuantizeMatMul(Node& node) {
   return with_bias(node, scaled_product(a, centred_input(node, 1, 3, -1), scale, node.input(2)), 4);
 }
 
-// `accuracy_level` only permits less accuracy than this has.
 Results MatMulNBits(Node& node) {
   const int64_t depth = node.attribute<int64_t>("K"), columns = node.attribute<int64_t>("N");
-  const int64_t bits = node.integer("bits", 4), block = node.attribute<int64_t>("block_size");
-  if (bits != 2 && bits != 4 && bits != 8) fail(ErrorKind::unsupported, "MatMulNBits with {} bits", bits);
+  const int64_t bits = checked_bits(node, "MatMulNBits"), block = checked_block(node.attribute<int64_t>("block_size"));
   if (node.optional_input(4)) fail(ErrorKind::unsupported, "MatMulNBits with group indices");
-  expect(block >= 16 && block <= Dim::symbol_limit && std::has_single_bit(uint64_t(block)),
-         "'block_size' must be a power of two from 16, not {}", block);
   expect(std::min(depth, columns) > 0, "'K' and 'N' must be positive, not {} and {}", depth, columns);
   const Tensor a = node.input(0), bytes = node.input(1);
   expect(is_float(a.dtype()) && bytes.dtype() == u8, "cannot multiply {} by packed {}", a.dtype(), bytes.dtype());
   node.graph.unify(a.extent(-1), depth, "inner extents");
 
   const Dim blocks = ceil_div(Dim(depth), block);
-  const Tensor words = as_words(bytes.reshape({columns, blocks * (block / 8 * bits)}));
-  const Tensor scales = node.input(2).reshape({columns, blocks});
-  Tensor zeros = node.wrap(node.graph.scalar(1 << (bits - 1), f32)).with_rank(2);
-  if (const std::optional<Tensor> given = node.optional_input(3)) {
+  graph::Values weights;
+  const auto add = [&](Tensor by_rows) { weights.push_back(by_rows.transpose({1, 0}).value()); };
+  // Two rows of bf16 would share a packed word, as only an mma's own operands should.
+  const auto floats = [](Tensor x) { return x.dtype() == f16 ? x : x.cast(f32); };
+  add(as_words(bytes.reshape({columns, blocks * (block / 8 * bits)}), 8));
+  add(floats(node.input(2).reshape({columns, blocks})));
+  if (const std::optional<Tensor> given = node.optional_input(3))
     // An f16 holds each of these integers exactly.
-    zeros =
-        given->dtype() == u8
-            ? unpacked(node, given->reshape({columns, ceil_div(blocks * bits, 8)}), bits).slice(1, 0, blocks).cast(f16)
-            : given->reshape({columns, blocks});
-  }
-  const auto by_columns = [](Tensor x) { return x.transpose({1, 0}).value(); };
-  const graph::Value y =
-      node.graph.block_scaled_matmul(a.value(), by_columns(words), by_columns(scales), by_columns(zeros), bits, block);
-  return with_bias(node, a.with(y), 5);
+    add(given->dtype() == u8
+            ? unpacked(given->reshape({columns, ceil_div(blocks * bits, 8)}), bits).slice(1, 0, blocks).cast(f16)
+            : floats(given->reshape({columns, blocks})));
+  const bool may_round = node.integer("accuracy_level", 0) == level_of_bytes && block <= longest_rounded_block;
+  const kernels::BlockScaledMatmul family{
+      .bits = bits, .block = block, .has_zeros = weights.size() > 2, .may_take_bytes = may_round && a.dtype() != f64};
+  return with_bias(node, a.with(node.graph.block_scaled_matmul(family, a.value(), weights)), 5);
+}
+
+// Only the rows that are looked up become floats.
+Results GatherBlockQuantized(Node& node) {
+  const Tensor data = node.input(0), scales = node.input(2), indices = node.input(1);
+  const int64_t bits = checked_bits(node, "GatherBlockQuantized"),
+                block = checked_block(node.integer("block_size", 128));
+  const auto looked_up = static_cast<int64_t>(data.axis(node.integer("gather_axis", 0)));
+  const auto blocked = static_cast<int64_t>(data.axis(node.integer("quantize_axis", 1)));
+  const std::optional<Tensor> zeros = node.optional_input(3);
+  // A u8 holds several integers, where an element of 4 bits is just one.
+  const bool is_packed = !node.flag(has_four_bit_data);
+  expect(!is_packed || data.dtype() == u8, "the data must be u8, int4 or uint4, not {}", data.dtype());
+  expect(!is_packed || (looked_up == 0 && blocked > 0 && std::cmp_equal(blocked + 1, data.rank())),
+         "u8 data must be looked up along its first axis, and have its blocks along its last");
+  expect(is_float(scales.dtype()) && (!zeros || zeros->dtype() == data.dtype()),
+         "the scales must be floats, and the zero points of the data's type");
+
+  const Dim extent = data.extent(blocked) * (is_packed ? 8 / bits : 1);
+  Dims shape = data.shape();
+  shape[blocked] = ceil_div(extent, block);
+  const auto integers = [&](Tensor x) { return is_packed ? unpacked(x, bits) : x; };
+  const Tensor rows = integers(data.gather(indices, looked_up));
+  const auto for_rows = [&](Tensor parameter, bool is_zero_point) {
+    Dims own = shape;
+    if (is_zero_point && is_packed) own.back() = ceil_div(own.back() * bits, 8);
+    parameter = shaped(parameter, own, is_zero_point ? "the zero points" : "the scales");
+    if (blocked == looked_up) {
+      const Tensor given = indices.cast(i64), positions = select(given < 0, given + node.index(extent), given);
+      return parameter.gather(positions / node.index(block), looked_up);
+    }
+    parameter = parameter.gather(indices, looked_up);
+    if (is_zero_point && is_packed) parameter = integers(parameter).slice(-1, 0, shape.back());
+    const int64_t axis = blocked < looked_up ? blocked : blocked + static_cast<int64_t>(indices.rank()) - 1;
+    return spread_over_blocks(parameter, axis, block, extent);
+  };
+  const Tensor zero = zeros ? for_rows(*zeros, true) : rows.number(is_packed ? 1 << (bits - 1) : 0);
+  return dequantise(rows, for_rows(scales, false).cast(f32), zero).cast(scales.dtype());
 }
 
 }  // namespace tegula::onnx::operators::microsoft

@@ -17,7 +17,7 @@ Tensor spread(Node& node, Tensor parameter, Tensor x, int64_t axis) {
            parameter.rank());
     const Dim& extent = x.extent(axis);
     node.graph.unify(parameter.extent(axis), ceil_div(extent, block), "numbers of scales and of blocks");
-    parameter = parameter.gather(node.iota(extent) / node.index(block), axis);
+    parameter = spread_over_blocks(parameter, axis, block, extent);
   } else if (parameter.rank() == 1) {
     parameter = parameter.with_rank(x.rank() - x.axis(axis));
   }
