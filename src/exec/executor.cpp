@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <list>
-#include <set>
+#include <map>
 
 #include "exec/append_test.hpp"
 #include "exec/states.hpp"
@@ -11,6 +11,7 @@
 #include "runtime/background.hpp"
 #include "runtime/memory/device_memory.hpp"
 #include "runtime/memory/host_memory.hpp"
+#include "runtime/memory/mapped_file.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -50,13 +51,21 @@ Buffer allocate_for(const runtime::Backend& backend, const Port& port, Symbols s
 
 Plan plan_of(Graph graph, KernelLibrary& kernels, const Options& options, ConstantPool* pool) {
   Plan plan = make_plan(std::move(graph), kernels, options, pool);
-  if (pool == nullptr) return plan;
-  std::set<Storage*> storages;
+  // For each constant, whether runs only look up a few of its rows, as in a table of embeddings.
+  std::map<Storage*, bool> constants;
   for (const Step& step : plan.steps)
-    for (const Tensor& tensor : step.arguments) storages.insert(tensor.storage.get());
-  for (Storage* storage : storages)
-    if (std::optional<Buffer>& data = storage->data)
-      data = pool->shared(options.copy_constants && !storage->is_packed ? copy_of(*data) : *data);
+    for (const Tensor& tensor : step.arguments)
+      if (tensor.storage->data)
+        constants.try_emplace(tensor.storage.get(), true).first->second &=
+            step.fused.traits().reads_sparsely && &tensor == step.arguments.data();
+  for (const auto& [storage, is_table] : constants) {
+    Buffer& data = storage->data.value();
+    // Only such a table stays in its file, where the rows that are never used take no memory.
+    const bool leaves_file = runtime::is_mapped(data) && !is_table;
+    if (leaves_file || (pool != nullptr && options.copy_constants && !storage->is_packed)) data = copy_of(data);
+    if (pool != nullptr) data = pool->shared(data);
+    if (runtime::is_mapped(data)) runtime::release_pages(data);
+  }
   return plan;
 }
 

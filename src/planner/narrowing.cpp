@@ -38,15 +38,12 @@ bool stores_scores(const Step& step) {
 
 Buffer converted(const Buffer& given, DType type, int threads) {
   const Buffer wide = runtime::allocate(given.shape(), f32);
-  Buffer narrow = runtime::allocate(given.shape(), type);
   runtime::copy_elements(runtime::state_of(wide), runtime::state_of(given), threads);
-  const auto* from = reinterpret_cast<const float*>(runtime::state_of(wide).data);
-  auto* to = reinterpret_cast<std::uint16_t*>(runtime::state_of(narrow).data);
-  const int64_t count = wide.size();
-#pragma omp parallel for num_threads(threads)
-  for (int64_t index = 0; index < count; ++index)
-    to[index] = type == f16 ? float16(from[index]).bits : bfloat16(from[index]).bits;
-  return narrow;
+  const std::span values(reinterpret_cast<const float*>(runtime::state_of(wide).data),
+                         static_cast<size_t>(wide.size()));
+  runtime::BufferState narrow = runtime::state_of(narrowed(values, type, threads));
+  std::tie(narrow.shape, narrow.strides) = std::tie(given.shape(), runtime::state_of(wide).strides);
+  return runtime::make_buffer(std::move(narrow));
 }
 
 class Narrower {

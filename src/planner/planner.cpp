@@ -388,6 +388,18 @@ class Planner {
     return weights;
   }
 
+  // A matmul with few rows waits for its weights, and a processor widens 16-bit ones as it multiplies. Those that were
+  // trained in 16 bits are often saved in 32, and so are the scales of quantised ones.
+  Tensor compact(Value anchor, const Tensor& weights) const {
+    constexpr double fewest_weights = 1 << 16;
+    const Device& device = kernels_.device();
+    if (device.target().kind != DeviceKind::cpu || !options_.rewrite || options_.dtype != f32) return weights;
+    if (anchor->op == Op::block_scaled_matmul) return without_spare_bits(weights, {f16}, device.threads());
+    const bool may_wait = anchor->op == Op::matmul && anchor->dtype == f32 && less(1, anchor->shape.end()[-2]) != 1 &&
+                          product(weights.layout.shape).estimate() >= fewest_weights;
+    return may_wait ? without_spare_bits(weights, {bf16, f16}, device.threads()) : weights;
+  }
+
   // A later operand of a product, packed once if it is constant.
   Tensor weights_of(Value anchor, Value value, kernels::Convolution& window) {
     const bool may_transform = anchor->op == Op::convolution && options_.winograd && options_.rewrite;
@@ -404,7 +416,7 @@ class Planner {
       const std::pair key(value, window.winograd);
       if (!packed_.contains(key))
         packed_.emplace(key, pooled(window.winograd != 0 ? winograd_weights(tensor, window, kernels_)
-                                                         : packed_weights(tensor, kernels_.device())));
+                                                         : packed_weights(compact(anchor, tensor), kernels_.device())));
       return packed_.at(key);
     }
     // A GPU multiplies K-major filters, as channels-last ones are, just as fast.

@@ -1,5 +1,9 @@
 #include "planner/weights.hpp"
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
 #include "base/shape.hpp"
 #include "kernels/conv/winograd.hpp"
 #include "planner/placement.hpp"
@@ -14,6 +18,15 @@ constexpr int64_t typical_side = 32;
 // Weights vary in training.
 constexpr int64_t typical_batch = 8;
 constexpr int64_t taps = kernels::winograd_taps;
+
+// It goes by the bits, since a conversion to f16 is slow where the compiler has no instruction for it.
+bool fits_exactly(float value, DType type) {
+  constexpr float greatest_f16 = 65504, steps_of_f16_in_one = 1 << 24;
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  if (type == bf16) return (bits & 0xffffU) == 0;
+  const float steps = value * steps_of_f16_in_one;
+  return (bits & 0x1fffU) == 0 && std::abs(value) <= greatest_f16 && steps == float(static_cast<int64_t>(steps));
+}
 
 Tensor dense_tensor(const Buffer& data) { return constant_tensor(data, Layout::dense(to_dims(data.shape()))); }
 
@@ -55,6 +68,27 @@ Step cast_step(const Tensor& from, const Tensor& to) {
 }
 
 Tensor packed_weights(const Tensor& weights, const Device& device) { return as_packed(pack(locate(weights), device)); }
+
+Tensor without_spare_bits(const Tensor& weights, std::initializer_list<DType> types, int threads) {
+  const runtime::BufferState& given = runtime::state_of(weights.storage->data.value());
+  if (given.dtype != f32 || !runtime::is_dense(given)) return weights;
+  const std::span all(reinterpret_cast<const float*>(given.data), static_cast<size_t>(element_count(given.shape)));
+  for (const DType type : types) {
+    if (!std::ranges::all_of(all, [&](float value) { return fits_exactly(value, type); })) continue;
+    return constant_tensor(narrowed(all, type, threads), weights.layout);
+  }
+  return weights;
+}
+
+Buffer narrowed(std::span<const float> values, DType type, int threads) {
+  const int64_t count = std::ssize(values);
+  Buffer narrow = runtime::allocate({count}, type);
+  auto* to = reinterpret_cast<std::uint16_t*>(runtime::state_of(narrow).data);
+#pragma omp parallel for num_threads(threads)
+  for (int64_t index = 0; index < count; ++index)
+    to[index] = type == f16 ? float16(values[index]).bits : bfloat16(values[index]).bits;
+  return narrow;
+}
 
 int64_t winograd_for(Value anchor, const kernels::Convolution& convolution, const Target& target) {
   const bool multiplies_f32 =

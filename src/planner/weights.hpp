@@ -10,6 +10,10 @@ Tensor constant_tensor(Buffer data, Layout layout);
 // Copies between f32 and a 16-bit float.
 Step cast_step(const Tensor& from, const Tensor& to);
 Tensor packed_weights(const Tensor& weights, const Device& device);
+// The same f32 numbers in the first of these 16-bit types that holds them all exactly, or else as they are.
+Tensor without_spare_bits(const Tensor& weights, std::initializer_list<DType> types, int threads);
+// Each rounded to a 16-bit float, in a list.
+Buffer narrowed(std::span<const float> values, DType type, int threads);
 
 // What Convolution::winograd should be.
 int64_t winograd_for(Value anchor, const kernels::Convolution& convolution, const Target& target);

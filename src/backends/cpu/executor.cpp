@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "backends/cpu/gangs.hpp"
+#include "backends/cpu/weight_fetcher.hpp"
 #include "base/float_mode.hpp"
 #include "runtime/launch/reports.hpp"
 #include "runtime/memory/buffer.hpp"
@@ -61,16 +62,19 @@ class Execution {
  public:
   Execution(std::span<const Launch> launches, int threads, runtime::profile::Run& recorded)
       : launches_(launches), recorded_(recorded) {
-    size_t phases = 0;
+    size_t shared_phases = 0;
     int64_t widest = 1;
     for (const Launch& launch : launches) {
       workspace_bytes_ = std::max(workspace_bytes_, code_of(launch).workspace_bytes);
-      phases += launch.tasks.size();
-      for (size_t phase = 0; phase < launch.tasks.size(); ++phase) widest = std::max(widest, parts_of(launch, phase));
+      for (size_t phase = 0; phase < launch.tasks.size(); ++phase) {
+        widest = std::max(widest, parts_of(launch, phase));
+        shared_phases += parts_of(launch, phase) > 1 ? 1 : 0;
+      }
     }
     threads_ = static_cast<int>(std::min<int64_t>(threads, widest));
     if (threads_ > 1 && Clock::now() < alone_until) threads_ = 1;
-    if (threads_ > 1) counters_ = std::vector<Counter>(phases * (threads_ + 1));
+    // One for each thread's run, one for the phase's end, and one for the end of the lone tasks before it.
+    if (threads_ > 1) counters_ = std::vector<Counter>(shared_phases * (threads_ + 2));
   }
 
   void run() {
@@ -138,14 +142,25 @@ class Execution {
     const DefaultFloatMode mode;
     guarded([&] {
       std::byte* workspace = workspace_of_thread(workspace_bytes_);
-      size_t counters = 0;
-      for (const Launch& launch : launches_) {
+      Counter* counters = counters_.data();
+      // The phases of one part since the last wait. The first thread runs them all, and the others wait only for the
+      // last.
+      bool has_run_alone = false;
+      for (size_t index = 0; index < launches_.size(); ++index) {
+        const Launch& launch = launches_[index];
         const Source source{*this, launch};
         const Host host{report, reserve, &source};
-        for (size_t phase = 0; phase < launch.tasks.size(); ++phase, counters += threads_ + 1) {
+        for (size_t phase = 0; phase < launch.tasks.size(); ++phase) {
+          const int64_t parts = parts_of(launch, phase);
+          if (parts == 0) continue;
+          const bool is_shared = threads_ > 1 && parts > 1;
+          if (is_shared && has_run_alone) finish_phase(thread == 0 ? 1 : 0, 1, *counters++, thread, index);
+          has_run_alone = !is_shared;
           const auto run_all = [&](const auto& run_some) {
-            if (threads_ == 1) run_some(0, parts_of(launch, phase));
-            else share(parts_of(launch, phase), thread, &counters_[counters], run_some);
+            if (!is_shared) return thread == 0 ? run_some(0, parts) : void();
+            const int64_t finished = share(parts, thread, counters, run_some);
+            finish_phase(finished, parts, counters[threads_], thread, index + 1);
+            counters += threads_ + 1;
           };
           const PhaseFunction function = code_of(launch).phases[phase];
           if (const GangShape shape = code_of(launch).gangs[phase]; shape.tasks() == 0) {
@@ -163,9 +178,9 @@ class Execution {
     });
   }
 
-  // `counters` has how many tasks were taken from each thread's run, and then how many are done in all.
+  // `counters` has how many tasks were taken from each thread's run. It gives how many this thread has done.
   template <class Run>
-  void share(int64_t tasks, int thread, Counter* counters, const Run& run_tasks) const {
+  int64_t share(int64_t tasks, int thread, Counter* counters, const Run& run_tasks) const {
     const auto start_of = [&](int owner) {
       return tasks / threads_ * owner + std::min<int64_t>(tasks % threads_, owner);
     };
@@ -182,9 +197,15 @@ class Execution {
         finished += last - first;
       }
     }
-    std::atomic<int64_t>& done = counters[threads_].value;
-    done.fetch_add(finished, std::memory_order_release);
-    for (int64_t attempt = 0; done.load(std::memory_order_acquire) < tasks && !failed_; ++attempt) pause(attempt);
+    return finished;
+  }
+
+  // Counts this thread's tasks, and waits until all are done. `next` is the launch that follows.
+  void finish_phase(int64_t finished, int64_t tasks, Counter& done, int thread, size_t next) const {
+    if (done.value.fetch_add(finished, std::memory_order_acq_rel) + finished == tasks) return;
+    WeightFetcher fetcher(launches_.subspan(next), thread, threads_);
+    for (int64_t attempt = 0; done.value.load(std::memory_order_acquire) < tasks && !failed_;)
+      if (!fetcher.fetch_some()) pause(attempt++);
   }
 
   std::span<const Launch> launches_;

@@ -4,6 +4,7 @@
 
 #include "frontends/onnx/importer.hpp"
 #include "graph/ops/opaque_layouts.hpp"
+#include "runtime/memory/mapped_file.hpp"
 
 namespace tegula::onnx {
 namespace {
@@ -102,6 +103,15 @@ class WholeModel {
   bool needs_segments_ = false;
 };
 
+void detach_from_files(GraphSource& graph) {
+  for (auto& [name, data] : graph.constants) {
+    if (!runtime::is_mapped(data)) continue;
+    const Buffer copy = runtime::allocate(data.shape(), data.dtype());
+    runtime::copy_elements(runtime::state_of(copy), runtime::state_of(data));
+    runtime::release_pages(std::exchange(data, copy));
+  }
+}
+
 template <class Location>
 Imported read_and_import(const std::string& name, const Location& location, const FileOptions& options) {
   graph::ops::check_custom_ops(options.custom_ops);
@@ -118,7 +128,10 @@ Imported read_and_import(const std::string& name, const Location& location, cons
         if (options.replaced.contains(read)) read = options.replaced.at(read).name;
     WholeModel whole(*model, std::move(unsupported), true);
     graph::Graph graph = whole.run();
-    return {std::move(graph), whole.needs_segments() ? model : nullptr, name};
+    if (!whole.needs_segments()) return {std::move(graph), nullptr, name};
+    // Segments read their weights when a run first reaches them, and by then the files may have changed.
+    detach_from_files(model->graph);
+    return {std::move(graph), model, name};
   });
 }
 

@@ -215,7 +215,7 @@ class Reader {
     runtime::require_memory(external, "reading the external data");
     for (proto::TensorProto& tensor : *graph.mutable_initializer())
       add_constant(tensor.name(), [&] {
-        if (!is_four_bits(tensor.data_type())) return take_tensor(tensor, file_, *raw++);
+        if (!is_four_bits(tensor.data_type())) return take_tensor(tensor, file_, *raw++, depth_ == 0);
         Buffer widened = take_four_bits(tensor, file_, *raw++);
         widened_.insert(&runtime::state_of(widened));
         four_bit_names.insert(tensor.name());

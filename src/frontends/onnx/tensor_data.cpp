@@ -11,6 +11,7 @@
 #include "frontends/onnx/source.hpp"
 #include "runtime/memory/buffer.hpp"
 #include "runtime/memory/host_memory.hpp"
+#include "runtime/memory/mapped_file.hpp"
 
 namespace tegula::onnx {
 namespace {
@@ -30,6 +31,9 @@ constexpr auto element_types = std::to_array<ElementType>({
     {"float8e5m2"},  {"float8e5m2fnuz"}, {"uint4"},         {"int4"},           {"float4e2m1"},   {"float8e8m0"},
     {"uint2"},       {"int2"},
 });
+
+// A process may have only some 65,000 mappings.
+constexpr int64_t least_mapped_bytes = int64_t{1} << 20;
 
 constexpr int uint4_code = 21, int4_code = 22;
 
@@ -103,7 +107,7 @@ uint64_t byte_count(const std::string& key, const std::string& text) {
   return count;
 }
 
-Buffer from_external_file(const Header& header, const proto::TensorProto& tensor, const fs::path& file) {
+Buffer from_external_file(const Header& header, const proto::TensorProto& tensor, const fs::path& file, bool may_map) {
   std::string location;
   uint64_t offset = 0;
   for (const auto& entry : tensor.external_data()) {
@@ -126,6 +130,10 @@ Buffer from_external_file(const Header& header, const proto::TensorProto& tensor
     fail(ErrorKind::file, "the external data '{}' has {} bytes, too few for the shape {} of {} at offset {}", location,
          size, shape_text(header.shape), header.type, offset);
   runtime::require_memory(external_bytes(tensor), "its data");
+  // Kernels need whole elements at their own alignment, and booleans are rewritten.
+  if (may_map && element_count(header.shape) * bytes_of(header.type) >= least_mapped_bytes &&
+      offset % size_of(header.type) == 0 && header.type != boolean)
+    return runtime::map_file(path, offset, header.shape, header.type);
   Buffer buffer = runtime::allocate(header.shape, header.type);
   stream.clear();
   stream.seekg(static_cast<std::streamoff>(offset));
@@ -135,8 +143,8 @@ Buffer from_external_file(const Header& header, const proto::TensorProto& tensor
 }
 
 Buffer take_elements(const Header& header, proto::TensorProto& tensor, const fs::path& file,
-                     const std::optional<Buffer>& raw_data) {
-  if (tensor.data_location() == proto::TensorProto::EXTERNAL) return from_external_file(header, tensor, file);
+                     const std::optional<Buffer>& raw_data, bool may_map) {
+  if (tensor.data_location() == proto::TensorProto::EXTERNAL) return from_external_file(header, tensor, file, may_map);
   if (raw_data) return from_raw_data(header, *raw_data);
   if (tensor.has_raw_data()) return from_raw_data(header, adopted(std::move(*tensor.mutable_raw_data())));
   switch (header.type) {
@@ -164,10 +172,11 @@ DType element_type(int64_t code) {
   return *entry.type;
 }
 
-Buffer take_tensor(proto::TensorProto& tensor, const fs::path& file, const std::optional<Buffer>& raw_data) {
+Buffer take_tensor(proto::TensorProto& tensor, const fs::path& file, const std::optional<Buffer>& raw_data,
+                   bool may_map) {
   const Header header{shape_of(tensor.dims()), element_type(tensor.data_type())};
   if (tensor.has_segment()) fail(ErrorKind::unsupported, "a tensor stored in segments");
-  Buffer buffer = take_elements(header, tensor, file, raw_data);
+  Buffer buffer = take_elements(header, tensor, file, raw_data, may_map);
   // Kernels rely on a boolean being 0 or 1.
   if (header.type == boolean)
     for (std::byte& value : std::span(runtime::state_of(buffer).data, static_cast<size_t>(buffer.size())))
@@ -188,7 +197,7 @@ double external_bytes(const proto::TensorProto& tensor) {
 Buffer take_four_bits(proto::TensorProto& tensor, const fs::path& file, const std::optional<Buffer>& raw_data) {
   const Shape shape = shape_of(tensor.dims());
   const int64_t count = element_count(shape);
-  const Buffer pairs = take_elements({{count / 2 + count % 2}, u8}, tensor, file, raw_data);
+  const Buffer pairs = take_elements({{count / 2 + count % 2}, u8}, tensor, file, raw_data, true);
   Buffer buffer = runtime::allocate(shape, tensor.data_type() == int4_code ? i8 : u8);
   const int sign = buffer.dtype() == i8 ? 8 : 0;
   const auto* from = reinterpret_cast<const std::uint8_t*>(runtime::state_of(pairs).data);

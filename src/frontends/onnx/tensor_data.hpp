@@ -15,9 +15,9 @@ inline constexpr std::string_view git_lfs_header = "version https://git-lfs.";
 
 // Takes the elements out of `tensor`, so that they are never held twice. External data is found beside `file`, which
 // is empty if the tensor came from memory.
-// `raw_data` stands for that field, if it has been taken out.
+// `raw_data` stands for that field, if it has been taken out. If it `may_map`, large external data stays in its file.
 Buffer take_tensor(proto::TensorProto& tensor, const std::filesystem::path& file,
-                   const std::optional<Buffer>& raw_data = {});
+                   const std::optional<Buffer>& raw_data = {}, bool may_map = false);
 // A tensor of int4 or uint4, as i8 or u8.
 Buffer take_four_bits(proto::TensorProto& tensor, const std::filesystem::path& file,
                       const std::optional<Buffer>& raw_data);

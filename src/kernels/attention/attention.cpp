@@ -146,6 +146,11 @@ class Queries {
     SoftmaxSums sums = SoftmaxSums::of_no_keys(rows(), schedule_.width);
     for (const Tile& key : range(first, end, schedule_.keys)) {
       const Tile k = block_of_keys(key), v = block_of_values(key);
+      // Few queries use each key once, so on a processor they wait for memory unless the next block is on its way.
+      if (target().kind == DeviceKind::cpu) {
+        prefetch(of_group(operands_[1]), {0, key + schedule_.keys}, {schedule_.depth, schedule_.keys});
+        prefetch(of_group(operands_[2]), {key + schedule_.keys, 0}, {schedule_.keys, schedule_.width});
+      }
       sums.add_block(scores(own, key, k), v, late_scale_);
     }
     return sums;

@@ -45,7 +45,9 @@ int64_t varying_depth_block(const MatmulProblem& problem) {
 MatmulSchedule cut(const MatmulProblem& problem, int64_t width, bool fetches_ahead) {
   const int64_t varying_columns =
       std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.columns), usual_columns / 4, width);
-  const int64_t deepest = fetches_ahead ? shallow_step : deepest_step;
+  // One row uses each packed weight once, so it takes a whole panel at a time, in the order in which that lies.
+  const bool streams = problem.rows == 1 && problem.packed;
+  const int64_t deepest = fetches_ahead ? shallow_step : streams ? longest_plain_depth : deepest_step;
   const Steps varying_steps{fetches_ahead && problem.depth >= 4 * shallow_step ? shallow_step : varying_depth};
   MatmulSchedule schedule{
       .columns = problem.columns_are_fixed ? Steps::exactly(problem.columns, width) : Steps{varying_columns},

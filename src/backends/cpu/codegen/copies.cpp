@@ -2,27 +2,49 @@
 
 #include "backends/cpu/codegen/copies.hpp"
 
+#include <algorithm>
+
 namespace tegula::cpu {
 namespace {
 
-constexpr int64_t small_side = 8;
+constexpr int64_t small_side = 8, shuffled_bytes = 16;
 
 // One side of a copy of rows and columns.
 struct Plane {
   Reg address, row_stride, column_stride;
 };
 
-// Each round interleaves the first half of the rows with the second; log2(n) rounds transpose them.
-Regs transposed(const Emitter& out, Regs rows) {
+// Transposes squares of units, each `unit` lanes long. A square has one unit from each of these rows, and the same
+// number side by side in each. A round interleaves the first half of the rows with the second, and log2(n) rounds
+// transpose them.
+Regs with_squares_transposed(const Emitter& out, Regs rows, int64_t lanes, int64_t unit) {
   const auto count = std::ssize(rows);
   for (int64_t round = 1; round < count; round *= 2) {
     Regs next;
     for (int64_t row = 0; row < count; ++row) {
-      Shape lanes;
-      for (int64_t lane = 0; lane < count; ++lane) lanes.push_back(row % 2 * count / 2 + lane / 2 + lane % 2 * count);
-      next.push_back(out.shuffle(rows[row / 2], rows[row / 2 + count / 2], lanes));
+      Shape order;
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        const int64_t start = lane - lane % (count * unit), place = lane / unit % count;
+        order.push_back(start + (row % 2 * count / 2 + place / 2) * unit + lane % unit + place % 2 * lanes);
+      }
+      next.push_back(out.shuffle(rows[row / 2], rows[row / 2 + count / 2], order));
     }
     rows = next;
+  }
+  return rows;
+}
+
+// A shuffle is cheap if it stays within each 128 bits, or moves them whole. So the small squares are turned first, and
+// then the square that they make up.
+Regs transposed(const Emitter& out, Regs rows, DType type) {
+  const int64_t count = std::ssize(rows), side = std::min(count, shuffled_bytes / bytes_of(type));
+  for (auto first = rows.begin(); first != rows.end(); first += side)
+    std::ranges::copy(with_squares_transposed(out, {first, first + side}, count, 1), first);
+  for (int64_t first = 0; first < side; ++first) {
+    Regs apart;
+    for (int64_t row = first; row < count; row += side) apart.push_back(rows[row]);
+    apart = with_squares_transposed(out, apart, count, side);
+    for (int64_t row = first; row < count; row += side) rows[row] = apart[row / side];
   }
   return rows;
 }
@@ -91,7 +113,7 @@ class PlaneCopier {
         Regs lines;
         for (int64_t line = 0; line < side; ++line)
           lines.push_back(out_.load(at(from_, row, column + line), dtype_, side));
-        lines = transposed(out_, lines);
+        lines = transposed(out_, lines, dtype_);
         for (int64_t line = 0; line < side; ++line) out_.store(at(to_, row + line, column), lines[line], dtype_);
       });
     });

@@ -213,8 +213,11 @@ class RowsGenerator {
         const Reg centred = form_.zeros ? op(Opcode::fma, {zeros[part], correction, products})
                                         : op(Opcode::add, {products, correction});
         const Reg at = out_.at(call_.accumulator, out_.number(row * form_.columns + vector_ * int64_t(part)), f32);
-        const Reg before = out_.resized(out_.load(at, f32, lanes_[part]), vector_);
-        const Reg total = op(Opcode::fma, {centred, op(Opcode::mul, {own_scale, scales[part]}), before});
+        const Reg before = out_.load(at, f32, lanes_[part]);
+        // Or LLVM would keep a second copy of each on the stack.
+        LLVMSetVolatile(before, sums.size() > 1 ? 1 : 0);
+        const Reg total =
+            op(Opcode::fma, {centred, op(Opcode::mul, {own_scale, scales[part]}), out_.resized(before, vector_)});
         out_.store(at, out_.resized(total, lanes_[part]), f32);
       }
     }
