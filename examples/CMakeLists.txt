@@ -14,3 +14,6 @@ endforeach()
 foreach(name 08_multiply 11_recursion)
   tegula_test(opencl_${name} ${name} ARGUMENTS opencl)
 endforeach()
+
+# It needs a model, which tests/python/test_generation.py gives it.
+tegula_program(chat chat/chat.cpp tegula)

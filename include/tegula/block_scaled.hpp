@@ -30,7 +30,7 @@ TEGULA_API QuantisedRows quantise_rows(const Tile& x, std::int64_t block,
 // As f32 [K, N].
 TEGULA_API Tile dequantise(const BlockScaled& weights, detail::Where where = detail::Where::current());
 
-// acc + a b, for floats `a` of [M, K]. The weights are rounded to the type of `a`.
+// acc + a b, for floats `a` of [M, K]. A device may round each weight to the type of `a`.
 TEGULA_API Tile mma(const Tile& a, const BlockScaled& b, const Tile& acc,
                     detail::Where where = detail::Where::current());
 // The same for an f32 `acc`, and equal blocks in both. A cpu multiplies each block with integer dot products.

@@ -1,9 +1,11 @@
 // tegula bench
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 
 #include "commands.hpp"
+#include "generation.hpp"
 #include "inputs.hpp"
 #include "json.hpp"
 #include "running.hpp"
@@ -40,11 +42,59 @@ std::vector<double> time_runs(const Model& model, const Tensors& inputs, std::si
 // Not from getrusage, whose peak includes that of the process that started this one.
 double peak_resident_mb() { return system_figure("/proc/self/status", "VmHWM:") / 0x1p20; }
 
+struct Generated {
+  double prefill_ms, decode_ms;
+  std::vector<std::int64_t> tokens;
+};
+
+Generated generate(const Model& model, const Arguments& arguments) {
+  // Every vocabulary has these.
+  constexpr std::int64_t distinct_tokens = 100;
+  std::vector<std::int64_t> prompt(arguments.prompt_tokens);
+  for (std::int64_t index = 0; index < arguments.prompt_tokens; ++index) prompt[index] = index % distinct_tokens;
+  Generation generation(model);
+  auto start = Clock::now();
+  std::vector<std::int64_t> tokens = {generation.feed(prompt)};
+  const double prefill_ms = milliseconds_since(start);
+  start = Clock::now();
+  while (std::ssize(tokens) <= arguments.new_tokens) tokens.push_back(generation.feed({tokens.back()}));
+  return {prefill_ms, milliseconds_since(start), std::move(tokens)};
+}
+
+// The first generation compiles the kernels, and the median of the next three counts.
+void bench_generation(const Model& model, const Arguments& arguments, Clock::time_point start) {
+  if (model.device().target().kind == DeviceKind::sim) throw UsageError("--generate needs a real device");
+  const std::vector<std::int64_t> tokens = generate(model, arguments).tokens;
+  const double first_ms = milliseconds_since(start);
+  std::array<Generated, 3> runs;
+  for (Generated& run : runs) run = generate(model, arguments);
+  const auto per_second = [&](int count, double Generated::* ms) {
+    std::ranges::sort(runs, {}, ms);
+    return count * 1000.0 / runs[1].*ms;
+  };
+  const double prefill = per_second(arguments.prompt_tokens, &Generated::prefill_ms);
+  const double decode = per_second(arguments.new_tokens, &Generated::decode_ms);
+  if (arguments.json)
+    return print_json({{"device", model.device().name()},
+                       {"threads", model.device().threads()},
+                       {"prefill_tokens_per_second", prefill},
+                       {"decode_tokens_per_second", decode},
+                       {"tokens", tokens},
+                       {"compile_ms", first_ms},
+                       {"peak_rss_mb", peak_resident_mb()}});
+  say("Device   {}, threads {}", model.device().name(), model.device().threads());
+  say("Prefill  {:.1f} tokens/s, on a prompt of {}", prefill, arguments.prompt_tokens);
+  say("Decode   {:.1f} tokens/s, over {}", decode, arguments.new_tokens);
+  say("Compile  {:.0f} ms to the end of the first generation", first_ms);
+  say("Memory   {:.0f} MB at the peak", peak_resident_mb());
+}
+
 }  // namespace
 
 void bench(const Arguments& arguments) {
   auto start = Clock::now();
   const Model model(arguments.file, arguments.options);
+  if (arguments.new_tokens > 0) return bench_generation(model, arguments, start);
   double compile_ms = milliseconds_since(start);
 
   Tensors inputs = read_inputs(model, arguments);

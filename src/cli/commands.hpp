@@ -33,6 +33,8 @@ struct Arguments {
   bool verify = false;
   std::string reference_device;
   bool json = false;
+  int new_tokens = 0;  // to generate
+  int prompt_tokens = 128;
   double live_seconds = 0;
   std::vector<std::string> program;  // and its arguments
   std::string output_file;

@@ -96,6 +96,19 @@ void declare(CLI::App& app, Arguments& arguments) {
   for (CLI::App* command : {timing, explaining, listing, watching})
     command->add_flag("--json", arguments.json, "Print JSON");
 
+  const auto is_a_count = CLI::Range(1, 1 << 20).description("");
+  CLI::Option* generating =
+      timing->add_option("--generate", arguments.new_tokens, "Time a language model on so many new tokens, else 64")
+          ->type_name("TOKENS")
+          ->expected(0, 1)
+          ->default_str("64")
+          ->check(is_a_count)
+          ->excludes("--input", "--shape");
+  timing->add_option("--prompt", arguments.prompt_tokens, "After a prompt of so many, else 128")
+      ->type_name("TOKENS")
+      ->check(is_a_count)
+      ->needs(generating);
+
   running->add_option("--output-dir", arguments.output_folder, "Where output_0.npy... go; else the current folder");
   CLI::Option* ranking = running->add_option("--top", arguments.top, "List the first output's best classes")
                              ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));

@@ -11,7 +11,7 @@
 #include "runtime/background.hpp"
 #include "runtime/memory/device_memory.hpp"
 #include "runtime/memory/host_memory.hpp"
-#include "runtime/memory/mapped_file.hpp"
+#include "runtime/memory/mappings.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -61,10 +61,10 @@ Plan plan_of(Graph graph, KernelLibrary& kernels, const Options& options, Consta
   for (const auto& [storage, is_table] : constants) {
     Buffer& data = storage->data.value();
     // Only such a table stays in its file, where the rows that are never used take no memory.
-    const bool leaves_file = runtime::is_mapped(data) && !is_table;
+    const bool leaves_file = runtime::is_in_file(data) && !is_table;
     if (leaves_file || (pool != nullptr && options.copy_constants && !storage->is_packed)) data = copy_of(data);
     if (pool != nullptr) data = pool->shared(data);
-    if (runtime::is_mapped(data)) runtime::release_pages(data);
+    if (runtime::is_in_file(data)) runtime::release_pages(data);
   }
   return plan;
 }

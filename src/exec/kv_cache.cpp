@@ -5,12 +5,17 @@
 #include <mutex>
 
 #include "base/shape.hpp"
-#include "runtime/memory/buffer.hpp"
+#include "runtime/memory/mappings.hpp"
 
 namespace tegula::graph {
 namespace {
 
 constexpr int64_t least_spare_capacity = 16;
+constexpr int64_t growth_of_cache = 4, usual_length_of_cache = 4096;
+// A process may be limited in its addresses too.
+constexpr int64_t most_spare_bytes = int64_t{64} << 20;
+// With shorter rows, the page that each head has begun could be most of the cache.
+constexpr int64_t least_row_bytes = 128;
 
 struct Allocation {
   Buffer memory;
@@ -48,7 +53,8 @@ Buffer with_spare_capacity(const Shape& shape, DType type, size_t axis) {
 
 Buffer grown(const Buffer& past, const Shape& shape, size_t axis) {
   Shape with_capacity = shape;
-  if (const Hold* hold = std::get_deleter<Hold>(runtime::state_of(past).owner)) {
+  const Hold* hold = std::get_deleter<Hold>(runtime::state_of(past).owner);
+  if (hold != nullptr) {
     Allocation& allocation = *hold->allocation;
     with_capacity[axis] = allocation.memory.shape()[axis];
     const std::lock_guard lock(allocation.mutex);
@@ -57,7 +63,17 @@ Buffer grown(const Buffer& past, const Shape& shape, size_t axis) {
         starts_with(allocation.memory, past) && allocation.is_free_past(length))
       return start_of(hold->allocation, shape, axis);
   }
-  return with_spare_capacity(shape, past.dtype(), axis);
+  // Only what comes back, or starts from nothing, is sure to be a cache. Its spare pages take no memory, so it gets so
+  // many that it is seldom copied, since for that moment it needs twice the room.
+  const bool is_cache = hold != nullptr || past.shape()[axis] == 0;
+  const int64_t row_bytes = element_count(std::span(shape).subspan(axis + 1)) * bytes_of(past.dtype());
+  if (!is_cache || element_count(shape) == 0 || row_bytes < least_row_bytes)
+    return with_spare_capacity(shape, past.dtype(), axis);
+  const int64_t rows_in_budget = most_spare_bytes / (element_count(shape) / shape[axis] * bytes_of(past.dtype()));
+  with_capacity[axis] = shape[axis] + shape[axis] / 2 + least_spare_capacity +
+                        std::min(std::max(growth_of_cache * shape[axis], usual_length_of_cache), rows_in_budget);
+  return start_of(std::shared_ptr<Allocation>(new Allocation{runtime::map_pages(with_capacity, past.dtype())}), shape,
+                  axis);
 }
 
 std::optional<int64_t> capacity_of(const Buffer& buffer, size_t axis) {

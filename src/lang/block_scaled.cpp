@@ -1,4 +1,4 @@
-// tegula/block_scaled.hpp. Only the product of bytes on a processor is an op of its own. The rest is written in the
+// tegula/block_scaled.hpp. Only the product on a processor is an op of its own. The rest is written in the
 // language, and each op takes the caller's line from its first operand.
 
 #include "tegula/block_scaled.hpp"
@@ -31,6 +31,15 @@ void check_weights(std::string_view name, const BlockScaled& b, detail::Where wh
 
 Tile zero_points(const BlockScaled& b, detail::Where where) {
   return b.zeros ? *b.zeros : Tile(static_cast<float>(1 << (b.bits - 1)), where);
+}
+
+bool is_on_processor() { return target().kind == DeviceKind::cpu || target().kind == DeviceKind::interp; }
+
+Tile scaled_mma(const Tile& a, const Tile& scales, const BlockScaled& b, const Tile& acc, detail::Where where) {
+  ir::Values operands;
+  for (const Tile& operand : {a, scales, b.words, b.scales, zero_points(b, where), acc})
+    operands.push_back(lang::value_of(Operand(operand, where)));
+  return lang::tile_of(lang::emit({ir::Opcode::scaled_mma, operands, {b.bits}}, where), where);
 }
 
 }  // namespace
@@ -69,8 +78,12 @@ Tile dequantise(const BlockScaled& weights, detail::Where where) {
 
 Tile mma(const Tile& a, const BlockScaled& b, const Tile& acc, detail::Where where) {
   check_weights("mma", b, where);
-  if (!is_float(a.dtype()))
-    fail(ErrorKind::trace, where, "mma needs floats or tg::QuantisedRows beside quantised weights, got {}", a.dtype());
+  const int64_t depth = b.words.shape()[0] * 32 / b.bits;
+  if (!is_float(a.dtype()) || a.rank() != 2 || a.shape()[1] != depth)
+    fail(ErrorKind::trace, where, "mma needs floats [M, {}] or tg::QuantisedRows beside these weights, got {}", depth,
+         type_text(a));
+  if (is_on_processor() && acc.dtype() == f32 && a.dtype() != f64)
+    return scaled_mma(cast(Operand(a, where), f32), Tile(1.0F, where), b, acc, where);
   return mma(Operand(a, where), cast(Operand(dequantise(b, where), where), a.dtype()), acc);
 }
 
@@ -87,12 +100,7 @@ Tile mma(const QuantisedRows& a, const BlockScaled& b, const Tile& acc, detail::
     fail(ErrorKind::trace, where,
          "mma needs bytes of i8 [M, {}], scales of f32 [M, {}] and an accumulator of f32 [M, {}], got {}, {} and {}",
          depth, blocks, b.scales.shape()[1], type_text(a.bytes), type_text(a.scales), type_text(acc));
-  if (target().kind == DeviceKind::cpu || target().kind == DeviceKind::interp) {
-    ir::Values operands;
-    for (const Tile& operand : {a.bytes, a.scales, b.words, b.scales, zero_points(b, where), acc})
-      operands.push_back(lang::value_of(here(operand)));
-    return lang::tile_of(lang::emit({ir::Opcode::scaled_mma, operands, {b.bits}}, where), where);
-  }
+  if (is_on_processor()) return scaled_mma(a.bytes, a.scales, b, acc, where);
   const Tile apart = reshape(here(cast(here(a.bytes), f32)), {rows, blocks, depth / blocks});
   return mma(reshape(here(here(apart) * reshape(here(a.scales), {rows, blocks, 1})), {rows, depth}), b, acc, where);
 }

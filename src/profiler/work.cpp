@@ -211,7 +211,8 @@ class Evaluation {
     const double depth = std::min(result.back(), right[0]) * static_cast<double>(mma.operands[0]->shape().back());
     result.back() = right[1];
     known_[mma.result()].shares = std::move(result);
-    operations_[mma.code == Opcode::mma ? b->dtype() : i8] += weight * 2 * depth * elements(mma.result());
+    operations_[(mma.code == Opcode::mma ? b : mma.operands[0])->dtype()] +=
+        weight * 2 * depth * elements(mma.result());
   }
 
   void calculate(const Op& op, double weight) {

@@ -276,6 +276,19 @@ TEST(Misuse, Recursion) {
   refused({"depth from 1 to 1000"}, [&](auto x, auto /*y*/) { deep(x(0, 0)); });
 }
 
+TEST(Misuse, QuantisedWeights) {
+  const auto weights = [](std::int64_t words, std::int64_t blocks, int bits = 4) {
+    return tg::BlockScaled{tg::zeros({words, 8}, tg::u32), reals({blocks, 8}), bits};
+  };
+  EXPECT_REFUSED(tg::dequantise(weights(4, 1, 3)), "2, 4 or 8 bits, got 3");
+  EXPECT_REFUSED(tg::dequantise(weights(4, 4)), "a power of two from 16", "32 numbers in 4 blocks");
+  EXPECT_REFUSED(tg::dequantise({reals({4, 8}), reals({1, 8})}), "words of u32", "f32[4, 8]");
+  EXPECT_REFUSED(tg::mma(reals({2, 16}), weights(4, 1), reals({2, 8})), "floats [M, 32]", "f32[2, 16]");
+  const auto bytes = [] { return tg::quantise_rows(reals({2, 32}), 16); };
+  EXPECT_REFUSED(tg::mma(bytes(), weights(4, 1), reals({2, 8})), "scales of f32 [M, 1]", "f32[2, 2]");
+  EXPECT_REFUSED(tg::quantise_rows(reals({2, 40}), 16), "a block that divides K", "f32[2, 40]");
+}
+
 TEST(Misuse, ItemsAndExits) {
   EXPECT_REFUSED(tg::global_id(0), "must stand in a tg::items loop");
   EXPECT_REFUSED(tg::break_if(x(0, 0) > 0), "break_if");

@@ -666,8 +666,8 @@ def test_the_cases_cover_the_table():
         (ROOT / "src/ir/ops.def").read_text(),
         re.MULTILINE,
     )
-    # The tests of tests/kernels/products.cpp, dot_products.cpp and test_debugger.py have these.
-    rows = [row for row in rows if row[0] not in ("fetch", "unpack", "statement")]
+    # The tests of tests/kernels/products.cpp, dot_products.cpp, block_scaled.cpp and test_debugger.py have these.
+    rows = [row for row in rows if row[0] not in ("fetch", "unpack", "scaled_mma", "statement")]
     assert len(rows) > 70
     assert {name for name, _, _ in rows} == {name for name, _ in used}
     untyped = {"control", "report", "select", "wait", "barrier", "counter", "task"}

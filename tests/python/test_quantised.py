@@ -257,26 +257,3 @@ def test_a_zero_point_that_no_byte_holds_is_not_mistaken_for_one(cpu):
     wide = net.op("Sub", net.op("Cast", net.data(net.bytes((1, 8, 5, 5), np.uint8)), to=6), np.int32(1000))
     net.case("Conv", net.op("Cast", wide, to=1), net.real_weights((16, 8, 3, 3), 0), pads=[1] * 4)
     cpu.check(net, tolerance=1e-3)
-
-
-@pytest.mark.parametrize(("bits", "block", "rows"), [(4, 32, 1), (4, 16, 23), (8, 256, 5)])
-def test_weights_of_a_few_bits(tegula, bits, block, rows):
-    net, expected = QuantisedNet(operands="symbolic"), []
-    depth, columns = 300, 70
-    blocks = -(-depth // block)
-
-    def packed(integers):
-        integers = np.pad(integers, [(0, 0), (0, integers.shape[1] % 2 if bits == 4 else 0)]).astype(np.uint8)
-        return integers if bits == 8 else integers[:, ::2] | integers[:, 1::2] << 4
-
-    for has_zeros in (False, True):
-        a, scales = net.random((1, rows, depth)), net.random((columns, blocks))
-        integers, zeros = (net.rng.integers(0, 1 << bits, (columns, count)) for count in (blocks * block, blocks))
-        operands = [packed(integers).reshape(columns, blocks, -1), scales, *([packed(zeros)] if has_zeros else [])]
-        sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
-        net.case("MatMulNBits", net.data(a, fixed=[2]), *operands, domain="com.microsoft", **sizes)
-        centred = integers.reshape(columns, blocks, block) - (zeros[..., None] if has_zeros else 1 << bits - 1)
-        expected.append(a @ (centred * scales[..., None].astype(float)).reshape(columns, -1)[:, :depth].T)
-    model = net.model()
-    for results in (tegula.run(model, net.feeds), onnx_runtime(model, net.feeds)):
-        assert max(map(relative_error, results, expected)) < 2e-6

@@ -374,6 +374,26 @@ TEST(GraphPasses, ACausalMaskBecomesABoundOnlyIfThatIsExact) {
   EXPECT_THAT(bounded("-10000", "le"), Not(HasSubstr("has_end")));
 }
 
+TEST(GraphPasses, SiblingsShareTheRoundingOfTheirRowsWhereItIsPermitted) {
+  const auto rounded = [](std::string_view permission) {
+    return after("quantise-activations", fmt::format(R"(
+        %a = input "a" : f32[3, 40]
+        %w = constant : u32[8, 100]
+        %v = constant : u32[8, 100]
+        %s = constant : f32[2, 100]
+        %gate = block_scaled_matmul %a, %w, %s bits=4 block=32 {0} : f32[3, 100]
+        %up = block_scaled_matmul %a, %v, %s bits=4 block=32 {0} : f32[3, 100]
+        %y = mul %gate, %up : f32[3, 100])",
+                                                     permission) +
+                                             output);
+  };
+  const std::string text = rounded("may_take_bytes=true");
+  EXPECT_THAT(text,
+              ::testing::ContainsRegex("quantise_rows .* block=32 : i8.3, 64.*takes_bytes=true.*takes_bytes=true"));
+  EXPECT_EQ(text.find("quantise_rows"), text.rfind("quantise_rows"));
+  EXPECT_THAT(rounded(""), Not(HasSubstr("quantise_rows")));
+}
+
 TEST(GraphPasses, WhatAPassRequiresHoldsOnlyInItsBranch) {
   Graph graph = parse(R"(
       symbols k

@@ -129,25 +129,26 @@ void along_axis(const Op& op, const Elements& operand, Elements& result) {
   }
 }
 
-// Each block's products are summed exactly, and then scaled and added in f32.
+// Each block's products are summed in a double, which is exact for bytes, and then scaled and added in f32.
 void multiply_scaled(const Op& op, Operands operands, Elements& result) {
-  const Elements &bytes = *operands[0], &words = *operands[2], &zeros = *operands[4];
   const int64_t bits = op.attributes[0], in_word = 32 / bits, depth = op.operands[0]->shape()[1];
   const int64_t blocks = op.operands[3]->shape()[0], columns = op.operands[3]->shape()[1], length = depth / blocks;
-  const auto single = [](Word word) { return static_cast<float>(to_double(word)); };
+  const auto number = [&](size_t operand, int64_t place) {
+    const Word word = (*operands[operand])[op.operands[operand]->type.is_scalar() ? 0 : place];
+    return is_float(op.operands[operand]->dtype()) ? to_double(word) : double(word);
+  };
   for (int64_t at = 0; at < std::ssize(result); ++at) {
     const int64_t row = at / columns, column = at % columns;
-    float total = single((*operands[5])[at]);
+    auto total = float(number(5, at));
     for (int64_t block = 0; block < blocks; ++block) {
-      int64_t products = 0, sum = 0;
+      const double zero = number(4, block * columns + column);
+      double products = 0;
       for (int64_t k = block * length; k < (block + 1) * length; ++k) {
-        const int64_t integer = words[k / in_word * columns + column] >> (k % in_word * bits) & ((1 << bits) - 1);
-        products += bytes[row * depth + k] * integer;
-        sum += bytes[row * depth + k];
+        const Word word = (*operands[2])[k / in_word * columns + column];
+        products += number(0, row * depth + k) * (double(word >> (k % in_word * bits) & ((1 << bits) - 1)) - zero);
       }
-      const int64_t place = block * columns + column;
-      const float centred = std::fma(single(zeros[zeros.size() == 1 ? 0 : place]), float(-sum), float(products));
-      total = std::fma(centred, single((*operands[1])[row * blocks + block]) * single((*operands[3])[place]), total);
+      total = std::fma(float(products), float(number(1, row * blocks + block) * number(3, block * columns + column)),
+                       total);
     }
     result[at] = float_word(total, f32);
   }

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "exec/guessed_extents.hpp"
 #include "frontends/onnx/importer.hpp"
 #include "graph/ops/opaque_layouts.hpp"
-#include "runtime/memory/mapped_file.hpp"
+#include "runtime/memory/mappings.hpp"
 
 namespace tegula::onnx {
 namespace {
@@ -103,9 +104,34 @@ class WholeModel {
   bool needs_segments_ = false;
 };
 
+// GenAI's builder gives a name to the size of a cache's heads, though the weights leave no choice in it. Flash
+// attention needs the number, and so does whoever makes the first, empty cache. This says whether it found such a name.
+bool fix_head_sizes(const graph::Graph& graph, std::vector<TensorInfo>& inputs) {
+  std::map<std::string, Dim> named;
+  for (const auto& node : graph.nodes)
+    if (node->op == graph::Op::extend && node->shape.back().symbol_index())
+      named.emplace(node->shape.back().text(), node->shape.back());
+  bool has_fixed = false;
+  for (const graph::Guard& guard : graph.guards) {
+    const Dims symbols = guard.holds.symbols();
+    if (symbols.size() != 1 || !named.contains(symbols[0].text())) continue;
+    const size_t count = graph.symbols.size();
+    const int64_t size =
+        symbols[0].evaluate(graph::fit_guesses({&guard, 1}, Shape(count, 1), std::vector(count, true)));
+    if (guard.holds != equal(symbols[0], size)) continue;
+    for (TensorInfo& input : inputs)
+      for (Extent& extent : input.shape)
+        if (extent.value < 0 && extent.name == symbols[0].text()) {
+          extent = size;
+          has_fixed = true;
+        }
+  }
+  return has_fixed;
+}
+
 void detach_from_files(GraphSource& graph) {
   for (auto& [name, data] : graph.constants) {
-    if (!runtime::is_mapped(data)) continue;
+    if (!runtime::is_in_file(data)) continue;
     const Buffer copy = runtime::allocate(data.shape(), data.dtype());
     runtime::copy_elements(runtime::state_of(copy), runtime::state_of(data));
     runtime::release_pages(std::exchange(data, copy));
@@ -126,9 +152,10 @@ Imported read_and_import(const std::string& name, const Location& location, cons
     for (NodeSource& node : model->graph.nodes)
       for (std::string& read : node.inputs)
         if (options.replaced.contains(read)) read = options.replaced.at(read).name;
-    WholeModel whole(*model, std::move(unsupported), true);
-    graph::Graph graph = whole.run();
-    if (!whole.needs_segments()) return {std::move(graph), nullptr, name};
+    std::optional<WholeModel> whole(std::in_place, *model, std::move(unsupported), true);
+    graph::Graph graph = whole->run();
+    if (fix_head_sizes(graph, model->graph.inputs)) graph = whole.emplace(*model, UnsupportedFeatures(), true).run();
+    if (!whole->needs_segments()) return {std::move(graph), nullptr, name};
     // Segments read their weights when a run first reaches them, and by then the files may have changed.
     detach_from_files(model->graph);
     return {std::move(graph), model, name};

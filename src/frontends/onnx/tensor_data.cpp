@@ -11,7 +11,7 @@
 #include "frontends/onnx/source.hpp"
 #include "runtime/memory/buffer.hpp"
 #include "runtime/memory/host_memory.hpp"
-#include "runtime/memory/mapped_file.hpp"
+#include "runtime/memory/mappings.hpp"
 
 namespace tegula::onnx {
 namespace {

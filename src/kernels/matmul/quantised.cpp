@@ -12,12 +12,12 @@ constexpr int64_t bytes_per_element = 64;
 // So few rows use each weight only once or twice. They take the whole depth in one step, so that the weights are read
 // in the order in which they lie.
 constexpr int64_t few_rows = 4, deepest_stream = int64_t{1} << 14;
-// More rows share a panel of weights, which stays in the first-level cache if a column has at most so many bits.
-constexpr int64_t bits_in_step = 4096;
-// Weights that become floats take more room.
-constexpr int64_t float_step = 128, float_step_of_one_row = 32;
-// In vector ops: to unpack a vector of weights, and to get a byte of `a` ready for one task.
-constexpr double ops_to_unpack = 1, ops_to_dequantise = 6, ops_to_reorder = 0.25;
+// More rows share an unpacked panel of weights, which stays in the first-level cache if each column has so many bytes.
+constexpr int64_t bytes_in_step = 1024;
+// A longer block is taken in parts of this length by every schedule, so that all round alike.
+constexpr int64_t longest_block = 256;
+// In vector ops for each byte of a step: to unpack a vector of weights, and to get a row of `a` ready for one task.
+constexpr double ops_to_unpack = 0.25, ops_to_copy = 0.25;
 constexpr int64_t longest_quantised_run = 2048, rows_in_quantising_task = 8;
 
 }  // namespace
@@ -25,24 +25,22 @@ constexpr int64_t longest_quantised_run = 2048, rows_in_quantising_task = 8;
 Candidates<MatmulSchedule> BlockScaledMatmul::candidates(const Problem& problem, const Target& target) const {
   const int64_t rows = problem.result[0].extent, columns = problem.result[1].extent;
   const int64_t depth = round_up(problem.depth().extent, block);
-  Steps steps{rows == 1 ? float_step_of_one_row : float_step};
-  if (takes_bytes) {
-    const int64_t deepest = rows <= few_rows ? deepest_stream : bits_in_step / bits;
-    steps = Steps::exactly(depth, block * even_share(depth / block, deepest / block));
-  }
+  const int64_t unpacked_bytes = !takes_bytes ? bytes_of(f32) : bits == 8 ? 2 : 1;
+  const int64_t deepest = rows <= few_rows ? deepest_stream : bytes_in_step / unpacked_bytes;
+  const Steps steps = block > longest_block || problem.operands[0].dtype == f64
+                          ? Steps{longest_block}
+                          : Steps::exactly(depth, block * even_share(depth / block, deepest / block));
   // Bytes without a matrix unit take two ops for each 4 bits of four products.
   const double products_in_op = !takes_bytes ? 1 : target.has_matrix_unit(i8) || bits < 8 ? 3 : 1.5;
   const Shape heights = rows == 1 ? Shape{1} : rows <= few_rows ? Shape{few_rows} : Shape{204, 102, 48};
   Candidates<MatmulSchedule> all;
-  for (int64_t width = rows > few_rows && takes_bytes ? 4 * usual_columns : usual_columns; width >= usual_columns;
-       width /= 2)
+  for (int64_t width = rows > few_rows ? 4 * usual_columns : usual_columns; width >= usual_columns; width /= 2)
     for (const int64_t height : heights) {
       const auto row_tiles = double(ceil_div(rows, height)), column_tiles = double(ceil_div(columns, width));
-      const double unpacking =
-          row_tiles * vectors_in(columns, target) * (takes_bytes ? ops_to_unpack / 4 : ops_to_dequantise);
-      const double reordering = takes_bytes ? column_tiles * double(rows) * ops_to_reorder : 0;
+      const double readying =
+          row_tiles * vectors_in(columns, target) * ops_to_unpack + column_tiles * double(rows) * ops_to_copy;
       const double cycles = product_cycles(double(rows), columns, depth, height, target) / products_in_op +
-                            double(depth) * (unpacking + reordering) / target.vector_units;
+                            double(depth * unpacked_bytes) * readying / target.vector_units;
       all.emplace_back(MatmulSchedule{.rows = height, .columns = {width}, .depth = steps},
                        Work{.cycles = cycles,
                             .row_tiles = row_tiles,
@@ -67,13 +65,14 @@ MatmulSchedule BlockScaledMatmul::on_scratchpad(const Problem& /*problem*/, cons
 void BlockScaledMatmul::trace(const MatmulSchedule& schedule, const Invocation& call) const {
   const View &a = call.operands[0], &words = call.operands[1], &scales = call.operands[2];
   const int64_t height = schedule.rows, width = schedule.columns.size, in_word = 32 / bits;
+  const int64_t whole = std::min(block, schedule.depth.size);
   At grid = {tiles_over(a.extent(0), height), tiles_over(words.extent(1), width)};
   if (schedule.rows_fastest) std::swap(grid[0], grid[1]);
   call.loops(grid, [&](At task) {
     if (schedule.rows_fastest) std::swap(task[0], task[1]);
     const Tile row = task[0] * height, column = task[1] * width;
     Tile sum = zeros({height, width}, takes_bytes ? f32 : accumulator_for(a.dtype()));
-    for_each_step(schedule.depth, a.extent(1), [&](const Tile& k, int64_t depth) {
+    for_each_step(schedule.depth, tiles_over(a.extent(1), whole) * whole, [&](const Tile& k, int64_t depth) {
       // A step that is shorter than a block has the scale of the block that it is in.
       const int64_t blocks = std::max<int64_t>(depth / block, 1);
       const auto of_blocks = [&](const View& view) { return load(view, {k / block, column}, {blocks, width}); };

@@ -1,4 +1,4 @@
-// The product of quantised rows and quantised weights, with integer dot products. For one block, with zero point z,
+// The product of rows, of bytes or floats, and quantised weights. For one block, with zero point z,
 //
 //   sum a (w - z) = sum a w - z sum a,
 //
@@ -11,14 +11,19 @@
 // AVX2 adds pairs of products in 16 bits. A run of 32 products of a byte and 4 bits cannot overflow two such sums, so
 // they are widened only once for each run. There 8-bit weights count as two *digits* of 4 bits, each with a pass of its
 // own.
+//
+// For rows of floats, a plane is one weight of each word, as a float. It is masked but not shifted down, and the rows'
+// copy is divided by that power of two instead.
 
 #include "backends/cpu/matmul/scaled_mma.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cpu/codegen/arithmetic.hpp"
 #include "backends/cpu/matmul/dots.hpp"
 #include "backends/cpu/matmul/mma.hpp"
+#include "base/block_scaling.hpp"
 
 namespace tegula::cpu {
 namespace {
@@ -35,7 +40,7 @@ constexpr int64_t line_bytes = 64;
 // All that the code for a block of rows depends on.
 struct Form {
   int64_t most_rows, depth, columns, blocks, bits;
-  DType scales;
+  DType rows, scales;
   std::optional<DType> zeros;  // unless there is just one
   int64_t digits = 1;
   // Arm multiplies bytes of one kind, so 8-bit weights are moved down by this to have signs.
@@ -47,19 +52,31 @@ struct Form {
         columns(op.result()->shape()[1]),
         blocks(op.operands[3]->shape()[0]),
         bits(op.attributes[0]),
+        rows(op.operands[0]->dtype()),
         scales(op.operands[3]->dtype()) {
     if (!op.operands[4]->type.is_scalar()) zeros = op.operands[4]->dtype();
-    if (bits == 8 && machine.dots == Dots::avx2) digits = 2;
-    if (bits == 8 && machine.dots == Dots::arm) shift = 128;
+    if (rows == f32 || bits != 8) return;
+    if (machine.dots == Dots::avx2) digits = 2;
+    if (machine.dots == Dots::arm) shift = 128;
   }
 
   int64_t block() const { return depth / blocks; }
   int64_t run() const { return std::min(block(), longest_run); }
   int64_t in_word() const { return 32 / bits; }
-  int64_t planes() const { return 8 / bits * digits; }
+  // Of each row: a step takes 32 bits.
+  int64_t in_step() const { return rows_in_word(rows); }
+  int64_t planes() const { return in_word() / in_step() * digits; }
+  // Where a weight lies in its half of a word. The upper half is moved down, since its last bit would be taken for a
+  // sign.
+  int64_t bit_in_half(int64_t index) const { return index % in_word() * bits % 16; }
   bool stores_planes() const { return most_rows > most_unpacking_rows && planes() > 1; }
 
-  Reg plane_of(Reg words, int64_t plane) const {
+  Reg plane_of(const Emitter& out, Reg words, int64_t plane) const {
+    if (rows == f32) {
+      const Reg half = binary(LLVMLShr, words, plane * bits / 16 * 16);
+      const Reg weight = binary(LLVMAnd, half, ((int64_t{1} << bits) - 1) << bit_in_half(plane));
+      return convert(LLVMBitCast, cast(out, weight, i32, f32, out.machine().lanes), words.type());
+    }
     const int64_t width = 8 / planes();
     if (width == 8) return shift != 0 ? binary(LLVMXor, words, 0x80808080) : words;
     return binary(LLVMAnd, binary(LLVMLShr, words, plane * width), 0x01010101 * ((int64_t{1} << width) - 1));
@@ -75,7 +92,7 @@ struct Panel {
 struct RowsCall {
   static constexpr std::string_view kinds = "ppippipipi";
 
-  Reg bytes;    // in the order of the planes
+  Reg rows;     // as the planes want them
   Reg factors;  // for each row and block: its scale, and minus its sum. That is times the zero point if there is just
                 // one
   Reg height, accumulator;
@@ -125,7 +142,7 @@ class RowsGenerator {
   }
 
   void add_block(int64_t rows, Reg block) const {
-    const Sums sums = zero_sums(rows, i32);
+    const Sums sums = zero_sums(rows, accumulator_for(form_.rows));
     const int64_t runs = form_.block() / form_.run();
     if (runs == 1) add_run(sums, block);
     else out_.loop(block * runs, (block + 1) * runs, 1, [&](Reg run) { add_run(sums, run); });
@@ -134,6 +151,11 @@ class RowsGenerator {
 
   void add_run(const Sums& sums, Reg run) const {
     const Dots dots = out_.machine().dots;
+    if (form_.rows == f32)
+      return multiply(sums, run, 0, [&](Reg sum, Reg left, Reg right) {
+        const auto floats = [&](Reg words) { return convert(LLVMBitCast, words, sum.type()); };
+        return arithmetic(out_, Opcode::fma, f32, {floats(left), floats(right), sum});
+      });
     if (dots != Dots::avx2) {
       const Step step(out_.machine(), i8, dots == Dots::arm ? i8 : u8, i32, true);
       return multiply(sums, run, 0, [&](Reg sum, Reg left, Reg right) {
@@ -165,24 +187,23 @@ class RowsGenerator {
       return parts;
     };
     if (form_.stores_planes())
-      return each(form_.run() / 4,
+      return each(form_.run() / form_.in_step(),
                   [&](Reg step) { add_step(sums, step, row_of(step * form_.digits + digit, 0), add); });
-    const int64_t steps = form_.in_word() / 4;
+    const int64_t steps = form_.in_word() / form_.in_step();
     each(form_.run() / form_.in_word(), [&](Reg word) {
       const Regs words = row_of(word, digit == 0 ? ahead_bytes : 0);
       for (int64_t step = 0; step < steps; ++step) {
         Regs plane;
-        for (const Reg part : words) plane.push_back(form_.plane_of(part, step + digit));
+        for (const Reg part : words) plane.push_back(form_.plane_of(out_, part, step + digit));
         add_step(sums, word * steps + step, plane, add);
       }
     });
   }
 
-  // A step takes four bytes of each row.
   void add_step(const Sums& sums, Reg step, const Regs& plane, const Add& add) const {
-    const Reg first = out_.at(call_.bytes, step, u32);
+    const Reg first = out_.at(call_.rows, step, u32);
     for (int64_t row = 0; row < std::ssize(sums); ++row) {
-      const Reg left = out_.splat(out_.load(out_.at(first, out_.number(row * form_.depth), i8), u32), vector_);
+      const Reg left = out_.splat(out_.load(out_.at(first, out_.number(row * form_.depth), form_.rows), u32), vector_);
       for (size_t part = 0; part < plane.size(); ++part)
         sums[row][part].set(add(sums[row][part].get(), left, plane[part]));
     }
@@ -209,7 +230,7 @@ class RowsGenerator {
       };
       const Reg own_scale = factor(0), correction = factor(1);
       for (size_t part = 0; part < lanes_.size(); ++part) {
-        const Reg products = as_float(out_, sums[row][part].get(), i32, vector_);
+        const Reg products = as_float(out_, sums[row][part].get(), accumulator_for(form_.rows), vector_);
         const Reg centred = form_.zeros ? op(Opcode::fma, {zeros[part], correction, products})
                                         : op(Opcode::add, {products, correction});
         const Reg at = out_.at(call_.accumulator, out_.number(row * form_.columns + vector_ * int64_t(part)), f32);
@@ -239,7 +260,7 @@ class Product {
         form_(op, out_.machine()),
         width_(out_.machine().panel_of(f32)),
         extents_(tiles.needed(tiles.demand.of(op.result()), op.result()->shape())),
-        bytes_(tiles.allocate(i8, {form_.most_rows, form_.depth})),
+        rows_(tiles.allocate(form_.rows, {form_.most_rows, form_.depth})),
         factors_(tiles.allocate(f32, {form_.most_rows, form_.blocks, 2})) {}
 
   void emit() {
@@ -259,7 +280,7 @@ class Product {
       const Panel own_scales = scales.panel(out_, panel), own_zeros = zeros.panel(out_, panel);
       each_block_of_rows(tallest_for(width), [&](Reg row, Reg height) {
         out_.call(rows_function(width),
-                  {tiles_.address(bytes_, {row}), tiles_.address(factors_, {row}), height,
+                  {tiles_.address(rows_, {row}), tiles_.address(factors_, {row}), height,
                    tiles_.address(sums, {row, panel * width_}), right.address, right.row_stride, own_scales.address,
                    own_scales.row_stride, own_zeros.address, own_zeros.row_stride});
       });
@@ -290,31 +311,61 @@ class Product {
     return {memory, in_panels && value->shape()[1] > 1 ? memory.strides[1] : out_.number(width_)};
   }
 
-  // Fills `bytes_` and `factors_`.
-  void prepare_rows() {
-    const Value* a = op_.operands[0];
-    const Memory given = tiles_.memory_of(a);
+  // Each of these two copies one block of a row into `rows_`, and gives its sum as an f32.
+  Reg copy_bytes(const Memory& given, Reg row, Reg first) const {
     const int64_t run = form_.run(), in_word = form_.in_word();
     Shape order;
     for (int64_t place = 0; place < run; ++place)
       order.push_back(place - place % in_word + place % 4 * (in_word / 4) + place % in_word / 4);
-    const auto op = [&](Opcode code, const Regs& operands) { return arithmetic(out_, code, f32, operands); };
-    Reg zero = out_.constant(float_word(1, f32), f32);
-    if (!form_.zeros)
-      zero = op(Opcode::sub, {as_float(out_, tiles_.single(op_.operands[4]), op_.operands[4]->dtype(), 1),
-                              out_.constant(float_word(double(form_.shift), f32), f32)});
+    // Processors sum bytes without signs fastest, so each is first moved up by 128.
+    const Variable sum = out_.variable(out_.constant(-128 * form_.block(), i32));
+    out_.loop(first, first + form_.block(), run, [&](Reg k) {
+      const Reg bytes = tiles_.load(given, op_.operands[0]->shape(), {row, k}, run);
+      tiles_.store(rows_, {row, k}, out_.shuffle(bytes, bytes, order));
+      const Reg moved = convert(LLVMZExt, binary(LLVMXor, bytes, 0x80), out_.type_of(i32, run));
+      sum.set(sum.get() + out_.intrinsic("llvm.vector.reduce.add", {moved.type()}, {moved}));
+    });
+    return as_float(out_, sum.get(), i32, 1);
+  }
+
+  Reg copy_floats(const Memory& given, Reg row, Reg first) const {
+    const int64_t lanes = std::min(out_.machine().lanes, shortest_scaled_block);
+    const Variable sums = out_.variable(out_.constant(0, f32, lanes));
+    out_.loop(first, first + form_.block(), shortest_scaled_block, [&](Reg start) {
+      for (int64_t offset = 0; offset < shortest_scaled_block; offset += lanes) {
+        Regs factors;
+        for (int64_t lane = 0; lane < lanes; ++lane)
+          factors.push_back(number(1.0 / (1 << form_.bit_in_half(offset + lane))));
+        const Reg floats = tiles_.load(given, op_.operands[0]->shape(), {row, start + offset}, lanes);
+        tiles_.store(rows_, {row, start + offset}, op(Opcode::mul, {floats, out_.vector_of(factors)}));
+        sums.set(op(Opcode::add, {sums.get(), floats}));
+      }
+    });
+    Reg total = sums.get();
+    for (int64_t half = lanes / 2; half >= 1; half /= 2) {
+      Shape upper(half);
+      std::iota(upper.begin(), upper.end(), half);
+      total = op(Opcode::add, {out_.resized(total, half), out_.shuffle(total, total, upper)});
+    }
+    return total;
+  }
+
+  Reg number(double value) const { return out_.constant(float_word(value, f32), f32); }
+  Reg op(Opcode code, const Regs& operands) const { return arithmetic(out_, code, f32, operands); }
+
+  // Fills `rows_` and `factors_`.
+  void prepare_rows() {
+    const Memory given = tiles_.memory_of(op_.operands[0]);
+    const Value* zeros = op_.operands[4];
+    const Reg minus_zero =
+        form_.zeros
+            ? number(-1)
+            : op(Opcode::sub, {number(double(form_.shift)), as_float(out_, tiles_.single(zeros), zeros->dtype(), 1)});
     tiles_.each_element({extents_[0], out_.number(form_.blocks)}, [&](const Regs& at) {
-      // Processors sum bytes without signs fastest, so each is first moved up by 128.
-      const Variable negated = out_.variable(out_.constant(128 * form_.block(), i32));
-      out_.loop(at[1] * form_.block(), (at[1] + 1) * form_.block(), run, [&](Reg k) {
-        const Reg bytes = tiles_.load(given, a->shape(), {at[0], k}, run);
-        tiles_.store(bytes_, {at[0], k}, out_.shuffle(bytes, bytes, order));
-        const Reg moved = convert(LLVMZExt, binary(LLVMXor, bytes, 0x80), out_.type_of(i32, run));
-        negated.set(negated.get() - out_.intrinsic("llvm.vector.reduce.add", {moved.type()}, {moved}));
-      });
+      const Reg first = at[1] * form_.block();
+      const Reg sum = form_.rows == f32 ? copy_floats(given, at[0], first) : copy_bytes(given, at[0], first);
       tiles_.store(factors_, {at[0], at[1], out_.number(0)}, tiles_.evaluate(op_.operands[1], at, 1));
-      tiles_.store(factors_, {at[0], at[1], out_.number(1)},
-                   op(Opcode::mul, {as_float(out_, negated.get(), i32, 1), zero}));
+      tiles_.store(factors_, {at[0], at[1], out_.number(1)}, op(Opcode::mul, {sum, minus_zero}));
     });
   }
 
@@ -325,7 +376,7 @@ class Product {
         const Reg loaded = load_part(out_, words, row, part, lanes[part], u32, ahead_bytes);
         for (int64_t plane = 0; plane < form_.planes(); ++plane) {
           const Reg place = (row * form_.planes() + plane) * planes.row_stride + out_.machine().lanes * part;
-          out_.store(out_.at(planes.address, place, u32), form_.plane_of(loaded, plane), u32);
+          out_.store(out_.at(planes.address, place, u32), form_.plane_of(out_, loaded, plane), u32);
         }
       }
     });
@@ -334,8 +385,9 @@ class Product {
   // Beside the sums and the operands, AVX2 needs a register for each product.
   int64_t tallest_for(int64_t width) const {
     const Machine& machine = out_.machine();
-    return std::min(machine.rows_for(ceil_div(width, machine.lanes), machine.dots == Dots::avx2 ? 1 : 0),
-                    form_.most_rows);
+    return std::min(
+        machine.rows_for(ceil_div(width, machine.lanes), machine.dots == Dots::avx2 && form_.rows == i8 ? 1 : 0),
+        form_.most_rows);
   }
 
   // The rows are dealt evenly, since a last block of one or two would run at a fraction of the speed.
@@ -350,8 +402,8 @@ class Product {
   }
 
   LLVMValueRef rows_function(int64_t width) const {
-    const std::string name = fmt::format("scaled_mma_{}x{}x{}_of_{}_{}_{}_{}_{}_{}", tallest_for(width), width,
-                                         form_.depth, form_.columns, form_.blocks, form_.bits, form_.scales,
+    const std::string name = fmt::format("scaled_mma_{}_{}x{}x{}_of_{}_{}_{}_{}_{}_{}", form_.rows, tallest_for(width),
+                                         width, form_.depth, form_.columns, form_.blocks, form_.bits, form_.scales,
                                          form_.zeros ? name_of(*form_.zeros) : "one", form_.stores_planes());
     if (out_.function_named(name) == nullptr) {
       const Emitter out(out_, name, RowsCall::kinds);
@@ -369,7 +421,7 @@ class Product {
   Form form_;
   int64_t width_;  // of a whole panel
   Regs extents_;
-  Memory bytes_, factors_;
+  Memory rows_, factors_;
 };
 
 }  // namespace

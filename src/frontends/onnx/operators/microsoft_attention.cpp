@@ -179,12 +179,7 @@ Results GroupQueryAttention(Node& node) {
   keys = appended(node, past_keys, keys, kept, capacity);
   values = appended(node, node.optional_input(4), values, kept, capacity);
 
-  // GenAI's builder gives the size of a cache's heads a name, but flash attention needs the number.
-  const auto sized = [&](Tensor cache, size_t index) {
-    const Dim size = node.graph.unify(cache.extent(3), part(index, 0, shared).extent(3), "sizes of heads");
-    return cache.slice(3, 0, size);
-  };
-  graph::ops::Attention attention = attention_of(node, queries, sized(keys, 1), sized(values, 2));
+  graph::ops::Attention attention = attention_of(node, queries, keys, values);
   if (const std::optional<Tensor> bias = node.optional_input(10))
     attention.bias = bias->pad(-1, 0, capacity - bias->extent(-1)).cast(attention.scale.dtype());
   const bool is_causal = node.flag("causal", true);
