@@ -14,7 +14,7 @@ import peers
 from checking import Array
 from job import new_job
 from method import BUILD, ROOT, Method, Work
-from table import ERROR, RATIO, WHOLE, Row, Table
+from table import ERROR, RATIO, TIME, WHOLE, Row, Table
 from time_generation import Generate, open_reference, open_tegula, prompt_of
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -77,6 +77,28 @@ def print_generation(work: list[Work], method: Method) -> None:
             row |= {f"{phase.title()} over baseline": ours[phase] / earlier[phase] for phase in ("decode", "prefill")}
         table.add(str(each), row)
     table.add_geometric_means("Decode speed", "Prefill speed", *OVER_BASELINE)
+
+
+def print_torch_generation(work: list[Work], method: Method) -> None:
+    """Of transformers' generate(), with the cache that each kind's name ends in."""
+    backends = {"Tegula": "tegula", "Eager": "eager", "Inductor": "inductor"}
+    columns = {f"{name}, s": TIME for name in backends} | {"Speed": RATIO, "Memory over eager": RATIO}
+    table = Table("Cache and prompt", columns | {"First call, s": WHOLE, "Inductor's first": WHOLE})
+    script = ROOT / "bench" / "time_torch_generation.py"
+    for each in work:
+        with new_job(method) as job:
+            start = partial(job.python, script, each.kind.split("_")[-1], *each.shape, method.threads)
+            ours, eager, inductor = method.alternate(*(partial(start, backend) for backend in backends.values()))
+        if ours["tokens"] != eager["tokens"]:
+            sys.exit(f"{each}: Tegula's tokens differ from eager mode's")
+        row: Row = {f"{name}, s": own["seconds"] for name, own in zip(backends, (ours, eager, inductor), strict=True)}
+        row |= {
+            "Speed": min(eager["seconds"], inductor["seconds"]) / ours["seconds"],
+            "Memory over eager": ours["peak_mb"] / eager["peak_mb"],
+            "First call, s": ours["first"],
+            "Inductor's first": inductor["first"],
+        }
+        table.add(str(each), row)
 
 
 def perplexity(generate: Generate, text: Array) -> float:

@@ -18,7 +18,7 @@ import single_operators
 from against_onednn import print_blocks, print_linear
 from against_onnxruntime import print_applications, print_operators
 from aot import print_libraries
-from generation import model_folder, print_generation, print_perplexity
+from generation import model_folder, print_generation, print_perplexity, print_torch_generation
 from low_precision import print_bf16_models, print_int8_blocks, print_int8_models
 from method import TEGULA, Method, Work, execute
 from models import print_models
@@ -70,6 +70,7 @@ SUITES = {
     "operators": Suite(print_operators, " ".join(f"op_{name}" for name in single_operators.CASES)),
     "generation": Suite(print_generation, GENERATION),
     "generation_1b": Suite(print_generation, GENERATION.replace("smollm2", "llama1b"), by_default=False),
+    "torch_generation": Suite(print_torch_generation, "generate_dynamic:128 generate_static:128", by_default=False),
     "perplexity": Suite(print_perplexity, "perplexity_smollm2_int4 perplexity_smollm2_int8", by_default=False),
     "matmul": Suite(print_blocks, MATMULS),
     "mlp": Suite(print_blocks, MLPS),

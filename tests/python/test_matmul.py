@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Net, reference
+from harness import Net, reference, relative_error
 
 SHAPES = [
     ((5, 7), (7, 3)),
@@ -91,3 +91,15 @@ def test_halves_that_are_inputs_meet_those_that_are_computed(cpu):
     net.case("MatMul", given, computed)
     net.case("MatMul", computed, given)
     cpu.check(net)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "dtype"), [((1, 1), 300, np.float32), ((2, 1), 9000, np.float32), ((2,), 300, np.float16)]
+)
+def test_few_rows_by_weights_that_lie_as_a_linear_layer_has_them(cpu, rows, depth, dtype):
+    net = Net()
+    a, weights, bias = (net.random(shape, dtype) for shape in [(*rows, depth), (250, depth), (250,)])
+    net.case("Add", net.op("MatMul", net.input(a), net.op("Transpose", net.input(weights))), bias)
+    (y,) = cpu.run(net.model(), net.feeds)
+    assert relative_error(y, a.astype(float) @ weights.T + bias) < 4 * np.finfo(dtype).eps
+    assert "matmul" not in str([kernel["name"] for kernel in cpu.explain(net)])

@@ -394,6 +394,21 @@ TEST(GraphPasses, SiblingsShareTheRoundingOfTheirRowsWhereItIsPermitted) {
   EXPECT_THAT(rounded(""), Not(HasSubstr("quantise_rows")));
 }
 
+TEST(GraphPasses, FewRowsTakeSumsAlongTheRunsOfTransposedWeights) {
+  const auto linear = [](int rows) {
+    return fmt::format(R"(
+        %a = input "a" : f32[{0}, 256]
+        %w = input "w" : f32[300, 256]
+        %t = transpose %w order=[1, 0] : f32[256, 300]
+        %y = dot %a, %t : f32[{0}, 300])",
+                       rows) +
+           output;
+  };
+  EXPECT_THAT(after("multiply-rows", linear(2)),
+              ::testing::AllOf(HasSubstr("axes=[2] : f32[300, 2, 1]"), Not(HasSubstr("dot"))));
+  expect_no_change("multiply-rows", linear(3));
+}
+
 TEST(GraphPasses, WhatAPassRequiresHoldsOnlyInItsBranch) {
   Graph graph = parse(R"(
       symbols k

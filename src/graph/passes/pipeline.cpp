@@ -72,6 +72,7 @@ constexpr Pass passes[] = {
 
     // Matmuls go last, since the passes above make more of them.
     {"keep-row-order", keep_row_order, if_fusing_on<DeviceKind::gpu>},
+    {"multiply-rows", multiply_rows, if_fusing_on<DeviceKind::cpu>},
     {"split-k", split_k, if_rewriting_off_gpu},
     {"merge-batches", merge_batches, if_fusing_on<DeviceKind::gpu>},
     {"split-k-on-gpu", split_k_on_gpu, if_rewriting_on_gpu},

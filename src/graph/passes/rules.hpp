@@ -27,6 +27,7 @@ Value patches_to_matmul(Builder& builder, Value node);
 Value unfold_windows(Builder& builder, Value node);
 Value keep_row_order(Builder& builder, Value node);
 Value merge_batches(Builder& builder, Value node);
+Value multiply_rows(Builder& builder, Value node);
 Value split_k(Builder& builder, Value node);
 Value split_k_on_gpu(Builder& builder, Value node);
 Value sink_reshapes(Builder& builder, Value node);
