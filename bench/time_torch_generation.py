@@ -1,6 +1,7 @@
 """Times greedy generate() of transformers: time_torch_generation.py CACHE PROMPT THREADS BACKEND
 
-CACHE is dynamic or static, and BACKEND is eager, inductor or tegula. The model generates three times, and the last counts.
+CACHE is dynamic or static, and BACKEND is eager, inductor or tegula.
+The model generates three times, and the last counts.
 """
 
 import json

@@ -12,9 +12,10 @@ LONGEST_ANSWER = 200
 model = tegula.load(f"{sys.argv[1]}/model.onnx")
 tokenizer = Tokenizer.from_file(f"{sys.argv[1]}/tokenizer.json")
 tokenizer.encode_special_tokens = True  # so that what is typed stays text
-start, end = tokenizer.token_to_id("<|im_start|>"), tokenizer.token_to_id("<|im_end|>")
+start, end = (tokenizer.get_vocab()[name] for name in ("<|im_start|>", "<|im_end|>"))
 pasts = [each for each in model.inputs if each.name.startswith("past_key_values")]
-cache = {each.name: np.zeros((1, each.shape[1], 0, each.shape[3]), each.dtype) for each in pasts}
+heads, size = (extent for extent in pasts[0].shape if isinstance(extent, int))
+cache = {each.name: np.zeros((1, heads, 0, size), each.dtype) for each in pasts}
 unread: list[int] = []  # the tokens that are not in the cache yet
 length = 0
 

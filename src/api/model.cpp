@@ -52,7 +52,7 @@ double work_of(const graph::Graph& graph, const Tensors& inputs) {
   for (const auto& node : graph.nodes) {
     double each = node->operands.empty() || node->is_view() ? 0 : element_cost;
     if (node->op == graph::Op::loop) return std::numeric_limits<double>::infinity();
-    if (node->op == graph::Op::dot) each += count(node->operands[0]->shape.back());
+    if (node->op == graph::Op::dot || node->op == graph::Op::block_scaled_matmul) each += count(node->operands[0]->shape.back());
     if (node->op == graph::Op::conv_nchw) each += count(product(node->operands[1]->shape)) / count(node->shape[1]);
     if (node->op == graph::Op::weight_gradient)
       each += count(product(node->operands[1]->shape)) / count(node->operands[1]->shape.back());
@@ -100,8 +100,13 @@ detail::Reference detail::compute_reference(const std::string& path, const Model
   }
   onnx::Imported imported = onnx::import_file(path, file);
   DType coarsest = options.dtype;
-  for (const auto& node : imported.graph.nodes)
+  for (const auto& node : imported.graph.nodes) {
     if (is_half(node->dtype) && coarsest != bf16) coarsest = node->dtype;
+    // The reference never rounds rows to bytes, which have as many bits as a bf16.
+    if (node->op == graph::Op::block_scaled_matmul &&
+        std::get<kernels::BlockScaledMatmul>(node->as<graph::attr::Anchor>().family).may_take_bytes)
+      coarsest = bf16;
+  }
   // Work that depends on data has no bound.
   const Device device = options.device.empty() && !imported.source && work_of(imported.graph, all) <= interpreter_limit
                             ? api::interpreter()

@@ -68,6 +68,13 @@ def test_rows_are_rounded_to_bytes_only_where_the_file_permits(request, device, 
     assert max(map(relative_error, results, onnx_runtime(net.model(), net.feeds))) < 2e-2
 
 
+def test_verify_allows_for_that_rounding(cpu):
+    net = Net()
+    net.expose(quantised_matmul(net, net.data((2, 64)), 64, 20, 4, 32, accuracy_level=4)[0])
+    process, _ = cpu.attempt(net.model(), net.feeds, "--verify")
+    assert process.returncode == 0, process.stderr
+
+
 @pytest.mark.parametrize("level", [0, 4])
 def test_a_row_gets_the_same_bits_alone_as_among_others(cpu, level):
     net = Net()

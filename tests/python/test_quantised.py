@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from harness import Net, onnx_runtime, reference, relative_error
+from harness import Net, onnx_runtime, reference
 from onnx import TensorProto, helper, numpy_helper
 
 BYTES = [np.uint8, np.int8]
