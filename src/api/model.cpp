@@ -52,7 +52,8 @@ double work_of(const graph::Graph& graph, const Tensors& inputs) {
   for (const auto& node : graph.nodes) {
     double each = node->operands.empty() || node->is_view() ? 0 : element_cost;
     if (node->op == graph::Op::loop) return std::numeric_limits<double>::infinity();
-    if (node->op == graph::Op::dot || node->op == graph::Op::block_scaled_matmul) each += count(node->operands[0]->shape.back());
+    if (node->op == graph::Op::dot || node->op == graph::Op::block_scaled_matmul)
+      each += count(node->operands[0]->shape.back());
     if (node->op == graph::Op::conv_nchw) each += count(product(node->operands[1]->shape)) / count(node->shape[1]);
     if (node->op == graph::Op::weight_gradient)
       each += count(product(node->operands[1]->shape)) / count(node->operands[1]->shape.back());

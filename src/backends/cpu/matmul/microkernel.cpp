@@ -137,7 +137,8 @@ class Generator {
   }
 
   void emit_step(const Regs& a, Reg a_bytes, Reg b, int64_t depth, const Sums& sums) const {
-    const bool fetches = kernel_.streams && !fixes_saturation(kernel_, out_.machine());
+    // One row goes straight through its weights, which the processor's own prefetcher follows better.
+    const bool fetches = kernel_.streams && kernel_.most_rows > 1 && !fixes_saturation(kernel_, out_.machine());
     for (int64_t pass = 0; pass < step_.passes(depth); ++pass) {
       std::vector<std::pair<size_t, Reg>> parts;
       for (size_t part = 0; part < lanes_.size(); ++part) {

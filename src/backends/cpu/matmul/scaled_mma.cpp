@@ -5,7 +5,7 @@
 // so the weights are multiplied as they lie, without signs, and each row's sum is found once for all the columns.
 //
 // A dot product takes four bytes from each 32-bit lane. One shift and one mask make such bytes of a word of weights,
-// which we call a *plane* of it: the low halves of its bytes, say, or the high ones. A plane of 4-bit weights so has
+// which we call a *plane* of it: the low halves of its bytes, say, or the high ones. So a plane of 4-bit weights has
 // every other one, and the rows are first copied into that order.
 //
 // AVX2 adds pairs of products in 16 bits. A run of 32 products of a byte and 4 bits cannot overflow two such sums, so
@@ -33,8 +33,8 @@ using namespace ir;
 constexpr int64_t longest_run = 32, digit_bits = 4;
 // More rows than this share planes that are made once, in memory.
 constexpr int64_t most_unpacking_rows = 4;
-// How far ahead the weights are fetched. Their scales are fetched for the same place.
-constexpr int64_t ahead_bytes = 2048;
+// How far ahead the weights, and their scales, are fetched.
+constexpr int64_t weights_ahead = 4096;
 constexpr int64_t line_bytes = 64;
 
 // All that the code for a block of rows depends on.
@@ -69,6 +69,7 @@ struct Form {
   // Where a weight lies in its half of a word. The upper half is moved down, since its last bit would be taken for a
   // sign.
   int64_t bit_in_half(int64_t index) const { return index % in_word() * bits % 16; }
+  int64_t ahead_bytes() const { return weights_ahead * bits / 8; }
   bool stores_planes() const { return most_rows > most_unpacking_rows && planes() > 1; }
 
   Reg plane_of(const Emitter& out, Reg words, int64_t plane) const {
@@ -93,8 +94,7 @@ struct RowsCall {
   static constexpr std::string_view kinds = "ppippipipi";
 
   Reg rows;     // as the planes want them
-  Reg factors;  // for each row and block: its scale, and minus its sum. That is times the zero point if there is just
-                // one
+  Reg factors;  // for each row and block: its scale, and minus its sum, times the zero point if all share one
   Reg height, accumulator;
   Panel words, scales, zeros;  // the words are planes, if those are stored
 };
@@ -191,7 +191,7 @@ class RowsGenerator {
                   [&](Reg step) { add_step(sums, step, row_of(step * form_.digits + digit, 0), add); });
     const int64_t steps = form_.in_word() / form_.in_step();
     each(form_.run() / form_.in_word(), [&](Reg word) {
-      const Regs words = row_of(word, digit == 0 ? ahead_bytes : 0);
+      const Regs words = row_of(word, digit == 0 ? form_.ahead_bytes() : 0);
       for (int64_t step = 0; step < steps; ++step) {
         Regs plane;
         for (const Reg part : words) plane.push_back(form_.plane_of(out_, part, step + digit));
@@ -212,7 +212,7 @@ class RowsGenerator {
   // The registers are full of integer sums, so the floating ones stay in memory.
   void scale(const Sums& sums, Reg block) const {
     const auto of_block = [&](const Panel& panel, DType type, size_t part) {
-      const int64_t ahead = ahead_bytes * bytes_of(type) * 8 / (form_.block() * form_.bits);
+      const int64_t ahead = weights_ahead * bytes_of(type) / form_.block();
       return as_float(out_, load_part(out_, panel, block, part, lanes_[part], type, ahead), type, vector_);
     };
     const auto op = [&](Opcode code, const Regs& operands) { return arithmetic(out_, code, f32, operands); };
@@ -373,7 +373,7 @@ class Product {
     const Shape lanes = vectors_of(width, out_.machine());
     out_.loop(out_.number(form_.depth / form_.in_word()), [&](Reg row) {
       for (size_t part = 0; part < lanes.size(); ++part) {
-        const Reg loaded = load_part(out_, words, row, part, lanes[part], u32, ahead_bytes);
+        const Reg loaded = load_part(out_, words, row, part, lanes[part], u32, form_.ahead_bytes());
         for (int64_t plane = 0; plane < form_.planes(); ++plane) {
           const Reg place = (row * form_.planes() + plane) * planes.row_stride + out_.machine().lanes * part;
           out_.store(out_.at(planes.address, place, u32), form_.plane_of(out_, loaded, plane), u32);
