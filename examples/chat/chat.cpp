@@ -17,7 +17,7 @@ int main(int argc, char** argv) try {
     if (each.name.starts_with("past_key_values"))
       inputs.emplace(each.name, tg::Buffer({1, each.shape[1].value, 0, each.shape[3].value}, each.dtype));
   std::vector<std::int64_t> unread, mask;  // the tokens that are not in the cache yet, and a 1 for each that is
-  for (std::string line; std::getline(std::cin, line); std::cout << std::endl) {
+  for (std::string line; std::getline(std::cin, line); std::cout << '\n') {
     std::istringstream ids(line);
     unread.insert(unread.end(), std::istream_iterator<std::int64_t>(ids), {});
     for (std::int64_t count = 0; count < 200 && !unread.empty() && (count == 0 || unread[0] != end); ++count) {

@@ -179,6 +179,7 @@ class Generator {
   Tile exchange_elements(const Tile& tile);
   Tile factor_tile(const Factor& factor, const std::vector<Tile>& at);
   Value product(DType type, const Shape& shape, const std::vector<Tile>& at, const Shape& extents);
+  Value scaled_product(const Shape& shape, const std::vector<Tile>& at, const Shape& extents);
   Value accumulated(DType type, const Shape& shape);
 
   Case& case_;

@@ -4,6 +4,7 @@
 
 #include "base/shape.hpp"
 #include "generator.hpp"
+#include "tegula/block_scaled.hpp"
 
 namespace tegula::fuzz {
 
@@ -107,6 +108,7 @@ Tile Generator::factor_tile(const Factor& factor, const std::vector<Tile>& at) {
 
 // The tile at `at` of a product with the given extents.
 Value Generator::product(DType type, const Shape& shape, const std::vector<Tile>& at, const Shape& extents) {
+  if (type == f32 && shape.size() == 2 && case_.seed % 4 == 0) return scaled_product(shape, at, extents);
   DType a_type = type;
   DType b_type = type;
   if (type == f32 && random_.percent(25)) a_type = b_type = random_.one_of({f16, bf16});
@@ -166,6 +168,32 @@ Value Generator::product(DType type, const Shape& shape, const std::vector<Tile>
   else nest(loops, 0);
   // Rounding to a 16-bit type leaves an integer, but the bound would be past what the type holds exactly.
   return {loose_zeros(sum), is_half(type) ? unbounded : 65536};
+}
+
+// The same with quantised weights. It is so shallow that every sum is an exact integer.
+Value Generator::scaled_product(const Shape& shape, const std::vector<Tile>& at, const Shape& extents) {
+  constexpr int64_t block = 16;
+  const int bits = random_.one_of({2, 4, 8});
+  const int64_t blocks = random_.between(1, 2), trips = random_.between(0, 3 / blocks), in_word = 32 / bits;
+  const int64_t depth = blocks * block;
+  const auto matrix = [&](DType type, int64_t rows) {
+    return factor(type, {trips * rows, extents[1]}, {rows, shape[1]}, true);
+  };
+  const Factor a = factor(random_.one_of({i8, f32}), {extents[0], trips * depth}, {shape[0], depth}, false);
+  const Factor words = matrix(u32, depth / in_word), scales = matrix(random_.one_of({f16, bf16, f32}), blocks);
+  const Factor zero_points = matrix(random_.one_of({f16, f32}), blocks);
+  const bool has_zeros = random_.percent(50);
+  Tile sum = random_.percent(65) ? zeros(shape, f32) : small_expression(f32, shape, 0).tile;
+  for (auto trip : range(number(trips)))
+    nested([&] {
+      const auto right = [&](const Factor& each) { return factor_tile(each, {trip * each.shape[0], at[1]}); };
+      BlockScaled weights{right(words), right(scales), bits};
+      if (has_zeros) weights.zeros = right(zero_points);
+      const Tile left = factor_tile(a, {at[0], trip * depth});
+      sum = a.type == f32 ? mma(left, weights, sum)
+                          : mma(QuantisedRows{left, full({shape[0], blocks}, 2, f32)}, weights, sum);
+    });
+  return {loose_zeros(sum), unbounded};
 }
 
 Value Generator::accumulated(DType type, const Shape& shape) {
