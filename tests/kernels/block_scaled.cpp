@@ -3,8 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "support/devices.hpp"
-#include "support/scoped_variable.hpp"
+#include "support/dot_products.hpp"
 
 namespace tegula::testing {
 namespace {
@@ -107,20 +106,7 @@ TEST_P(BlockScaledMma, RoundsEachBlockToItsOwnScale) {
                                                          ::testing::IsNan()));
 }
 
-struct Unit {
-  std::string name;
-  int vector_bits, vector_registers;
-
-  friend std::ostream& operator<<(std::ostream& stream, const Unit& unit) {
-    return stream << unit.name << "_" << unit.vector_bits;
-  }
-};
-
-class ScaledDotProducts : public ::testing::TestWithParam<Unit> {
- protected:
-  ScopedVariable dots{"TEGULA_DOT_PRODUCTS", GetParam().name.c_str()};
-  Queue queue{Device("cpu", {.vector_bits = GetParam().vector_bits, .vector_registers = GetParam().vector_registers})};
-};
+class ScaledDotProducts : public DotProductTest {};
 
 INSTANTIATE_TEST_SUITE_P(With, ScaledDotProducts,
                          ::testing::Values(Unit{"none", 128, 16}, Unit{"avx2", 256, 16}, Unit{"avx2", 512, 32},

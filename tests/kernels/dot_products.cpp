@@ -3,20 +3,10 @@
 
 #include <random>
 
-#include "support/devices.hpp"
-#include "support/scoped_variable.hpp"
+#include "support/dot_products.hpp"
 
 namespace tegula::testing {
 namespace {
-
-struct Unit {
-  std::string name;
-  int vector_bits, vector_registers;
-
-  friend std::ostream& operator<<(std::ostream& stream, const Unit& unit) {
-    return stream << unit.name << "_" << unit.vector_bits;
-  }
-};
 
 struct Case {
   Shape tile, extents;  // rows, columns and depth
@@ -33,7 +23,7 @@ Numbers random_numbers(std::int64_t count, DType type) {
   return numbers;
 }
 
-class DotProducts : public ::testing::TestWithParam<Unit> {
+class DotProducts : public DotProductTest {
  protected:
   void check(DType left, DType right, const Case& test, bool is_packed) {
     const std::int64_t rows = test.extents[0], columns = test.extents[1], depth = test.extents[2];
@@ -58,9 +48,6 @@ class DotProducts : public ::testing::TestWithParam<Unit> {
     EXPECT_TRUE(numbers_of(y) == expected) << name_of(left) << " by " << name_of(right)
                                            << (is_packed ? " packed " : " ") << ::testing::PrintToString(test.tile);
   }
-
-  ScopedVariable dots{"TEGULA_DOT_PRODUCTS", GetParam().name.c_str()};
-  Queue queue{Device("cpu", {.vector_bits = GetParam().vector_bits, .vector_registers = GetParam().vector_registers})};
 };
 
 INSTANTIATE_TEST_SUITE_P(With, DotProducts,

@@ -207,7 +207,13 @@ int64_t Microkernel::spare_bytes(const Machine& machine) const {
   return fixes_saturation(*this, machine) ? SaturationFixup::bytes(machine, *this) : 0;
 }
 
-// The rows are dealt evenly into blocks, since a last block of one or two rows would run at a fraction of the speed.
+void each_block_of_rows(const Emitter& out, Reg rows, Reg blocks, const std::function<void(Reg, Reg, Reg)>& visit) {
+  const Reg shortest = rows / greatest(blocks, 1), taller = rows - shortest * blocks;
+  out.loop(blocks, [&](Reg block) {
+    visit(block, block * shortest + least(block, taller), select(block < taller, shortest + 1, shortest));
+  });
+}
+
 void Microkernel::emit(const Emitter& out, const Arguments& in, const Finish& finish) const {
   const int64_t width = out.machine().panel_of(c), full = columns / width, tail = columns % width;
   const Pace pace(*this, out.machine());
@@ -226,15 +232,13 @@ void Microkernel::emit(const Emitter& out, const Arguments& in, const Finish& fi
     out.when(blocks > 0, [&] {
       if (is_fixed_up)
         with_width([&](int64_t own) { screen.fill(in.pairs, in.count, b_offset, in.b_row_stride, own); });
-      const Reg shortest = in.rows / blocks, taller = in.rows % blocks;
       const Reg last_b = out.load_pointer(in.pairs, greatest(in.count, 1) * 2 - 1);
       const Reg stream = out.at(last_b, b_offset + in.b_row_stride * pace.steps, b);
       const int64_t trip_bytes = pace.unroll * pace.row_bytes / std::max<int64_t>(pace.prefetches, 1);
       const Reg step = least((blocks - 1 + trip_bytes) / blocks, 64);
       const Reg share = step * in.count * (pace.steps / pace.unroll * pace.prefetches);
-      out.loop(blocks, [&](Reg block) {
-        const Reg height = select(block < taller, shortest + 1, shortest);
-        const Reg row_offsets = out.at(in.row_offsets, (block * shortest + least(block, taller)) * 2, i64);
+      each_block_of_rows(out, in.rows, blocks, [&](Reg block, Reg first_row, Reg height) {
+        const Reg row_offsets = out.at(in.row_offsets, first_row * 2, i64);
         // Sums that start here are finished at once, so all blocks can use the same few lines.
         const Reg shift = !finish
                               ? out.number(0)

@@ -38,6 +38,10 @@ struct Microkernel {
   void emit(const Emitter& out, const Arguments& arguments, const Finish& finish = {}) const;
 };
 
+// Deals the rows evenly into blocks, since a last block of one or two rows would run at a fraction of the speed.
+void each_block_of_rows(const Emitter& out, Reg rows, Reg blocks,
+                        const std::function<void(Reg block, Reg first_row, Reg height)>& visit);
+
 // The parameters of a function that multiplies one block of rows by one panel.
 struct BlockCall {
   static constexpr std::string_view kinds = "PiPipiiPiip";

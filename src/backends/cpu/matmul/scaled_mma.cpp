@@ -278,7 +278,8 @@ class Product {
       if (form_.stores_planes()) store_planes(planes, words.panel(out_, panel), width);
       const Panel right = form_.stores_planes() ? planes : words.panel(out_, panel);
       const Panel own_scales = scales.panel(out_, panel), own_zeros = zeros.panel(out_, panel);
-      each_block_of_rows(tallest_for(width), [&](Reg row, Reg height) {
+      const Reg blocks = divide_up(extents_[0], tallest_for(width));
+      each_block_of_rows(out_, extents_[0], blocks, [&](Reg /*block*/, Reg row, Reg height) {
         out_.call(rows_function(width),
                   {tiles_.address(rows_, {row}), tiles_.address(factors_, {row}), height,
                    tiles_.address(sums, {row, panel * width_}), right.address, right.row_stride, own_scales.address,
@@ -388,17 +389,6 @@ class Product {
     return std::min(
         machine.rows_for(ceil_div(width, machine.lanes), machine.dots == Dots::avx2 && form_.rows == i8 ? 1 : 0),
         form_.most_rows);
-  }
-
-  // The rows are dealt evenly, since a last block of one or two would run at a fraction of the speed.
-  void each_block_of_rows(int64_t tallest, const std::function<void(Reg, Reg)>& visit) const {
-    const Reg rows = extents_[0], blocks = divide_up(rows, tallest);
-    out_.when(blocks > 0, [&] {
-      const Reg shortest = rows / blocks, taller = rows % blocks;
-      out_.loop(blocks, [&](Reg block) {
-        visit(block * shortest + least(block, taller), select(block < taller, shortest + 1, shortest));
-      });
-    });
   }
 
   LLVMValueRef rows_function(int64_t width) const {
