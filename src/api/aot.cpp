@@ -8,7 +8,7 @@
 #include "aot/size_classes.hpp"
 #include "api/device.hpp"
 #include "api/settings.hpp"
-#include "frontends/onnx/import.hpp"
+#include "frontends/model_file.hpp"
 #include "graph/ops/custom_calls.hpp"
 #include "planner/planner.hpp"
 #include "planner/weights.hpp"
@@ -59,21 +59,12 @@ class Destination {
   std::shared_ptr<runtime::Backend> backend_;
 };
 
-// Extents that are fixed before the import fold as the file's own do.
-graph::Graph import_with_shapes(const std::string& path, const LibraryOptions& options, const ModelOptions& model,
-                                aot::GivenExtents& given) {
-  graph::ops::check_custom_ops(model.custom_ops);
-  onnx::UnsupportedFeatures gaps;
-  onnx::ModelSource source = onnx::naming_file(path, [&] { return onnx::read_model(path, gaps, model.custom_ops); });
-  if (!gaps.features().empty()) onnx::import_file(path, {model.custom_ops});  // which lists them with all the others
-  given = aot::apply_shapes(source.graph.inputs, options);
-  return onnx::naming_file(path, [&] { return onnx::import_source(source); });
-}
-
 cpu::Standalone program_of(const std::string& path, const LibraryOptions& options, const ModelOptions& model,
                            Destination& destination) {
   aot::GivenExtents given;
-  graph::Graph graph = import_with_shapes(path, options, model, given);
+  graph::ops::check_custom_ops(model.custom_ops);
+  graph::Graph graph = frontends::import_with_shapes(
+      path, model.custom_ops, [&](std::vector<TensorInfo>& inputs) { given = aot::apply_shapes(inputs, options); });
   Interface& interface = destination.interface;
   for (const auto& [values, kind] :
        {std::pair(&graph.inputs, Interface::Kind::input), std::pair(&graph.outputs, Interface::Kind::output)})

@@ -6,8 +6,7 @@
 
 #include "api/compiled.hpp"
 #include "api/device.hpp"
-#include "frontends/onnx/dynamic/model.hpp"
-#include "frontends/onnx/import.hpp"
+#include "frontends/model_file.hpp"
 #include "runtime/profile.hpp"
 #include "tegula/tools.hpp"
 
@@ -18,10 +17,10 @@ namespace {
 constexpr double interpreter_limit = 1e9;
 constexpr double element_cost = 10;
 
-CompiledPartition compile(onnx::Imported imported, const Device& device, const graph::Options& options) {
-  if (!imported.source) return api::compile(std::move(imported.graph), device, options);
+CompiledPartition compile(frontends::ImportedModel imported, const Device& device, const graph::Options& options) {
+  if (!imported.segmented) return api::compile(std::move(imported.graph), device, options);
   return api::compile_in_segments(imported.graph, device, options, [&](graph::SegmentedModel::Compile compile_segment) {
-    return std::make_unique<onnx::DynamicModel>(imported, device, std::move(compile_segment));
+    return imported.segmented(device, std::move(compile_segment));
   });
 }
 
@@ -65,41 +64,31 @@ double work_of(const graph::Graph& graph, const Tensors& inputs) {
 }  // namespace
 
 Model::Model(const std::string& path, const ModelOptions& options)
-    : whole_(compile_model(options, [&] { return onnx::import_file(path, {.custom_ops = options.custom_ops}); })) {}
+    : whole_(compile_model(options, [&] { return frontends::import_file(path, {.custom_ops = options.custom_ops}); })) {
+}
 
 Model::Model(std::span<const std::byte> bytes, const ModelOptions& options)
-    : whole_(compile_model(options, [&] { return onnx::import_bytes(bytes, {.custom_ops = options.custom_ops}); })) {}
+    : whole_(
+          compile_model(options, [&] { return frontends::import_bytes(bytes, {.custom_ops = options.custom_ops}); })) {}
 
-std::vector<detail::FileNode> detail::list_nodes(const std::string& path) {
-  return onnx::naming_file(path, [&] {
-    onnx::UnsupportedFeatures gaps;
-    const onnx::ModelSource model = onnx::read_model(path, gaps);
-    std::vector<FileNode> nodes;
-    for (const onnx::NodeSource* node : onnx::ordered_nodes(model.graph)) {
-      const auto reads = node->names_read();
-      nodes.push_back({node->label(), std::vector<std::string>(reads.begin(), reads.end()), node->outputs});
-      std::erase(nodes.back().outputs, "");
-      if (onnx::quantises(*node)) nodes.back().quantised = node->outputs[0];
-    }
-    return nodes;
-  });
-}
+std::vector<detail::FileNode> detail::list_nodes(const std::string& path) { return frontends::list_nodes(path); }
 
 Tensors detail::compute(const std::string& path, const ModelOptions& options, const Tensors& inputs,
                         const std::vector<std::string>& values) {
-  return compile_model(options, [&] { return onnx::import_file(path, {options.custom_ops, values}); }).execute(inputs);
+  return compile_model(options, [&] { return frontends::import_file(path, {options.custom_ops, values}); })
+      .execute(inputs);
 }
 
 detail::Reference detail::compute_reference(const std::string& path, const ModelOptions& options, const Tensors& inputs,
                                             const std::vector<std::string>& values, const Tensors& given) {
-  onnx::FileOptions file{options.custom_ops, values};
+  frontends::FileOptions file{options.custom_ops, values};
   Tensors all = inputs;
   for (const auto& [name, buffer] : given) {
     const TensorInfo input{name + ", as given", buffer.dtype(), {buffer.shape().begin(), buffer.shape().end()}};
     all.emplace(input.name, buffer);
     file.replaced.emplace(name, input);
   }
-  onnx::Imported imported = onnx::import_file(path, file);
+  frontends::ImportedModel imported = frontends::import_file(path, file);
   DType coarsest = options.dtype;
   for (const auto& node : imported.graph.nodes) {
     if (is_half(node->dtype) && coarsest != bf16) coarsest = node->dtype;
@@ -109,9 +98,10 @@ detail::Reference detail::compute_reference(const std::string& path, const Model
       coarsest = bf16;
   }
   // Work that depends on data has no bound.
-  const Device device = options.device.empty() && !imported.source && work_of(imported.graph, all) <= interpreter_limit
-                            ? api::interpreter()
-                            : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
+  const Device device =
+      options.device.empty() && !imported.segmented && work_of(imported.graph, all) <= interpreter_limit
+          ? api::interpreter()
+          : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
   const graph::Options plain{.fuse = false, .rewrite = false, .winograd = false, .expects_new_shapes = false};
   return {compile(std::move(imported), device, plain).execute(all), device.name(), coarsest};
 }

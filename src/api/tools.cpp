@@ -7,7 +7,7 @@
 #include "api/settings.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "backends/gpu/gpu.hpp"
-#include "frontends/onnx/import.hpp"
+#include "frontends/model_file.hpp"
 #include "graph/ir/text.hpp"
 #include "graph/passes/pipeline.hpp"
 #include "ir/text.hpp"
@@ -54,8 +54,8 @@ std::string opt_graph(std::string_view text, const OptRequest& request) {
 }
 
 std::string opt_model(const OptRequest& request) {
-  onnx::Imported imported = onnx::import_file(request.file);
-  if (imported.source)
+  frontends::ImportedModel imported = frontends::import_file(request.file);
+  if (imported.segmented)
     fail(ErrorKind::unsupported, "{} has shapes or control flow that depend on data, and so is not one graph",
          request.file);
   return after_passes(std::move(imported.graph), request);

@@ -8,16 +8,13 @@
 #include <string_view>
 #include <vector>
 
+#include "frontends/file_options.hpp"
 #include "frontends/onnx/source.hpp"
 #include "graph/ir/graph.hpp"
 
 namespace tegula::onnx {
 
-struct FileOptions {
-  std::vector<CustomOp> custom_ops = {};
-  std::vector<std::string> outputs = {};            // any values of the file, in place of its own outputs
-  std::map<std::string, TensorInfo> replaced = {};  // values whose readers take a new input instead
-};
+using frontends::FileOptions;
 
 struct Imported {
   graph::Graph graph;
@@ -26,10 +23,8 @@ struct Imported {
   std::string file = {};  // for messages
 };
 
-// A missing, damaged or inconsistent model is an ErrorKind::file that names the file and the node. Everything that a
-// valid model needs and Tegula lacks is listed in one ErrorKind::unsupported.
+// As their namesakes in frontends/model_file.hpp.
 Imported import_file(const std::string& path, const FileOptions& options = {});
-// Weights in external files are refused, as there is no folder to find them in.
 Imported import_bytes(std::span<const std::byte> bytes, const FileOptions& options = {});
 // What depends on data is unsupported here, and in `examine`.
 graph::Graph import_source(const ModelSource& model);

@@ -14,14 +14,14 @@ constexpr size_t variant_limit = 64;
 
 }  // namespace
 
-DynamicModel::DynamicModel(const Imported& imported, Device device, Compile compile)
-    : source_(imported.source),
-      file_(imported.file),
+DynamicModel::DynamicModel(std::shared_ptr<const ModelSource> source, std::string file,
+                           std::vector<graph::Dims> input_shapes, Device device, Compile compile)
+    : source_(std::move(source)),
+      file_(std::move(file)),
+      input_shapes_(std::move(input_shapes)),
       outline_(naming_file(file_, [&] { return Outline(*source_); })),
       device_(std::move(device)),
-      compile_(std::move(compile)) {
-  for (const graph::NamedValue& input : imported.graph.inputs) input_shapes_.push_back(input.value->shape);
-}
+      compile_(std::move(compile)) {}
 
 std::vector<TensorInfo> DynamicModel::declared_outputs() const {
   std::vector<TensorInfo> infos;

@@ -21,7 +21,8 @@ struct CompiledSegment : Segment {
 
 class DynamicModel final : public graph::SegmentedModel {
  public:
-  DynamicModel(const Imported& imported, Device device, Compile compile);
+  DynamicModel(std::shared_ptr<const ModelSource> source, std::string file, std::vector<graph::Dims> input_shapes,
+               Device device, Compile compile);
 
   const ModelSource& source() const { return *source_; }
   const Outline& outline() const { return outline_; }

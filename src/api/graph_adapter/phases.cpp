@@ -1,4 +1,4 @@
-#include "api/phases.hpp"
+#include "api/graph_adapter/phases.hpp"
 
 #include <algorithm>
 #include <limits>

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "api/partition.hpp"
+#include "api/graph_adapter/partition.hpp"
 #include "base/internals.hpp"
 #include "graph/ops/custom_calls.hpp"
 

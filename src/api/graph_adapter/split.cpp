@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "api/partition.hpp"
-#include "api/phases.hpp"
+#include "api/graph_adapter/partition.hpp"
+#include "api/graph_adapter/phases.hpp"
 #include "frontends/onnx/import.hpp"
 #include "graph/ops/extents.hpp"
 

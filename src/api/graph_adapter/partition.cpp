@@ -1,6 +1,6 @@
 // tg::Partition
 
-#include "api/partition.hpp"
+#include "api/graph_adapter/partition.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

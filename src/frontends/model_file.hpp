@@ -1,0 +1,35 @@
+#pragma once
+
+// Model files, as the rest of Tegula sees them: graphs, with no word of the file's format.
+//
+// A missing, damaged or inconsistent model is an ErrorKind::file that names the file and the node. Everything that a
+// valid model needs and Tegula lacks is listed in one ErrorKind::unsupported.
+
+#include <functional>
+#include <span>
+
+#include "exec/segmented_model.hpp"
+#include "frontends/file_options.hpp"
+#include "graph/ir/graph.hpp"
+#include "tegula/tools.hpp"
+
+namespace tegula::frontends {
+
+struct ImportedModel {
+  graph::Graph graph;
+  // Set if shapes or control flow depend on data. The graph then has the inputs and no outputs.
+  std::function<std::unique_ptr<graph::SegmentedModel>(const Device&, graph::SegmentedModel::Compile)> segmented = {};
+};
+
+ImportedModel import_file(const std::string& path, const FileOptions& options = {});
+// Weights in external files are refused, as there is no folder to find them in.
+ImportedModel import_bytes(std::span<const std::byte> bytes, const FileOptions& options = {});
+
+// Lets the caller fix extents of the inputs first, which then fold as the file's own do. What depends on data is
+// unsupported here.
+graph::Graph import_with_shapes(const std::string& path, const std::vector<CustomOp>& custom_ops,
+                                const std::function<void(std::vector<TensorInfo>& inputs)>& fix_extents);
+
+std::vector<detail::FileNode> list_nodes(const std::string& path);
+
+}  // namespace tegula::frontends
