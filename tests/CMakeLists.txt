@@ -46,7 +46,7 @@ foreach(card 80 90)
   set(settings LD_LIBRARY_PATH=${emulator} "TEGULA_EMULATED_CARD=${card} 4" TEGULA_CACHE_DIR=)
   tegula_test(emulated_${card}_fuzz tegula-fuzz ${settings} ARGUMENTS --gpu cuda --seed ${card} --count 10)
   tegula_test(emulated_${card}_products tegula-fuzz ${settings} ARGUMENTS --gpu cuda --seed ${card} --products-only --count 20)
-  tegula_test(emulated_${card}_kernels kernel_tests ${settings} ARGUMENTS --gtest_filter=*Gpu*/cuda)
+  tegula_test(emulated_${card}_kernels kernel_tests ${settings} ARGUMENTS --gtest_filter=*Gpu*/cuda:*BlockScaled*/cuda)
 endforeach()
 
 # The `libfuzzer` preset links the archive. It builds the fuzzers too, which are here for the lint.

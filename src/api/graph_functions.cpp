@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "graph/autodiff/autodiff.hpp"
 #include "graph/ir/text.hpp"
 #include "graph/ops/attention.hpp"
 #include "graph/ops/extents.hpp"
@@ -259,6 +260,7 @@ const std::vector<Function>& functions() {
       {"convolve_transposed", ops::convolve_transposed},
       {"pool",
        [](Builder& b, Value x, Reduction reduction, const Window& window) { return b.pool(reduction, x, window); }},
+      {"unpool", graph::autodiff::unpooled},
       {"average_pool", ops::average_pool},
   };
   return table;

@@ -5,6 +5,8 @@
 #include <bit>
 #include <string>
 
+#include "tegula/types.hpp"
+
 #include "base/dtype.hpp"
 
 namespace tegula {
@@ -24,6 +26,13 @@ inline std::string block_scaling_fault(int64_t bits, int64_t depth, int64_t bloc
   if (depth % blocks == 0 && is_scaled_block(depth / blocks)) return {};
   return fmt::format("blocks whose length is a power of two from {} to {}, got {} numbers in {} blocks",
                      shortest_scaled_block, longest_scaled_block, depth, blocks);
+}
+
+// Whether a GPU multiplies 16-bit rows by such weights without storing them unpacked. See backends/gpu/matmul/.
+inline bool suits_gpu_registers(const Shape& result, std::int64_t bits, std::int64_t block) {
+  constexpr std::int64_t most_rows = 16, column_unit = 16, most_columns = 64, fewest_block_bits = 128;
+  return result[0] <= most_rows && result[1] % column_unit == 0 && result[1] <= most_columns &&
+         bits * block >= fewest_block_bits;
 }
 
 }  // namespace tegula

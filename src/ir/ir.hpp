@@ -122,9 +122,10 @@ struct Parameter {
   Access access = Access::in;
   Layout layout = Layout::strided;
   int64_t panel = 0;
-  bool aligned = false;   // the first element lies on a 16-byte boundary
-  int overlap_group = 0;  // the group's first parameter; written memory is shared only within a group
-  bool is_twin = false;   // it is the very same view as that first one
+  bool aligned = false;     // the first element lies on a 16-byte boundary
+  int overlap_group = 0;    // the group's first parameter; written memory is shared only within a group
+  bool is_twin = false;     // it is the very same view as that first one
+  bool is_settled = false;  // no launch of the same list writes it, as with a model's weights
   // Nothing, or what is the same in every launch: a scalar's value, or a view's extents and then its strides. Unlike a
   // pin, it is the caller's promise, and changes nothing that the kernel traces.
   std::vector<std::optional<Word>> fixed = {};

@@ -149,6 +149,7 @@ class Parser {
     parameter.aligned = tokens_.accept("aligned");
     parameter.overlap_group = tokens_.accept("overlaps") ? tokens_.integer<int>() : static_cast<int>(index);
     parameter.is_twin = tokens_.accept("twin");
+    parameter.is_settled = tokens_.accept("settled");
     parameter.fixed = fixed_numbers();
     return parameter;
   }

@@ -16,6 +16,7 @@ std::string parameter_text(const Parameter& parameter, size_t index) {
   if (parameter.aligned) text += " aligned";
   if (parameter.overlap_group != static_cast<int>(index)) text += fmt::format(" overlaps {}", parameter.overlap_group);
   if (parameter.is_twin) text += " twin";
+  if (parameter.is_settled) text += " settled";
   return text;
 }
 

@@ -222,8 +222,9 @@ class Rules {
   Type scaled_mma_type() const {
     const int64_t bits = attributes(1)[0];
     const Type &a = tile(0), &scales = tile(3), &zeros = tile(4);
-    if ((a.dtype != i8 && a.dtype != f32) || a.rank() != 2 || !is_float(scales.dtype) || scales.rank() != 2)
-      refuse("needs a matrix of i8 or f32, and one of floating scales, got {} and {}", a, scales);
+    if ((a.dtype != i8 && a.dtype != f32 && !is_half(a.dtype)) || a.rank() != 2 || !is_float(scales.dtype) ||
+        scales.rank() != 2)
+      refuse("needs a matrix of i8, f32 or 16-bit floats, and one of floating scales, got {} and {}", a, scales);
     const int64_t rows = a.shape[0], depth = a.shape[1], blocks = scales.shape[0], columns = scales.shape[1];
     if (const std::string why = block_scaling_fault(bits, depth, blocks); !why.empty()) refuse("needs {}", why);
     expect(1, Type::tile(f32, tile(1).is_scalar() ? Shape() : Shape{rows, blocks}), "the rows' scales");

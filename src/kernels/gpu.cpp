@@ -29,9 +29,27 @@ GpuTiling streaming_tiling(int64_t rows, int64_t columns, int64_t depth, const O
           covering(depth, 32 / size, std::min<int64_t>(step_bytes / size / width, 256))};
 }
 
+// One or two rows would leave the tensor cores all but idle. Small blocks that load a few whole columns straight into
+// registers stream faster, and can begin while the kernels before still run.
+std::optional<MatmulSchedule> by_whole_columns(const Problem& problem) {
+  constexpr int64_t most_rows = 2, shallowest = 128, deepest = 1 << 14, widest = 32, weights_in_task = 4096;
+  const int64_t rows = problem.result.end()[-2].extent, depth = problem.depth().extent;
+  const OperandForm& b = problem.operands[1];
+  if (rows > most_rows || !problem.is_bounded || !problem.depth_is_fixed || depth < shallowest || depth > deepest ||
+      b.strides.end()[-2] != 1 || accumulator_for(b.dtype) != f32)
+    return std::nullopt;
+  return MatmulSchedule{.rows = std::max<int64_t>(rows, 1),
+                        .columns = {covering(weights_in_task / depth, 1, widest)},
+                        .depth = {depth},
+                        .streams = true};
+}
+
 // An even count lets neighbours run in pairs. The last group must not hang far over the end, nor make any
 // multiprocessor take a further task.
-int64_t tiles_together(int64_t batch, int64_t row_tiles, int64_t column_tiles, const Target& target) {
+int64_t tiles_together(int64_t batch, int64_t row_tiles, int64_t column_tiles, bool is_tall, const Target& target) {
+  // Neighbours along a row share `a`, which in a tall tile is the larger operand.
+  const bool stays_in_cache = column_tiles <= row_tiles_together || batch * row_tiles * column_tiles <= target.clusters;
+  if (is_tall && column_tiles % 2 == 0 && stays_in_cache) return 1;
   const auto rounds = [&](int64_t rows) { return ceil_div(batch * rows * column_tiles, target.clusters); };
   for (int64_t count = column_tiles > row_tiles_together ? row_tiles_together : 2; count > 1; count /= 2) {
     const int64_t padded = round_up(row_tiles, count);
@@ -106,18 +124,20 @@ Candidates<MatmulSchedule> Matmul::on_gpu(const Problem& problem, const Target& 
                              .epilogue = problem.epilogue},
                             target);
   Candidates<MatmulSchedule> found;
+  if (const std::optional<MatmulSchedule> schedule = by_whole_columns(problem)) found.emplace_back(*schedule, Work());
   for (const GpuTiling& tile : tilings) {
     // Rows that vary may be as few as half of these, so only many tiles of them make up for an idle one.
     const int64_t row_tiles = ceil_div(rows, tile.rows);
     const bool is_grouped = result.end()[-2].fixed || row_tiles >= 4 * row_tiles_together;
-    found.push_back(
-        {{.rows = tile.rows,
-          .columns = {tile.columns},
-          .depth = {tile.depth},
-          .together = is_grouped ? tiles_together(batch, row_tiles, ceil_div(columns, tile.columns), target) : 1,
-          .block = depth_block(depth, tile.depth, type),
-          .pieces = tile.pieces},
-         {.cycles = tile.cycles}});
+    found.push_back({{.rows = tile.rows,
+                      .columns = {tile.columns},
+                      .depth = {tile.depth},
+                      .together = is_grouped ? tiles_together(batch, row_tiles, ceil_div(columns, tile.columns),
+                                                              tile.rows > tile.columns, target)
+                                             : 1,
+                      .block = depth_block(depth, tile.depth, type),
+                      .pieces = tile.pieces},
+                     {.cycles = tile.cycles}});
   }
   return found;
 }

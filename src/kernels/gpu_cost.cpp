@@ -53,7 +53,9 @@ bool has_warpgroups(const GpuProduct& product, const Target& target) {
 
 // Heights and widths.
 std::vector<std::pair<int64_t, int64_t>> sides_for(const GpuProduct& product, const Target& target) {
-  if (!target.has_matrix_unit(product.type)) return {{64, 64}, {64, 128}, {128, 128}};
+  // Multiply-adds have registers for the widest tile only if a producer fetches their operands.
+  const bool has_producer = target.mma_rows >= warpgroup_rows && product.type == f32 && !product.is_image;
+  if (!target.has_matrix_unit(product.type) && !has_producer) return {{64, 64}, {64, 128}, {128, 128}};
   if (!has_warpgroups(product, target)) return {{64, 64}, {64, 128}, {128, 128}, {128, 256}};
   std::vector<std::pair<int64_t, int64_t>> sides = {{64, 32},   {64, 64},  {64, 96},   {64, 128},  {64, 192},
                                                     {128, 64},  {128, 96}, {128, 128}, {128, 160}, {128, 192},

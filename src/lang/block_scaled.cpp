@@ -1,5 +1,5 @@
-// tegula/block_scaled.hpp. Only the product on a processor is an op of its own. The rest is written in the
-// language, and each op takes the caller's line from its first operand.
+// tegula/block_scaled.hpp. Only the product on a processor, and that of a few rows on tensor cores, is an op of its
+// own. The rest is written in the language, and each op takes the caller's line from its first operand.
 
 #include "tegula/block_scaled.hpp"
 
@@ -84,6 +84,11 @@ Tile mma(const Tile& a, const BlockScaled& b, const Tile& acc, detail::Where whe
          type_text(a));
   if (is_on_processor() && acc.dtype() == f32 && a.dtype() != f64)
     return scaled_mma(cast(Operand(a, where), f32), Tile(1.0F, where), b, acc, where);
+  const bool has_tensor_cores =
+      target().kind == DeviceKind::gpu && is_half(a.dtype()) && target().has_matrix_unit(a.dtype());
+  if (has_tensor_cores && acc.dtype() == f32 && acc.rank() == 2 &&
+      suits_gpu_registers(acc.shape(), b.bits, depth / b.scales.shape()[0]))
+    return scaled_mma(a, Tile(1.0F, where), b, acc, where);
   return mma(Operand(a, where), cast(Operand(dequantise(b, where), where), a.dtype()), acc);
 }
 

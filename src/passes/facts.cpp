@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/scalar.hpp"
+
 namespace tegula::passes {
 namespace {
 
@@ -67,6 +69,12 @@ Facts FactFinder::of_result(const Op& op) {
   if (op.code == Opcode::extent) return {0, max_extent};
   if (op.code == Opcode::iota) return {0, op.result()->shape()[op.attributes[0]] - 1};
   if (op.code == Opcode::broadcast || op.code == Opcode::reshape) return (*this)(op.operands[0]);
+  if (const DType from = op.code == Opcode::cast ? op.operands[0]->dtype() : i64; !is_float(from) && size_of(from) < 8)
+    return {lowest(from), highest(from)};
+  if (op.code == Opcode::select) {
+    const Facts a = (*this)(op.operands[1]), b = (*this)(op.operands[2]);
+    return {std::min(a.least, b.least), std::max(a.greatest, b.greatest), std::gcd(a.divisor, b.divisor)};
+  }
   if (op.info().family != Family::elementwise || op.operands.size() != 2) return {};
 
   const Facts a = (*this)(op.operands[0]), b = (*this)(op.operands[1]);
@@ -81,9 +89,9 @@ Facts FactFinder::of_result(const Op& op) {
     case Opcode::max: return {std::max(a.least, b.least), std::max(a.greatest, b.greatest), shared};
     case Opcode::div:
       if (b.least > 0) return between({low / b.least, low / b.greatest, high / b.least, high / b.greatest}, 1);
-      return a.least >= 0 && b.least >= 0 ? Facts{0, a.greatest} : Facts{};
+      return a.least >= 0 && b.least >= 0 ? Facts{0, a.greatest} : between({low, high, -low, -high, 0}, 1);
     case Opcode::rem:
-      if (a.least < 0 || b.least < 0) return {};
+      if (a.least < 0 || b.least < 0) return between({low, high, 0}, 1);
       return {0, std::min(a.greatest, std::max<int64_t>(b.greatest, 1) - 1), shared};
     default: return {};
   }

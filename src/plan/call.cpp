@@ -60,7 +60,8 @@ ir::Actual actual_of(const View& view, const Storages& storages, Symbols point) 
   return {ir::Type::view(storage.dtype, shape, view.is_written),
           {.layout = storage.is_packed ? ir::Layout::panels : layout_of(view.layout),
            .panel = storage.is_packed ? runtime::state_of(storage.data.value()).panel : 0,
-           .aligned = is_aligned(view.layout, storage)},
+           .aligned = is_aligned(view.layout, storage),
+           .is_settled = storage.is_settled},
           0};
 }
 

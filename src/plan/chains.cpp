@@ -14,7 +14,9 @@ constexpr std::ptrdiff_t farthest_move = 32;
 constexpr size_t longest_chain = 256;
 
 bool can_be_a_stage(const Step& step) {
-  if (step.stands_alone) return false;
+  // A nest would write a pool's padding out, and a tap there could then win.
+  const auto* pool = step.fused.family ? std::get_if<kernels::Pool>(&*step.fused.family) : nullptr;
+  if (step.stands_alone || (pool != nullptr && pool->reduction == Reduction::argmax)) return false;
   return step.fused.family ? step.fused.traits().joins_nests : !step.fused.custom;
 }
 
@@ -67,7 +69,7 @@ class Kinds {
     for (const Storage* storage : chain.storages) {
       const runtime::BufferState* data = storage->data ? &runtime::state_of(*storage->data) : nullptr;
       key_.insert(key_.end(), {int64_t(storage->kind), int64_t(storage->dtype), int64_t(storage->accesses),
-                               data != nullptr ? data->panel : 0,
+                               storage->is_settled ? 1 : 0, data != nullptr ? data->panel : 0,
                                data != nullptr ? std::bit_cast<Word>(data->data) % runtime::buffer_alignment : 0});
     }
     return static_cast<size_t>(chains_(key_));

@@ -166,6 +166,10 @@ void trace_rows(const FusedOp& fused, const kernels::RowSchedule& schedule, cons
   kernels::for_rows(arguments[0], schedule, loops, [&](const kernels::Rows& rows) {
     Evaluator known(fused, arguments, schedule.tile);
     if (schedule.fetches_ahead) known.prefetch_all(rows.next_start(), is_at_hand);
+    // A GPU can then have them all on their way before its first reduction.
+    for (size_t index = 0; schedule.whole && target().kind == DeviceKind::gpu && index < fused.instructions.size();
+         ++index)
+      if (fused.instructions[index].kind == Kind::load) known.value(index, rows.start());
     // Rows that fit in a tile keep every value. Longer ones keep only the reductions, and each pass computes the rest.
     const auto in_pass = [&](const auto& work) {
       Evaluator scratch = known;

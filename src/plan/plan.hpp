@@ -30,8 +30,9 @@ struct Storage {
   Dim bytes = 0;     // in the arena
   std::optional<Buffer> data = {};
   Dims elements = {};
-  bool is_packed = false;  // `data` comes from tg::pack
-  size_t accesses = 0;     // how many arguments of steps lie in it
+  bool is_packed = false;   // `data` comes from tg::pack
+  bool is_settled = false;  // it holds weights that a GPU may read before the steps ahead of their reader have ended
+  size_t accesses = 0;      // how many arguments of steps lie in it
 };
 
 struct Tensor {

@@ -50,8 +50,9 @@ Tensor fresh_tensor(DType type, const Dims& shape, const Order& order, bool is_c
 }
 
 Tensor with_padded_rows(DType type, const Dims& shape, const Order& order, bool is_constant) {
+  constexpr int64_t cache_line_bytes = 128;  // a TMA load of a line that straddles two fetches both
   Dims padded = shape;
-  padded[order.back()] = tegula::round_up(shape[order.back()].evaluate({}), runtime::buffer_alignment / bytes_of(type));
+  padded[order.back()] = tegula::round_up(shape[order.back()].evaluate({}), cache_line_bytes / bytes_of(type));
   Tensor tensor = fresh_tensor(type, padded, order, is_constant);
   tensor.layout.shape = shape;
   return tensor;

@@ -35,6 +35,9 @@ namespace {
 
 using Kind = Instruction::Kind;
 
+// In place of a number for Winograd's method, for weights that are transposed and not packed.
+constexpr int64_t by_columns = 1;
+
 bool is_fixed_constant(const Tensor& tensor) {
   const auto& [shape, strides, offset] = tensor.layout;
   return tensor.storage->kind == Storage::Kind::constant && constants(shape) && constants(strides) &&
@@ -409,6 +412,13 @@ class Planner {
     }
     const Tensor tensor = tensor_of(value);
     const Layout& layout = tensor.layout;
+    // A GPU multiplies one or two rows by whole columns, so each column of constant weights should be one run.
+    if (is_on_gpu() && anchor->op == Op::matmul && value->is_constant && !anchor->is_constant && layout.rank() == 2 &&
+        less(2, anchor->shape.end()[-2]) != 1 && is_fixed_constant(tensor)) {
+      if (!packed_.contains({value, by_columns}))
+        packed_.emplace(std::pair(value, by_columns), pooled(dense_copy(tensor, {1, 0}, anchor)));
+      return packed_.at({value, by_columns});
+    }
     const bool repeats = std::ranges::count(layout.strides, 0) > std::ranges::count(layout.shape, 1);
     const bool is_depthwise = anchor->op == Op::convolution && window.depthwise();
     if (value->is_constant && !anchor->is_constant && !repeats && !is_depthwise) {

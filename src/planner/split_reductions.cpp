@@ -21,6 +21,8 @@ using Kind = Instruction::Kind;
 constexpr double least_split = 1 << 17, most_results = 1 << 12, fewest_rows = 8;
 // One block of threads takes about as long over this many as a further kernel does to start.
 constexpr double least_split_on_gpu = 1 << 15;
+// A GPU sums a few columns whole, in tiles that read only a little of each cache line.
+constexpr double most_in_narrow_tiles = 1 << 19, longest_narrow_tile = 2048;
 // A part that fits in a tile takes one pass for all its reductions.
 constexpr double run_in_tile = 8192, rows_in_tile = 128;
 
@@ -142,7 +144,9 @@ std::optional<Cut> cut_for(const Step& step, const Dims& results, bool is_on_gpu
   const double kept = product(results).estimate(), all = product(step.space).estimate();
   const double most_kept = has_runs ? fewest_rows : is_on_gpu ? 4 * most_results : most_results;
   if (all < (is_on_gpu ? least_split_on_gpu : least_split) || kept > most_kept) return std::nullopt;
-  if (is_on_gpu && all / kept <= 4 * rows_in_tile) return std::nullopt;
+  const bool suits_narrow_tiles = !has_runs && all <= most_in_narrow_tiles && all / kept <= longest_narrow_tile &&
+                                  std::ranges::all_of(step.axes, &kernels::RowAxis::fixed);
+  if (is_on_gpu && (all / kept <= 4 * rows_in_tile || suits_narrow_tiles)) return std::nullopt;
   const Dim& extent = step.space[leading - 1];
   const double behind = all / kept / product(std::span(step.space).subspan(skipped, leading - skipped)).estimate();
   const auto most = static_cast<int64_t>(std::ceil((has_runs ? run_in_tile : rows_in_tile) / behind));

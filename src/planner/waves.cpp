@@ -51,6 +51,25 @@ class Hazards {
   std::map<const Storage*, Latest> of_others_;
 };
 
+bool has_weights(const Step& step) {
+  return step.fused.anchor() == Op::matmul || step.fused.anchor() == Op::block_scaled_matmul;
+}
+
+void settle_weights(const Plan& plan, const Step& step) {
+  for (const Tensor& operand :
+       std::span(step.arguments).first(kernels::operand_count(step.fused.family.value())).subspan(1)) {
+    Storage& storage = *operand.storage;
+    storage.is_settled =
+        storage.kind == Storage::Kind::constant ||
+        (storage.kind == Storage::Kind::input && std::ranges::count(plan.states, storage.index, &State::input) == 0);
+  }
+}
+
+double settled_weights(const Step& step) {
+  return has_weights(step) && step.arguments[1].storage->is_settled ? product(step.arguments[1].layout.shape).estimate()
+                                                                    : 0;
+}
+
 }  // namespace
 
 void form_waves(Plan& plan) {
@@ -64,9 +83,12 @@ void form_waves(Plan& plan) {
     step.wave = wave;
     hazards.note(step, wave);
     waves = std::max(waves, wave);
+    if (has_weights(step)) settle_weights(plan, step);
     if (step.fused.custom) last_custom = wave;
   }
-  std::ranges::stable_sort(plan.steps, {}, &Step::wave);
+  // Only the first kernel of a wave starts early enough to read its weights ahead.
+  std::ranges::stable_sort(plan.steps, {},
+                           [](const Step& step) { return std::pair(step.wave, -settled_weights(step)); });
 }
 
 }  // namespace tegula::graph

@@ -84,3 +84,11 @@ template <auto kernel, class... Parameters>
 constexpr emulator::Entry entry_of(void (*same)(Parameters...), int cluster) {
   return entry_with<kernel>(same, cluster, Indices<__integer_pack(sizeof...(Parameters))...>());
 }
+
+// Each of the selector's digits picks one of the eight bytes.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const unsigned long bytes = static_cast<unsigned long>(high) << 32 | low;
+  unsigned result = 0;
+  for (int place = 0; place < 4; ++place) result |= (bytes >> 8 * (selector >> 4 * place & 7) & 255) << 8 * place;
+  return result;
+}

@@ -70,6 +70,28 @@ void arithmetic(const Instruction& instruction, Operands operands) {
   set(operands[0], instruction.has("ftz") && !std::isnormal(result) && std::isfinite(result) ? result * 0 : result);
 }
 
+// Of two 16-bit floats in each operand.
+void fma_pairs(const Instruction& instruction, Operands operands) {
+  const auto half = [&]<class Half>(Half /*zero*/, int shift) -> uint32_t {
+    const auto at = [&](size_t place) {
+      return float(std::bit_cast<Half>(std::uint16_t(operands[place].bits >> shift)));
+    };
+    return Half(std::fma(at(1), at(2), at(3))).bits << shift;
+  };
+  const auto both = [&](auto zero) { return half(zero, 0) | half(zero, 16); };
+  set(operands[0], instruction.has("f16x2") ? both(tegula::float16()) : both(tegula::bfloat16()));
+}
+
+// The last operand is the function's truth table.
+void logic(const Instruction& /*instruction*/, Operands operands) {
+  uint32_t result = 0;
+  for (int bit = 0; bit < 32; ++bit) {
+    const auto at = [&](size_t place) { return operands[place].bits >> bit & 1; };
+    result |= uint32_t(operands[4].bits >> (4 * at(1) + 2 * at(2) + at(3)) & 1) << bit;
+  }
+  set(operands[0], result);
+}
+
 void move(const Instruction& instruction, Operands operands) {
   if (instruction.has("u64"))
     set(operands[0], std::chrono::steady_clock::now().time_since_epoch().count());  // the timer
@@ -109,6 +131,8 @@ Handler handler_for(const std::string& name) {
                                                           {"div", arithmetic},
                                                           {"max", arithmetic},
                                                           {"min", arithmetic},
+                                                          {"fma", fma_pairs},
+                                                          {"lop3", logic},
                                                           {"mov", move},
                                                           {"st", store},
                                                           {"cvta", to_shared_address},

@@ -175,8 +175,6 @@ class Fuzzer {
   void check_gpu(const Trial& trial) {
     stage_ = settings_.gpu;
     if (stage_ != "nvrtc") return trial.compare(Run(trial.test, trial.kernel, Device(stage_)));
-    // The text was traced for the interpreter. Traced for a GPU, as above, a kernel has other ops in this one's place.
-    if (text_.find(ir::info(ir::Opcode::scaled_mma).name) != std::string::npos) return;
     constexpr int architectures[] = {80, 90, 80, 90, future_architecture};
     gpu::Dialect dialect = gpu::Dialect::cuda(architectures[trial.test.seed % std::size(architectures)]);
     dialect.is_timed = trial.test.seed % 3 == 0;

@@ -81,6 +81,15 @@ TEST_P(BlockScaledMma, MultipliesBytesAndFloats) {
   }
 }
 
+// On tensor cores these are unpacked in registers. The last has more blocks than a whole number for each warp.
+TEST_P(BlockScaledMma, MultipliesAFewRowsOfHalves) {
+  check(queue, {4, 32, {1, 16, 256}, {2, 40, 512}}, bf16);
+  check(queue, {2, 64, {3, 32, 128}, {4, 32, 256}, true}, f16);
+  check(queue, {8, 16, {16, 48, 32}, {19, 50, 64}, true}, bf16);
+  check(queue, {8, 32, {8, 16, 64}, {8, 16, 64}}, f16);
+  check(queue, {4, 128, {9, 64, 384}, {9, 64, 384}, true}, f16);
+}
+
 TEST_P(BlockScaledMma, RoundsEachBlockToItsOwnScale) {
   Numbers x(64);
   for (size_t at = 0; at < 16; ++at) {

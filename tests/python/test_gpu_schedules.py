@@ -35,6 +35,8 @@ def check_in_f16(gpu, net, expected=None):
         pytest.param(512, 256, 1024, (0, 1), id="pairs_share_loads"),
         pytest.param(512, 640, 128, (0, 1), id="warpgroups_take_turns"),
         pytest.param(256, 256, 600, (1, 0), id="a_weight's_gradient"),
+        pytest.param(1, 515, 1032, (0, 1), id="one_row"),
+        pytest.param(2, 70, 333, (0, 1), id="two_unaligned_rows"),
         pytest.param(3, 512, 1024, (0, 1), id="few_rows"),
         pytest.param(16, 200, 520, (0, 0), id="few_rows_by_columns"),
         pytest.param(384, 384, 512, (0, 1), id="three_blocks_of_rows"),
@@ -48,6 +50,17 @@ def test_a_matmul_takes_its_operands_as_they_lie(gpu, rows, columns, depth, turn
     b = net.data((columns, depth) if turned[1] else (depth, columns))
     product = net.op("Gemm", a, b, net.data((columns,)), transA=turned[0], transB=turned[1])
     net.case("Add", product, net.data((rows, columns)))
+    check_in_f16(gpu, net)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 9])
+def test_a_chain_of_matmuls_reads_its_weights_early_and_nothing_else(gpu, rows):
+    net = Net()
+    x = net.data((rows, 256))
+    for depth, columns in (256, 512), (512, 256):
+        gate, up = (net.op("MatMul", x, net.constant(net.random((depth, columns)) / depth**0.5)) for _ in range(2))
+        x = net.op("Mul", net.op("Sigmoid", gate), up)
+    net.expose(x)
     check_in_f16(gpu, net)
 
 

@@ -41,8 +41,35 @@ def test_a_cross_entropy_stores_no_log_probabilities(monkeypatch, reduction, dty
     labels[3] = -100
     kernels = [kernel for report in check(loss, logits, labels) for part in report.explain() for kernel in part]
     assert sum("1031" in kernel.schedule for kernel in kernels) == 2
+    assert sum("sum" in kernel.name for kernel in kernels if "1031" in kernel.schedule) == 1
     large = [tensor for tensor in saved_by(loss, logits, labels) if tensor.numel() == logits.numel()]
     assert [tensor.data_ptr() for tensor in large] == [logits.data_ptr()]
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("window", [(3, 2, 1), (2,), ((3, 2), (1, 2), 1, 2, True), (12, 3)])
+def test_a_max_pool_after_a_relu_saves_nothing_of_the_images_size(layout, window):
+    def pooled(x):
+        return functional.max_pool2d(x.cumsum(1).relu(), *window).cumsum(1)
+
+    x = torch.randint(-2, 3, (2, 5, 14, 17)).float().contiguous(memory_format=layout).requires_grad_()
+    check(pooled, x)
+    assert all(tensor.shape != x.shape for tensor in saved_by(pooled, x))
+
+
+def test_pytorch_can_run_the_pool_and_its_gradient():
+    x, window = torch.randn(2, 3, 9, 11, requires_grad=True), ([3, 2], [2], [1], [1, 2], True)
+    expected = functional.max_pool2d(x, *window)
+    maxima, taps = torch.ops.tegula.max_pool2d(x.detach(), *window)
+    assert torch.equal(maxima, expected)
+    found = torch.ops.tegula.max_pool2d_backward(maxima, taps, x.shape, *window)
+    assert torch.equal(found, torch.autograd.grad(expected, x, maxima)[0])
+
+
+def test_a_window_of_infinities_or_nans_has_eager_modes_winner():
+    x = torch.tensor([-torch.inf, torch.nan, 1.0])[torch.randint(3, (2, 2, 9, 9))]
+    x[0, 0] = -torch.inf
+    check(lambda image: functional.max_pool2d(image, 3, 2, 1), x.requires_grad_())
 
 
 def test_log_probabilities_that_are_picked_may_be_results_too():
@@ -83,7 +110,7 @@ def test_long_rows_of_an_odd_length_are_saved_with_gaps():
 
     operands = [torch.randn(shape, requires_grad=True) for shape in [(9, 16), (16, 1027), (1027, 8)]]
     check(chain, *operands)
-    assert {tensor.stride() for tensor in saved_by(chain, *operands) if tensor.shape == (9, 1027)} == {(1028, 1)}
+    assert {tensor.stride() for tensor in saved_by(chain, *operands) if tensor.shape == (9, 1027)} == {(1056, 1)}
 
 
 def test_a_slice_is_read_where_it_lies():
@@ -97,7 +124,7 @@ def test_a_large_step_frees_saved_tensors_as_it_goes(monkeypatch):
     model = nn.Sequential(*(layer for _ in range(24) for layer in (nn.Linear(16, 16), nn.LayerNorm(16), nn.Tanh())))
     x = torch.randn(200, 16)
     pair = Pair(model, tolerance=1e-3)
-    assert [len(report.partitions) for report in pair.check(x)] == [3, 3]
+    assert [len(report.partitions) for report in pair.check(x)] == [3, 4]
 
     saved, alive, run = [], [], _core.Stage.__call__
 
@@ -113,7 +140,7 @@ def test_a_large_step_frees_saved_tensors_as_it_goes(monkeypatch):
         loss = pair.compiled(x).sum()
     monkeypatch.setattr(_core.Stage, "__call__", count_and_run)
     loss.backward()
-    assert alive[0] > alive[1] > alive[2]
+    assert alive[0] >= alive[1] > alive[2] > alive[3]
 
 
 def test_dropout_masks_are_kept_apart():

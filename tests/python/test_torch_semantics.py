@@ -202,6 +202,21 @@ def test_checkpoints_recompute_with_the_same_dropout():
     check(lambda x: checkpoint(block, x, use_reentrant=False) * 2, torch.randn(30, requires_grad=True), kept=None)
 
 
+def test_a_product_of_bytes_is_exact():
+    rows, weights = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in [(40, 1024), (24, 1024)])
+    check(lambda x, w: torch._int_mm(x, w.t()), rows, weights)
+
+
+def test_a_graph_that_is_called_directly_follows_a_change_of_mode():
+    layer, x = nn.Linear(8, 8), torch.randn(3, 8)
+    compiled = torch.compile(layer, backend="tegula")
+    for records, casts in (False, False), (True, False), (False, True), (False, False):
+        with torch.set_grad_enabled(records), torch.autocast("cpu", enabled=casts):
+            ours, theirs = compiled(x), layer(x)
+        assert ours.requires_grad == records
+        torch.testing.assert_close(ours, theirs, rtol=2e-2 if casts else 1e-5, atol=2e-2 if casts else 1e-5)
+
+
 def test_autocast():
     class Model(nn.Module):
         def __init__(self):

@@ -409,6 +409,28 @@ TEST(GraphPasses, FewRowsTakeSumsAlongTheRunsOfTransposedWeights) {
   expect_no_change("multiply-rows", linear(3));
 }
 
+TEST(GraphPasses, AOneHotRowSumsToItsValue) {
+  const auto summed = [](std::string_view elsewhere) {
+    return fmt::format(R"(
+        %label = input "label" : i64[4, 1]
+        %value = input "value" : f32[4, 1]
+        %count = iota : i64[100]
+        %line = reshape %count : i64[1, 100]
+        %classes = broadcast %line : i64[4, 100]
+        %labels = broadcast %label : i64[4, 100]
+        %is_hot = eq %labels, %classes : boolean[4, 100]
+        %values = broadcast %value : f32[4, 100]
+        %other = known [{}] : f32[1, 1]
+        %others = broadcast %other : f32[4, 100]
+        %rows = select %is_hot, %values, %others : f32[4, 100]
+        %y = reduce %rows reduction=sum axes=[1] : f32[4, 1])",
+                       elsewhere) +
+           output;
+  };
+  EXPECT_THAT(after("sum-one-hot", summed("0")), ::testing::AllOf(HasSubstr("select"), Not(HasSubstr("reduce"))));
+  expect_no_change("sum-one-hot", summed("1"));
+}
+
 TEST(GraphPasses, WhatAPassRequiresHoldsOnlyInItsBranch) {
   Graph graph = parse(R"(
       symbols k

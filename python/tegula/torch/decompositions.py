@@ -124,21 +124,3 @@ def dropout(x: Tensor, probability: float, is_training: bool | None) -> Any:
         return NotImplemented
     mask = torch.ops.tegula.dropout_mask(torch.empty_like(x), probability, next(serials))
     return x * mask * (1 / (1 - probability)), mask
-
-
-def unpool(gradient: Tensor, x: Tensor, *window: Any) -> Tensor:
-    return aten.max_pool2d_with_indices_backward(gradient, x, *window, aten.max_pool2d_with_indices(x, *window)[1])
-
-
-define(
-    "max_pool2d_backward(Tensor gradient, Tensor x, int[] size, int[] stride, int[] pad, int[] dilation, bool ceil)"
-    " -> Tensor",
-    unpool,
-    unpool,
-)
-
-
-@decomposes(aten.max_pool2d_with_indices_backward.default)
-def max_pool_backward(*arguments: Any) -> Tensor:
-    """The indices then need not be computed and saved."""
-    return torch.ops.tegula.max_pool2d_backward(*arguments[:-1])

@@ -17,7 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tegula.torch.builder import IR_TYPES
 from tegula.torch.program import Program
-from tegula.torch.settings import Settings
+from tegula.torch.settings import current_settings
 from tegula.torch.sizes import traced
 from tegula.torch.stages import written_by
 
@@ -74,7 +74,7 @@ class FrozenPrograms:
         # A tensor that was made under inference_mode has no version, so it stays an input.
         weights = {place: arguments[place] for place in self._places if not arguments[place].is_inference()}
         stamps = {id(weight): stamp_of(weight) for weight in weights.values()}
-        key = *Settings.now(), *map(id, weights.values())
+        key = *current_settings(), *map(id, weights.values())
         if (frozen := self._frozen.get(key)) and frozen.stamps == stamps and frozen.program:
             return frozen.program
         del frozen  # so that the old copies are freed before the new ones are made

@@ -14,7 +14,7 @@ from tegula.torch.builder import Builder, Declined, Value
 from tegula.torch.lowering import LOWERINGS, Call
 from tegula.torch.options import Options
 from tegula.torch.report import operator_of
-from tegula.torch.settings import Settings
+from tegula.torch.settings import allows_tf32
 from tegula.torch.sizes import (
     Order,
     formula,
@@ -142,7 +142,7 @@ class Partition:
         if node.target is torch.ops.aten.embedding.default and arguments[0] in self._constants:
             arguments[0] = self._input(arguments[0])
         arguments = map_arg(arguments, self._value)
-        self.builder.set_origin(origin_of(node), Settings.now().allows_tf32(node))
+        self.builder.set_origin(origin_of(node), allows_tf32(node))
         made = LOWERINGS[str(node.target)](Call(self.builder, node, self._split.symbols), *arguments)
         if not isinstance(made, Value) and any(user.args[1] >= len(made) for user in node.users):
             raise Declined("one of its results")

@@ -49,12 +49,13 @@ def compile_program(
     fixed = {placeholders[index]: tensor for index, tensor in constants.items()}
     new_partition = partial(Partition, split, options, given, fixed)
     results = module.graph.output_node().args[0]
+    visible = module.meta.get(VISIBLE_OUTPUTS, len(results))
 
     # Each op that turns out to be PyTorch's moves the others, so the stages are drawn again until none does.
     partitions = None
     while partitions is None:
         stages = with_cuts(split, kind, split.stages())
-        wanted, free = crossings(split, stages, results, module.meta.get(VISIBLE_OUTPUTS, len(results)))
+        wanted, free = crossings(split, stages, results, visible)
         partitions = compile_stages(split, stages, wanted, free, new_partition)
 
     # A forward graph may save an updated tensor for the backward one, so that must be a copy.
@@ -74,7 +75,9 @@ def compile_program(
                 for node in nodes:
                     writer.value(node)
     takes_list = kind == "backward"
-    return Program(writer.finish(map_arg(results, writer.value), takes_list), report, takes_list)
+    seen = 0 if kind == "backward" else visible
+    returned = (*map_arg(results[:seen], writer.value), *map_arg(results[seen:], writer.unseen_value))
+    return Program(writer.finish(returned, takes_list), report, takes_list)
 
 
 def compile_stages(

@@ -13,7 +13,7 @@ from tegula.torch.freezing import FrozenPrograms
 from tegula.torch.options import Options
 from tegula.torch.program import Program, program_for
 from tegula.torch.report import listeners
-from tegula.torch.settings import Settings
+from tegula.torch.settings import current_settings
 
 FAKE = torch._C._TorchDispatchModeKey.FAKE
 
@@ -23,14 +23,14 @@ class Runner:
 
     def __init__(self, module: GraphModule, kind: str, options: Options) -> None:
         self._module, self._kind, self._options = module, kind, options
-        self._programs: dict[Settings, Program] = {}
+        self._programs: dict[tuple[Any, ...], Program] = {}
         self._frozen = FrozenPrograms(module) if options.freeze and kind == "inference" else None
         self._lock = threading.RLock()
 
-    def __call__(self, arguments: list[Any]) -> Any:
+    def run(self, arguments: Sequence[Any]) -> Any:
         if torch._C._get_dispatch_mode(FAKE) is not None:  # as when Dynamo cuts a graph for DistributedDataParallel
             return self._module(*arguments)
-        if (program := self._programs.get(Settings.now())) is None:
+        if (program := self._programs.get(current_settings())) is None:
             with self._lock:
                 program = self._choose(arguments)
         for reports in listeners:
@@ -41,7 +41,7 @@ class Runner:
     def _choose(self, arguments: Sequence[Any]) -> Program:
         if self._frozen is not None:
             return self._frozen.choose(arguments, self._compile)
-        settings = Settings.now()
+        settings = current_settings()
         if settings not in self._programs:
             self._programs[settings] = self._compile(arguments, {})
         return self._programs[settings]

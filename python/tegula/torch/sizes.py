@@ -16,7 +16,7 @@ Size: TypeAlias = Any  # an int, or a SymPy expression
 Order: TypeAlias = tuple[int, ...]  # axes, from the outermost in memory
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-ROW_ALIGNMENT, SHORTEST_PADDED_ROW = 16, 1024
+ROW_ALIGNMENT, CACHE_LINE_BYTES, SHORTEST_PADDED_ROW = 16, 128, 1024
 
 
 def traced(node: Node) -> Any:
@@ -74,7 +74,8 @@ def padded_strides(tensor: torch.Tensor) -> list[int]:
     shape, run = formulas(tensor.shape), ROW_ALIGNMENT // tensor.dtype.itemsize
     if len(shape) < 2 or any(map(is_formula, shape)) or shape[-1] < SHORTEST_PADDED_ROW or shape[-1] % run == 0:
         return []
-    return dense_strides([*shape[:-1], -(-shape[-1] // run) * run], tuple(range(len(shape))))
+    line = CACHE_LINE_BYTES // tensor.dtype.itemsize
+    return dense_strides([*shape[:-1], -(-shape[-1] // line) * line], tuple(range(len(shape))))
 
 
 class Symbols:

@@ -16,8 +16,10 @@ from tegula.torch.decompositions import decompositions, guarded
 from tegula.torch.failures import Failure
 from tegula.torch.gathers import gather_first
 from tegula.torch.options import parse_options
+from tegula.torch.pooling import find_taps_early, mask_before_unpooling
 from tegula.torch.program import VISIBLE_OUTPUTS
 from tegula.torch.runner import Runner
+from tegula.torch.shortcut import has_plain_modes, needs_no_wrappers
 from tegula.torch.sizes import is_on_gpu
 from tegula.torch.stages import FAILED_DECOMPOSITIONS
 from tegula.torch.updates import skip_whole_slices
@@ -27,7 +29,7 @@ def boxed(runner: Runner) -> Callable[[list[Any]], Any]:
     """AOTAutograd then passes one list."""
 
     def run(arguments: list[Any]) -> Any:
-        return runner(arguments)
+        return runner.run(arguments)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
@@ -47,6 +49,8 @@ def separate(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options
     partition = min_cut_rematerialization_partition if on_gpu else default_partition
     if on_gpu:
         skip_detaches(joint)
+        find_taps_early(joint)
+        mask_before_unpooling(joint)
     forward, backward = partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
     if on_gpu:
         gather_first(forward)
@@ -67,6 +71,7 @@ def backend(
     spell_out_boolean_masks(module)
     chosen = parse_options(options or {})
     failed: dict[Any, Failure] = {}
+    may_take_shortcut, shortcuts = has_plain_modes(example_inputs), []
 
     def compile_graph(kind: str, graph: GraphModule) -> Callable[[list[Any]], Any]:
         if kind == "forward":
@@ -76,7 +81,10 @@ def backend(
             skip_whole_slices(graph)
             gather_first(graph)
         graph.meta[FAILED_DECOMPOSITIONS] = failed
-        return boxed(Runner(graph, kind, chosen))
+        runner = Runner(graph, kind, chosen)
+        if kind == "inference" and may_take_shortcut and needs_no_wrappers(graph, example_inputs):
+            shortcuts.append(runner.run)
+        return boxed(runner)
 
     trace = aot_autograd(
         inference_compiler=lambda graph, _: compile_graph("inference", graph),
@@ -92,7 +100,7 @@ def backend(
 
     def run(*arguments: Any) -> Any:
         try:
-            return compiled(*arguments)
+            return shortcuts[0](arguments) if shortcuts else compiled(*arguments)
         except Error as error:
             # An index is out of range, and eager mode raises the exception that callers know.
             if error.kind == "fault":

@@ -1,13 +1,15 @@
 """Writes a program's function, as another FX graph."""
 
+import itertools
 import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
+from torch._C._dynamo import guards
 from torch.fx import Graph, GraphModule, Node
 
 from tegula import _core
@@ -19,11 +21,36 @@ from tegula.torch.report import Report
 from tegula.torch.sizes import Size, dense_strides, evaluator, formula, formulas, is_formula, traced
 from tegula.torch.stages import Split, maker
 
+Layout: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...], torch.dtype]  # a shape, its strides, and a type
+
 
 def with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
     if list(tensor.stride()) == strides:
         return tensor
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+def allocator(device: torch.device) -> Callable[[Sequence[Layout]], list[torch.Tensor]]:
+    """As `torch.empty_strided` for each, in a third of the time: a training step makes hundreds of tensors."""
+    allocate = guards._empty_strided_cuda if device.type == "cuda" else guards._empty_strided_cpu
+
+    def new_tensors(layouts: Sequence[Layout]) -> list[torch.Tensor]:
+        if device.type != "cuda" or torch._C._cuda_getDevice() == device.index:
+            return list(itertools.starmap(allocate, layouts))
+        with torch.cuda.device(device):
+            return new_tensors(layouts)
+
+    return new_tensors
+
+
+def is_plain_view(view: Any, base: torch.Tensor) -> bool:
+    """Whether its shape, strides and offset from the base's first element say all about it."""
+    is_alike = isinstance(view, torch.Tensor) and view.dtype == base.dtype and not view.is_neg()
+    return is_alike and torch._C._is_alias_of(view, base) and formula(base.storage_offset()) == 0
+
+
+def reinterpreted(*tensor_and_layout: Any) -> torch.Tensor:
+    return guards._reinterpret_tensor(*tensor_and_layout)
 
 
 def take_from_list(graph: Graph) -> None:
@@ -45,6 +72,7 @@ class Writer:
         self.graph = Graph()
         self._split, self._kind = split, kind
         self._made = {node: self.graph.placeholder(node.name) for node in given}
+        self._new_as_traced: set[Node] = set()  # the partitions' results that have the strides of the trace
         self._as_traced: dict[Node, Node] = {}
         self._numbers = {symbol: self.graph.placeholder(f"size_{symbol}") for symbol in symbols}
 
@@ -60,6 +88,14 @@ class Writer:
             self._made[node] = self.graph.node_copy(node, self.value)
         return self._made[node]
 
+    def unseen_value(self, node: Node) -> Any:
+        """For a result that only autograd gets. A view of a partition's result is then made in one cheap call."""
+        base, view = next(self._split.sources(node), None) if self._split.is_view(node) else None, traced(node)
+        if node in self._made or base not in self._new_as_traced or not is_plain_view(view, traced(base)):
+            return self.value(node)
+        shape, strides, (offset,) = map(self._list, (view.shape, view.stride(), [view.storage_offset()]))
+        return self._emit(reinterpreted, self._made[base], tuple(shape), tuple(strides), offset)
+
     def make_in_place(self, update: Node, write_back: Node) -> None:
         """The update's partition then writes the input that `write_back` would have copied it to."""
         self._made[update] = self._made[write_back] = self._made[write_back.args[0]]
@@ -67,7 +103,7 @@ class Writer:
     def call(self, partition: Partition, free: set[Node], report: Report) -> None:
         if (compiled := partition.compiled) is None:
             return
-        inputs, outputs, input_orders = [], [], []
+        inputs, input_orders = [], []
         for info in compiled.inputs:
             port = partition.inputs.get(info.name)
             input_orders.append(port.order if port else ())
@@ -78,7 +114,7 @@ class Writer:
                 inputs.append(
                     self._emit(torch.scalar_tensor, self._number(number), dtype=dtype, device=self._split.device)
                 )
-        ports = []
+        ports, layouts = [], {}
         for info in compiled.outputs:
             port = partition.outputs[info.name]
             result = traced(port.node)
@@ -89,9 +125,12 @@ class Writer:
                 port = Port(port.node, order_of(info.layout, result.ndim))
                 strides = dense_strides(formulas(result.shape), port.order)
             if port.node not in self._made:
-                self._made[port.node] = self._new(result, strides)
-            outputs.append(self._made[port.node])
+                layouts[port.node] = tuple(self._list(result.shape)), tuple(self._list(strides)), result.dtype
+                if port.node not in free:
+                    self._new_as_traced.add(port.node)
             ports.append(port)
+        self._allocate(layouts)
+        outputs = [self._made[port.node] for port in ports]
 
         ops, symbols = partition.ops, list(self._split.symbols.sources)
         sources = self._split.sources_outside(ops)
@@ -137,12 +176,18 @@ class Writer:
             return self.graph.call_method("to", (made, traced(node).dtype))
         return made
 
-    def _new(self, result: torch.Tensor, strides: Sequence[Any]) -> Node:
-        layout, symbols = (self._list(result.shape), self._list(strides)), self._split.symbols
+    def _allocate(self, layouts: dict[Node, Layout]) -> None:
+        for node in filter(self._is_recycled, list(layouts)):
+            shape, strides, dtype = layouts.pop(node)
+            self._made[node] = self._emit(recycler(dtype), shape, strides)
+        tensors = self._emit(allocator(self._split.device), tuple(layouts.values()))
+        for place, node in enumerate(layouts):
+            self._made[node] = self._emit(operator.getitem, tensors, place)
+
+    def _is_recycled(self, node: Node) -> bool:
+        result, symbols = traced(node), self._split.symbols
         is_large = math.prod(symbols.example(result.shape)) * result.dtype.itemsize >= LEAST_BYTES
-        if self._kind != "inference" and result.device.type == "cpu" and is_large and symbols.is_dense(result):
-            return self._emit(recycler(result.dtype), *layout)
-        return self._emit(torch.empty_strided, *layout, dtype=result.dtype, device=result.device)
+        return self._kind != "inference" and result.device.type == "cpu" and is_large and symbols.is_dense(result)
 
     def _may_have_moved(self, value: Any) -> bool:
         """A forward graph saves tensors in the layouts that suit it."""

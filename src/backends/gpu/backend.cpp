@@ -68,19 +68,23 @@ struct Phase {
   const runtime::Launch& launch;
   size_t index;
   bool is_independent;  // of all the phases since the last that is not, and of that one
+  bool next_is_independent = false;
 };
 
 // If all the launches that another is independent of have no tasks, it must wait in their place.
 void each_phase(std::span<const runtime::Launch> launches, const auto& visit) {
   bool has_waited = false;
+  std::optional<Phase> latest;
   for (const runtime::Launch& launch : launches) {
     bool is_independent = has_waited &= launch.is_independent;
     for (size_t index = 0; index < launch.tasks.size(); ++index) {
       if (launch.tasks[index] == 0) continue;
-      visit(Phase{launch, index, std::exchange(is_independent, false)});
+      if (latest) visit(Phase{latest->launch, latest->index, latest->is_independent, is_independent});
+      latest.emplace(launch, index, std::exchange(is_independent, false));
       has_waited = true;
     }
   }
+  if (latest) visit(*latest);
 }
 
 // The record is begun while the device works. Its clock is set against the host's by the end of the last call.
@@ -266,7 +270,7 @@ class Backend final : public runtime::Backend {
 
   // It is the list's call at this index.
   Call call_of(const Phase& called, Extras extras, size_t index) const {
-    const auto& [launch, phase, is_independent] = called;
+    const auto& [launch, phase, is_independent, next_is_independent] = called;
     const Code& code = code_of(launch);
     const PhaseShape& shape = code.program.phases[phase];
     Call call{code.kernels, phase, shape, blocks_for(shape, launch.tasks[phase]), {}};
@@ -286,7 +290,12 @@ class Backend final : public runtime::Backend {
     const Dialect& dialect = driver().dialect;
     // The profiler times each kernel alone, and all share one workspace.
     const bool overlaps = is_independent && !dialect.is_timed && shape.workspace_bytes == 0;
-    if (dialect.starts_early()) call.arguments.push_back({overlaps ? 1 : 0, false});
+    // No kernel may start before all the work ahead of the list has ended, since it may read weights at once.
+    const bool next_waits = !next_is_independent && !dialect.is_timed && index > 0;
+    if (dialect.starts_early())
+      call.arguments.push_back(
+          {(overlaps ? Order::independent : 0) | (next_waits ? Order::next_waits : 0) | (index == 0 ? Order::first : 0),
+           false});
     return call;
   }
 

@@ -87,8 +87,9 @@ ir::Module lowered(const ir::Module& from, const Dialect& dialect, Copies copies
 
 // On the GPU-level IR.
 constexpr std::pair<std::string_view, void (*)(Kernel&, const Dialect&)> kernel_passes[] = {
-    {"release-slots", release_slots}, {"await-mmas", await_mmas}, {"place-barriers", place_barriers},
-    {"take-turns", take_turns},       {"suit-pocl", suit_pocl},
+    {"release-slots", release_slots},   {"await-mmas", await_mmas}, {"join-rings", join_rings},
+    {"place-barriers", place_barriers}, {"take-turns", take_turns}, {"read-weights-early", read_weights_early},
+    {"suit-pocl", suit_pocl},
 };
 
 Program program_of(const ir::Module& module, const Dialect& dialect) {

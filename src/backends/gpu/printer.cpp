@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <utility>
+
 namespace tegula::gpu {
 namespace {
 
@@ -16,8 +18,8 @@ class Printer {
   Printer(const Kernel& kernel, const Dialect& dialect) : kernel_(kernel), team_(kernel.team), dialect_(dialect) {}
 
   Text print() && {
-    const Text bounds = team_.has_producer ? fmt::format("{}, {}", team_.consumers() + team_.producers(), team_.blocks)
-                                           : std::to_string(team_.consumers());
+    const Text bounds = team_.blocks > 0 ? fmt::format("{}, {}", team_.consumers() + team_.producers(), team_.blocks)
+                                         : std::to_string(team_.consumers());
     block(fmt::format("KERNEL({}) {}void {}({})", bounds, team_.is_paired ? "__cluster_dims__(2, 1, 1) " : "",
                       kernel_.name, fmt::join(kernel_.parameters, ", ")),
           [&] { print(kernel_.body); });
@@ -51,6 +53,7 @@ class Printer {
       case Kind::code:
       case Kind::exit: return line("{}", statement.text);
       case Kind::access:
+      case Kind::await_kernels:
       case Kind::meeting:
       case Kind::copy: return print(statement.body);
       case Kind::loop:
@@ -73,10 +76,11 @@ class Printer {
         print(statement.body);
         return line("commit_mmas();");
       case Kind::await_mmas: line("AWAIT_MMAS_BUT({});", statement.number); return pin(statement.sums);
+      case Kind::open_rings: return print_open_rings(statement.number);
       case Kind::roles: return print_roles(statement);
-      case Kind::tma_load: return print_tma_load(statement, kernel_.rings[statement.ring]);
-      case Kind::acquire: return print_acquire(kernel_.rings[statement.ring]);
-      case Kind::release: return print_release(kernel_.rings[statement.ring], statement.number);
+      case Kind::tma_load: return print_tma_load(statement);
+      case Kind::acquire: return print_acquire(statement.ring);
+      case Kind::release: return print_release({kernel_, statement.ring}, statement.number);
       case Kind::take_turn: return print_take_turn();
       case Kind::pass_turn: return print_pass_turn();
     }
@@ -93,20 +97,74 @@ class Printer {
     for (const Registers& sums : all) line("pin({});", sums.array);
   }
 
-  // A producer warpgroup hands most of its registers to the consumers.
+  // The variables with which a thread goes round a ring that has mbarriers of its own. They are counted up and wrapped,
+  // since the time of a division would pass between one iteration's MMAs and the next's.
+  struct Cursor {
+    Cursor(const Kernel& kernel, size_t index)
+        : ring(kernel.rings[index]),
+          empty(fmt::format("({} + 8 * {})", ring.full, ring.slots)),
+          handover(ring.full + "_handover"),
+          next(ring.full + "_next"),
+          round(ring.full + "_round"),
+          oldest(ring.full + "_oldest"),
+          held(ring.full + "_held") {
+      for (const Ring& each : kernel.rings) {
+        if (each.leader != index) continue;
+        bytes += each.bytes;
+        is_shared |= each.is_multicast;
+      }
+    }
+
+    const Ring& ring;
+    Text empty, handover;
+    Text next, round;        // the slot to take, and the parity of the times round
+    Text oldest, held;       // the slot to release, and how many are not released yet
+    int64_t bytes = 0;       // of all the rings that it leads
+    bool is_shared = false;  // both blocks of a pair must release a slot
+  };
+
+  std::vector<Cursor> cursors() const {
+    std::vector<Cursor> all;
+    for (size_t index = 0; index < kernel_.rings.size(); ++index)
+      if (kernel_.rings[index].leader == index) all.emplace_back(kernel_, index);
+    return all;
+  }
+
+  void advance(const Cursor& cursor) {
+    line("if (++{0} == {1}) {0} = 0, {2} ^= 1;", cursor.next, cursor.ring.slots, cursor.round);
+  }
+
+  void print_open_rings(int64_t start) {
+    for (const Cursor& each : cursors()) {
+      const Ring& ring = each.ring;
+      line("const u32 {} = shared_start + {};", ring.full, start);
+      start += 2 * ring.slots * bytes_of(u64);
+      line("u32* const {} = (u32*)(shared + {});", each.handover, std::exchange(start, start + bytes_of(u64)));
+      line("u32 {} = 0, {} = 0, {} = 0, {} = 0;", each.next, each.round, each.oldest, each.held);
+      line("if (THREAD < {}) expect_arrivals({} + 8 * THREAD, 1), expect_arrivals({} + 8 * THREAD, {});", ring.slots,
+           ring.full, each.empty, team_.threads / warp_size * (each.is_shared ? 2 : 1));
+    }
+    for (size_t index = 0; const Ring& ring : kernel_.rings) {
+      if (ring.leader != index++) line("const u32 {} = {};", ring.full, kernel_.rings[ring.leader].full);
+      if (ring.is_multicast) line("u32 {}_loader = BLOCK % 2;", ring.full);
+    }
+  }
+
+  // A producer warpgroup hands most of its registers to the consumers. The shuffle and the election show the compiler
+  // that a warp stays together, so that it can keep descriptors and counts in its uniform registers.
   void print_roles(const Statement& roles) {
     const int64_t consumers = team_.consumers();
     const int64_t at_first = registers_in_all / team_.blocks / (consumers + warpgroup_size) / 8 * 8;
     const bool hands_over = team_.producers() == warpgroup_size && at_first < most_registers;
-    block(fmt::format("if (THREAD >= {})", consumers), [&] {
+    line("const i32 warp = __shfl_sync(~0U, THREAD / {}, 0);", warp_size);
+    block(fmt::format("if (warp >= {})", consumers / warp_size), [&] {
       if (hands_over) line("GIVE_UP_REGISTERS({});", producer_registers);
-      block(fmt::format("if (THREAD == {})", consumers), [&] {
+      block(fmt::format("if (warp == {} && is_elected())", consumers / warp_size), [&] {
         print(roles.body);
         // The other block of a pair signals this one's mbarriers, which must last until then.
-        for (const Ring& ring : kernel_.rings)
-          if (ring.is_multicast)
-            line("for (i32 slot = 0; slot < {0}; ++slot, ++{1}) await_round({2} + {1} % {0}, {1} / {0} + 1);",
-                 ring.slots, ring.taken, ring.empty);
+        for (const Cursor& each : cursors())
+          if (each.is_shared)
+            block(fmt::format("for (i32 slot = 0; slot < {}; ++slot)", each.ring.slots), [&] { await_empty(each); });
       });
     });
     block("else", [&] {
@@ -116,26 +174,47 @@ class Printer {
     });
   }
 
-  // The counts would wrap only after 2^32 loads by one block. The blocks of a pair take turns to load for both.
-  void print_tma_load(const Statement& load, const Ring& ring) {
-    line("const u32 {} = {} % {};", ring.turn, ring.taken, ring.slots);
-    line("await_round({} + {}, {}++ / {} + 1);", ring.empty, ring.turn, ring.taken, ring.slots);
-    line("expect_bytes({} + {}, {});", ring.full, ring.turn, ring.bytes);
-    block(ring.is_multicast ? fmt::format("if ({} % 2 == BLOCK % 2)", ring.taken) : "", load.body);
+  // In the first time round, every slot counts as empty.
+  void await_empty(const Cursor& cursor) {
+    line("await_round({} + 8 * {}, {} ^ 1);", cursor.empty, cursor.next, cursor.round);
+    advance(cursor);
   }
 
-  void print_acquire(const Ring& ring) {
-    line("const u32 {} = {} % {};", ring.turn, ring.taken, ring.slots);
-    line("await_round({} + {}, {}++ / {});", ring.full, ring.turn, ring.taken, ring.slots);
+  // Says whether the ring has mbarriers of its own.
+  bool name_turn(size_t index) {
+    const Ring& ring = kernel_.rings[index];
+    line("const u32 {} = {};", ring.turn,
+         ring.leader == index ? Cursor(kernel_, index).next : kernel_.rings[ring.leader].turn);
+    return ring.leader == index;
   }
 
-  void print_release(const Ring& ring, int64_t kept) {
-    block(fmt::format("if ({} - {} > {})", ring.taken, ring.released, kept), [&] {
-      const Text barrier = fmt::format("{} + {} % {}", ring.empty, ring.released, ring.slots);
+  // The blocks of a pair take turns to load for both.
+  void print_tma_load(const Statement& load) {
+    const Ring& ring = kernel_.rings[load.ring];
+    if (name_turn(load.ring)) {
+      const Cursor cursor(kernel_, load.ring);
+      await_empty(cursor);
+      line("expect_bytes({} + 8 * {}, {});", ring.full, ring.turn, cursor.bytes);
+    }
+    block(ring.is_multicast ? fmt::format("if ({}_loader ^= 1)", ring.full) : "", load.body);
+  }
+
+  void print_acquire(size_t ring) {
+    if (!name_turn(ring)) return;
+    const Cursor cursor(kernel_, ring);
+    line("await_round({} + 8 * {}, {});", cursor.ring.full, cursor.next, cursor.round);
+    line("++{};", cursor.held);
+    advance(cursor);
+  }
+
+  void print_release(const Cursor& cursor, int64_t kept) {
+    block(fmt::format("if ({} > {})", cursor.held, kept), [&] {
+      const Text barrier = fmt::format("{} + 8 * {}", cursor.empty, cursor.oldest);
       line("__syncwarp();");
-      if (ring.is_multicast) line("if (thread % 32 < 2) arrive_in_block(thread % 32, {});", barrier);
+      if (cursor.is_shared) line("if (thread % 32 < 2) arrive_in_block(thread % 32, {});", barrier);
       else line("if (thread % 32 == 0) arrive({});", barrier);
-      line("++{};", ring.released);
+      line("--{};", cursor.held);
+      line("if (++{0} == {1}) {0} = 0;", cursor.oldest, cursor.ring.slots);
     });
   }
 
@@ -144,16 +223,18 @@ class Printer {
     if (team_.turns == 1) return line("meet({} + warpgroup, {});", turn_barrier, team_.consumers());
     block("if (task != BLOCK)", [&] {
       line("meet({} + member, {});", turn_barrier, team_.consumers());
-      for (size_t index = 0; const Ring& ring : kernel_.rings)
-        line("{} = {} = {}[{} + member];", ring.taken, ring.released, kernel_.handover, 2 * index++);
+      for (const Cursor& each : cursors()) {
+        line("{} = __shfl_sync(~0U, {}[member], 0);", each.next, each.handover);
+        line("{0} = {1} % 2, {2} = {1} /= 2;", each.round, each.next, each.oldest);
+      }
     });
   }
 
   void print_pass_turn() {
     if (team_.turns == 1) return line("signal_to({} - warpgroup, {});", turn_barrier + 1, team_.consumers());
     block("if (task + BLOCKS < tasks)", [&] {
-      for (size_t index = 0; const Ring& ring : kernel_.rings)
-        line("if (thread == 0) {}[{} - member] = {};", kernel_.handover, 2 * index++ + 1, ring.taken);
+      for (const Cursor& each : cursors())
+        line("if (thread == 0) {}[1 - member] = 2 * {} + {};", each.handover, each.next, each.round);
       line("signal_to({} - member, {});", turn_barrier + 1, team_.consumers());
     });
   }

@@ -18,6 +18,13 @@ struct Argument {
   DType type = i64;  // a number goes as its bits, in 64
 };
 
+// The bits of a kernel's argument `order`, where kernels start before those ahead of them have ended.
+struct Order {
+  static constexpr Word independent = 1;  // of the kernels that may still be running
+  static constexpr Word next_waits = 2;   // so it may start at once
+  static constexpr Word first = 4;        // of its list
+};
+
 struct PhaseShape {
   int64_t threads = 1;  // of a block
   int64_t tasks = 1;    // that a block runs at once

@@ -15,4 +15,9 @@ namespace tegula::graph::autodiff {
 Values gradients(Builder& builder, Values inputs, const std::vector<bool>& wanted, Value gradient,
                  const std::function<Value(const Values&)>& forward);
 
+// The gradient of a max pool's image, [images, channels, height, width], given what the pool gives with argmax. Then
+// the image itself need not be kept.
+Value unpooled(Builder& builder, Value gradient, Value winners, const std::vector<WindowAxis>& window,
+               const Dims& shape);
+
 }  // namespace tegula::graph::autodiff

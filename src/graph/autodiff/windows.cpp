@@ -2,6 +2,7 @@
 
 #include "graph/ops/windows.hpp"
 #include "base/shape.hpp"
+#include "graph/autodiff/autodiff.hpp"
 #include "graph/autodiff/rules.hpp"
 
 namespace tegula::graph::autodiff {
@@ -29,32 +30,6 @@ Tensor of_image(const Link& link, const kernels::Convolution& convolution) {
   return transposed_convolution(link.gradient.moved(-1, 1), apart.transpose({0, 3, 4, 1, 2}), groups, window);
 }
 
-// The number of each window's first maximum among its taps, or of its last NaN.
-Tensor winning_taps(const Link& link, const std::vector<WindowAxis>& window) {
-  Tensor padded = link.operands[0];
-  Tensor inside =
-      padded.with(padded.builder().scalar(1, boolean)).broadcast({1, padded.extent(1), padded.extent(2), 1});
-  for (const int64_t axis : {1, 2}) {
-    const WindowAxis& along = window[axis - 1];
-    const Dim after = (along.extent - 1) * along.stride + along.span() - along.pad - padded.extent(axis);
-    padded = padded.pad(axis, along.pad, after);
-    inside = inside.pad(axis, along.pad, after);
-  }
-  const auto tap_of = [&](Tensor image, int64_t tap) {
-    const auto &down = window[0], &across = window[1];
-    return image.slice(1, tap / across.size * down.dilation, down.extent, down.stride)
-        .slice(2, tap % across.size * across.dilation, across.extent, across.stride);
-  };
-  const int64_t taps = window[0].size * window[1].size;
-  Tensor first = padded.with(padded.builder().scalar(-1, i32)), last_nan = first;
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    const int64_t back = taps - 1 - tap;
-    first = select(tap_of(inside, back) & equal(tap_of(padded, back), link.result), double(back), first);
-    last_nan = select(differs(tap_of(padded, tap), tap_of(padded, tap)), double(tap), last_nan);
-  }
-  return maximum(first, last_nan);
-}
-
 // Along one axis, the padded image falls into blocks of `stride` elements. Element p of block b lies at offset
 // p + back * stride in the window b - back.
 struct Blocks {
@@ -79,6 +54,49 @@ struct Blocks {
   int64_t reach;
 };
 
+// Each window's gradient goes to its winning tap, or to all if there are none. `image` is the result's shape.
+Tensor spread(Tensor of_windows, std::optional<Tensor> winning_taps, const std::vector<WindowAxis>& window,
+              const Dims& image) {
+  const bool is_sum = !winning_taps;
+  const Blocks down(window[0], image[1]), across(window[1], image[2]);
+  if ((is_sum ? down.reach * across.reach : window[0].size * window[1].size) > most_taps)
+    fail(ErrorKind::unsupported, "the gradient of a pool of more than {} taps", most_taps);
+
+  const auto bordered = [&](Tensor windows) {
+    for (const auto& [axis, blocks] : {std::pair(1, down), {2, across}})
+      windows = windows.pad(axis, blocks.reach - 1 - blocks.first, blocks.first + blocks.count - blocks.axis.extent);
+    return windows;
+  };
+  const Tensor gradient = bordered(of_windows);
+  const Tensor winners = is_sum ? gradient : bordered(*winning_taps);
+  const Dims shape = {image[0], down.count, window[0].stride, across.count, window[1].stride, image[3]};
+  const auto numbers = [&](const Dims& taps, size_t rank) {
+    return of_windows.with(of_windows.builder().known(taps, {std::ssize(taps)}, i32)).with_rank(rank);
+  };
+  std::optional<Tensor> sum;
+  for (int64_t up = 0; up < down.reach; ++up)
+    for (int64_t left = 0; left < across.reach && down.meets(up); ++left) {
+      if (!across.meets(left)) continue;
+      const auto shifted = [&](Tensor windows) {
+        return windows.slice(1, down.reach - 1 - up, down.count)
+            .slice(2, across.reach - 1 - left, across.count)
+            .reshape({shape[0], shape[1], 1, shape[3], 1, shape[5]});
+      };
+      const Tensor row = numbers(down.taps(up), 4), column = numbers(across.taps(left), 2);
+      const Tensor tap = select((row < 0) | (column < 0), -2, row * double(window[1].size) + column);
+      const Tensor part =
+          select(is_sum ? tap >= 0 : equal(shifted(winners), tap.cast(winners.dtype())), shifted(gradient), 0)
+              .widened();
+      sum = sum ? *sum + part : part;
+    }
+  return sum.value()
+      .cast(of_windows.dtype())
+      .broadcast(shape)
+      .reshape({shape[0], shape[1] * shape[2], shape[3] * shape[4], shape[5]})
+      .slice(1, window[0].pad - down.first * window[0].stride, image[1])
+      .slice(2, window[1].pad - across.first * window[1].stride, image[2]);
+}
+
 }  // namespace
 
 Tensor through_convolution(const Link& link, size_t operand) {
@@ -94,42 +112,18 @@ Tensor through_pool(const Link& link) {
   const Tensor& x = link.operands[0];
   const auto& pool = std::get<kernels::Pool>(link.node.as<attr::Anchor>().family);
   const std::vector<WindowAxis> window = window_axes(link.node, pool.window);
-  const bool is_sum = pool.reduction == Reduction::sum;
-  const Blocks down(window[0], x.extent(1)), across(window[1], x.extent(2));
-  if ((is_sum ? down.reach * across.reach : window[0].size * window[1].size) > most_taps)
-    fail(ErrorKind::unsupported, "the gradient of a pool of more than {} taps", most_taps);
+  std::optional<Tensor> winners;
+  if (pool.reduction != Reduction::sum)
+    winners = x.with(x.builder().pool(Reduction::argmax, x.moved(-1, 1).value(), window)).moved(1, -1);
+  return spread(link.gradient, winners, window, x.shape()).cast(x.dtype());
+}
 
-  const auto bordered = [&](Tensor windows) {
-    for (const auto& [axis, blocks] : {std::pair(1, down), {2, across}})
-      windows = windows.pad(axis, blocks.reach - 1 - blocks.first, blocks.first + blocks.count - blocks.axis.extent);
-    return windows;
-  };
-  const Tensor gradient = bordered(link.gradient.widened());
-  const Tensor winners = is_sum ? gradient : bordered(winning_taps(link, window));
-  const Dims shape = {x.extent(0), down.count, window[0].stride, across.count, window[1].stride, x.extent(3)};
-  const auto numbers = [&](const Dims& taps, size_t rank) {
-    return x.with(x.builder().known(taps, {std::ssize(taps)}, i32)).with_rank(rank);
-  };
-  std::optional<Tensor> sum;
-  for (int64_t up = 0; up < down.reach; ++up)
-    for (int64_t left = 0; left < across.reach && down.meets(up); ++left) {
-      if (!across.meets(left)) continue;
-      const auto shifted = [&](Tensor windows) {
-        return windows.slice(1, down.reach - 1 - up, down.count)
-            .slice(2, across.reach - 1 - left, across.count)
-            .reshape({shape[0], shape[1], 1, shape[3], 1, shape[5]});
-      };
-      const Tensor row = numbers(down.taps(up), 4), column = numbers(across.taps(left), 2);
-      const Tensor tap = select((row < 0) | (column < 0), -2, row * double(window[1].size) + column);
-      const Tensor part = select(is_sum ? tap >= 0 : equal(shifted(winners), tap), shifted(gradient), 0);
-      sum = sum ? *sum + part : part;
-    }
-  return sum.value()
-      .cast(x.dtype())
-      .broadcast(shape)
-      .reshape({shape[0], shape[1] * shape[2], shape[3] * shape[4], shape[5]})
-      .slice(1, window[0].pad - down.first * window[0].stride, x.extent(1))
-      .slice(2, window[1].pad - across.first * window[1].stride, x.extent(2));
+Value unpooled(Builder& builder, Value gradient, Value winners, const std::vector<WindowAxis>& window,
+               const Dims& shape) {
+  const auto channels_last = [&](Value image) { return Tensor(builder, image).moved(1, -1); };
+  return spread(channels_last(gradient), channels_last(winners), window, {shape[0], shape[2], shape[3], shape[1]})
+      .moved(-1, 1)
+      .value();
 }
 
 }  // namespace tegula::graph::autodiff

@@ -87,9 +87,10 @@ Value Builder::convolution(Value x, Value weights, int64_t groups, const std::ve
                    window_result(x, given[0], window));
 }
 
+// With argmax it gives the number of the tap that has a window's first maximum, or its last NaN.
 Value Builder::pool(Reduction reduction, Value x, std::vector<WindowAxis> window) {
   const size_t rank = x->rank();
-  if (window.size() > 2 && rank == window.size() + 2) {
+  if (window.size() > 2 && rank == window.size() + 2 && reduction != Reduction::argmax) {
     // A pool is separable: the last two axes, then the others.
     const std::vector<WindowAxis> last(window.end() - 2, window.end());
     Dims shape(x->shape.begin(), x->shape.end() - 2);
@@ -104,7 +105,11 @@ Value Builder::pool(Reduction reduction, Value x, std::vector<WindowAxis> window
     return reshape(y, shape);
   }
   const attr::PoolNchw attributes{checked_window(x, window), reduction};
-  return composite(Op::pool_nchw, attributes, {x}, x->dtype, window_result(x, x->shape[1], window));
+  int64_t taps = 1;
+  for (const WindowAxis& axis : window) taps *= axis.size;
+  const DType of_taps = taps <= highest(i8) ? i8 : i32;
+  return composite(Op::pool_nchw, attributes, {x}, reduction == Reduction::argmax ? of_taps : x->dtype,
+                   window_result(x, x->shape[1], window));
 }
 
 Value Builder::scan(Value x, int64_t axis) {

@@ -33,12 +33,17 @@ struct Phases {
     const Dim first = floor_div(given.pad, stride), count = ceil_div(given.pad + given.extent, stride) - first;
     const int64_t fewer = given.size / stride, longer_phases = given.size % stride;
     const int64_t most = tegula::ceil_div(given.size, stride);
-    const Tensor by_phase =
-        weights.pad(taps_axis, 0, most * stride - given.size).regrouped(taps_axis, 1, {most, stride});
+    // The taps of a single phase can be read in place.
+    const auto taps_of = [&](int64_t start, int64_t phases, int64_t taps) {
+      if (phases == 1) return weights.slice(taps_axis, start, taps, stride).regrouped(taps_axis, 1, {taps, 1});
+      const Tensor padded =
+          weights.pad(taps_axis, 0, most * stride - given.size).regrouped(taps_axis, 1, {most, stride});
+      return padded.slice(taps_axis + 1, start, phases).slice(taps_axis, 0, taps);
+    };
 
     std::vector<Tensor> parts;  // [images, spatial..., groups, phases, a group's outputs]
     const auto add_phases = [&](int64_t start, int64_t phases, int64_t taps) {
-      const Tensor own = by_phase.slice(taps_axis + 1, start, phases).slice(taps_axis, 0, taps).reversed(taps_axis);
+      const Tensor own = taps_of(start, phases, taps).reversed(taps_axis);
       window[left - 1] = {.size = taps, .dilation = given.dilation, .extent = count};
       window[left - 1].pad = window[left - 1].span() - 1 - first;
       const Tensor y = split(own.moved(taps_axis + 1, 1).regrouped(1, 2, {phases * outputs}), window, left - 1);

@@ -17,9 +17,9 @@
 namespace tegula::graph {
 namespace {
 
-// Bounds a kernel's compile time.
+// Bounds a kernel's compile time. Casts add little to that, and PyTorch has two of them around each 16-bit op.
 constexpr size_t member_limit = 48;
-// Its loads and stores are at most one more than its members' operands. OpenCL promises room for 125 buffers.
+// For its loads and stores. OpenCL promises room for 125 buffers.
 constexpr size_t operand_limit = 120;
 
 struct Forming : Group {
@@ -82,11 +82,16 @@ class Fuser {
   bool is_made_by(Value value, const Forming* group) const { return group_of_[root_of(value)->id] == group; }
 
   bool fit_in_a_kernel(const Values& some, const Values& others) const {
-    size_t operands = 0;
-    for (const Values* members : {&some, &others})
-      for (const Value member : *members)
-        for (const Value operand : member->operands) operands += std::max<size_t>(recomputed_[root_of(operand)->id], 1);
-    return some.size() + others.size() <= member_limit && operands <= operand_limit;
+    Values all = some;
+    all.insert(all.end(), others.begin(), others.end());
+    size_t counted = 0, accesses = all.size();  // each may be stored
+    for (const Value member : all) {
+      counted += member->is(ir::Opcode::cast) ? 0 : 1;
+      for (const Value operand : member->operands)
+        if (const Value root = root_of(operand); std::ranges::count(all, root) == 0)
+          accesses += std::max<size_t>(recomputed_[root->id], 1);
+    }
+    return counted <= member_limit && accesses <= operand_limit;
   }
 
   void admit(Forming* group, Value node) {

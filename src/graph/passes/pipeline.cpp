@@ -55,6 +55,7 @@ constexpr Pass passes[] = {
 
     {"simplify-arithmetic", simplify_arithmetic, if_rewriting},
     {"multiply-by-reciprocals", multiply_by_reciprocals, if_rewriting},
+    {"sum-one-hot", sum_one_hot, if_rewriting},
     {"raise-gelu", raise_gelu, if_rewriting},
     {"scale-scores", scale_scores, if_rewriting},
 

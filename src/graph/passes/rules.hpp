@@ -16,6 +16,7 @@ Value use_flash_attention_on_gpu(Builder& builder, Value node);
 Value use_flash_attention_on_scratchpad(Builder& builder, Value node);
 Value simplify_arithmetic(Builder& builder, Value node);
 Value multiply_by_reciprocals(Builder& builder, Value node);
+Value sum_one_hot(Builder& builder, Value node);
 Value raise_gelu(Builder& builder, Value node);
 Value scale_scores(Builder& builder, Value node);
 Value compute_on_bytes(Builder& builder, Value node);

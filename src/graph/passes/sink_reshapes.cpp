@@ -21,13 +21,24 @@ Value in_shape(Builder& builder, Value operand, const Dims& shape) {
   return had_shape || is_alike ? builder.reshape(operand, shape) : nullptr;
 }
 
+bool is_row_wise(Value value) {
+  return !value->is_constant && (value->op == Op::reduce || value->op == Op::elementwise);
+}
+
+// As a cast of a norm's weights is. It had better join its reader, than draw that away from another kernel.
+bool is_from_inputs_alone(Value value) {
+  return value->op == Op::elementwise &&
+         std::ranges::all_of(value->operands, [](Value operand) { return root_of(operand)->kind() == OpKind::source; });
+}
+
 }  // namespace
 
 Value sink_reshapes(Builder& builder, Value node) {
   if (node->op != Op::elementwise || node->is_constant) return nullptr;
-  const auto reshaped = std::ranges::find_if(node->operands, [](Value operand) {
-    const Value source = operand->op == Op::reshape ? operand->operands[0] : operand;
-    return source != operand && !source->is_constant && (source->op == Op::reduce || source->op == Op::elementwise);
+  const bool has_home = std::ranges::any_of(node->operands, is_row_wise);
+  const auto reshaped = std::ranges::find_if(node->operands, [&](Value operand) {
+    return operand->op == Op::reshape && is_row_wise(operand->operands[0]) &&
+           !(has_home && is_from_inputs_alone(operand->operands[0]));
   });
   if (reshaped == node->operands.end()) return nullptr;
   Values operands;

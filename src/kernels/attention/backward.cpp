@@ -85,8 +85,12 @@ class Head {
   };
   Statistics statistics(const Tile& query) const {
     const View softmax = own(forward_.operand_count() + 1);
-    return {by_query(softmax[int64_t{greatest_score}], query), by_query(softmax[int64_t{inverse_sum}], query),
-            by_query(own(forward_.operand_count() + 2), query)};
+    const auto row_of = [&](const View& rows, const Tile& row) {
+      const Tile values = load(rows, {row, query}, {1, schedule_.queries});
+      return turned_ ? values : reshape(values, {schedule_.queries, 1});
+    };
+    return {row_of(softmax, int64_t{greatest_score}), row_of(softmax, int64_t{inverse_sum}),
+            row_of(operands_[forward_.operand_count() + 2][place_[0]][place_[1]], place_[2])};
   }
 
   // After a shift by the log-sum-exp, the factor makes up for its rounding. Beside that of 16-bit operands, this shows
@@ -195,9 +199,8 @@ Tile count_up_to(const View& bounds, const Tile& limit, int64_t block, int64_t w
   const Tile length = bounds.extent(0);
   Tile count = zeros({}, i64);
   for (int64_t step = int64_t{1} << 30; step >= block; step /= 2) {
-    const Tile start = count + (step - block);
-    const Tile place = select(start < length, minimum(start + within, length - 1), length);
-    count = select(cast(load(bounds, {place}, {}, Pad::highest), i64) <= limit, count + step, count);
+    const Tile start = count + (step - block), bound = load(bounds, {minimum(start + within, length - 1)}, {});
+    count = select((start < length) & (cast(bound, i64) <= limit), count + step, count);
   }
   return count;
 }
@@ -232,8 +235,8 @@ void trace_keys_and_values(const FlashAttention& forward, bool shifts_by_log_sum
         const auto [q_rows, q_columns] = Head::rows_and_columns(head.q(), query, schedule.queries, schedule.depth);
         const auto [gradient_rows, gradient_columns] =
             Head::rows_and_columns(head.gradient(), query, schedule.queries, schedule.width);
-        const Tile products = Head::product(k, q_columns), of_probs = Head::product(v, gradient_columns);
         const Head::Statistics statistics = head.statistics(query);
+        const Tile products = Head::product(k, q_columns), of_probs = Head::product(v, gradient_columns);
         const Tile probs = head.probs(products, statistics, block, shifts_by_log_sum);
         of_values = add_weighted(of_values, probs, gradient_rows);
         of_keys = add_weighted(of_keys, head.through_softmax(products, probs, of_probs, statistics), q_rows);

@@ -10,6 +10,8 @@ constexpr std::int64_t widest_run = 256, varying_run = 64;
 // A GPU's task waits for the memory in each update, but each further task reads all the indices once more.
 constexpr std::int64_t updates_in_share = 2, shares_for_many = 128, most_index_reads = 1 << 23;
 constexpr std::int64_t index_run_on_gpu = 512, elements_on_gpu = 512;
+// In the schedule, for the axis that the indices go along. Otherwise they are checked in a phase before the others.
+constexpr std::int64_t each_task_checks = 2;
 
 }  // namespace
 
@@ -24,6 +26,10 @@ Shape Scatter::on_gpu(const Problem& problem, const Target& /*target*/) {
   Shape own = tile(problem);
   if (problem.result[1].fixed)
     own[1] = tile_width(problem.result[1].extent, std::max<std::int64_t>(elements_on_gpu / own[3], 1));
+  // To check a few indices in every task takes less time than a kernel of its own.
+  const OperandForm& indices = problem.operands[1];
+  if (problem.is_bounded && indices.shape[0] == 1 && indices.shape[1] <= 2 * index_run_on_gpu)
+    own[2] = each_task_checks;
   return own;
 }
 
@@ -31,10 +37,12 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
   const View &data = call.operands[0], &indices = call.operands[1], &updates = call.operands[2];
   const Tile extent = data.extent(2), count = indices.extent(1);
   const std::int64_t width = tile[3];
-  for (const auto& [batch, first] : tiles(indices, {1, index_run})) {
-    const Tile given = cast(load(indices, {batch, first}, {index_run}), i64);
+  const auto check_run = [&](const Tile& batch, const Tile& first, std::int64_t length) {
+    const Tile given = cast(load(indices, {batch, first}, {length}), i64);
     check((given >= -extent) & (given < extent), "an index is out of range");
-  }
+  };
+  if (tile[2] != each_task_checks)
+    for (const auto& [batch, first] : tiles(indices, {1, index_run})) check_run(batch, first, index_run);
   // One task makes all the updates of its elements, so that they come in order.
   const bool is_elementwise = width == 1 && !combines,
              shares_rows = target().kind == DeviceKind::gpu && !is_elementwise;
@@ -43,6 +51,8 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
   const std::int64_t outer = shares_rows ? tile[1] : 1;
   for (const At& task :
        tasks(At{data.extent(0), tiles_over(data.extent(1), outer), tiles_over(data.extent(3), width), shares})) {
+    if (tile[2] == each_task_checks)
+      for (const Tile& first : range(0, count, index_run_on_gpu)) check_run(task[0], first, index_run_on_gpu);
     const View own_indices = indices[task[0]], own_updates = updates[task[0]][task[1]], result = data[task[0]][task[1]];
     const auto rows = [&](const Tile& first, const Shape& shape) {
       const Tile given = cast(load(own_indices, {first}, shape), i64);

@@ -23,6 +23,7 @@ struct MatmulSchedule {
   bool fetches_ahead = false;  // each step prefetches the operands of the next
   std::int64_t block = 0;      // if not 0, the depth is summed in blocks of this length, and has no shorter last step
   Pieces pieces = {};
+  bool streams = false;  // a task has few rows, and multiplies them by whole columns at once
 
   auto operator<=>(const MatmulSchedule&) const = default;
   std::string text() const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/block_scaling.hpp"
 #include "base/shape.hpp"
 
 namespace tegula::kernels {
@@ -51,8 +52,23 @@ Candidates<MatmulSchedule> BlockScaledMatmul::candidates(const Problem& problem,
   return all;
 }
 
-MatmulSchedule BlockScaledMatmul::on_gpu(const Problem& problem, const Target& /*target*/) {
-  return {.rows = problem.result[0].extent > 16 ? 64 : 16, .columns = {64}, .depth = {32}, .rows_fastest = true};
+// A few rows take as many words at once as a block of threads can hold, in tiles so narrow that every multiprocessor
+// has one. More rows share weights that are unpacked into shared memory.
+MatmulSchedule BlockScaledMatmul::on_gpu(const Problem& problem, const Target& target) const {
+  constexpr int64_t narrow = 16, most_words = 1 << 14, most_staged = 1 << 15;
+  const int64_t rows = problem.result[0].extent, columns = problem.result[1].extent;
+  const bool has_unit = target.has_matrix_unit(f16) && problem.operands[0].dtype != f32;
+  if (!has_unit || block > longest_block || !suits_gpu_registers({rows, narrow}, bits, block)) {
+    const int64_t side = has_unit && rows > 64 ? 128 : 64;
+    return {.rows = rows > 16 ? side : 16, .columns = {side}, .depth = {has_unit ? 64 : 32}, .rows_fastest = true};
+  }
+  const int64_t width = columns / (2 * narrow) >= 4 * target.clusters ? 2 * narrow : narrow;
+  const int64_t blocks = ceil_div(problem.depth().extent, block), height = rows == 1 ? 1 : round_up(rows, 8);
+  const int64_t most_blocks = std::min(most_words / width / (block * bits / 32), most_staged / height / block);
+  return {.rows = height,
+          .columns = {width},
+          .depth = {block * even_share(blocks, most_blocks)},
+          .streams = blocks <= most_blocks};
 }
 
 MatmulSchedule BlockScaledMatmul::on_scratchpad(const Problem& /*problem*/, const Room& room) {
@@ -72,7 +88,7 @@ void BlockScaledMatmul::trace(const MatmulSchedule& schedule, const Invocation& 
     if (schedule.rows_fastest) std::swap(task[0], task[1]);
     const Tile row = task[0] * height, column = task[1] * width;
     Tile sum = zeros({height, width}, takes_bytes ? f32 : accumulator_for(a.dtype()));
-    for_each_step(schedule.depth, tiles_over(a.extent(1), whole) * whole, [&](const Tile& k, int64_t depth) {
+    const auto add = [&](const Tile& k, int64_t depth) {
       // A step that is shorter than a block has the scale of the block that it is in.
       const int64_t blocks = std::max<int64_t>(depth / block, 1);
       const auto of_blocks = [&](const View& view) { return load(view, {k / block, column}, {blocks, width}); };
@@ -81,7 +97,9 @@ void BlockScaledMatmul::trace(const MatmulSchedule& schedule, const Invocation& 
       const Tile left = load(a, {row, k}, {height, depth});
       if (!takes_bytes) sum = mma(left, weights, sum);
       else sum = mma(QuantisedRows{left, load(call.operands.back(), {row, k / block}, {height, blocks})}, weights, sum);
-    });
+    };
+    if (schedule.streams) add(int64_t{0}, schedule.depth.size);
+    else for_each_step(schedule.depth, tiles_over(a.extent(1), whole) * whole, add);
     call.finish({row, column}, sum);
   });
 }

@@ -31,7 +31,7 @@ struct BlockScaledMatmul {
     visit("takes_bytes", self.takes_bytes);
   }
   Candidates<Schedule> candidates(const Problem& problem, const Target& target) const;
-  static Schedule on_gpu(const Problem& problem, const Target& target);
+  Schedule on_gpu(const Problem& problem, const Target& target) const;
   static Schedule on_scratchpad(const Problem& problem, const Room& room);
   void trace(const Schedule& schedule, const Invocation& call) const;
   auto operator<=>(const BlockScaledMatmul&) const = default;

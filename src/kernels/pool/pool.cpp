@@ -43,11 +43,19 @@ void Pool::trace(const Shape& tile, const Invocation& call) const {
     const Tile left = at[2] * window.stride[1] - call.pad[1];
     const Tile outside = identity_of(reduction, x.dtype());
     Tile total = broadcast(identity_of(reduction, partial), tile);
+    const bool finds_taps = reduction == Reduction::argmax;
+    Tile winners = full(tile, -1, i32);
     const auto add_tap = [&](const Tile& row, const Tile& column) {
       const View taps = x.slice({at[0], top + row * down, left + column * across, at[3]}, tile, step);
-      total = combine(reduction, total, cast(load(taps, {0, 0, 0, 0}, tile, outside), partial));
+      const Tile values = cast(load(taps, {0, 0, 0, 0}, tile, outside), partial);
+      if (finds_taps) {
+        // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
+        const Tile wins = (values > total) | (values != values) | ((winners < 0) & valid(taps, {0, 0, 0, 0}, tile));
+        winners = select(wins, cast(row * width + column, i32), winners);
+      }
+      total = combine(reduction, total, values);
     };
-    if (height * width <= unrolled_taps && target().kind == DeviceKind::gpu) {
+    if (height * width <= unrolled_taps && (finds_taps || target().kind == DeviceKind::gpu)) {
       // Its cache serves the taps that overlap faster than its threads could pass a patch around.
       for (int64_t tap = 0; tap < height * width; ++tap) add_tap(tap / width, tap % width);
     } else if (height * width <= unrolled_taps && element_count(halo) <= largest_pool_patch(target(), x.dtype())) {
@@ -61,7 +69,7 @@ void Pool::trace(const Shape& tile, const Invocation& call) const {
       const int64_t terms_each = reduction == Reduction::sum ? 1 : 0;
       sum_over_window(total, window.window, terms_each, add_tap);
     }
-    call.finish(at, total);
+    call.finish(at, finds_taps ? winners : total);
   });
 }
 

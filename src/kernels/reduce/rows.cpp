@@ -66,6 +66,39 @@ Tile product_along(const Tile& tile, int axis) {
   return extent % 2 == 0 ? even : even * part(extent - 1, 1);
 }
 
+// A GPU needs many more tasks than a processor. Each should have enough elements to keep its threads' loads in flight.
+struct GpuRows {
+  GpuRows(const std::vector<RowAxis>& axes, const Target& target) : processors(target.clusters) {
+    for (const RowAxis& axis : axes) {
+      (axis.reduced ? length : count) *= axis.extent;
+      are_fixed &= axis.fixed;
+      is_crossed |= axis.crossed;
+    }
+  }
+
+  // For sums down the columns. Short ones go in wide tiles. Few long ones go in narrow tiles, down to a sector of the
+  // cache, or as far as it takes to hold them whole.
+  int64_t columns_in_tile() const {
+    constexpr int64_t widest = 1024, in_sector = 8, narrowest = 4;
+    int64_t width = run_length;
+    if (!are_fixed || length == 1) return width;
+    // The results are then stored in runs along the other axis, which needs its share of the tile.
+    if (is_crossed) return length <= run_length ? width / 2 : width;
+    while (width < widest && 2 * width * length <= row_budget / 2 && count / width >= 4 * processors) width *= 2;
+    while (width > in_sector && count / width < processors / 2 && width * length > 2 * run_length) width /= 2;
+    while (width > narrowest && width * length > row_budget && count / width < processors) width /= 2;
+    return width;
+  }
+
+  // Many rows that take several tiles anyway go in short ones. Small blocks then hide each other's waits.
+  int64_t budget() const {
+    return are_fixed && length > row_budget && count >= 8 * processors ? tile_budget : row_budget;
+  }
+
+  int64_t processors, length = 1, count = 1;  // of the rows
+  bool are_fixed = true, is_crossed = false;
+};
+
 }  // namespace
 
 int64_t tile_width(int64_t extent, int64_t limit) {
@@ -103,15 +136,21 @@ RowSchedule schedule_rows(const std::vector<RowAxis>& axes, RowTraits traits, co
     }
   };
   const bool is_contested = std::ranges::any_of(axes, [](auto& axis) { return axis.reduced || axis.crossed; });
-  if (is_contested) share(run_length, [&](const RowAxis& axis) { return &axis == &axes.back() && !axis.reduced; });
+  const std::optional<GpuRows> gpu =
+      target.kind == DeviceKind::gpu ? std::optional(GpuRows(axes, target)) : std::nullopt;
+  if (is_contested)
+    share(gpu ? gpu->columns_in_tile() : run_length,
+          [&](const RowAxis& axis) { return &axis == &axes.back() && !axis.reduced; });
   // The class of the last axis must not decide where the rows are cut.
   const bool last_varies = !axes.back().reduced && !axes.back().fixed;
-  share(last_varies ? row_budget / run_length * tile.back() : row_budget,
+  share(last_varies                  ? row_budget / run_length * tile.back()
+        : gpu && axes.back().reduced ? gpu->budget()
+                                     : row_budget,
         [](const RowAxis& axis) { return axis.reduced; });
   // The longest tile would be a waste on a short row. Adding up short tiles in a loop gives the same bits.
   const bool sums_in_blocks = cut.has_classes && !cut.is_bounded && is_varying_row(axes.back());
   if (sums_in_blocks) tile.back() = vectors_in_sum * target.lanes;
-  share(tile_budget, [](const RowAxis& axis) { return axis.crossed; });
+  share(gpu && gpu->length > 1 ? row_budget / 2 : tile_budget, [](const RowAxis& axis) { return axis.crossed; });
   // A short crossed axis, as a filter's taps are, makes runs worth fetching only together with the next one.
   const bool has_short_runs =
       std::ranges::any_of(axes, [](auto& axis) { return axis.crossed && axis.extent < vector_length; });
@@ -121,7 +160,8 @@ RowSchedule schedule_rows(const std::vector<RowAxis>& axes, RowTraits traits, co
   schedule.block = sums_in_blocks ? row_budget : 0;
   double elements = 1;
   for (const RowAxis& axis : axes) elements *= static_cast<double>(axis.extent);
-  schedule.fetches_ahead = schedule.whole && elements >= large_space && std::ranges::any_of(axes, &RowAxis::crossed);
+  schedule.fetches_ahead =
+      !gpu && schedule.whole && elements >= large_space && std::ranges::any_of(axes, &RowAxis::crossed);
   return schedule;
 }
 

@@ -109,7 +109,9 @@ Term gelu(Term x) {
 Term rough_sigmoid(Term x) { return 1 / (1 + Term::apply(ir::Opcode::exp, {-x})); }
 
 // Near 0 the difference would cancel, and tanh(x) is x to within 2^-15.
-Term rough_tanh(Term x) { return select(abs(x) < 0x1p-7, x, 1 - 2 / (1 + Term::apply(ir::Opcode::exp, {x + x}))); }
+Term rough_tanh(Term x) {
+  return select(abs(x) < 0x1p-7, x, fma(1 / (1 + Term::apply(ir::Opcode::exp, {x * 2})), -2, 1));
+}
 
 Term rough_gelu(Term x) {
   std::vector<double> series;

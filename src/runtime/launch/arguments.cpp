@@ -31,9 +31,9 @@ using Record = std::array<std::uint32_t, 4>;
 
 void put_record(std::string& key, size_t index, DType dtype, size_t rank, const ir::Parameter& parameter,
                 size_t formal) {
-  const std::array<std::uint8_t, 4> small = {static_cast<std::uint8_t>(dtype), static_cast<std::uint8_t>(rank),
-                                             static_cast<std::uint8_t>(parameter.layout),
-                                             static_cast<std::uint8_t>(parameter.aligned + 2 * parameter.is_twin)};
+  const std::array<std::uint8_t, 4> small = {
+      static_cast<std::uint8_t>(dtype), static_cast<std::uint8_t>(rank), static_cast<std::uint8_t>(parameter.layout),
+      static_cast<std::uint8_t>(parameter.aligned + 2 * parameter.is_twin + 4 * parameter.is_settled)};
   const Record record = {std::bit_cast<std::uint32_t>(small), static_cast<std::uint32_t>(formal),
                          static_cast<std::uint32_t>(parameter.panel),
                          static_cast<std::uint32_t>(parameter.overlap_group)};

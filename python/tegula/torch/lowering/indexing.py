@@ -151,5 +151,5 @@ def likelihood_loss_backward(call: Call, gradient: Value, x: Value, labels: Valu
     share = -gradient.widened().reshape(samples if gradient.rank else [])
     share = share / total if reduction == MEAN else share
     labels = labels.to(torch.int64).reshape(samples)
-    is_label = call.builder.iota(x.shape[axis]).reshape(classes).equals(labels) & ~labels.equals(ignored)
+    is_label = call.builder.iota(x.shape[axis]).reshape(classes).equals(labels.equals(ignored).where(-1, labels))
     return is_label.where(share * weights.reshape(classes) if weights else share, 0)

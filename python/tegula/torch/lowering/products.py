@@ -30,6 +30,11 @@ def product(call: Call, a: Value, b: Value) -> Value:
     return (a.reshape(batch + a.shape[1:]) @ b.reshape(batch + b.shape[1:])).reshape(call.shape)
 
 
+@lowers("_int_mm")
+def byte_product(call: Call, a: Value, b: Value) -> Value:
+    return a.to(call.dtype) @ b.to(call.dtype)
+
+
 def scaled(term: Value, factor: Operand) -> Value:
     """A factor that varies may turn out to be 0."""
     result: Value = term.widened() * factor

@@ -57,9 +57,11 @@ def convolution_backward(call: Call, gradient: Value, x: Value, weight: Value, *
     return [*call.builder.gradients(forward, gradient, x, weight), of_bias]
 
 
-def maxima(axes: int, sizes: Any, strides: Any, pads: Any, dilations: Any, ceil_mode: bool) -> Pool:
+def maxima(
+    axes: int, sizes: Any, strides: Any, pads: Any, dilations: Any, ceil_mode: bool, reduction: str = "max"
+) -> Pool:
     window = Window(axes, sizes, strides or sizes, pads, dilations)
-    return lambda x, result: x.apply("pool", "max", window.over(x, result))
+    return lambda x, result: x.apply("pool", reduction, window.over(x, result))
 
 
 def averages(axes: int, sizes: Any, strides: Any, pads: Any, ceil_mode: bool, counts_pads: bool, divisor: Any) -> Pool:
@@ -89,7 +91,7 @@ def spatial_axes(call: Call) -> int:
 
 def pooled(call: Call, pool: Pool, x: Value, gradient: Value | None = None) -> Value:
     """Given the result's gradient, it is the image's gradient."""
-    if not call.dtype.is_floating_point:
+    if not x.dtype.is_floating_point:
         raise Declined("pools of integers")
     batch = [1] * (spatial_axes(call) + 2 - x.rank)
     images = x.reshape(batch + x.shape)
@@ -106,8 +108,17 @@ def max_pool(call: Call, x: Value, *settings: Any) -> list[Value]:
 
 
 @lowers("tegula::max_pool2d_backward")
-def max_pool_backward(call: Call, gradient: Value, x: Value, *settings: Any) -> Value:
-    return pooled(call, maxima(2, *settings), x, gradient)
+def max_pool_backward(
+    call: Call, gradient: Value, taps: Value, shape: Any, sizes: Any, strides: Any, *rest: Any
+) -> Value:
+    batch, window = [1] * (4 - taps.rank), Window(2, sizes, strides or sizes, *rest[:2]).over(taps, taps.shape)
+    gradient, taps = (each.reshape(batch + each.shape) for each in (gradient, taps))
+    return gradient.apply("unpool", taps, window, call.builder.extents(batch + call.shape)).reshape(call.shape)
+
+
+@lowers("tegula::max_pool2d")
+def max_pool_with_taps(call: Call, x: Value, *settings: Any) -> list[Value]:
+    return [pooled(call, maxima(2, *settings, reduction=each), x) for each in ("max", "argmax")]
 
 
 @lowers("avg_pool2d avg_pool3d")

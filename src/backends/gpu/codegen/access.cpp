@@ -64,6 +64,39 @@ struct Run {
   Text type;
 };
 
+// The box as one thread sees it: from its own first element. Each of its other elements then lies a constant further
+// on, which costs no instruction in an address, and is compared with an edge in one.
+class OwnBox {
+ public:
+  OwnBox(Tiles& tiles, Box box, const Layout& layout) : box_(std::move(box)) {
+    const Point first{tiles.first_index(layout, box_.shape.size())};
+    box_.offset = tiles.out.let(i64, box_.offset_of(first), "first");
+    for (size_t axis = 0; axis < box_.shape.size(); ++axis) {
+      const auto move = [&](Text& edge) {
+        edge = tiles.out.let(i32, fmt::format("(i32){} - ({})", edge, first.index[axis]), "edge");
+      };
+      if (box_.begins[axis] != "0") move(box_.begins[axis]);
+      if (known(box_.ends[axis]) != box_.shape[axis]) move(box_.ends[axis]);
+    }
+  }
+
+  Text holds(const Point& point) const { return box_.holds(from_first(point)); }
+  Text at(const Point& point) const { return box_.at(from_first(point)); }
+
+ private:
+  static Point from_first(const Point& point) {
+    Texts index(point.index.size(), "0");
+    for (size_t place = 0; place < point.digits.size(); ++place) {
+      const Digit& digit = point.layout->slots[place];
+      index[digit.axis] = plus(index[digit.axis], times(point.digits[place], digit.step));
+    }
+    for (Text& each : index) each = known(each) ? each : '(' + each + ')';
+    return {index};
+  }
+
+  Box box_;
+};
+
 }  // namespace
 
 Box::Box(Tiles& tiles, const Value* window)
@@ -94,13 +127,15 @@ Text Box::holds(const Point& point) const {
   return condition;
 }
 
-Text Box::at(const Point& point) const {
+Text Box::at(const Point& point) const { return fmt::format("{}[{}]", area.pointer, offset_of(point)); }
+
+Text Box::offset_of(const Point& point) const {
   Text sum = offset;
   for (size_t axis = 0; axis < shape.size(); ++axis)
     sum = plus(sum, times(point.index[axis], known(strides[axis]) > 1 || strides[axis].starts_with('(')
                                                  ? "(i64)" + strides[axis]
                                                  : strides[axis]));
-  return fmt::format("{}[{}]", area.pointer, sum);
+  return sum;
 }
 
 std::optional<Text> Box::runs_with(size_t axis, int64_t run, const Text& end) const {
@@ -143,6 +178,7 @@ Registers read_tile(Tiles& tiles, const Op& read, const Layout& wanted) {
   const Text pairs = moves_in_pairs(tiles, box, wanted) ? declare_pairs(out, wanted) : "";
   const Layout layout = pairs.empty() ? wanted : widened(wanted).value_or(wanted);
   const Registers tile = {result.array, layout};
+  const OwnBox own(tiles, box, layout);
   // Places past the edge get a value too, since arithmetic does not skip them.
   if (!layout.fits(box.shape))
     out.loop(layout.slot_count() / (pairs.empty() ? 1 : 2), layout.slot_count() <= most_slots,
@@ -150,12 +186,12 @@ Registers read_tile(Tiles& tiles, const Op& read, const Layout& wanted) {
   const auto in_runs = [&](int64_t length) {
     const Run run(out, tile, box.type, pairs, length);
     const auto load = [&](const Point& point) {
-      const Text holds = box.holds(point), vector = out.variable(run.type, "run");
+      const Text holds = own.holds(point), vector = out.variable(run.type, "run");
       if (!holds.empty())
         out.loop(run.count, true, [&](const Text& step) {
           out.line("{}.e[{}] = {};", vector, step, pairs.empty() ? pad : fmt::format("(u16){} * 0x10001U", pad));
         });
-      out.when(holds, [&] { out.line("{} = *({} const {}*)&{};", vector, box.area.space(), run.type, box.at(point)); });
+      out.when(holds, [&] { out.line("{} = *({} const {}*)&{};", vector, box.area.space(), run.type, own.at(point)); });
       out.loop(run.count, true,
                [&](const Text& step) { out.line("{} = {}.e[{}];", run.at(point, step), vector, step); });
     };
@@ -163,9 +199,9 @@ Registers read_tile(Tiles& tiles, const Op& read, const Layout& wanted) {
   };
   const auto singly = [&] {
     tiles.each(layout, box.shape, [&](const Point& point) {
-      const Text holds = box.holds(point);
+      const Text holds = own.holds(point);
       out.line("{} = {};", tile.at(point),
-               holds.empty() ? box.at(point) : fmt::format("{} ? {} : {}", holds, box.at(point), pad));
+               holds.empty() ? own.at(point) : fmt::format("{} ? {} : {}", holds, own.at(point), pad));
     });
     if (!pairs.empty()) pack(out, tile, pairs);
   };
@@ -188,16 +224,22 @@ void emit_write(Tiles& tiles, const Op& write) {
     if (wide) pairs = widen(out, pairs, tile.layout);
     tile = tiles.declare(box.type, wide.value_or(tile.layout), value->name);
   }
+  const OwnBox own(tiles, box, tile.layout);
+  // If only the far edge may cut a run, as in padded rows of an odd length, all the other runs are still stored whole.
+  const int64_t longest = run_of(box, tile.layout);
+  const size_t along = tile.layout.run().axis;
+  const bool is_cut = longest > 1 && box.has_aligned_runs(along, longest) == "" && box.begins[along] == "0" &&
+                      !box.ends_between_runs(along, longest);
   const auto in_runs = [&](int64_t length) {
     const Run run(out, tile, box.type, pairs, length);
     const auto store = [&](const Point& point) {
-      out.when(box.holds(point), [&] {
+      out.when(own.holds(Tiles::along(point, std::to_string(is_cut ? length - 1 : 0))), [&] {
         const Text vector = out.variable(run.type, "run");
         out.loop(run.count, true,
                  [&](const Text& step) { out.line("{}.e[{}] = {};", vector, step, run.at(point, step)); });
         if (out.dialect.is_cuda() && !box.area.is_shared && length * bytes_of(box.type) >= 8)
-          out.line("{}(&{}, &{});", whole_store(out, length * bytes_of(box.type) / 4), box.at(point), vector);
-        else out.line("*({} {}*)&{} = {};", box.area.space(), run.type, box.at(point), vector);
+          out.line("{}(&{}, &{});", whole_store(out, length * bytes_of(box.type) / 4), own.at(point), vector);
+        else out.line("*({} {}*)&{} = {};", box.area.space(), run.type, own.at(point), vector);
       });
     };
     tiles.each(tile.layout, box.shape, store, length);
@@ -205,11 +247,27 @@ void emit_write(Tiles& tiles, const Op& write) {
   const auto singly = [&] {
     if (!pairs.empty()) unpack(out, pairs, tile, box.type);
     tiles.each(tile.layout, box.shape, [&](const Point& point) {
-      out.when(box.holds(point), [&] { out.line("{} = {};", box.at(point), tile.at(point)); });
+      out.when(own.holds(point), [&] { out.line("{} = {};", own.at(point), tile.at(point)); });
     });
   };
-  out.accessing({{box.area, true}},
-                [&] { out.when(Tiles::owns(tile.layout), [&] { either(out, box, tile.layout, in_runs, singly); }); });
+  const auto store_cut_run = [&](const Point& first) {
+    const Text is_whole = own.holds(Tiles::along(first, std::to_string(longest - 1)));
+    out.when(fmt::format("{} && !({})", own.holds(first), is_whole), [&] {
+      out.loop(longest - 1, true, [&](const Text& step) {
+        const Point point = Tiles::along(first, step);
+        out.when(own.holds(point), [&] { out.line("{} = {};", own.at(point), tile.at(point)); });
+      });
+    });
+  };
+  const auto store_all = [&] {
+    if (!is_cut) return either(out, box, tile.layout, in_runs, singly);
+    in_runs(longest);
+    out.when(fmt::format("{} % {} != 0", box.ends[along], longest), [&] {
+      if (!pairs.empty()) unpack(out, pairs, tile, box.type);
+      tiles.each(tile.layout, box.shape, store_cut_run, longest);
+    });
+  };
+  out.accessing({{box.area, true}}, [&] { out.when(Tiles::owns(tile.layout), store_all); });
 }
 
 // Into the second-level cache, a line at a time.

@@ -7,6 +7,7 @@
 #include "backends/gpu/codegen/ops.hpp"
 #include "backends/gpu/matmul/mma.hpp"
 #include "backends/gpu/matmul/operands.hpp"
+#include "backends/gpu/matmul/scaled_mma.hpp"
 #include "backends/gpu/reports.hpp"
 
 namespace tegula::gpu {
@@ -50,6 +51,7 @@ void Body::emit(const Op& op) {
     case Opcode::fetch: return of_producer_ != nullptr ? start_tma_load(tiles_, op) : await_tma_load(tiles_, op);
     case Opcode::concat: return emit_concat(op);
     case Opcode::mma: return emit_mma(tiles_, op);
+    case Opcode::scaled_mma: return emit_scaled_mma(tiles_, op);
     case Opcode::loop: return emit_loop(op);
     case Opcode::loop_while: return emit_while(op);
     case Opcode::branch: return emit_branch(op);
@@ -208,8 +210,11 @@ void Body::emit_loop(const Op& op) {
   const Text begin = tiles_.single(op.operands[0]), end = tiles_.single(op.operands[1]),
              step = tiles_.single(op.operands[2]);
   const Value* counter = op.region().argument(0);
-  const Text index = out_.variable("i64", counter->name.empty() ? "index" : counter->name);
-  Text head = fmt::format("for ({0} = {1}; {0} < {2}; {0} += {3})", index, begin, end, step);
+  const bool is_short = known(step) > 0 && tiles_.fits_in_i32(op.operands[0]) && tiles_.fits_in_i32(op.operands[1]) &&
+                        tiles_.facts(op.operands[1]).greatest <= std::numeric_limits<int32_t>::max() - *known(step);
+  const Text index = out_.variable(is_short ? "i32" : "i64", counter->name.empty() ? "index" : counter->name);
+  Text head =
+      fmt::format("for ({0} = {1}; {0} < {4}{2}; {0} += {3})", index, begin, end, step, is_short ? "(i32)" : "");
   // Counting trips, unsigned, is right even where the index would overflow.
   if (!(known(step) > 0) ||
       tiles_.facts(op.operands[1]).greatest > std::numeric_limits<int64_t>::max() - known(step).value()) {
@@ -221,8 +226,10 @@ void Body::emit_loop(const Op& op) {
         trips, begin, end, step, stride);
     head = fmt::format("for ({0} = {1}; {2} > 0; --{2}, {0} = (u64){0} + {3})", index, begin, trips, step);
   }
-  tiles_.set(counter, index);
-  out_.all_loop(head, [&] { emit_region(op.region(), carried); });
+  out_.all_loop(head, [&] {
+    tiles_.set(counter, is_short ? out_.let(i64, index, "index") : index);
+    emit_region(op.region(), carried);
+  });
   receive(op.results, carried);
 }
 

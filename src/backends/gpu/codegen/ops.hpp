@@ -14,6 +14,7 @@ struct Box {
 
   Text holds(const Point& point) const;
   Text at(const Point& point) const;
+  Text offset_of(const Point& point) const;
   // Whether runs of this many elements along the axis are aligned in memory, and exist whole or not at all.
   std::optional<Text> has_runs(size_t axis, int64_t run) const { return runs_with(axis, run, ends[axis]); }
   // The same, but the last may be cut short.
@@ -46,7 +47,7 @@ void emit_scattered(Tiles& tiles, const ir::Op& op);
 
 // ---- reductions.cpp
 
-Shape axes_after_reducing(const ir::Op& op);
+Layout reduction_layout(Tiles& tiles, const ir::Op& op);
 void emit_reduction(Tiles& tiles, const ir::Op& op);
 // Whether the flag, an array of one boolean, is set in any of the task's threads.
 Text in_any_thread(Tiles& tiles, const Text& flag);

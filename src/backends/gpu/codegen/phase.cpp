@@ -87,7 +87,7 @@ KernelParameters receive(Tiles& tiles, const Module& module, const Program& prog
   add_memory("u8", "workspaces");
   add_memory("i64", "report");
   add_number("step");
-  if (out.dialect.starts_early()) add_number("is_independent");
+  if (out.dialect.starts_early()) add_number("order");
   if (out.dialect.is_timed && out.dialect.is_cuda()) {
     add_memory("i64", "starts");
     add_number("start_index");
@@ -129,14 +129,16 @@ void unravel_task(Tiles& tiles, const Op& phase) {
 
 constexpr std::string_view wait_for_grids = R"(asm volatile("griddepcontrol.wait;" ::: "memory");)";
 
-// A kernel lets the next one start only once all that it depends on itself is complete. So an independent kernel need
-// not wait, and its blocks fill the multiprocessors that the one before has no more work for. The fence empties the
-// first-level cache, as the wait would have.
+constexpr std::string_view start_next_grid = R"(asm volatile("griddepcontrol.launch_dependents;" ::: "memory");)";
+
+// If the next kernel is independent, this one lets it start only once all that it depends on itself is complete. So an
+// independent kernel need not wait, and its blocks fill the multiprocessors that the one before has no more work for.
+// The fence empties the first-level cache, as the wait would have.
 void await_earlier_kernels(Source& out) {
   if (out.dialect.starts_early()) {
-    out.line(R"(if (is_independent) asm volatile("fence.acq_rel.gpu;" ::: "memory");)");
+    out.line(R"(if (order & {}) asm volatile("fence.acq_rel.gpu;" ::: "memory");)", +Order::independent);
     out.line("else {}", wait_for_grids);
-    out.line(R"(asm volatile("griddepcontrol.launch_dependents;" ::: "memory");)");
+    out.line("{}", start_next_grid);
   }
   if (!out.dialect.is_timed || !out.dialect.is_cuda()) return;
   out.line(R"(if (BLOCK == 0 && THREAD == 0) asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(starts[start_index]));)");
@@ -151,6 +153,7 @@ void await_earlier_kernels(Source& out) {
 
 // What all else builds on. Where tasks take turns, `member` says which of the two a thread has.
 void begin_kernel(Source& out, const Team& team, const PhaseShape& shape, bool follows_checks) {
+  if (out.dialect.starts_early()) out.line("if (order & {}) {}", +Order::next_waits, start_next_grid);
   if (shape.shared_bytes > 0) out.line("SHARED_BYTES(shared, {});", shape.shared_bytes);
   if (shape.workspace_bytes > 0)
     out.line("GLOBAL u8* const workspace = workspaces + BLOCK * {}L;", shape.workspace_bytes);
@@ -160,6 +163,9 @@ void begin_kernel(Source& out, const Team& team, const PhaseShape& shape, bool f
       fmt::format(fmt::runtime(team.turns > 1 ? "__shfl_sync(~0U, THREAD / {}, 0)" : "THREAD / {}"), team.threads));
   if (out.dialect.has_warpgroups() && team.threads >= warpgroup_size)
     out.line("const i32 warpgroup = {};", team.threads == warpgroup_size ? "0" : "__shfl_sync(~0U, thread / 128, 0)");
+  // Nor can it then work this address out again in each iteration, from a special register that is slow to read.
+  if (out.dialect.has_warpgroups() && team.threads >= warpgroup_size && shape.shared_bytes > 0)
+    out.line("const u32 shared_start = __shfl_sync(~0U, shared_address(shared), 0);");
   if (!follows_checks) return;
   await_earlier_kernels(out);
   out.line("if ({1}report[{0}] != 0 && report[{0}] != step) return;  // an earlier phase failed", +fault_step,
@@ -237,12 +243,13 @@ Kernel lower_phase(Source& out, const Module& module, const Op& phase, Program& 
   Tiles tiles(out, memories, team, uses, longest_run(phase));
   const KernelParameters parameters = receive(tiles, module, program);
   if (team.has_producer) open_rings(tiles, phase, shared, kernel, program);
-  await_earlier_kernels(out);
   for (const auto& op : module.kernel.body->ops)
     if (op->info().effect == Effect::none) Body(tiles, jumps).emit(*op);
+  out.add({Statement::Kind::await_kernels}, [&] { await_earlier_kernels(out); });
   emit_tasks(tiles, jumps, phase, of_producer);
   // The next kernel waits only for this one, whose end must therefore imply that of those beside it.
-  if (out.dialect.starts_early()) out.line("if (is_independent && BLOCK == 0 && THREAD == 0) {}", wait_for_grids);
+  if (out.dialect.starts_early())
+    out.line("if ((order & {}) && BLOCK == 0 && THREAD == 0) {}", +Order::independent, wait_for_grids);
   out.declarations = nullptr;
 
   while (team.blocks > 1 && memories.bytes(true) > out.dialect.shared_bytes_of(team.blocks)) --team.blocks;
@@ -252,6 +259,7 @@ Kernel lower_phase(Source& out, const Module& module, const Op& phase, Program& 
                                                              .workspace_bytes = round_up(memories.bytes(false), 256),
                                                              .cluster = team.is_paired ? 2 : 1});
   if (team.has_producer) shape.resident = team.blocks;
+  kernel.has_workspace = shape.workspace_bytes > 0;
 
   // Only now is it known what must come first.
   Statements statements = out.take();

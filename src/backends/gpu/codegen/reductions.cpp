@@ -1,7 +1,12 @@
 // Each thread combines its own elements. A warp then shuffles, and the rest goes through shared memory, so that all the
 // threads along the axis end with the result.
+//
+// Threads that hold many results each, as in sums down the columns of a tile, would all join every one of them. They
+// put their partial results in shared memory instead, and share out the work of joining them.
 
+#include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "backends/gpu/codegen/arithmetic.hpp"
 #include "backends/gpu/codegen/ops.hpp"
@@ -14,6 +19,8 @@ namespace {
 
 // Each round through memory joins up to 2^3 threads.
 constexpr int bits_in_a_round = 3;
+// Of a thread's partial results.
+constexpr int64_t fewest_shared_out = 4, most_shared_out = 16;
 
 struct Part {
   Text array;
@@ -96,13 +103,115 @@ void emit_prefix_sum(Tiles& tiles, const Op& op) {
   tiles.set(op.result(), tiles.load(terms, op.result(), tiles.layout_of(op.result())));
 }
 
-}  // namespace
-
+// A single result must reach the threads past the edge of the other axes too.
 Shape axes_after_reducing(const Op& op) {
+  if (is_single(op.result())) return Shape(op.operands[0]->type.rank(), no_axis);
   Shape axes;
   for (int64_t axis = 0; axis < std::ssize(op.operands[0]->shape()); ++axis)
     axes.push_back(axis == op.attributes[0] ? no_axis : axis < op.attributes[0] ? axis : axis - 1);
   return axes;
+}
+
+// How a reduction's partial results lie over the threads.
+struct Partials {
+  Partials(Tiles& tiles, const Op& op)
+      : axes(axes_after_reducing(op)),
+        source(tiles.layout_of(op.operands[0])),
+        layout(source.moved(axes)),
+        apart(source) {
+    uint64_t weight = 1;
+    for (Digit& digit : apart.threads) {
+      if (digit.axis != no_axis && axes[digit.axis] == no_axis) {
+        bits |= (digit.size - 1) * weight;
+        digit.step = std::exchange(count, count * digit.size);
+      }
+      weight *= digit.size;
+    }
+    std::erase_if(apart.slots, [&](const Digit& digit) { return axes[digit.axis] == no_axis; });
+    are_shared_out = op.code != Opcode::argmax && bits >= warp_size && layout.slot_count() >= fewest_shared_out &&
+                     layout.slot_count() <= most_shared_out;
+  }
+
+  Shape axes;
+  Layout source, layout;
+  Layout apart;       // of a tile that has the `count` partial results of each result along the reduced axis
+  uint64_t bits = 0;  // in which the threads that share a result differ
+  int64_t count = 1;
+  bool are_shared_out = false;
+};
+
+// The first threads of the layout, which lie in one warp, join one result.
+int64_t threads_for_each(const Tiles& tiles, const Op& op, const Partials& partials) {
+  const int64_t spare = tiles.team.threads / power_of_two(element_count(op.result()->shape()));
+  return std::clamp<int64_t>(spare, 1, std::min(partials.count, warp_size));
+}
+
+Registers share_out(Tiles& tiles, const Op& op, const Partials& partials, const Text& array, const Join& join) {
+  Source& out = tiles.out;
+  const int64_t axis = op.attributes[0], together = threads_for_each(tiles, op, partials);
+  const DType type = op.result()->dtype();
+  Shape shape = op.operands[0]->shape();
+  shape[axis] = partials.count;
+  const Staged room = tiles.make_room(type, shape);
+  out.accessing({{room.area, true}}, [&] {
+    out.when(Tiles::owns(partials.apart), [&] {
+      tiles.each(partials.apart, shape,
+                 [&](const Point& point) { out.line("{} = {}[{}];", room.at(point), array, point.slot()); });
+    });
+  });
+  const Registers joined = tiles.declare(type, reduction_layout(tiles, op), op.result()->name);
+  out.loop(joined.layout.slot_count(), true, [&](const Text& slot) { out.line("{}[{}] = 0;", joined.array, slot); });
+  tiles.each(joined.layout, op.result()->shape(), [&](const Point& point) {
+    tiles.reads(room.area);
+    const auto partial = [&](const Text& turn) {
+      Texts index = point.index;
+      index.insert(index.begin() + axis, fmt::format("({} * {} + thread % {})", turn, together, together));
+      return room.at({index});
+    };
+    out.line("{} = {};", joined.at(point), partial("0"));
+    if (partials.count > together)
+      out.loop(partials.count / together - 1, true,
+               [&](const Text& turn) { join({joined.at(point)}, {partial(fmt::format("({} + 1)", turn))}); });
+  });
+  join_threads(tiles, {{joined.array, type}}, joined.layout.slot_count(), together - 1, join);
+  return joined;
+}
+
+// No load can move up past the barriers of a reduction. So the reads that stand before it, and are still to be made,
+// are made now, as far as there are registers for them. Their users will most likely lay them out as its operand is.
+void start_later_reads(Tiles& tiles, const Op& reduction, const Layout& layout) {
+  constexpr int64_t most_bytes = 256;
+  const Shape& shape = reduction.operands[0]->shape();
+  int64_t bytes = 0;
+  for (const auto& op : reduction.block->ops) {
+    if (op.get() == &reduction) return;
+    if (op->code != Opcode::read || is_single(op->result()) || op->result()->type.rank() != shape.size() ||
+        tiles.find(op->result()) != nullptr ||
+        parameter_of(tiles.uses.module(), memory_of(op->operands[0])) == nullptr ||
+        !tiles.uses.is_needed_after(op->result(), reduction))
+      continue;
+    Shape axes;
+    for (const int64_t extent : op->result()->shape()) axes.push_back(extent == 1 ? no_axis : std::ssize(axes));
+    const bool lines_up = std::ranges::equal(op->result()->shape(), shape,
+                                             [](int64_t own, int64_t whole) { return own == whole || own == 1; });
+    const Layout own = layout.moved(axes);
+    if (lines_up && axes[reduction.attributes[0]] != no_axis &&
+        (bytes += own.slot_count() * bytes_of(op->result()->dtype())) <= most_bytes)
+      tiles.in_layout(op->result(), own);
+  }
+}
+
+}  // namespace
+
+Layout reduction_layout(Tiles& tiles, const Op& op) {
+  const Partials partials(tiles, op);
+  if (!partials.are_shared_out) return partials.layout;
+  const Shape& shape = op.result()->shape();
+  const int64_t together = threads_for_each(tiles, op, partials);
+  Layout layout =
+      Layout::blocked(shape, tiles.team.threads / together, vector_bytes / bytes_of(f32), last_long_axis(shape));
+  layout.threads.insert(layout.threads.begin(), {together});
+  return layout.tidied();
 }
 
 void emit_reduction(Tiles& tiles, const Op& op) {
@@ -113,9 +222,9 @@ void emit_reduction(Tiles& tiles, const Op& op) {
   const Opcode code = op.code == Opcode::reduce_sum   ? Opcode::add
                       : op.code == Opcode::reduce_min ? Opcode::min
                                                       : Opcode::max;
-  // A single result must reach the threads past the edge of the other axes too.
-  const Shape axes = is_single(result) ? Shape(source->type.rank(), no_axis) : axes_after_reducing(op);
-  const Layout layout = tiles.layout_of(source), reduced = layout.moved(axes);
+  const Partials partials(tiles, op);
+  const Layout &layout = partials.source, &reduced = partials.layout;
+  if (partials.bits >= warp_size) start_later_reads(tiles, op, layout);
   const bool finds_index = op.code == Opcode::argmax;
   std::vector<Part> parts = {{tiles.declare(type, reduced, result->name).array, type}};
   if (finds_index) parts.push_back({tiles.declare(i64, reduced, result->name).array, i64});
@@ -132,16 +241,12 @@ void emit_reduction(Tiles& tiles, const Op& op) {
     if (finds_index) out.line("{}[{}] = {};", parts[1].array, slot, max_tile_elements);
   });
   tiles.each(layout, source->shape(), [&](const Point& point) {
-    const Text slot = point.moved(axes, result->type.rank()).slot();
+    const Text slot = point.moved(partials.axes, result->type.rank()).slot();
     join({fmt::format("{}[{}]", parts[0].array, slot), fmt::format("{}[{}]", parts.back().array, slot)},
          {tiles.element(source, point), point.index[op.attributes[0]]});
   });
-  uint64_t bits = 0, weight = 1;
-  for (const Digit& digit : layout.threads) {
-    if (digit.axis != no_axis && axes[digit.axis] == no_axis) bits |= (digit.size - 1) * weight;
-    weight *= digit.size;
-  }
-  join_threads(tiles, parts, reduced.slot_count(), bits, join);
+  if (partials.are_shared_out) return tiles.set(result, share_out(tiles, op, partials, parts[0].array, join));
+  join_threads(tiles, parts, reduced.slot_count(), partials.bits, join);
   tiles.set(result, Registers{parts.back().array, reduced});
 }
 

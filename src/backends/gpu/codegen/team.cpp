@@ -7,6 +7,7 @@
 #include "backends/gpu/codegen/tiles.hpp"
 #include "backends/gpu/matmul/mma.hpp"
 #include "backends/gpu/matmul/operands.hpp"
+#include "backends/gpu/matmul/scaled_mma.hpp"
 #include "base/error.hpp"
 #include "ir/scalar.hpp"
 #include "passes/facts.hpp"
@@ -43,12 +44,13 @@ int64_t threads_for_products(const Dialect& dialect, const Op& phase) {
 // Two warps share a small tile, which keeps most reductions within a warp. Only a very large one gets a whole
 // multiprocessor's worth of threads.
 int64_t threads_for_tiles(const Dialect& dialect, const Op& phase) {
-  int64_t elements = 1;
+  int64_t elements = 1, for_scaled = 0;
   walk(phase.region(), [&](const Op& op) {
+    if (op.code == Opcode::scaled_mma) for_scaled = std::max(for_scaled, threads_for_scaled_mma(op));
     for (const Value* operand : op.operands)
       if (operand->type.is_tile()) elements = std::max(elements, power_of_two(element_count(operand->shape())));
   });
-  if (elements == 1) return 1;
+  if (elements == 1 || for_scaled > 0) return std::max<int64_t>(for_scaled, 1);
   const int64_t wanted =
       std::max({std::min(elements / 4, 2 * warp_size), std::min(elements / usual_elements, usual_most_threads),
                 dialect.is_cuda() ? elements / most_elements : 0, warp_size});
@@ -67,6 +69,14 @@ int64_t blocks_with_room(const Dialect& dialect, const Op& phase) {
   const int64_t most = sums <= sums_with_four ? 4 : sums <= sums_with_three ? 3 : 2;
   const std::optional<int64_t> tasks = task_count(phase);
   return tasks ? std::clamp<int64_t>(ceil_div(*tasks, dialect.processors), 2, most) : most;
+}
+
+// Left to itself, the compiler saves registers for more blocks, and makes a thread's loads one after another. That is
+// for nothing if all the tasks run at once anyway.
+int64_t blocks_if_few(const Dialect& dialect, const Op& phase, int64_t threads) {
+  constexpr int64_t most_threads = 512;
+  const int64_t blocks = ceil_div(task_count(phase).value_or(0), dialect.processors);
+  return dialect.is_cuda() && blocks * std::max(threads, warp_size) <= most_threads ? blocks : 0;
 }
 
 // Whether each task is one matmul and then an epilogue, and a block has more than one task.
@@ -106,6 +116,7 @@ Team team_for(const Dialect& dialect, const Op& phase, bool has_producer) {
   Team team;
   team.calls = passes::holds(phase.region(), [](const Op& op) { return op.code == Opcode::call; });
   team.has_producer = has_producer;
+  team.blocks = has_producer ? 1 : 0;
   team.jumps = team.calls || !phase.attributes.empty();
   if (!phase.attributes.empty())
     std::tie(team.clusters, team.cores) = std::pair(phase.attributes[0], phase.attributes[1]);
@@ -120,7 +131,10 @@ Team team_for(const Dialect& dialect, const Op& phase, bool has_producer) {
   }
   const int64_t for_products = threads_for_products(dialect, phase);
   team.threads = for_products > 0 ? for_products : threads_for_tiles(dialect, phase);
-  if (!has_producer) return team;
+  if (!has_producer) {
+    team.blocks = for_products == 0 ? blocks_if_few(dialect, phase, team.threads) : 0;
+    return team;
+  }
   team.threads = std::max(team.threads, warpgroup_size);
   if (team.threads > warpgroup_size) return team;
   team.blocks = blocks_with_room(dialect, phase);

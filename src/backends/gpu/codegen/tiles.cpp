@@ -12,6 +12,8 @@
 #include "backends/gpu/codegen/tiles.hpp"
 
 #include <algorithm>
+#include <array>
+#include <limits>
 #include <utility>
 
 #include "backends/gpu/codegen/arithmetic.hpp"
@@ -152,6 +154,18 @@ Text Tiles::compute_exp(const Value* exponent, const Point& point) {
   return fmt::format("exp_of_product({}, {})", element(factors[0], point), element(factors[1], point));
 }
 
+bool Tiles::fits_in_i32(const Value* value) {
+  constexpr int64_t limit = std::numeric_limits<int32_t>::max();
+  return value->dtype() == i64 && facts(value).least >= -limit && facts(value).greatest <= limit;
+}
+
+bool Tiles::suits_i32(const Op& op) {
+  using enum Opcode;
+  const auto fits = [&](const Value* value) { return fits_in_i32(value); };
+  return std::ranges::count(std::array{add, sub, mul, div, rem, min, max, eq, ne, lt, le}, op.code) > 0 &&
+         std::ranges::all_of(op.operands, fits) && (op.result()->dtype() == boolean || fits(op.result()));
+}
+
 Text Tiles::compute(const Op& op, const Point& point) {
   const Value* value = op.result();
   const DType type = value->dtype();
@@ -175,6 +189,10 @@ Text Tiles::compute(const Op& op, const Point& point) {
   if (op.code == Opcode::exp) return out.let(type, compute_exp(op.operands[0], point), value->name);
   Texts operands;
   for (const Value* operand : op.operands) operands.push_back(element(operand, point));
+  if (suits_i32(op)) {
+    for (Text& operand : operands) operand = known(operand) ? operand : "(i32)" + operand;
+    return out.let(type, arithmetic(op.code, i32, operands), value->name);
+  }
   const DType from = op.operands.back()->dtype();
   return out.let(type,
                  op.code == Opcode::cast      ? cast(operands[0], from, type)
@@ -283,7 +301,7 @@ std::optional<Layout> Tiles::own_layout(const Value* value) {
   } else if (op->code == Opcode::mma) {
     layout = product_layout(*this, *op);
   } else if (op->info().family == Family::reduce && op->code != Opcode::prefix_sum) {
-    layout = layout_of(op->operands[0]).moved(axes_after_reducing(*op));
+    layout = reduction_layout(*this, *op);
   } else if (is_elementwise(op->code) || op->code == Opcode::read_at) {
     for (const Value* operand : op->operands)
       if (!layout && operand->type.is_tile()) layout = own_layout(operand);
@@ -307,16 +325,21 @@ Layout Tiles::blocked(const Shape& shape, size_t fast_axis, int64_t across) cons
   return Layout::blocked(shape, team.threads, run_, fast_axis, across);
 }
 
-void Tiles::each(const Layout& layout, const Shape& shape, const Visit& visit, int64_t run, Overhang overhang) {
-  Computed computed;
-  Computed* const outer = std::exchange(computed_, &computed);
-  Point point{Texts(shape.size(), "0"), layout, Texts(layout.slots.size())};
+Texts Tiles::first_index(const Layout& layout, size_t rank) const {
+  Texts index(rank, "0");
   int64_t weight = 1;
   for (const auto& [size, axis, step] : layout.threads) {
     Text digit = weight == 1 ? "thread" : fmt::format("thread / {}", weight);
     if ((weight *= size) < team.threads) digit += fmt::format(" % {}", size);
-    if (axis != no_axis) point.index[axis] = plus(point.index[axis], times(digit, step));
+    if (axis != no_axis) index[axis] = plus(index[axis], times(digit, step));
   }
+  return index;
+}
+
+void Tiles::each(const Layout& layout, const Shape& shape, const Visit& visit, int64_t run, Overhang overhang) {
+  Computed computed;
+  Computed* const outer = std::exchange(computed_, &computed);
+  Point point{first_index(layout, shape.size()), layout, Texts(layout.slots.size())};
   const std::function<void(size_t)> descend = [&](size_t places) {
     if (places > 0) {
       const Digit& digit = layout.slots[places - 1];

@@ -42,6 +42,8 @@ class Tiles {
   void set(const ir::Value* value, Text single) { singles_[value] = std::move(single); }
   void set(const ir::Value* value, const Registers& registers);
   const Text& single(const ir::Value* value) const { return singles_.at(value); }
+  // Of an i64.
+  bool fits_in_i32(const ir::Value* value);
   // Null for a lazy tile.
   const Registers* find(const ir::Value* value) const;
   // May write code ahead of the loop that it is called in.
@@ -72,6 +74,8 @@ class Tiles {
   // Visits each of the thread's elements; or the first of each run of them.
   void each(const Layout& layout, const Shape& shape, const Visit& visit, int64_t run = 1,
             Overhang overhang = Overhang::skipped);
+  // Where the thread's first element lies.
+  Texts first_index(const Layout& layout, size_t rank) const;
   // Visits all the elements, in row-major order. `visit` computes no tile.
   void each_in_order(const Shape& shape, const Visit& visit, Point point = {});
   // The point that lies `step` along the run that starts at this one.
@@ -94,6 +98,8 @@ class Tiles {
 
   Text compute_exp(const ir::Value* exponent, const Point& point);
   Text compute(const ir::Op& op, const Point& point);
+  // Whether it is an op on i64 that gives the same in i32, which a GPU has instructions for.
+  bool suits_i32(const ir::Op& op);
   // Whether its elements take arithmetic, wherever they are asked for.
   bool is_computed(const ir::Value* value) const;
   Text rearranged(const ir::Op& op, const Point& point);

@@ -93,7 +93,7 @@ void Uses::follow(const Op& op) {
   // A slot of a ring is as good as registers, and stays until its last reader is done.
   const bool is_in_ring =
       op.code == Opcode::read && std::ranges::count(users_of(memory_of(op.operands[0])), Opcode::fetch, &Op::code) > 0;
-  if ((repeated_.contains(value) && !is_view(op) && !is_in_ring) || is_vector_for_epilogue(op, needed) ||
+  if ((!is_in_ring && ((repeated_.contains(value) && !is_view(op)) || is_vector_for_epilogue(op, needed))) ||
       (op.code == Opcode::read && std::ranges::any_of(std::span(ops_).first(needed.last + 1).subspan(here), spoils)))
     pinned_.insert(value);
   else if (consumers.size() == 1 && *consumers.begin() != nullptr) consumers_[value] = *consumers.begin();

@@ -34,6 +34,9 @@ class Uses : public ir::Numbering {
   bool is_pinned(const ir::Value* value) const { return pinned_.contains(value); }
   // Whether all uses of a lazy tile are in one consumer.
   bool has_one_consumer(const ir::Value* value) const { return consumers_.contains(value); }
+  bool is_needed_after(const ir::Value* lazy, const ir::Op& op) const {
+    return needed_.at(lazy).last >= spans_.at(&op).first;
+  }
   // Whether the op, which stands beside the scratch, is the first or the last that may touch it.
   bool starts(const ir::Op& op, const ir::Value* scratch) const;
   bool ends(const ir::Op& op, const ir::Value* scratch) const;

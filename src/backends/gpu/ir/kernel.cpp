@@ -11,8 +11,9 @@ using Kind = Statement::Kind;
 
 // In the order of Statement::Kind.
 constexpr std::string_view kind_names[] = {
-    "code",         "scope", "access",     "loop",  "tasks",    "branch",  "exit",    "barrier",   "meeting",  "copy",
-    "await_copies", "mma",   "await_mmas", "roles", "tma_load", "acquire", "release", "take_turn", "pass_turn"};
+    "code",       "scope",         "access",   "loop",    "tasks",        "branch",    "exit",
+    "barrier",    "await_kernels", "meeting",  "copy",    "await_copies", "mma",       "await_mmas",
+    "open_rings", "roles",         "tma_load", "acquire", "release",      "take_turn", "pass_turn"};
 
 Text digits_text(const std::vector<Digit>& digits) {
   Texts texts;

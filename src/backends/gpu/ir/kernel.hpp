@@ -24,7 +24,8 @@ struct Team {
   // With 2, the block has two tasks at once, which take turns at the tensor cores (ping-pong). One's epilogue then
   // overlaps the other's MMAs.
   int64_t turns = 1;
-  // How many blocks are to share a multiprocessor, if it has a producer. Their tasks hide each other's waits.
+  // How many blocks are to share a multiprocessor, whose registers they divide. Their tasks hide each other's waits.
+  // With 0 the compiler chooses.
   int64_t blocks = 1;
   bool is_paired = false;  // two blocks form a thread block cluster, and share some TMA loads
 
@@ -70,9 +71,10 @@ struct Ring {
   int64_t slots = 0;
   int64_t bytes = 0;          // that one load brings
   bool is_multicast = false;  // one load fills the slot in both blocks of a pair
-  Text map, full, empty;      // the tensor map, and the arrays of mbarriers
-  Text taken, released;       // how many slots a thread has
+  Text map;                   // the tensor map
+  Text full;                  // the address of its mbarriers: first those that say full, then those that say empty
   Text turn;                  // the latest slot
+  size_t leader = 0;          // the ring whose mbarriers it uses, which may be itself
 };
 
 struct Statement;
@@ -92,8 +94,9 @@ struct Statement {
     exit,    // `text` leaves the loop or the task
 
     // ---- Order
-    barrier,  // of the task's threads
-    meeting,  // `body` waits for the whole block
+    barrier,        // of the task's threads
+    await_kernels,  // `body` waits for those that were launched earlier
+    meeting,        // `body` waits for the whole block
 
     // ---- Asynchronous work
     copy,          // `body` starts copies into the slot that the iteration before has read. That is the first access
@@ -102,11 +105,12 @@ struct Statement {
     await_mmas,    // until no more than `number` groups are left. The `accesses` and the `sums` are then complete
 
     // ---- Warp specialisation
-    roles,      // the producer runs `body`, and the consumers `otherwise`
-    tma_load,   // once the `ring`'s next slot is empty, `body` starts to fill it
-    acquire,    // waits until the `ring`'s next slot is full
-    release,    // gives its oldest slot back, if the consumers hold more than `number`
-    take_turn,  // of two warpgroups: waits for the other to pass
+    open_rings,  // sets up their mbarriers, from the byte `number` of shared memory on
+    roles,       // the producer runs `body`, and the consumers `otherwise`
+    tma_load,    // once the `ring`'s next slot is empty, `body` starts to fill it
+    acquire,     // waits until the `ring`'s next slot is full
+    release,     // gives its oldest slot back, if the consumers hold more than `number`
+    take_turn,   // of two warpgroups: waits for the other to pass
     pass_turn,
   };
 
@@ -135,8 +139,8 @@ struct Kernel {
   Text name;
   Texts parameters = {};
   Team team;
+  bool has_workspace = false;  // which it shares with other kernels
   std::vector<Ring> rings = {};
-  Text handover = {};  // where a task that passes the turn leaves its place in each ring
   Statements body = {};
 };
 

@@ -141,6 +141,7 @@ Fetched fetch_factors(Tiles& tiles, const Op& mma) {
     const Area area =
         kept != tiles.kept_operands.end() ? kept->second : store_operand(tiles, mma, side, Memories::Wish::operand);
     operand.pointer = area.pointer;
+    operand.start = std::to_string(area.begin);
     fetched.reads.push_back({area, false});
   }
   return fetched;

@@ -134,6 +134,7 @@ Operand slot_at(const Tiles& tiles, const Value* window) {
                         : fmt::format("(u32){} / {}", tiles.single(Window(window).offset), element_count(slot.shape));
   slot.pointer =
       fmt::format("({} + {} * {})", tiles.areas.at(scratch).pointer, turn, slot.bytes() / bytes_of(slot.type));
+  slot.start = fmt::format("({} + {} * {})", tiles.areas.at(scratch).begin, turn, slot.bytes());
   return slot;
 }
 

@@ -16,15 +16,16 @@ inline constexpr std::string_view slots_label = "operand slots";
 struct Operand {
   Text pointer;
   DType type;
-  Shape shape;     // its leading axes together are the rows
-  bool runs_down;  // neighbours in a column lie side by side, and not those in a row
+  Shape shape;      // its leading axes together are the rows
+  bool runs_down;   // neighbours in a column lie side by side, and not those in a row
+  Text start = {};  // how many bytes into shared memory it lies
 
   int64_t bytes() const;
   int64_t panel_stride() const;  // in bytes
   // In elements, for a row and a column of the matrix.
   Text offset(const Text& row, const Text& column) const;
   Text at(const Point& point) const;
-  Operand transposed() const { return {pointer, type, {shape[1], shape[0]}, !runs_down}; }
+  Operand transposed() const { return {pointer, type, {shape[1], shape[0]}, !runs_down, start}; }
 };
 
 // How far the warps reach along a side of a matrix, which may be past its edge.

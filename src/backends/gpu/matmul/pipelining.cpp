@@ -87,9 +87,23 @@ class Factors {
   const Uses& uses_;
 };
 
+// A row of numbers that each iteration spreads over the columns of its sums, as attention's gradients do with the
+// softmax's statistics. Each thread needs many of them, and would wait for the memory in every iteration.
+bool is_row_for_sums(const Op& op, const Uses& uses) {
+  if (op.code != Opcode::load || op.result()->type.rank() != 2 || !is_plain(op.operands[0])) return false;
+  const Shape& shape = op.result()->shape();
+  const auto is_broadcast = [](const Op* user) { return user->code == Opcode::broadcast; };
+  return shape[0] == 1 && shape[1] * bytes_of(op.result()->dtype()) % panel_bytes == 0 &&
+         std::ranges::all_of(uses.users_of(op.result()), is_broadcast);
+}
+
 int64_t bytes_of_slots(const std::vector<const Op*>& loads) {
   int64_t bytes = 0;
-  for (const Op* load : loads) bytes += most_operand_bytes(load->result()->type);
+  for (const Op* load : loads) {
+    const Type& tile = load->result()->type;
+    const bool is_row = tile.shape[0] == 1 && tile.rank() == 2;
+    bytes += is_row ? Operand{"", tile.dtype, tile.shape, false}.bytes() : most_operand_bytes(tile);
+  }
   return bytes;
 }
 
@@ -126,6 +140,8 @@ void choose_slots(const Module& module, const Op& phase, const Dialect& dialect,
     else factors.staged_bytes += most_operand_bytes(load->result()->type);
   }
   if (streams.empty()) return;
+  for (const auto& op : streams[0]->block->ops)
+    if (has_streams && is_row_for_sums(*op, uses) && tma_obstacle(module, *op).empty()) streams.push_back(op.get());
 
   const int64_t fixed = reserved + factors.staged_bytes * team.turns + bytes_of_slots(others),
                 each = bytes_of_slots(streams);

@@ -10,6 +10,8 @@
 namespace tegula::gpu {
 namespace {
 
+constexpr int64_t most_chains = 4;
+
 std::string_view ptx_name(DType type) { return type == i8 ? "s8" : type == f32 ? "tf32" : name_of(type); }
 
 // The operands %first to %(first + count - 1) of an asm statement, and their constraints.
@@ -85,18 +87,24 @@ Layout Warps::layout() const {
           {{2, 1, 1}, {2, 0, 8}, {column_blocks, 1, 8}, {row_blocks, 0, 16 * down}}};
 }
 
+Text define_mma(Source& out, DType a, DType b) {
+  const bool floats = is_float(a);
+  Text name = fmt::format("mma_{}_{}", a, b);
+  out.define(name, fmt::format("FUNCTION void {0}({1}* sums, const u32* a, const u32* b) {{\n  "
+                               "asm(\"mma.sync.aligned.m16n8k{2}.row.col.{3}.{4}.{5}.{3} "
+                               "{6}, {7}, {8}, {6};\" : {9} : {10}, {11});\n}}\n",
+                               name, floats ? f32 : i32, depth_bytes / bytes_of(a), floats ? "f32" : "s32", ptx_name(a),
+                               ptx_name(b), numbered(0, 4), numbered(4, 4), numbered(8, 2),
+                               constraints(floats ? "+f" : "+r", "sums", 4), constraints("r", "a", 4),
+                               constraints("r", "b", 2)));
+  return name;
+}
+
 void multiply_by_warps(Source& out, const Warps& warps, const Factors& factors, const Text& sums) {
   const Operand &a = factors.a, &b = factors.b;
   const int64_t step = depth_bytes / bytes_of(a.type);
   const bool floats = is_float(a.type);
-  const Text name = fmt::format("mma_{}_{}", a.type, b.type);
-  out.define(name,
-             fmt::format("FUNCTION void {0}({1}* sums, const u32* a, const u32* b) {{\n  "
-                         "asm(\"mma.sync.aligned.m16n8k{2}.row.col.{3}.{4}.{5}.{3} "
-                         "{6}, {7}, {8}, {6};\" : {9} : {10}, {11});\n}}\n",
-                         name, floats ? f32 : i32, step, floats ? "f32" : "s32", ptx_name(a.type), ptx_name(b.type),
-                         numbered(0, 4), numbered(4, 4), numbered(8, 2), constraints(floats ? "+f" : "+r", "sums", 4),
-                         constraints("r", "a", 4), constraints("r", "b", 2)));
+  const Text name = define_mma(out, a.type, b.type);
   const auto round_to_tf32 = [&](const Text& words, int64_t count) {
     if (a.type == f32)
       out.loop(count, true, [&](const Text& word) { out.line("{0}[{1}] = tf32_of({0}[{1}]);", words, word); });
@@ -104,8 +112,16 @@ void multiply_by_warps(Source& out, const Warps& warps, const Factors& factors, 
   const Text first_column = warps.across == 1 ? "0"
                                               : fmt::format("thread / {} % {} * {}", warp_size * warps.down,
                                                             warps.across, 8 * warps.column_blocks);
+  // An mma waits for the one before on the same sums. So a warp with few sums keeps several sets, which take turns.
+  const int64_t trips = a.shape.back() / step, count = 4 * warps.row_blocks * warps.column_blocks;
+  const int64_t chains = trips >= 2 * most_chains ? std::max<int64_t>(4 * most_chains / count, 1) : 1;
+  const Text sets = chains > 1 ? out.variable(floats ? "f32" : "i32", "sums", chains * count) : sums;
+  if (chains > 1)
+    out.loop(chains * count, true, [&](const Text& slot) {
+      out.line("{0}[{1}] = {1} < {2} ? {3}[{1} % {2}] : 0;", sets, slot, count, sums);
+    });
   // Each lane names one row of one of the 8 x 8 blocks, as it lies in memory.
-  out.loop(a.shape.back() / step, true, [&](const Text& trip) {
+  out.loop(trips, true, [&](const Text& trip) {
     const Text k = times(trip, step), left = out.variable("u32", "a", 4 * warps.row_blocks);
     out.loop(warps.row_blocks, true, [&](const Text& block) {
       if (!factors.a_registers.empty())
@@ -127,11 +143,15 @@ void multiply_by_warps(Source& out, const Warps& warps, const Factors& factors, 
       out.line("{}({}, {} + ({}));", load_blocks(out, 2, !b.runs_down), right, b.pointer, b.offset(depth, column));
       round_to_tf32(right, 2);
       out.loop(warps.row_blocks, true, [&](const Text& row) {
-        out.line("{}({} + 4 * ({} * {} + {}), {} + 4 * {}, {});", name, sums, row, warps.column_blocks, block, left,
-                 row, right);
+        out.line("{}({} + {} % {} * {} + 4 * ({} * {} + {}), {} + 4 * {}, {});", name, sets, trip, chains, count, row,
+                 warps.column_blocks, block, left, row, right);
       });
     });
   });
+  if (chains > 1)
+    out.loop(chains * count, true, [&](const Text& slot) {
+      out.line("{0}[{1} % {2}] = {1} < {2} ? {3}[{1}] : {0}[{1} % {2}] + {3}[{1}];", sums, slot, count, sets);
+    });
 }
 
 void multiply_by_groups(Source& out, const Warps& warps, const Factors& factors, const Text& sums, bool are_set) {
@@ -148,8 +168,8 @@ void multiply_by_groups(Source& out, const Warps& warps, const Factors& factors,
   // Its low half is the stride between panels, and the address, in units of 16 bytes.
   const auto corner = [&](const Operand& operand, const Text& row, const Text& column) {
     return out.let(u32,
-                   fmt::format("{:#x} + shared_address({}) / 16 % 16384 + ({}) / {}", operand.panel_stride() / 16 << 16,
-                               operand.pointer, operand.offset(row, column), in_unit),
+                   fmt::format("{:#x} + shared_start / 16 % 16384 + (u32){} / 16 + ({}) / {}",
+                               operand.panel_stride() / 16 << 16, operand.start, operand.offset(row, column), in_unit),
                    "corner");
   };
   const auto describe = [&](const Operand& operand, const Text& first, int64_t row, int64_t column) {

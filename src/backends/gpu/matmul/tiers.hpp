@@ -24,6 +24,8 @@ struct Warps {
   int64_t down, across, spare, row_blocks, column_blocks;
 };
 
+// Gives the name of a function for one `mma.sync`. It takes the sums, `a` and `b`.
+Text define_mma(Source& out, DType a, DType b);
 // `mma.sync`, by each warp.
 void multiply_by_warps(Source& out, const Warps& warps, const Factors& factors, const Text& sums);
 // `wgmma`, by each warpgroup. Unless they `are_set`, the sums count as 0.

@@ -33,9 +33,9 @@ Text define_load(Source& out, size_t rank, bool is_multicast) {
     places.push_back(fmt::format("%{}", 4 + axis));
     constraints.push_back(fmt::format("\"r\"(at{})", axis));
   }
-  out.define(name, fmt::format(R"(FUNCTION void {}(void* to, const TensorMap* map, u64* barrier, {}) {{
+  out.define(name, fmt::format(R"(FUNCTION void {}(u32 to, const TensorMap* map, u32 barrier, {}) {{
   asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [%0], [%1, {{{}}}], [%2]{};"
-               ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)), "h"((u16)3), {} : "memory");
+               ::"r"(to), "l"(map), "r"(barrier), "h"((u16)3), {} : "memory");
 }}
 )",
                                name, fmt::join(parameters, ", "), rank, is_multicast ? ".multicast::cluster" : "",
@@ -49,6 +49,10 @@ bool is_for_tf32(const Tiles& tiles, const Value* value) {
     if (user->code == Opcode::mma) return suits_tensor_cores(tiles.out.dialect, *user);
     return user->results.size() == 1 && is_for_tf32(tiles, user->result());
   });
+}
+
+int64_t panels_of(const Op& fetch) {
+  return ceil_div(TmaLoad(fetch).sides[0].count * bytes_of(fetch.operands[0]->dtype()), panel_bytes);
 }
 
 TensorMap map_of(const Tiles& tiles, const Op& fetch, size_t phase) {
@@ -68,10 +72,6 @@ TensorMap map_of(const Tiles& tiles, const Op& fetch, size_t phase) {
     map.inner_extents[at] = sides[at].extent;
   }
   return map;
-}
-
-int64_t panels_of(const Op& fetch) {
-  return ceil_div(TmaLoad(fetch).sides[0].count * bytes_of(fetch.operands[0]->dtype()), panel_bytes);
 }
 
 int64_t bytes_brought_by(const Op& fetch) {
@@ -143,7 +143,7 @@ Ops fetches_to_share(const Dialect& dialect, const Op& phase, const Ops& of_prod
 
 void open_rings(Tiles& tiles, const Op& phase, const Ops& shared, Kernel& kernel, Program& program) {
   Source& out = tiles.out;
-  const Text signals = tiles.memories.allocate("u64", signal_bytes, Memories::Wish::ring, "signals").pointer;
+  const Area signals = tiles.memories.allocate("u64", signal_bytes, Memories::Wish::ring, "signals");
   int64_t used = 0;
   walk(phase.region(), [&](const Op& op) {
     if (op.code != Opcode::fetch) return;
@@ -152,28 +152,22 @@ void open_rings(Tiles& tiles, const Op& phase, const Ops& shared, Kernel& kernel
     tiles.areas[scratch] = tiles.memories.allocate(
         name_of(scratch->dtype()), slots * first_slot(tiles, scratch).bytes(), Memories::Wish::ring, "slots");
     tiles.ring_of[scratch] = tiles.rings.size();
-    const Ring& ring =
-        tiles.rings.emplace_back(Ring{.area = tiles.areas[scratch],
-                                      .slots = slots,
-                                      .bytes = bytes_brought_by(op),
-                                      .is_multicast = shared.contains(&op),
-                                      .map = out.fresh("map"),
-                                      .full = out.let("u64*", fmt::format("{} + {}", signals, used), "full"),
-                                      .empty = out.let("u64*", fmt::format("{} + {}", signals, used + slots), "empty"),
-                                      .taken = out.variable("u32", "taken"),
-                                      .released = out.variable("u32", "released"),
-                                      .turn = out.fresh("turn")});
-    used += 2 * slots;
-    out.line("{} = {} = 0;", ring.taken, ring.released);
-    out.line("if (THREAD < {}) expect_arrivals({} + THREAD, 1), expect_arrivals({} + THREAD, {});", slots, ring.full,
-             ring.empty, tiles.team.threads / warp_size * (ring.is_multicast ? 2 : 1));
+    const Ring& ring = tiles.rings.emplace_back(Ring{.area = tiles.areas[scratch],
+                                                     .slots = slots,
+                                                     .bytes = bytes_brought_by(op),
+                                                     .is_multicast = shared.contains(&op),
+                                                     .map = out.fresh("map"),
+                                                     .full = out.fresh("full"),
+                                                     .turn = out.fresh("turn"),
+                                                     .leader = tiles.rings.size()});
+    used += 2 * slots + 1;  // with the word in which tasks that take turns hand the ring over
     out.line(R"(if (THREAD == 0) asm volatile("prefetch.tensormap [%0];" ::"l"(&{}));)", ring.map);
     kernel.parameters.push_back("const __grid_constant__ TensorMap " + ring.map);
     program.boxes.push_back(map_of(tiles, op, program.phases.size()));
   });
-  kernel.handover = out.let("u32*", fmt::format("(u32*)({} + {})", signals, used), "handover");
-  require((used + std::ssize(tiles.rings)) * bytes_of(u64) <= signal_bytes);
+  require(used * bytes_of(u64) <= signal_bytes);
   kernel.rings = tiles.rings;
+  out.add({.kind = Statement::Kind::open_rings, .number = signals.begin});
   out.add({Statement::Kind::meeting}, [&] {
     out.line("show_to_async_proxy();");
     out.line("BARRIER();");
@@ -198,9 +192,9 @@ void start_tma_load(Tiles& tiles, const Op& fetch) {
   out.add({.kind = Statement::Kind::tma_load, .ring = index}, [&] {
     out.loop(panels_of(fetch), true, [&](const Text& panel) {
       at[0] = plus(at[0], times(panel, panel_bytes / size));
-      out.line("{}({} + {} * {} + {} * {}, &{}, {} + {}, {});", define_load(out, at.size(), ring.is_multicast),
-               ring.area.pointer, ring.turn, slot.bytes() / size, panel, slot.panel_stride() / size, ring.map,
-               ring.full, ring.turn, fmt::join(at, ", "));
+      out.line("{}(shared_start + {} + {} * {} + {} * {}, &{}, {} + 8 * {}, {});",
+               define_load(out, at.size(), ring.is_multicast), ring.area.begin, ring.turn, slot.bytes(), panel,
+               slot.panel_stride(), ring.map, ring.full, ring.turn, fmt::join(at, ", "));
     });
   });
 }
