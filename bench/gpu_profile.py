@@ -13,7 +13,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
 
@@ -65,6 +65,7 @@ def profile_row(name: str, arguments: argparse.Namespace) -> None:
             first_s = wall_ms(call, 1) / 1000
         wall_ms(call, WARM_UPS)
         found, wanted = call().float(), step(row, row.function).float()
+        kernel_times(call)  # the profiler takes seconds to start
     with holding(arguments.lock, fcntl.LOCK_EX):
         wall = statistics.median(wall_ms(call, CALLS) for _ in range(ROUNDS))
         start = time.perf_counter()
@@ -109,8 +110,8 @@ def main() -> None:
     with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(PROCESSES) as pool:
         options = ["--lock", lock.name, "--top", str(arguments.top)]
         options += ["--listings", str(arguments.listings)] if arguments.listings else []
-        for text in pool.map(partial(profile_apart, options), arguments.rows):
-            print(text, end="", flush=True)
+        for finished in as_completed(pool.submit(profile_apart, options, row) for row in arguments.rows):
+            print(finished.result(), end="", flush=True)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ COLUMNS = {
     "L2 error": ERROR,
     "Inductor's": ERROR,
 }
-PROCESSES, ROUNDS, CALLS = 10, 3, 8
+PROCESSES, ROUNDS, CALLS = 14, 5, 8
 
 
 @contextmanager
@@ -93,6 +93,7 @@ def measure(name: str, lock: str) -> Row:
             first_ms[who] = (time.perf_counter() - start) * 1000
             results[who] = call().to(torch.float32, copy=True)
             wall_ms(call, 2)
+        kernel_ms(calls["tegula"])  # the profiler takes seconds to start
     with holding(lock, fcntl.LOCK_EX):
         times = {who: statistics.median(wall_ms(call, CALLS) for _ in range(ROUNDS)) for who, call in calls.items()}
         in_kernels = kernel_ms(calls["tegula"])
@@ -133,8 +134,12 @@ def main() -> None:
         print(json.dumps(measure(names[0], arguments.lock)))
         return
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
+    rows: dict[str, Row] = {}
     with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(PROCESSES) as pool:
-        rows = dict(zip(names, pool.map(partial(measure_apart, lock.name), names), strict=True))
+        # In batches, so that no process is importing PyTorch while another's host time is measured.
+        for start in range(0, len(names), PROCESSES):
+            batch = names[start : start + PROCESSES]
+            rows |= zip(batch, pool.map(partial(measure_apart, lock.name), batch), strict=True)
     table = Table("Row", COLUMNS)
     for name in sorted(rows, key=lambda name: rows[name].get("Speed", 0)):
         table.add(name, rows[name])

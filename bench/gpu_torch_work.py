@@ -130,10 +130,22 @@ def linear(m: int, n: int, k: int, dtype: torch.dtype = BF16) -> Row:
     return Row(nn.Linear(k, n, bias=False, device="cuda", dtype=dtype), (normal(m, k, dtype=dtype),))
 
 
+def linear_tf32(size: int) -> Row:
+    torch.set_float32_matmul_precision("high")
+    return linear(size, size, size, torch.float32)
+
+
+def linear_int8(size: int) -> Row:
+    """The product in torchao's and other libraries' quantised layers."""
+    rows, weights = torch.randint(-128, 128, (2, size, size), device="cuda", dtype=torch.int8)
+    return Row(lambda x: torch._int_mm(x, weights.t()), (rows.clone(),))
+
+
 ROWS: dict[str, Callable[[], Row]] = {
     "gpt2_step": gpt2_step,
     "resnet50_step": partial(vision, "resnet50", 64, trains=True),
     "decode_1b": partial(decoder, 1),
+    "decode_1b_deep": partial(decoder, 1, 4096),
     "prefill_1b": partial(decoder, 1024),
     "resnet50_b1": partial(vision, "resnet50", 1),
     "resnet50_b32": partial(vision, "resnet50", 32),
@@ -156,4 +168,6 @@ ROWS: dict[str, Callable[[], Row]] = {
     "linear_deep": partial(linear, 256, 256, 65536),
     "linear_odd": partial(linear, 4099, 3001, 2050),
     "linear_f32": partial(linear, 4096, 4096, 4096, torch.float32),
+    "linear_tf32": partial(linear_tf32, 4096),
+    "linear_int8": partial(linear_int8, 4096),
 }
