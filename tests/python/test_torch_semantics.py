@@ -1,5 +1,6 @@
 """What a compiled function does besides computing: shapes, aliasing, updates, errors, randomness and autograd."""
 
+import gc
 import weakref
 
 import pytest
@@ -200,6 +201,16 @@ def test_checkpoints_recompute_with_the_same_dropout():
         return F.dropout(x.sin(), 0.5).exp()
 
     check(lambda x: checkpoint(block, x, use_reentrant=False) * 2, torch.randn(30, requires_grad=True), kept=None)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_the_first_calls_inputs_are_not_kept(trains):
+    compiled = torch.compile(lambda x: (x * 2).sin().sum(), backend="tegula")
+    x = torch.randn(200, 16, requires_grad=trains) + 1
+    storage, result = weakref.ref(x.untyped_storage()), compiled(x)
+    del x, result
+    gc.collect()
+    assert storage() is None
 
 
 def test_a_product_of_bytes_is_exact():

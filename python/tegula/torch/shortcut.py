@@ -17,11 +17,11 @@ def has_plain_modes(inputs: Sequence[Any]) -> bool:
     return not is_recorded and not torch._C._is_any_autocast_enabled()
 
 
-def needs_no_wrappers(graph: GraphModule, inputs: Sequence[Any]) -> bool:
+def needs_no_wrappers(graph: GraphModule, input_count: int) -> bool:
     """Of an inference graph, while it is being traced."""
     meta = torch._guards.TracingContext.get().fw_metadata
     has_same_signature = (
-        len(graph.graph.find_nodes(op="placeholder")) == len(meta.input_info) == len(inputs)
+        len(graph.graph.find_nodes(op="placeholder")) == len(meta.input_info) == input_count
         and len(graph.graph.output_node().args[0]) == len(meta.output_info)
         and all(
             isinstance(each, PlainTensorMeta) for each in [*meta.subclass_inp_meta, *meta.subclass_fw_graph_out_meta]

@@ -71,7 +71,8 @@ def backend(
     spell_out_boolean_masks(module)
     chosen = parse_options(options or {})
     failed: dict[Any, Failure] = {}
-    may_take_shortcut, shortcuts = has_plain_modes(example_inputs), []
+    # AOTAutograd keeps `compile_graph`, so that must not hold the inputs.
+    may_take_shortcut, input_count, shortcuts = has_plain_modes(example_inputs), len(example_inputs), []
 
     def compile_graph(kind: str, graph: GraphModule) -> Callable[[list[Any]], Any]:
         if kind == "forward":
@@ -82,7 +83,7 @@ def backend(
             gather_first(graph)
         graph.meta[FAILED_DECOMPOSITIONS] = failed
         runner = Runner(graph, kind, chosen)
-        if kind == "inference" and may_take_shortcut and needs_no_wrappers(graph, example_inputs):
+        if kind == "inference" and may_take_shortcut and needs_no_wrappers(graph, input_count):
             shortcuts.append(runner.run)
         return boxed(runner)
 
