@@ -38,6 +38,29 @@ TEST_P(Gpu, AReplayOutlivesItsWorkspace) {
   EXPECT_TRUE(numbers_of(many) == numbers_of(counting({1024, 256})));
 }
 
+TEST_P(Gpu, ChainsOfIntegerMaximaKeepTheirNegations) {
+  const Kernel extremes("extremes", [](In x, Out y) {
+    const auto row = [&](std::int64_t index) { return cast(load(x[index], {0}, {32}), i32); };
+    const Tile a = -minimum(row(0), 0), b = -minimum(row(1), 0), c = -minimum(row(2), 0), d = row(3);
+    const Tile by_hand = select(d < a, d, a);
+    for (std::int64_t index = 0; const Tile& result : {maximum(maximum(a, b), c), maximum(maximum(d, a), b),
+                                                       select(by_hand < c, by_hand, c), maximum(abs(d), b)})
+      store(y[index++], {0}, cast(result, f32));
+  });
+  Numbers xs, expected(128);
+  for (int index = 0; index < 128; ++index) xs.push_back(index * 37 % 41 - 30);
+  for (size_t at = 0; at < 32; ++at) {
+    const auto negated = [&](size_t row) { return std::max(-xs[32 * row + at], 0.0); };
+    const double a = negated(0), b = negated(1), c = negated(2), d = xs[96 + at];
+    for (size_t row = 0;
+         const double each : {std::max({a, b, c}), std::max({d, a, b}), std::min({d, a, c}), std::max(std::abs(d), b)})
+      expected[32 * row++ + at] = each;
+  }
+  const Buffer y({4, 32}, f32);
+  queue.submit(extremes, buffer_of(f32, xs, {4, 32}), y);
+  EXPECT_EQ(numbers_of(y), expected);
+}
+
 TEST_P(Gpu, RoughMathsIsAsGoodAsItsResultsType) {
   Numbers xs;
   for (int step = -1024; step < 1024; ++step) xs.push_back(step / 100.0);

@@ -182,6 +182,17 @@ FUNCTION f32 divide_f32(f32 a, f32 b) { f32 y; asm("div.full.f32 %0, %1, %2;" : 
 )";
 
 constexpr std::string_view common_words = R"(FUNCTION f32 f32_of_bf16(bf16 x) { return f32_of_bits((u32)x << 16); }
+// From sm_90 on, ptxas 13.0 and 13.2 join two integer maxima or minima into one instruction, and may lose an operand's
+// negation. So the compiler must not see that a choice is a maximum.
+FUNCTION i32 select_i32(i32 condition, i32 a, i32 b) {
+#if __CUDA_ARCH__ >= 900 || defined(__NV_CL_C_VERSION)
+  i32 y;
+  asm("{ .reg .pred p; setp.ne.s32 p, %1, 0; selp.b32 %0, %2, %3, p; }" : "=r"(y) : "r"(condition), "r"(a), "r"(b));
+  return y;
+#else
+  return condition ? a : b;
+#endif
+}
 )";
 
 }  // namespace

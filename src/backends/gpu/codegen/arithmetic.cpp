@@ -34,6 +34,11 @@ Text on_floats(Opcode code, DType type, const Texts& x) {
   }
 }
 
+Text selected(DType type, const Text& condition, const Text& a, const Text& b) {
+  if (is_float(type) || type == boolean || size_of(type) == 8) return fmt::format("{} ? {} : {}", condition, a, b);
+  return fmt::format("({})select_i32({}, {}, {})", type, condition, a, b);
+}
+
 // C leaves signed overflow undefined, so whatever may wrap is done unsigned.
 Text on_integers(Opcode code, DType type, const Texts& x) {
   const Text &a = x[0], &b = x.back();
@@ -45,7 +50,7 @@ Text on_integers(Opcode code, DType type, const Texts& x) {
   Text negated = wrapping("0", "-", a);
   switch (code) {
     case Opcode::neg: return negated;
-    case Opcode::abs: return is_signed(type) ? fmt::format("{} < 0 ? {} : {}", a, negated, a) : a;
+    case Opcode::abs: return is_signed(type) ? selected(type, a + " < 0", negated, a) : a;
     case Opcode::bit_not: return (type == boolean ? "!" : "~") + a;
     case Opcode::add: return wrapping(a, "+", b);
     case Opcode::sub: return wrapping(a, "-", b);
@@ -59,8 +64,8 @@ Text on_integers(Opcode code, DType type, const Texts& x) {
       return fmt::format("{} == 0 ? 0 : {}{}", b,
                          is_signed(type) ? fmt::format("{} == -1 ? {} : ", b, divides ? negated : "0") : "", plain);
     }
-    case Opcode::min: return fmt::format("{0} < {1} ? {0} : {1}", a, b);
-    case Opcode::max: return fmt::format("{0} > {1} ? {0} : {1}", a, b);
+    case Opcode::min: return selected(type, a + " < " + b, a, b);
+    case Opcode::max: return selected(type, a + " > " + b, a, b);
     case Opcode::bit_and: return a + " & " + b;
     case Opcode::bit_or: return a + " | " + b;
     case Opcode::bit_xor: return a + " ^ " + b;
@@ -104,7 +109,7 @@ Text literal(Word word, DType type) {
 
 Text arithmetic(Opcode code, DType type, const Texts& x) {
   switch (code) {
-    case Opcode::select: return fmt::format("{} ? {} : {}", x[0], x[1], x[2]);
+    case Opcode::select: return selected(type, x[0], x[1], x[2]);
     case Opcode::eq: return x[0] + " == " + x[1];
     case Opcode::ne: return x[0] + " != " + x[1];
     case Opcode::lt: return x[0] + " < " + x[1];

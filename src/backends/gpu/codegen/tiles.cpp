@@ -162,6 +162,7 @@ bool Tiles::fits_in_i32(const Value* value) {
 bool Tiles::suits_i32(const Op& op) {
   using enum Opcode;
   const auto fits = [&](const Value* value) { return fits_in_i32(value); };
+  if (op.code == select) return fits(op.operands[1]) && fits(op.operands[2]);
   return std::ranges::count(std::array{add, sub, mul, div, rem, min, max, eq, ne, lt, le}, op.code) > 0 &&
          std::ranges::all_of(op.operands, fits) && (op.result()->dtype() == boolean || fits(op.result()));
 }
