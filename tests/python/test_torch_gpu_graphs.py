@@ -124,7 +124,7 @@ def test_a_large_step_frees_saved_tensors_as_it_goes(monkeypatch):
     model = nn.Sequential(*(layer for _ in range(24) for layer in (nn.Linear(16, 16), nn.LayerNorm(16), nn.Tanh())))
     x = torch.randn(200, 16)
     pair = Pair(model, tolerance=1e-3)
-    assert [len(report.partitions) for report in pair.check(x)] == [3, 4]
+    assert [len(report.partitions) for report in pair.check(x)] == [4, 4]
 
     saved, alive, run = [], [], _core.Stage.__call__
 

@@ -16,9 +16,8 @@ from tegula.torch.sizes import is_on_gpu, traced
 from tegula.torch.stages import Split, maker, results_of
 
 LEAST_SAVED_BYTES = 256 << 20
-# The ranges that a backward stage's cuts lie in, as shares of all that it computes. A forward stage needs less
-# memory beside what it saves, and its cuts mirror all but the first.
-SHARES = [(0.01, 0.025), (0.05, 0.08), (0.25, 0.35)]
+# The ranges that a backward stage's cuts lie in, as shares of all that it computes. A forward stage's mirror them.
+SHARES = [(0.005, 0.015), (0.03, 0.05), (0.15, 0.25)]
 # Of the saved bytes. A cut through more, as through a loss, would store what fusion keeps in registers.
 MOST_CROSSING_SHARE = 1 / 16
 
@@ -30,7 +29,7 @@ def with_cuts(split: Split, kind: str, stages: list[list[Node]]) -> list[list[No
     saved = results if kind == "forward" else graph.find_nodes(op="placeholder")
     if kind == "inference" or (saved_bytes := bytes_on_gpu(split, saved)) < LEAST_SAVED_BYTES:
         return stages
-    shares = SHARES if kind == "backward" else [(1 - last, 1 - first) for first, last in reversed(SHARES[1:])]
+    shares = SHARES if kind == "backward" else [(1 - last, 1 - first) for first, last in reversed(SHARES)]
     longest = max(range(1, len(stages), 2), key=lambda index: len(stages[index]), default=None)
     if longest is None:
         return stages
