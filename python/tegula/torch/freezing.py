@@ -64,7 +64,7 @@ class FrozenPrograms:
 
     def __init__(self, module: GraphModule) -> None:
         self._places = weights_of(module)
-        self._frozen: dict[tuple[int, ...], Frozen] = {}  # by the settings and the weights' ids
+        self._frozen: dict[tuple[object, ...], Frozen] = {}  # by the settings and the weights' ids
         watch_optimisers()
         with _lock:
             _graphs.add(self)
@@ -94,7 +94,7 @@ class FrozenPrograms:
             if any(current.get(weight, stamp) != stamp for weight, stamp in frozen.stamps.items()):
                 self._frozen.pop(key, None)
 
-    def _dropper(self, key: tuple[int, ...]) -> Callable[[object], object]:
+    def _dropper(self, key: tuple[object, ...]) -> Callable[[object], object]:
         return lambda _: self._frozen.pop(key, None)
 
 

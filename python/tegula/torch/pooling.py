@@ -71,9 +71,11 @@ def find_taps_early(joint: GraphModule) -> None:
 def mask_before_unpooling(joint: GraphModule) -> None:
     """Only a window's maximum gets a gradient, so the maxima tell a ReLU before the pool all that it needs."""
     for unpooling in joint.graph.find_nodes(op="call_function", target=torch.ops.tegula.max_pool2d_backward.default):
-        pool, masking = unpooling.args[1].args[0], next(iter(unpooling.users), None)
+        if len(unpooling.users) != 1:
+            continue
+        pool, (masking,) = unpooling.args[1].args[0], unpooling.users
         maxima = next((each for each in pool.users if each.args[1] == 0), None)
-        if len(unpooling.users) != 1 or masking.target is not aten.threshold_backward.default or maxima is None:
+        if masking.target is not aten.threshold_backward.default or maxima is None:
             continue
         if masking.args[:2] == (unpooling, pool.args[0]):
             masking.replace_all_uses_with(unpooling)

@@ -9,7 +9,6 @@ from functools import cache, partial
 from typing import Any, TypeAlias
 
 import torch
-from torch._C._dynamo import guards
 from torch.fx import Graph, GraphModule, Node
 
 from tegula import _core
@@ -21,6 +20,7 @@ from tegula.torch.report import Report
 from tegula.torch.sizes import Size, dense_strides, evaluator, formula, formulas, is_formula, traced
 from tegula.torch.stages import Split, maker
 
+guards: Any = torch._C._dynamo.guards  # its stubs omit the helpers that Inductor's generated code calls
 Layout: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...], torch.dtype]  # a shape, its strides, and a type
 
 

@@ -58,7 +58,7 @@ def convolution_backward(call: Call, gradient: Value, x: Value, weight: Value, *
 
 
 def maxima(
-    axes: int, sizes: Any, strides: Any, pads: Any, dilations: Any, ceil_mode: bool, reduction: str = "max"
+    axes: int, sizes: Any, strides: Any, pads: Any, dilations: Any, ceil_mode: bool, *, reduction: str = "max"
 ) -> Pool:
     window = Window(axes, sizes, strides or sizes, pads, dilations)
     return lambda x, result: x.apply("pool", reduction, window.over(x, result))
