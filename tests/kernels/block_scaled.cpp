@@ -87,7 +87,7 @@ TEST_P(BlockScaledMma, MultipliesAFewRowsOfHalves) {
   check(queue, {2, 64, {3, 32, 128}, {4, 32, 256}, true}, f16);
   check(queue, {8, 16, {16, 48, 32}, {19, 50, 64}, true}, bf16);
   check(queue, {8, 32, {8, 16, 64}, {8, 16, 64}}, f16);
-  check(queue, {4, 128, {9, 64, 384}, {9, 64, 384}, true}, f16);
+  check(queue, {4, 128, {9, 32, 384}, {9, 64, 384}, true}, f16);
 }
 
 TEST_P(BlockScaledMma, RoundsEachBlockToItsOwnScale) {
