@@ -11,6 +11,7 @@
 #include "backends/gpu/gpu.hpp"
 #include "exec/executor.hpp"
 #include "exec/guessed_extents.hpp"
+#include "exec/program/program_executor.hpp"
 #include "graph/ops/extents.hpp"
 #include "graph/ops/opaque_layouts.hpp"
 #include "runtime/memory/device_memory.hpp"
@@ -89,20 +90,25 @@ struct api::Compiled {
     if (plan().symbols.empty()) executor->prepare({});
   }
 
-  Compiled(const graph::Graph& graph, const Device& chosen, std::unique_ptr<graph::SegmentedModel> model)
-      : device(chosen), dynamic(std::move(model)), outputs(dynamic->declared_outputs()) {
+  Compiled(graph::host::Program program, graph::Graph graph, const Device& chosen, const graph::Options& options)
+      : device(chosen), outputs(program.outputs) {
     ports.symbols = graph.symbols;
     for (const graph::NamedValue& input : graph.inputs)
       ports.inputs.push_back({input.name, input.value->dtype, input.value->shape});
     for (const TensorInfo& output : outputs) ports.outputs.push_back({output.name, output.dtype, {}});
     inputs = describe(ports.inputs, {});
+    graph = {};  // it holds the file's weights, which would otherwise stay beside the packed ones
+    const auto plan_segment = [chosen, options](graph::Graph segment, graph::ConstantPool& pool) {
+      return make_executor(std::move(segment), chosen, options, &pool);
+    };
+    dynamic = std::make_unique<graph::host::ProgramExecutor>(std::move(program), device, plan_segment);
   }
 
   const graph::Plan& plan() const { return dynamic ? ports : executor->plan(); }
 
   Device device;
   std::unique_ptr<graph::Executor> executor;  // one of these two
-  std::unique_ptr<graph::SegmentedModel> dynamic;
+  std::unique_ptr<graph::host::ProgramExecutor> dynamic;
   graph::Plan ports;  // of a dynamic model, with no steps, and no shapes for the outputs
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
@@ -223,12 +229,10 @@ CompiledPartition api::compile(graph::Graph graph, const Device& device, const g
       std::make_shared<Compiled>(std::move(graph), device, options, layouts));
 }
 
-CompiledPartition api::compile_in_segments(const graph::Graph& inputs, const Device& device,
-                                           const graph::Options& options, const MakeSegmentedModel& make) {
-  const auto compile_segment = [=](graph::Graph graph, graph::ConstantPool& pool) {
-    return make_executor(std::move(graph), device, options, &pool);
-  };
-  return detail::Internals::make<CompiledPartition>(std::make_shared<Compiled>(inputs, device, make(compile_segment)));
+CompiledPartition api::compile(graph::host::Program program, graph::Graph inputs, const Device& device,
+                               const graph::Options& options) {
+  return detail::Internals::make<CompiledPartition>(
+      std::make_shared<Compiled>(std::move(program), std::move(inputs), device, options));
 }
 
 const std::vector<TensorInfo>& CompiledPartition::inputs() const { return state_->inputs; }

@@ -3,8 +3,7 @@
 #include <map>
 #include <string>
 
-#include "exec/segmented_model.hpp"
-#include "graph/ir/graph.hpp"
+#include "graph/ir/program.hpp"
 #include "graph/passes/options.hpp"
 #include "tegula/graph.hpp"
 
@@ -16,10 +15,8 @@ using Layouts = std::map<std::string, TensorLayout>;
 CompiledPartition compile(graph::Graph graph, const Device& device, const graph::Options& options,
                           const Layouts& layouts = {});
 
-using MakeSegmentedModel = std::function<std::unique_ptr<graph::SegmentedModel>(graph::SegmentedModel::Compile)>;
-
 // `inputs` is a graph with the model's inputs, and no outputs.
-CompiledPartition compile_in_segments(const graph::Graph& inputs, const Device& device, const graph::Options& options,
-                                      const MakeSegmentedModel& make);
+CompiledPartition compile(graph::host::Program program, graph::Graph inputs, const Device& device,
+                          const graph::Options& options);
 
 }  // namespace tegula::api

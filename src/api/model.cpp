@@ -18,10 +18,8 @@ constexpr double interpreter_limit = 1e9;
 constexpr double element_cost = 10;
 
 CompiledPartition compile(frontends::ImportedModel imported, const Device& device, const graph::Options& options) {
-  if (!imported.segmented) return api::compile(std::move(imported.graph), device, options);
-  return api::compile_in_segments(imported.graph, device, options, [&](graph::SegmentedModel::Compile compile_segment) {
-    return imported.segmented(device, std::move(compile_segment));
-  });
+  if (!imported.program) return api::compile(std::move(imported.graph), device, options);
+  return api::compile(std::move(*imported.program), std::move(imported.graph), device, options);
 }
 
 // The device comes first, so that a wrong name is reported before a large file is read.
@@ -98,10 +96,9 @@ detail::Reference detail::compute_reference(const std::string& path, const Model
       coarsest = bf16;
   }
   // Work that depends on data has no bound.
-  const Device device =
-      options.device.empty() && !imported.segmented && work_of(imported.graph, all) <= interpreter_limit
-          ? api::interpreter()
-          : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
+  const Device device = options.device.empty() && !imported.program && work_of(imported.graph, all) <= interpreter_limit
+                            ? api::interpreter()
+                            : Device(options.device.empty() ? "cpu" : options.device, {.threads = options.threads});
   const graph::Options plain{.fuse = false, .rewrite = false, .winograd = false, .expects_new_shapes = false};
   return {compile(std::move(imported), device, plain).execute(all), device.name(), coarsest};
 }

@@ -55,10 +55,8 @@ std::string opt_graph(std::string_view text, const OptRequest& request) {
 
 std::string opt_model(const OptRequest& request) {
   frontends::ImportedModel imported = frontends::import_file(request.file);
-  if (imported.segmented)
-    fail(ErrorKind::unsupported, "{} has shapes or control flow that depend on data, and so is not one graph",
-         request.file);
-  return after_passes(std::move(imported.graph), request);
+  const auto print_graph = [&](graph::Graph graph) { return after_passes(std::move(graph), request); };
+  return imported.program ? print(std::move(*imported.program), print_graph) : print_graph(std::move(imported.graph));
 }
 
 std::vector<std::string> graph_pass_names() {

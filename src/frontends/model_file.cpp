@@ -1,31 +1,15 @@
 #include "frontends/model_file.hpp"
 
-#include "frontends/onnx/dynamic/model.hpp"
 #include "frontends/onnx/import.hpp"
 
 namespace tegula::frontends {
-namespace {
-
-ImportedModel model_of(onnx::Imported imported) {
-  ImportedModel model{std::move(imported.graph)};
-  if (!imported.source) return model;
-  std::vector<graph::Dims> input_shapes;
-  for (const graph::NamedValue& input : model.graph.inputs) input_shapes.push_back(input.value->shape);
-  model.segmented = [source = std::move(imported.source), file = std::move(imported.file), input_shapes](
-                        const Device& device, graph::SegmentedModel::Compile compile) {
-    return std::make_unique<onnx::DynamicModel>(source, file, input_shapes, device, std::move(compile));
-  };
-  return model;
-}
-
-}  // namespace
 
 ImportedModel import_file(const std::string& path, const FileOptions& options) {
-  return model_of(onnx::import_file(path, options));
+  return onnx::import_file(path, options);
 }
 
 ImportedModel import_bytes(std::span<const std::byte> bytes, const FileOptions& options) {
-  return model_of(onnx::import_bytes(bytes, options));
+  return onnx::import_bytes(bytes, options);
 }
 
 graph::Graph import_with_shapes(const std::string& path, const std::vector<CustomOp>& custom_ops,

@@ -8,17 +8,16 @@
 #include <functional>
 #include <span>
 
-#include "exec/segmented_model.hpp"
 #include "frontends/file_options.hpp"
-#include "graph/ir/graph.hpp"
+#include "graph/ir/program.hpp"
 #include "tegula/tools.hpp"
 
 namespace tegula::frontends {
 
 struct ImportedModel {
   graph::Graph graph;
-  // Set if shapes or control flow depend on data. The graph then has the inputs and no outputs.
-  std::function<std::unique_ptr<graph::SegmentedModel>(const Device&, graph::SegmentedModel::Compile)> segmented = {};
+  // Set if shapes depend on data. The graph then has the inputs and no outputs.
+  std::optional<graph::host::Program> program = {};
 };
 
 ImportedModel import_file(const std::string& path, const FileOptions& options = {});

@@ -31,6 +31,18 @@ def command(tegula, name, model, *flags, **feeds):
     return json.loads(subprocess.run(arguments, stdout=subprocess.PIPE, timeout=300, check=True).stdout)
 
 
+def program_of(tegula, model):
+    onnx.save(model, tegula.folder / "printed.onnx")
+    arguments = [BINARIES / "tegula", "opt", tegula.folder / "printed.onnx"]
+    return subprocess.run(arguments, stdout=subprocess.PIPE, text=True, timeout=300, check=True).stdout
+
+
+def agree_as_imported(tegula, model, **feeds):
+    """No part of the model waits for a run to be imported."""
+    assert "specialise" not in program_of(tegula, model)
+    agree(tegula, model, **feeds)
+
+
 # ---- Arguments from data
 
 
@@ -60,6 +72,25 @@ def test_arguments_from_data(interp, operands):
     interp.check(net)
 
 
+@pytest.mark.parametrize("shape", [(4, 3, 2), (0, -1, 2), (-1, 0, 0), (24, 1, -1), (0, 0, 0), (1, 1, 24)])
+def test_one_program_serves_every_shape_that_data_gives(interp, shape):
+    model = parse("m (float[a, 3, 4] x, int64[3] shape) => (float[p, q, r] y) { z = Reshape(x, shape)  y = Neg(z) }")
+    agree_as_imported(interp, model, x=noise(2, 3, 4), shape=shape)
+
+
+@pytest.mark.parametrize("bounds", [(2**60, 2**60 + 7, 3), (2**62, -(2**61), -(2**60)), (5, 5, 1), (3, 0, 2)])
+def test_a_range_whose_bounds_are_no_extents(interp, bounds):
+    model = parse("m (int64 a, int64 b, int64 c) => (int64[n] y) { y = Range(a, b, c) }")
+    feeds = dict(zip("abc", integers(bounds), strict=True))
+    agree(interp, model, lambda *_: [integers(range(*bounds))], **feeds)
+
+
+def test_a_list_whose_length_varies(interp):
+    model = parse("m (float[6] x, int64[n] shape) => (float y) { y = Reshape(x, shape) }")
+    for shape in [[6], [3, -1], [1, 2, 3]]:
+        agree(interp, model, x=noise(6), shape=shape)
+
+
 def test_values_cross_segments(tegula):
     """Weights, constants made of them, shapes and activations are all read again after a count."""
     model = parse(
@@ -70,7 +101,7 @@ def test_values_cross_segments(tegula):
           top = ReduceMax<keepdims = 0>(back)  y = Add(g, top) }""",
         w=noise(70, 70) / 8,
     )
-    agree(tegula, model, x=noise(5, 70), keep=[True, False, True, True, False])
+    agree_as_imported(tegula, model, x=noise(5, 70), keep=[True, False, True, True, False])
 
 
 @pytest.mark.parametrize("x", [[0, 0, 0], [0, 5, 0], [4, 0, 6]])
@@ -79,7 +110,7 @@ def test_a_rank_that_depends_on_a_count(interp, x):
     agree(interp, model, x=floats(x))
 
 
-def test_what_is_unsupported_shows_when_it_is_reached(interp):
+def test_what_is_unsupported_after_a_graph_break(interp):
     model = parse("m (float[3] x) => (int64[n] y) { at = NonZero(x)  y = Unsqueeze(at, axes) }", axes=range(7))
     assert "rank 9; the limit is 8: once, at Unsqueeze 'y'" in interp.refusal(model, {"x": noise(3)}, UNSUPPORTED)
 
@@ -104,6 +135,8 @@ def test_constants_that_must_be_read(interp):
         ("Unsqueeze", [0, 9], "Unsqueeze 'y': axis 9"),
         ("Expand", [2**30, 2**20], "Expand 'y' needs"),
         ("Tile", [2**22, 2**22], "out of memory"),
+        ("Tile", [1, -1], "Tile 'y': the inputs do not suit the model: 'repeats' cannot be -1"),
+        ("Reshape", [2**60, 1], "'shape' cannot be 1152921504606846976"),
     ],
 )
 def test_arguments_that_do_not_suit(interp, node, value, message):
@@ -181,7 +214,7 @@ def test_a_detector_s_tail_with_and_without_finds(tegula, threshold):
           total = ReduceSum<keepdims = 0>(best)  all = Concat<axis = 0>(best, boxes) }""",
         zero=[0], front=[0, 1], two=2, most=[10], overlap=floats([0.2]), w=noise(4, 3),
     )  # fmt: skip
-    agree(tegula, model, boxes=noise(90, 4), scores=noise(90), threshold=floats(threshold))
+    agree_as_imported(tegula, model, boxes=noise(90, 4), scores=noise(90), threshold=floats(threshold))
 
 
 # ---- If
@@ -198,7 +231,9 @@ MERGED = """m (float[1, n, 70] x, float[1, p, 70] past, bool[1] cached)
 
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_merged_decoder(tegula, cached):
-    agree(tegula, parse(MERGED, w=noise(70, 70) / 8), x=noise(1, 2, 70), past=noise(1, 5, 70), cached=[cached])
+    agree_as_imported(
+        tegula, parse(MERGED, w=noise(70, 70) / 8), x=noise(1, 2, 70), past=noise(1, 5, 70), cached=[cached]
+    )
 
 
 def test_an_input_of_the_other_branch_may_have_any_extent(interp):
@@ -221,6 +256,53 @@ def test_a_branch_on_shapes_that_needs_data(interp, x):
         zero=[0],
     )
     agree(interp, model, x=floats(x))
+
+
+def test_inputs_that_one_segment_reads_must_agree_on_a_name(interp):
+    model = parse(MERGED.replace("[1, p, 70]", "[1, n, 70]"), w=noise(70, 70))
+    feeds = {"x": noise(1, 2, 70), "past": noise(1, 3, 70), "cached": np.array([True])}
+    assert "share the extent 'n', but it is 2 in one and 3 in the other" in interp.refusal(model, feeds)
+
+
+SQUEEZING = """n = Shape<end = 1>({0})  is_one = Equal(n, one)
+  {1} = If(is_one) <then_branch = t () => (float r) {{ r = Squeeze({0}, zero) }},
+                    else_branch = e () => (float s) {{ s = Identity({0}) }}>"""
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_branches_that_differ_in_rank(interp, rows):
+    nodes = SQUEEZING.format("x", "few")
+    model = parse(f"m (float[n, 4] x) => (float y) {{ {nodes}  y = Softmax<axis = 0>(few) }}", one=[1], zero=[0])
+    assert "specialise" in program_of(interp, model)
+    agree(interp, model, x=noise(rows, 4))
+
+
+@pytest.mark.parametrize("trips", [0, 1, 3])
+def test_a_carried_value_whose_rank_changes(interp, trips):
+    model = parse(
+        f"""m (int64 trips, float[1, 1, 4] x) => (float y) {{
+          last = Loop(trips, "", x) <body = b (int64 i, bool c, float v) => (bool d, float next) {{
+            d = Identity(c)  {SQUEEZING.format("v", "few")}  next = Add(few, few) }}>
+          y = Neg(last) }}""",
+        one=[1],
+        zero=[0],
+    )
+    x = noise(1, 1, 4)
+    agree(interp, model, lambda *_: [-x.reshape(x.shape[min(trips, 2) :]) * 2**trips], trips=trips, x=x)
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_branch_that_cannot_run_matters_only_if_it_is_taken(interp, is_taken):
+    model = parse(
+        """m (bool c, float[3] x) => (float[n] y) {
+          y = If(c) <then_branch = t () => (float[n] r) { r = Reshape(x, two) },
+                     else_branch = e () => (float[n] s) { s = Neg(x) }> }""",
+        two=[2],
+    )
+    if is_taken:
+        assert "Reshape 'r'" in interp.refusal(model, {"c": np.array(True), "x": noise(3)})
+    else:
+        agree(interp, model, lambda _, feeds: [-feeds["x"]], c=False, x=noise(3))
 
 
 # ---- Loop and Scan
@@ -246,7 +328,9 @@ DOUBLING = """m (int64 most, bool first, float[3] x, float bound)
     ],
 )
 def test_loop(tegula, operands, most, first):
-    agree(tegula, parse(DOUBLING.format(operands)), most=most, first=first, x=floats([1, -2, 3]), bound=floats(1000))
+    agree_as_imported(
+        tegula, parse(DOUBLING.format(operands)), most=most, first=first, x=floats([1, -2, 3]), bound=floats(1000)
+    )
 
 
 def test_nested_loops_with_counts_inside(tegula):
@@ -262,7 +346,7 @@ def test_nested_loops_with_counts_inside(tegula):
               number = Squeeze(item, front)  t = Add(s, number) }> }> }""",
         nought=0, one=1, front=[0], zero=floats(0), yes=True,
     )  # fmt: skip
-    agree(tegula, model, x=np.concatenate([noise(3, 5), -np.ones((1, 5), floats)]))
+    agree_as_imported(tegula, model, x=np.concatenate([noise(3, 5), -np.ones((1, 5), floats)]))
 
 
 def test_a_scan_output_must_keep_its_shape(interp):
@@ -318,7 +402,7 @@ def test_scan_of_opset_8(tegula):
           last, all, others = Scan(lengths, h0, x, z) <num_scan_inputs = 2, directions = [0, 1], {CELL}> }}""",
         opset=8,
     )
-    agree(tegula, model, lengths=[4, 1, 3], h0=noise(3, 2), x=noise(3, 4, 2), z=noise(3, 4, 2))
+    agree_as_imported(tegula, model, lengths=[4, 1, 3], h0=noise(3, 2), x=noise(3, 4, 2), z=noise(3, 4, 2))
 
 
 # ---- Sequences
@@ -336,7 +420,31 @@ def test_a_list_that_a_loop_appends_to(tegula):
         front=[0],
         zero=0,
     )
-    agree(tegula, model, x=noise(9, 3), sizes=[2, 4, 3])
+    agree_as_imported(tegula, model, x=noise(9, 3), sizes=[2, 4, 3])
+
+
+@pytest.mark.parametrize("trips", [1, 4])
+def test_items_whose_extents_each_iteration_counts_anew(interp, trips):
+    """One symbol stands for the count in every iteration, so it cannot describe the items that earlier ones left."""
+    model = parse(
+        """m (int64 trips, float[4, 6] x) => (float[n] y) {
+          none = SequenceEmpty()
+          all = Loop(trips, "", none) <body = b (int64 i, bool c, seq(float) s) => (bool d, seq(float) more) {
+            d = Identity(c)  row = Gather(x, i)  good = Greater(row, nought)  kept = Compress(row, good)
+            more = SequenceInsert(s, kept) }>
+          first = SequenceAt(all, zero)  y = Neg(first) }""",
+        zero=0,
+        nought=floats(0),
+    )
+    agree_as_imported(interp, model, trips=trips, x=floats(np.tri(4, 6) * [1, 2, 3, 4, 5, 6]))
+
+
+def test_a_sequence_of_several_ranks(interp):
+    net = Net()
+    mixed = net.op("SequenceConstruct", net.data((2, 3)), net.data((4,)))
+    for position in (0, 1):
+        net.case("Relu", net.op("SequenceAt", mixed, position))
+    interp.check(net)
 
 
 def test_sequence_operators(interp):

@@ -1,27 +1,29 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
-#include "graph/ir/graph.hpp"
+#include "graph/ir/program.hpp"
 
 namespace tegula::onnx {
 
-// What becomes of a tensor's elements once the host has read them. A symbol's new value compiles nothing.
-enum class Reading : std::uint8_t {
-  counts,   // symbols
-  extents,  // symbols, but for 0 and -1, which have meanings of their own
-  values,   // constants
+using graph::host::Reading;
+
+// What an operator needs to know of a tensor's elements.
+struct Question {
+  std::string key;                      // under which the operator will find the answer
+  std::optional<Reading> reading = {};  // how they become symbols. With none, they must be constants
+  std::string name = {};                // of the operand, for messages
+  std::string value = {};               // the model's, if it is one. The answer is kept for as long as that is
 };
 
-// A graph break. It is thrown by an operator that cannot be built until the model has run up to it. The model then runs
-// in segments, and the node is imported again with the answer: see dynamic/segment.hpp.
+// Thrown by an operator that needs what only a run can tell. The segment then ends, and the node is imported again at
+// the start of the next one, where the answer is a symbol: see program/block.hpp.
 struct GraphBreak {
-  std::string feature;   // the gap that this is where there can be no segments
-  std::string key = {};  // the tensor to read. With none, the host runs the node itself
-  Reading reading = Reading::values;
-  std::map<std::string, graph::Value> tensors = {};  // that one, and those that the operator wants back
+  std::string feature;                               // the gap that this is where there can be no segments
+  std::optional<Question> question = {};             // with none, the host runs the node itself
+  std::map<std::string, graph::Value> tensors = {};  // the one to read, and those that the operator wants back
 };
 
 }  // namespace tegula::onnx

@@ -4,6 +4,7 @@
 
 #include "exec/guessed_extents.hpp"
 #include "frontends/onnx/importer.hpp"
+#include "frontends/onnx/program/block.hpp"
 #include "graph/ops/opaque_layouts.hpp"
 #include "runtime/memory/mappings.hpp"
 
@@ -139,9 +140,9 @@ void detach_from_files(GraphSource& graph) {
 }
 
 template <class Location>
-Imported read_and_import(const std::string& name, const Location& location, const FileOptions& options) {
+ImportedModel read_and_import(const std::string& name, const Location& location, const FileOptions& options) {
   graph::ops::check_custom_ops(options.custom_ops);
-  return naming_file(name, [&]() -> Imported {
+  return naming_file(name, [&]() -> ImportedModel {
     UnsupportedFeatures unsupported;
     const auto model = std::make_shared<ModelSource>(read_model(location, unsupported, options.custom_ops));
     if (!options.outputs.empty()) {
@@ -155,20 +156,21 @@ Imported read_and_import(const std::string& name, const Location& location, cons
     std::optional<WholeModel> whole(std::in_place, *model, std::move(unsupported), true);
     graph::Graph graph = whole->run();
     if (fix_head_sizes(graph, model->graph.inputs)) graph = whole.emplace(*model, UnsupportedFeatures(), true).run();
-    if (!whole->needs_segments()) return {std::move(graph), nullptr, name};
-    // Segments read their weights when a run first reaches them, and by then the files may have changed.
-    detach_from_files(model->graph);
-    return {std::move(graph), model, name};
+    if (!whole->needs_segments()) return {std::move(graph)};
+    graph::host::Program program = import_program(model, name, graph);
+    // What is left to a Specialise reads its weights during a run, and by then the files may have changed.
+    if (model.use_count() > 1) detach_from_files(model->graph);
+    return {std::move(graph), std::move(program)};
   });
 }
 
 }  // namespace
 
-Imported import_file(const std::string& path, const FileOptions& options) {
+ImportedModel import_file(const std::string& path, const FileOptions& options) {
   return read_and_import(path, path, options);
 }
 
-Imported import_bytes(std::span<const std::byte> bytes, const FileOptions& options) {
+ImportedModel import_bytes(std::span<const std::byte> bytes, const FileOptions& options) {
   return read_and_import("the model in memory", bytes, options);
 }
 

@@ -8,24 +8,18 @@
 #include <string_view>
 #include <vector>
 
-#include "frontends/file_options.hpp"
+#include "frontends/model_file.hpp"
 #include "frontends/onnx/source.hpp"
 #include "graph/ir/graph.hpp"
 
 namespace tegula::onnx {
 
 using frontends::FileOptions;
-
-struct Imported {
-  graph::Graph graph;
-  // Set if shapes or control flow depend on data. The graph then has the inputs and no outputs: see dynamic/model.hpp.
-  std::shared_ptr<const ModelSource> source = {};
-  std::string file = {};  // for messages
-};
+using frontends::ImportedModel;
 
 // As their namesakes in frontends/model_file.hpp.
-Imported import_file(const std::string& path, const FileOptions& options = {});
-Imported import_bytes(std::span<const std::byte> bytes, const FileOptions& options = {});
+ImportedModel import_file(const std::string& path, const FileOptions& options = {});
+ImportedModel import_bytes(std::span<const std::byte> bytes, const FileOptions& options = {});
 // What depends on data is unsupported here, and in `examine`.
 graph::Graph import_source(const ModelSource& model);
 

@@ -67,27 +67,38 @@ std::string Node::own_key(std::string_view name) const {
   return fmt::format("<{} of {}>", name, fmt::join(source_.outputs, ", "));
 }
 
-void Node::ask(Tensor tensor, const std::string& key, std::string_view name, Reading reading) {
+void Node::ask(Tensor tensor, Question question) {
   const std::string_view cause = tensor.value()->op == graph::Op::known ? "an extent that varies" : "data";
-  kept_[key] = tensor.value();
-  throw GraphBreak{fmt::format("{} with '{}' computed from {}", source_.op, name, cause), key, reading, kept_};
+  kept_[question.key] = tensor.value();
+  throw GraphBreak{fmt::format("{} with '{}' computed from {}", source_.op, question.name, cause), question, kept_};
 }
 
-std::optional<Dims> Node::optional_dims(size_t index, std::string_view name) {
+void Node::ask_for_constants(size_t index, std::string_view name) {
+  ask(input(index), {source_.inputs[index], std::nullopt, std::string(name)});
+}
+
+std::optional<Dims> Node::optional_dims(size_t index, std::string_view name, Reading reading) {
   const std::optional<Tensor> tensor = list_input(index, name, false);
   if (!tensor) return has(name) ? std::optional(graph::to_dims(attribute<Integers>(name))) : std::nullopt;
-  std::optional<Dims> elements = graph::Builder::dims_of(tensor->value());
-  if (!elements) ask(*tensor, source_.inputs[index], name, Reading::extents);
+  if (std::optional<Dims> elements = graph::Builder::dims_of(tensor->value())) return elements;
+  // Other nodes that read the same tensor in the same way share the answer, and so their extents are provably equal.
+  const std::string& value = source_.inputs[index];
+  const std::string key = fmt::format("<reading {} of {}>", static_cast<int>(reading), value);
+  const graph::Value answer = recall_(key);
+  std::optional<Dims> elements = answer ? graph::Builder::dims_of(answer) : std::nullopt;
+  if (!elements) ask(answer ? wrap(answer) : *tensor, {key, reading, std::string(name), value});
   return elements;
 }
 
-Dims Node::dims(size_t index, std::string_view name) { return required(optional_dims(index, name), name); }
+Dims Node::dims(size_t index, std::string_view name, Reading reading) {
+  return required(optional_dims(index, name, reading), name);
+}
 
 std::optional<Integers> Node::optional_integers(size_t index, std::string_view name) {
   const std::optional<Tensor> tensor = list_input(index, name, false);
   if (!tensor) return has(name) ? std::optional(attribute<Integers>(name)) : std::nullopt;
   std::optional<Integers> values = graph::Builder::words_of(tensor->value());
-  if (!values) ask(*tensor, source_.inputs[index], name, Reading::values);
+  if (!values) ask_for_constants(index, name);
   return values;
 }
 
@@ -100,7 +111,7 @@ std::optional<std::vector<double>> Node::optional_reals(size_t index, std::strin
   if (!tensor) std::ranges::copy(attribute<std::vector<float>>(name), std::back_inserter(values));
   else if (const auto words = graph::Builder::words_of(tensor->value()))
     std::ranges::transform(*words, std::back_inserter(values), to_double);
-  else ask(*tensor, source_.inputs[index], name, Reading::values);
+  else ask_for_constants(index, name);
   return values;
 }
 
@@ -111,15 +122,22 @@ std::vector<double> Node::reals(size_t index, std::string_view name) {
 Dim Node::count(Tensor tensor, std::string_view name) {
   const graph::Value answer = recall_(own_key(name));
   const std::optional<Dims> elements = graph::Builder::dims_of(answer ? answer : tensor.reshape({}).value());
-  if (!elements) ask(tensor.reshape({}), own_key(name), name, Reading::counts);
+  if (!elements) ask(tensor.reshape({}), {own_key(name), Reading::counts, std::string(name)});
   return elements->front();
 }
 
 int64_t Node::fixed(const Dim& dim, std::string_view name) {
   const graph::Value answer = recall_(own_key(name));
   const std::optional<int64_t> value = (answer ? answer->elements().at(0) : dim).constant();
-  if (!value) ask(index(dim), own_key(name), name, Reading::values);
+  if (!value) ask(index(dim), {own_key(name), std::nullopt, std::string(name)});
   return *value;
+}
+
+Dims Node::as_symbols(const std::function<Dims()>& formulas, std::string_view name) {
+  if (const graph::Value answer = recall_(own_key(name))) return answer->elements();
+  Dims dims = formulas();
+  const Shape shape = {std::ssize(dims)};
+  ask(wrap(graph.known(std::move(dims), shape)), {own_key(name), Reading::counts, std::string(name)});
 }
 
 Tensor Node::kept(Tensor tensor, std::string_view name) {

@@ -68,12 +68,12 @@ class Node {
   void check_inputs_read() const;
 
   // ---- Lists of numbers, which are attributes in older opsets and inputs in newer ones. If one depends on data, the
-  // operator's function is abandoned, and called again once the model has run that far.
+  // operator's function is abandoned, and called again in the next segment.
 
-  // They may be symbolic, so prefer these: new values compile nothing.
-  std::optional<Dims> optional_dims(size_t index, std::string_view name);
-  Dims dims(size_t index, std::string_view name);
-  // Constants. Each new list compiles what follows again.
+  // They may be symbolic, so prefer these: new values compile nothing. `reading` says what data may hold.
+  std::optional<Dims> optional_dims(size_t index, std::string_view name, Reading reading = Reading::counts);
+  Dims dims(size_t index, std::string_view name, Reading reading = Reading::counts);
+  // Constants. What follows is imported and compiled again for each new list.
   std::optional<Integers> optional_integers(size_t index, std::string_view name);
   Integers integers(size_t index, std::string_view name);
   std::optional<std::vector<double>> optional_reals(size_t index, std::string_view name);
@@ -87,9 +87,11 @@ class Node {
   Dim count(Tensor tensor, std::string_view name);
   // As a constant.
   int64_t fixed(const Dim& dim, std::string_view name);
+  // Symbols for extents whose formulas, of numbers that were read, are too long to carry through what follows.
+  Dims as_symbols(const std::function<Dims()>& formulas, std::string_view name);
   // The same tensor. If a `count` follows, it is not computed a second time.
   Tensor kept(Tensor tensor, std::string_view name);
-  // Leaves the whole node to the host: see dynamic/flow.hpp. `feature` is as for an unsupported error.
+  // Leaves the whole node to the host: see program/host_operators.hpp. `feature` is as for an unsupported error.
   [[noreturn]] static void hand_over(std::string feature) { throw GraphBreak{std::move(feature)}; }
 
   // ---- Attributes
@@ -136,7 +138,8 @@ class Node {
   // Nothing if it is left out.
   std::optional<Tensor> list_input(size_t index, std::string_view name, bool of_floats);
   std::string own_key(std::string_view name) const;
-  [[noreturn]] void ask(Tensor tensor, const std::string& key, std::string_view name, Reading reading);
+  [[noreturn]] void ask(Tensor tensor, Question question);
+  [[noreturn]] void ask_for_constants(size_t index, std::string_view name);
 
   const NodeSource& source_;
   graph::Values inputs_;

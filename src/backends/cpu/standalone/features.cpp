@@ -10,16 +10,16 @@ namespace {
 
 enum Register : std::uint8_t { eax, ebx, ecx, edx };
 
-struct GraphBreak {
+struct CpuidQuery {
   int64_t leaf, subleaf;
   Register answer;
 
-  auto operator<=>(const GraphBreak&) const = default;
+  auto operator<=>(const CpuidQuery&) const = default;
 };
 
 struct Feature {
   std::string_view name;
-  GraphBreak graph_break;
+  CpuidQuery query;
   int bit;
   int64_t state = 0;  // the bits of XCR0 for the registers that the system must save
 };
@@ -63,10 +63,10 @@ Reg assemble(const Emitter& out, std::string_view code, std::string_view constra
   return out.reg(LLVMBuildCall2(out.builder(), type, assembly, values.data(), values.size(), ""));
 }
 
-Reg ask(const Emitter& out, GraphBreak graph_break) {
+Reg ask(const Emitter& out, CpuidQuery query) {
   const Reg answers = assemble(out, "cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}", std::vector(4, out.type_of(i32)),
-                               {out.constant(graph_break.leaf, i32), out.constant(graph_break.subleaf, i32)});
-  return out.reg(LLVMBuildExtractValue(out.builder(), answers, graph_break.answer, ""));
+                               {out.constant(query.leaf, i32), out.constant(query.subleaf, i32)});
+  return out.reg(LLVMBuildExtractValue(out.builder(), answers, query.answer, ""));
 }
 
 Reg has_bits(Reg word, int64_t bits) { return equal(binary(LLVMAnd, word, bits), bits); }
@@ -115,14 +115,14 @@ void Features::grant(LLVMModuleRef module) const {
 }
 
 Reg Features::test_x86(const Emitter& out) const {
-  std::map<GraphBreak, int64_t> wanted;
+  std::map<CpuidQuery, int64_t> wanted;
   int64_t state = 0;
   for (const Feature& feature : x86_features) {
     if (!has(feature.name)) continue;
-    wanted[feature.graph_break] |= int64_t{1} << feature.bit;
+    wanted[feature.query] |= int64_t{1} << feature.bit;
     state |= feature.state;
   }
-  if (state != 0) wanted[saves_state.graph_break] |= int64_t{1} << saves_state.bit;
+  if (state != 0) wanted[saves_state.query] |= int64_t{1} << saves_state.bit;
 
   const Variable passes = out.variable(out.truth(true));
   const auto then = [&](const std::function<Reg()>& next) { out.when(passes.get(), [&] { passes.set(next()); }); };

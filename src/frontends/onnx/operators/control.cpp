@@ -1,4 +1,4 @@
-// Operators that pass values on. Those that are handed over to the host are in dynamic/.
+// Operators that pass values on. Those that are handed over to the host are in program/.
 
 #include <algorithm>
 

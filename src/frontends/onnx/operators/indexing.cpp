@@ -43,7 +43,7 @@ std::vector<Tensor> listed_points(Node& node, Tensor data, Tensor indices, size_
 
 Results Slice(Node& node) {
   Tensor x = node.input(0);
-  const Dims starts = node.dims(1, "starts"), ends = node.dims(2, "ends");
+  const Dims starts = node.dims(1, "starts", Reading::bounds), ends = node.dims(2, "ends", Reading::bounds);
   Integers leading = x.axes_from(0);
   leading.resize(std::min(starts.size(), x.rank()));
   const Integers axes = node.optional_integers(3, "axes").value_or(leading);
@@ -78,7 +78,7 @@ Results Split(Node& node) {
 
 Results Pad(Node& node) {
   Tensor x = node.input(0);
-  const Dims pads = node.dims(1, "pads");
+  const Dims pads = node.dims(1, "pads", Reading::offsets);
   const Tensor fill = node.optional_input(2) ? node.scalar_input(2) : x.number(node.real("value", 0));
   const Integers axes = node.optional_integers(3, "axes").value_or(x.axes_from(0));
   expect(pads.size() == 2 * axes.size(), "{} pads do not fit {} axes", pads.size(), axes.size());

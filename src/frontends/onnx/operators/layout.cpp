@@ -19,13 +19,34 @@ struct Blocks {
   Dim side;
 };
 
+// Any number that the host has read may turn out to be a 0 or a -1.
+Dims resolved_by_formulas(Node& node, Tensor x, const Dims& given, bool zero_copies) {
+  Dims shape;
+  Dim inferred = 0;
+  for (const Dim& number : given) {
+    const bool may_copy = zero_copies && shape.size() < x.rank();
+    const Dim is_zero = equal(number, 0), copied = may_copy ? is_zero * x.shape()[shape.size()] : 0;
+    node.graph.require(minimum(less(-2, number), zero_copies && !may_copy ? 1 - is_zero : 1), "a valid shape");
+    inferred = inferred + equal(number, -1);
+    // A maximum is one factor, where the sum in it would be multiplied out.
+    shape.push_back(maximum(maximum(number, -number), copied));
+  }
+  const Dim others = graph::product(shape);
+  node.graph.require(less(inferred, 1 + less(0, others)), "a shape with at most one -1, and no 0 beside it");
+  const Dim rest = floor_div(graph::product(x.shape()), maximum(others, 1));
+  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = select(equal(given[axis], -1), rest, shape[axis]);
+  return shape;
+}
+
 }  // namespace
 
 Results Reshape(Node& node) {
   const Tensor x = node.input(0);
-  Dims shape = node.dims(1, "shape");
-  const std::string wanted = graph::dims_text(shape);
+  Dims shape = node.dims(1, "shape", Reading::offsets);
   const bool zero_copies = !node.flag("allowzero");
+  if (!graph::constants(shape) && !graph::Builder::dims_of(node.input(1).value()))
+    return x.reshape(node.as_symbols([&] { return resolved_by_formulas(node, x, shape, zero_copies); }, "extents"));
+  const std::string wanted = graph::dims_text(shape);
   Dim* inferred = nullptr;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     Dim& extent = shape[axis];

@@ -1,5 +1,5 @@
 // If, Loop and Scan as loops of the graph IR. That needs every shape in them to follow from the model's inputs, and to
-// be the same in each iteration. Any other is handed over to the host: see dynamic/flow.hpp.
+// be the same in each iteration. Any other is handed over to the host: see program/control_flow.cpp.
 
 #include "frontends/onnx/operators/regions.hpp"
 

@@ -44,11 +44,21 @@ std::optional<Dim> whole_bound(const Node& node, Tensor bound) {
   return value;
 }
 
+// The bounds may be too large for symbols though they are close together, so a kernel works out the length.
+Dim length_from_data(Node& node) {
+  node.graph.require(1 - equal(node.dims(2, "delta", Reading::bounds).front(), 0), "a step that is not 0");
+  const auto bound = [&](size_t index) { return node.scalar_input(index).cast(i64); };
+  const Tensor step = bound(2), distance = select(step < 0, bound(0) - bound(1), bound(1) - bound(0));
+  return node.count(select(distance > 0, (distance - 1) / maximum(abs(step), 1) + 1, 0), "length");
+}
+
 Dim range_length(Node& node) {
   constexpr std::array names = {"start", "limit", "delta"};
+  const bool are_integers = !is_float(node.input(0).dtype());
   Dims whole;
   for (size_t index = 0; index < names.size(); ++index) {
-    if (!is_float(node.input(index).dtype())) whole.push_back(single_dim(node, index, names.at(index)));
+    if (are_integers && !graph::Builder::dims_of(node.input(index).value())) return length_from_data(node);
+    if (are_integers) whole.push_back(single_dim(node, index, names.at(index)));
     else if (const std::optional<Dim> bound = whole_bound(node, node.scalar_input(index))) whole.push_back(*bound);
   }
   if (whole.size() == names.size()) {

@@ -1,4 +1,4 @@
-#include "frontends/onnx/dynamic/outline.hpp"
+#include "frontends/onnx/program/outline.hpp"
 
 #include <algorithm>
 
@@ -9,6 +9,12 @@ namespace {
 constexpr int constant_depth_limit = 32;
 
 }  // namespace
+
+Outline::Outline(std::shared_ptr<const ModelSource> model) : model_(std::move(model)) {
+  add(model_->graph);
+  for (const TensorInfo& input : model_->graph.inputs)
+    input_extents_ += std::ranges::count_if(input.shape, [](const Extent& extent) { return extent.value < 0; });
+}
 
 const ConstantSource* Outline::constant(std::string_view name) const {
   const auto found = constants_.find(name);

@@ -31,12 +31,14 @@ struct ConstantSource {
   int depth = 0;
 };
 
-// It points into the model.
 class Outline {
  public:
-  explicit Outline(const ModelSource& model) { add(model.graph); }
+  explicit Outline(std::shared_ptr<const ModelSource> model);
 
-  const Subgraph& block(const GraphSource& graph) const { return blocks_.at(&graph); }
+  const ModelSource& model() const { return *model_; }
+  const Subgraph& of(const GraphSource& graph) const { return blocks_.at(&graph); }
+  // How many extents of the model's inputs are not fixed. They are a program's first symbols.
+  size_t input_extents() const { return input_extents_; }
   // Null if the value is none.
   const ConstantSource* constant(std::string_view name) const;
 
@@ -44,6 +46,8 @@ class Outline {
   void add(const GraphSource& graph);
   void note_if_constant(const NodeSource& node);
 
+  std::shared_ptr<const ModelSource> model_;
+  size_t input_extents_ = 0;
   std::map<const GraphSource*, Subgraph> blocks_;
   std::map<std::string_view, ConstantSource> constants_;
 };

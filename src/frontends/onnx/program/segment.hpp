@@ -1,0 +1,34 @@
+#pragma once
+
+// A stretch of a graph's nodes, as an ordinary graph. It starts from what the host holds, and ends before the first
+// node that causes a graph break.
+
+#include "frontends/onnx/graph_break.hpp"
+#include "frontends/onnx/program/outline.hpp"
+#include "frontends/onnx/program/types.hpp"
+
+namespace tegula::onnx {
+
+// Its formulas are of the program's symbols.
+struct ImportedSegment {
+  // A value for the next frame. With `output`, it still needs that output's register.
+  struct Result {
+    std::string name;
+    Held held;
+    std::optional<size_t> output = {};
+  };
+
+  host::Segment segment;  // without the registers of its outputs
+  std::vector<Result> results = {};
+  size_t end = 0;  // the place of the node that breaks the graph, or the number of nodes
+
+  // Why that node breaks it. With neither, the host runs the node.
+  std::optional<Question> question = {};
+  bool pins = false;  // it needs operands with no symbols
+
+  Type::Extents known = {};  // those of the asked tensor's first elements that need no reading
+};
+
+ImportedSegment import_segment(const Outline& outline, const Subgraph& graph, size_t start, const Frame& frame);
+
+}  // namespace tegula::onnx
