@@ -22,6 +22,7 @@ from generation import model_folder, print_generation, print_perplexity, print_t
 from low_precision import print_bf16_models, print_int8_blocks, print_int8_models
 from method import TEGULA, Method, Work, execute
 from models import print_models
+from overheads import print_growth, print_stalls
 from profiled import print_profiled
 from pytorch import print_inference, print_training
 from quantise import original_of, quantised_file
@@ -88,6 +89,8 @@ SUITES = {
     "linear": Suite(print_linear, "linear:1024x1024x1024"),
     "lengths": Suite(lambda _, method: print_lengths(method)),
     "serving": Suite(lambda _, method: print_serving(method)),
+    "stalls": Suite(lambda _, method: print_stalls(method), by_default=False),
+    "growth": Suite(lambda _, method: print_growth(method), by_default=False),
     "depth": Suite(print_depth, "depth:100"),
     "regret": Suite(print_regret, MODELS),
     "profiled": Suite(print_profiled, f"profiled_resnet50:{IMAGE}"),
