@@ -51,6 +51,17 @@ def test_transpose_expand_and_tile(tegula, net):
     tegula.check(net)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
+def test_interleaved_channels(cpu, dtype):
+    net = Net()
+    for channels in (2, 3, 4):
+        for length in (7, 64, 203):
+            net.case("Transpose", net.data(net.random((length, channels), dtype)))
+            net.case("Transpose", net.data(net.random((channels, length), dtype)))
+        net.case("Transpose", net.op("Slice", net.data(net.random((70, 5), dtype)), [0], [channels], [1]))
+    cpu.check(net)
+
+
 def test_slice(tegula, net):
     x = net.data((4, 7, 10))
     forward = [(0, HIGHEST, 1), (2, 5, 1), (-3, -1, 1), (1, 100, 3), (5, 2, 1), (-100, 3, 2), (100, 200, 1)]

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "exec/guessed_extents.hpp"
 #include "exec/program/run.hpp"
+#include "graph/ir/guessed_extents.hpp"
 #include "runtime/memory/buffer.hpp"
 
 namespace tegula::graph::host {

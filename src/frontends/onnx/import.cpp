@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "exec/guessed_extents.hpp"
 #include "frontends/onnx/importer.hpp"
 #include "frontends/onnx/program/block.hpp"
+#include "graph/ir/guessed_extents.hpp"
 #include "graph/ops/opaque_layouts.hpp"
 #include "runtime/memory/mappings.hpp"
 

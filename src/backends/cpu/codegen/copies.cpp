@@ -3,11 +3,14 @@
 #include "backends/cpu/codegen/copies.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tegula::cpu {
 namespace {
 
 constexpr int64_t small_side = 8, shuffled_bytes = 16;
+// Pairs, colours, and colours with alpha.
+constexpr int64_t most_channels = 4;
 
 // One side of a copy of rows and columns.
 struct Plane {
@@ -49,6 +52,25 @@ Regs transposed(const Emitter& out, Regs rows, DType type) {
   return rows;
 }
 
+// Lane i of each of these in turn, for each i.
+Reg interleaved(const Emitter& out, const Regs& channels, int64_t lanes) {
+  Shape both(2 * lanes), order;
+  std::iota(both.begin(), both.end(), 0);
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    for (int64_t channel = 0; channel < std::ssize(channels); ++channel) order.push_back(channel * lanes + lane);
+  if (channels.size() == 2) return out.shuffle(channels[0], channels[1], order);
+  return out.shuffle(out.shuffle(channels[0], channels[1], both), out.shuffle(channels[2], channels.back(), both),
+                     order);
+}
+
+// How a copy's two sides lie, as far as the compiler can tell.
+struct CopyKind {
+  bool has_whole_rows = false;
+  // If one side may have so many channels interleaved, as in RGBRGB, and the other has a contiguous row for each.
+  int64_t channels = 0;
+  bool splits = false;  // whether the source is the interleaved one
+};
+
 class PlaneCopier {
  public:
   PlaneCopier(const Emitter& out, DType dtype)
@@ -83,6 +105,27 @@ class PlaneCopier {
                 else out_.when(shortest >= small_side, [&] { copy_squares(small_side); }, [&] { copy_elements(); });
               });
         });
+  }
+
+  // Each row is a channel. The last vectors overlap their neighbours.
+  void copy_channels(int64_t channels, bool splits) const {
+    const int64_t lanes = out_.machine().vector_of(dtype_);
+    const auto copy_vectors = [&](Reg left) {
+      const Reg column = least(left, columns_ - lanes), first = out_.number(0);
+      const Reg mixed = splits ? out_.load(at(from_, first, column), dtype_, channels * lanes) : Reg();
+      Regs rows;
+      for (int64_t row = 0; row < channels; ++row) {
+        Shape own;
+        for (int64_t lane = 0; lane < lanes; ++lane) own.push_back(lane * channels + row);
+        if (splits) out_.store(at(to_, first + row, column), out_.shuffle(mixed, mixed, own), dtype_);
+        else rows.push_back(out_.load(at(from_, first + row, column), dtype_, lanes));
+      }
+      if (!splits) out_.store(at(to_, first, column), interleaved(out_, rows, lanes), dtype_);
+    };
+    const Reg is_dense = both(equal(rows_, channels), equal((splits ? from_ : to_).column_stride, channels));
+    out_.when(
+        both(is_dense, columns_ >= lanes), [&] { out_.loop(out_.number(0), columns_, lanes, copy_vectors); },
+        [&] { copy_elements(); });
   }
 
  private:
@@ -125,13 +168,17 @@ class PlaneCopier {
   Reg rows_, columns_;
 };
 
-LLVMValueRef plane_copier(const Emitter& caller, DType dtype, bool whole_rows) {
+LLVMValueRef plane_copier(const Emitter& caller, DType dtype, const CopyKind& kind) {
   const DType bits = size_of(dtype) == 1 ? u8 : size_of(dtype) == 2 ? u16 : size_of(dtype) == 4 ? f32 : f64;
-  const std::string name = fmt::format("copy_{}_{}", whole_rows ? "rows" : "any", size_of(dtype));
+  const std::string name =
+      kind.channels > 0
+          ? fmt::format("{}_{}_channels_{}", kind.splits ? "split" : "merge", kind.channels, size_of(dtype))
+          : fmt::format("copy_{}_{}", kind.has_whole_rows ? "rows" : "any", size_of(dtype));
   if (LLVMValueRef function = caller.function_named(name)) return function;
   const Emitter out(caller, name, "piipiiii");
   PlaneCopier copier(out, bits);
-  if (whole_rows) copier.copy_rows();
+  if (kind.channels > 0) copier.copy_channels(kind.channels, kind.splits);
+  else if (kind.has_whole_rows) copier.copy_rows();
   else copier.copy_any();
   return out.function();
 }
@@ -147,18 +194,28 @@ void copy_box(const Tiles& tiles, const Memory& to, const Memory& from, const Sh
     counts.push_back(ends[axis] - begins[axis]);
     any = both(any, counts.back() > 0);
   }
-  const size_t columns = vector_axis(shape);
+  size_t columns = vector_axis(shape);
   const bool whole_rows = to.strides[columns].known() == 1 && from.strides[columns].known() == 1;
   size_t rows = vector_axis(Shape(shape.begin(), shape.begin() + static_cast<int64_t>(columns)));
   for (size_t axis = 0; axis < columns && !whole_rows; ++axis)
     if (shape[axis] > 1 && (from.strides[axis].known() == 1 || to.strides[axis].known() == 1)) rows = axis;
+
+  CopyKind kind{whole_rows};
+  for (const auto& [channels, along] : {std::pair(rows, columns), std::pair(columns, rows)})
+    for (const auto& [mixed, plain] : {std::pair(&from, &to), std::pair(&to, &from)})
+      if (shape[channels] > 1 && shape[channels] <= most_channels && mixed->strides[channels].known() == 1 &&
+          shape[along] > most_channels && mixed->strides[along].known().value_or(shape[channels]) == shape[channels] &&
+          plain->strides[along].known() == 1) {
+        kind = {false, shape[channels], mixed == &from};
+        std::tie(rows, columns) = std::pair(channels, along);
+      }
 
   const Reg column_count = std::exchange(counts[columns], out.number(1));
   const Reg row_count = std::exchange(counts[rows], out.number(1));
   out.when(any, [&] {
     tiles.each_element(counts, [&](Regs index) {
       for (size_t axis = 0; axis < shape.size(); ++axis) index[axis] = index[axis] + begins[axis];
-      out.call(plane_copier(out, to.dtype, whole_rows),
+      out.call(plane_copier(out, to.dtype, kind),
                {tiles.address(to, index), to.strides[rows], to.strides[columns], tiles.address(from, index),
                 from.strides[rows], from.strides[columns], row_count, column_count});
     });

@@ -1,4 +1,4 @@
-#include "exec/guessed_extents.hpp"
+#include "graph/ir/guessed_extents.hpp"
 
 #include <algorithm>
 #include <cmath>
