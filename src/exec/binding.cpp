@@ -42,10 +42,16 @@ std::vector<Instance> Binding::add_active(const std::vector<Chain>& chains, cons
       if (is_new) entry->second = call.condition.evaluate(symbols) != 0;
       if (!entry->second) continue;
       const Step& first = chain.steps[call.steps[0]];
-      const bool joins_wave = first.wave && !instances.empty() && instances.back().wave == first.wave;
-      instances.push_back({&call, &chain.storages, chain.steps[0].region, first.wave});
+      // A kernel whose steps are of several waves runs alone.
+      const std::optional<size_t> wave = chain.steps[call.steps.back()].wave == first.wave ? first.wave : std::nullopt;
+      const bool joins_wave = wave && !instances.empty() && instances.back().wave == wave;
+      instances.push_back({&call, &chain.storages, chain.steps[0].region, wave});
       runtime::Launch& launch = launches_.emplace_back(runtime::Launch{call.code->compiled(backend_), {}, {}, {}});
-      if (!first.origins.empty()) launch.label = first.origins[0];
+      // Of several steps in one kernel, only an update has a check that may fail.
+      const auto updates = [&](size_t step) { return chain.steps[step].fused.traits().updates; };
+      const auto update = std::ranges::find_if(call.steps, updates);
+      const Step& named = update != call.steps.end() ? chain.steps[*update] : first;
+      if (!named.origins.empty()) launch.label = named.origins[0];
       launch.is_independent = joins_wave;
       launch.is_custom = first.fused.custom != nullptr;
       if (runtime::profile::is_on()) launch.nodes = nodes_of(chain, call.steps);

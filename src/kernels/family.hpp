@@ -97,6 +97,7 @@ struct Invocation {
   const std::array<Tile, 2>& pad;  // of a window: above, and on the left
   const Loops& loops;
   const Epilogue& finish;
+  const Prologue& prologue;
 };
 
 }  // namespace tegula::kernels

@@ -192,7 +192,7 @@ Candidates<AttentionSchedule> FlashAttention::on_gpu(const Problem& problem, con
     schedule.keys = fixed_keys != 0 && has_unit ? round_up(even_share(fixed_keys, most_keys), 16) : most_keys;
     schedule.is_pipelined = is_pipelined && schedule.queries >= 64 && (fixed_keys == 0 || fixed_keys > schedule.keys);
     // A GPU would wait for the memory once for each part, if it took them one by one.
-    schedule.parts = has_parts ? covering(fixed_keys / keys_in_part, usual_parts, most_parts) : 1;
+    schedule.parts = has_parts ? covering(fixed_keys / part_length(), usual_parts, most_parts) : 1;
     found.emplace_back(schedule, Work());
   };
   if (!has_unit) {

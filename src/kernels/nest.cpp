@@ -10,6 +10,8 @@ namespace {
 
 constexpr int64_t line = 16;
 
+void no_prologue() {}
+
 struct Band {
   Tile first, count;
   Tile in_scratch = int64_t{0};  // where it starts in the window's operand
@@ -49,12 +51,43 @@ class Task {
       for (size_t argument = 0; argument < stage.arguments.size(); ++argument)
         views.push_back(seen(index, argument, own));
       // Only a window over all the rows of an image needs padding.
-      if (stage.arguments[1].part != Nest::Part::batch) body(index, views, {int64_t{0}, int64_t{0}}, loops);
-      else body(index, views, {stage.pad[0] - own.first * stage.stride, stage.pad[1]}, loops);
+      if (stage.arguments[1].part != Nest::Part::batch)
+        body(index, views, {int64_t{0}, int64_t{0}}, loops, no_prologue);
+      else body(index, views, {stage.pad[0] - own.first * stage.stride, stage.pad[1]}, loops, no_prologue);
     }
   }
 
+  // Of the first `count` stages. Each matmul's prologue is all that comes before it.
+  void stream(size_t count, const Tile& task, const Tile& rows, const StageBody& body) const {
+    if (count == 0) return;
+    const size_t stage = count - 1;
+    const bool is_whole = stage < nest_.prologue;
+    const Prologue earlier = [&] { stream(stage, task, rows, body); };
+    const Loops own_tile = [&](const At& /*grid*/, const Visit& visit) { visit({int64_t{0}, task}); };
+    std::vector<View> views;
+    for (const Nest::Argument& argument : nest_.stages[stage].arguments) {
+      const Tile count_of_rows = argument.is_stored_once ? select(task == 0, rows, int64_t{0}) : rows;
+      views.push_back(argument.part == Nest::Part::scratch && nest_.scratches[argument.scratch].maker >= nest_.prologue
+                          ? own_columns(argument.scratch, task, rows)
+                          : seen(stage, views.size(), {int64_t{0}, count_of_rows}));
+    }
+    if (is_whole) earlier();
+    body(stage, views, {int64_t{0}, int64_t{0}}, is_whole ? in_turn : own_tile, is_whole ? no_prologue : earlier);
+  }
+
+  void run_own_stages(const Tile& task, const StageBody& body) const {
+    for (size_t stage = 0; stage < nest_.stages.size(); ++stage)
+      when(task == nest_.stages[stage].task,
+           [&] { body(stage, arguments_[stage], {int64_t{0}, int64_t{0}}, in_turn, no_prologue); });
+  }
+
  private:
+  // The scratch holds only the task's own tile, so the view starts before it.
+  View own_columns(size_t scratch, const Tile& task, const Tile& rows) const {
+    const int64_t width = nest_.scratches[scratch].row.back();
+    return scratches_[scratch].slice({0, task * -width}, {rows, (task + 1) * width});
+  }
+
   bool is_window(size_t stage) const { return nest_.window && nest_.window->stage == stage; }
 
   Tile rows_under(const Nest::Window& window, const Band& band) const {
@@ -62,7 +95,7 @@ class Task {
   }
 
   View seen(size_t stage, size_t index, const Band& band) const {
-    const auto& [part, scratch, padded] = nest_.stages[stage].arguments[index];
+    const auto& [part, scratch, padded, is_stored_once] = nest_.stages[stage].arguments[index];
     View view = arguments_[stage][index];
     if (part == Nest::Part::whole) return view;
     if (part == Nest::Part::scratch)
@@ -149,8 +182,13 @@ Shape Nest::shape_of(size_t scratch) const {
 
 void run_nest(const Nest& nest, const Division<Tile>& division, const std::vector<View>& arguments,
               const StageBody& body) {
+  if (nest.tasks == Nest::Tasks::in_turn)
+    return as_tasks({division.parts}, [&](const At& at) { Task(nest, arguments, {}).run_own_stages(at[0], body); });
   const View& space = arguments[arguments.size() - nest.stages.back().arguments.size()];
   const Tile rows = space.extent(nest.outer);
+  if (nest.tasks == Nest::Tasks::streams)
+    return as_tasks({division.parts},
+                    [&](const At& at) { Task(nest, arguments, {}).stream(nest.stages.size(), at[0], rows, body); });
   if (!nest.scratches.empty()) require(division.band <= nest.tallest_band, "a band fits in the nest's scratches");
   At grid;
   for (int axis = 0; axis < nest.outer; ++axis) grid.push_back(space.extent(axis));
@@ -159,7 +197,7 @@ void run_nest(const Nest& nest, const Division<Tile>& division, const std::vecto
   as_tasks(grid, [&](const At& at) {
     const Task task(nest, arguments, {at.begin(), at.begin() + nest.outer});
     const Tile first = at[nest.outer] * division.strip, end = minimum(first + division.strip, rows);
-    const Loops loops = nest.side_by_side ? share_in_turn(at.back(), division.parts) : in_turn;
+    const Loops loops = nest.tasks == Nest::Tasks::side_by_side ? share_in_turn(at.back(), division.parts) : in_turn;
     for (const Tile& row : range(first, end, division.band))
       task.run({row, minimum(division.band, end - row)}, row > first, loops, body);
   });

@@ -17,6 +17,13 @@
 namespace tegula::kernels {
 
 struct Nest {
+  // How the work is divided.
+  enum class Tasks : std::uint8_t {
+    bands,
+    side_by_side,  // tasks divide the columns of each stage
+    streams,       // likewise, into one tile each, and all their weights are asked for before any is used
+    in_turn,       // each runs some of the stages whole, whatever their spaces
+  };
   // How much of an argument a stage sees.
   enum class Part : std::uint8_t {
     whole,
@@ -27,7 +34,8 @@ struct Nest {
   struct Argument {
     Part part = Part::band;
     std::size_t scratch = 0;
-    bool padded = false;  // whether what lies past its last axis must read as 0, and cannot be just anything
+    bool padded = false;          // whether what lies past its last axis must read as 0, and cannot be just anything
+    bool is_stored_once = false;  // by the first task, though each computes it
 
     auto operator<=>(const Argument&) const = default;
   };
@@ -35,6 +43,7 @@ struct Nest {
     std::vector<Argument> arguments;  // the first gives the space
     std::array<std::int64_t, 2> pad = {};
     std::int64_t stride = 1;  // along the rows
+    std::int64_t task = 0;    // that runs it, in turn
 
     auto operator<=>(const Stage&) const = default;
   };
@@ -58,11 +67,13 @@ struct Nest {
   int outer = 0;
   bool images = false;  // the stages see the outer axis with the extent 1, where others see none
   std::int64_t tallest_band = 1;
-  bool side_by_side = false;  // tasks divide the columns of each stage
+  Tasks tasks = Tasks::bands;
+  std::size_t prologue = 0;  // of streams: how many stages each task runs whole, to make the rows of the others
   std::vector<Stage> stages = {};
   std::vector<Intermediate> scratches = {};
   std::optional<Window> window = {};
 
+  bool is_for_gpu() const { return tasks == Tasks::streams || tasks == Tasks::in_turn; }
   bool runs_ahead(std::size_t stage) const { return window && stage < window->stage; }
   // The most rows that a stage makes at once.
   std::int64_t rows_of(std::size_t stage) const;
@@ -79,7 +90,7 @@ struct Division {
 };
 
 using StageBody = std::function<void(std::size_t stage, const std::vector<View>& arguments,
-                                     const std::array<Tile, 2>& pad, const Loops& loops)>;
+                                     const std::array<Tile, 2>& pad, const Loops& loops, const Prologue& prologue)>;
 
 // `arguments` has those of each stage in turn.
 void run_nest(const Nest& nest, const Division<Tile>& division, const std::vector<View>& arguments,

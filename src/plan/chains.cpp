@@ -12,6 +12,7 @@ namespace {
 // Both keep the work linear in the size of the graph.
 constexpr std::ptrdiff_t farthest_move = 32;
 constexpr size_t longest_chain = 256;
+constexpr double most_tiny_elements = 4096;
 
 bool can_be_a_stage(const Step& step) {
   // A nest would write a pool's padding out, and a tap there could then win.
@@ -102,6 +103,13 @@ class Kinds {
 
 }  // namespace
 
+bool may_be_tiny(const Step& step) {
+  const bool is_one_update =
+      step.fused.anchor() == Op::scatter && product(step.arguments[1].layout.shape).bounds().low <= 1;
+  if (step.stands_alone || step.fused.custom || (step.fused.family && !is_one_update)) return false;
+  return product(is_one_update ? step.arguments[2].layout.shape : step.space).bounds().low <= most_tiny_elements;
+}
+
 // Each step in turn moves up to its sibling, or else fetches down the run of steps that work only for it.
 void gather_chains(std::vector<Step>& steps) {
   auto region_start = steps.begin();
@@ -133,10 +141,14 @@ std::vector<std::span<const Step>> split_chains(std::span<const Step> steps) {
   size_t first = 0;
   for (size_t index = 0; index < steps.size(); ++index) {
     const Step& step = steps[index];
+    const auto is_linked_to = [&](const Step& before) {
+      // Only a GPU has waves.
+      if (step.wave && may_be_tiny(step) && may_be_tiny(before)) return true;
+      return can_be_a_stage(step) && can_be_a_stage(before) && (feeds(before, step) || are_siblings(before, step)) &&
+             (anchor == nullptr || !step.fused.anchor() || anchor->is_batched() == step.is_batched());
+    };
     const bool continues = index > first && index - first < longest_chain && step.region == steps[first].region &&
-                           can_be_a_stage(step) && can_be_a_stage(steps[index - 1]) &&
-                           (feeds(steps[index - 1], step) || are_siblings(steps[index - 1], step)) &&
-                           (anchor == nullptr || !step.fused.anchor() || anchor->is_batched() == step.is_batched());
+                           is_linked_to(steps[index - 1]);
     if (index > first && !continues) {
       chains.push_back(steps.subspan(first, index - first));
       first = index;

@@ -28,4 +28,7 @@ struct Chain {
 // The kinds are numbered from 0, in the order in which they first come.
 std::vector<Chain> chains_of(const Plan& plan);
 
+// Whether, for some extents, one block of a GPU's threads could run it in the time that a launch takes.
+bool may_be_tiny(const Step& step);
+
 }  // namespace tegula::graph

@@ -203,11 +203,11 @@ kernels::Epilogue epilogue_of(const FusedOp& fused, const Views& views, std::vec
 }
 
 void trace(const FusedOp& fused, const Schedule& schedule, const Views& views, const std::array<Tile, 2>& pad,
-           const Loops& loops, const std::vector<bool>& is_at_hand) {
+           const Loops& loops, const kernels::Prologue& prologue, const std::vector<bool>& is_at_hand) {
   if (!fused.family) return trace_rows(fused, std::get<kernels::RowSchedule>(schedule), views, loops, is_at_hand);
   const kernels::Epilogue finish = epilogue_of(fused, views, is_at_hand);
   const std::span operands = std::span(views).subspan(1, kernels::operand_count(*fused.family));
-  kernels::trace(*fused.family, schedule, {views[0], operands, pad, loops, finish});
+  kernels::trace(*fused.family, schedule, {views[0], operands, pad, loops, finish, prologue});
 }
 
 }  // namespace
@@ -252,7 +252,8 @@ std::string KernelKey::name() const {
 Kernel make_kernel(const KernelKey& key) {
   if (const auto& custom = key.fused_ops[0].custom) return custom->kernel.value();
   const auto body = [key](const Scalar& first, const Scalar& second, const Scalar& third, const Args& arguments) {
-    const auto stage = [&](size_t index, const Views& views, const std::array<Tile, 2>& pad, const Loops& loops) {
+    const auto stage = [&](size_t index, const Views& views, const std::array<Tile, 2>& pad, const Loops& loops,
+                           const kernels::Prologue& prologue) {
       // On a GPU, only an epilogue has time to wait for a prefetch.
       const bool prefetches = target().kind == DeviceKind::cpu ||
                               (target().kind == DeviceKind::gpu && key.fused_ops[index].family.has_value());
@@ -260,10 +261,10 @@ Kernel make_kernel(const KernelKey& key) {
       for (size_t argument = 0; key.nest && argument < views.size(); ++argument)
         if (key.nest->stages[index].arguments[argument].part == kernels::Nest::Part::scratch)
           is_at_hand[argument] = true;
-      trace(key.fused_ops[index], key.schedules[index], views, pad, loops, is_at_hand);
+      trace(key.fused_ops[index], key.schedules[index], views, pad, loops, prologue, is_at_hand);
     };
     if (key.nest) kernels::run_nest(*key.nest, {first, second, third}, arguments, stage);
-    else stage(0, arguments, {first, second}, kernels::as_tasks);
+    else stage(0, arguments, {first, second}, kernels::as_tasks, [] {});
   };
   // Which products could be contracted depends on what else is in the kernel, or in one pass over its rows. So a value
   // that is computed twice would have two roundings, and x - max(x) need not be 0 anywhere. Templates and operators

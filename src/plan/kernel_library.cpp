@@ -22,7 +22,7 @@ Dims numbers_of(const ScheduledKernel& scheduled, const Box& box) {
   if (!scheduled.nest) return {last.pads[0], last.pads[1], 0};
   const auto& [band, strip, parts] = scheduled.division;
   const Dim& rows = last.space[scheduled.nest->outer];
-  if (rows.is_constant()) return {band, strip, parts};
+  if (rows.is_constant() || scheduled.nest->is_for_gpu()) return {band, strip, parts};
   const Dim share = ceil_div(rows, tegula::ceil_div(box.greatest(rows), strip));
   return {scheduled.nest->scratches.empty() ? share : minimum(share, scheduled.nest->tallest_band), share, parts};
 }
@@ -50,7 +50,10 @@ std::vector<Shape> ScheduledKernel::numbers() const {
 std::string ScheduledKernel::text() const {
   if (stages[0].fused.custom) return "its own";
   std::string text;
-  if (nest && nest->side_by_side) text = fmt::format("side by side, columns in {} parts: ", division.parts);
+  if (nest && nest->tasks == kernels::Nest::Tasks::in_turn)
+    text = fmt::format("in turn, in {} parts: ", division.parts);
+  else if (nest && nest->tasks != kernels::Nest::Tasks::bands)
+    text = fmt::format("side by side, columns in {} parts: ", division.parts);
   else if (nest) text = fmt::format("one nest, bands of {} rows, {} to a task: ", division.band, division.strip);
   for (size_t index = 0; index < stages.size(); ++index)
     text += fmt::format("{}{} over {}", index > 0 ? "; " : "", schedule_text(schedules[index]),

@@ -6,7 +6,7 @@
 namespace tegula::graph {
 namespace {
 
-// A step that runs earlier keeps its result in memory for longer, so it moves up by no more waves than this.
+// A step that runs earlier keeps its result in the arena for longer, so it moves up by no more waves than this.
 constexpr size_t farthest_move = 6;
 
 // The latest wave that has read each storage, and the latest that has written it. Waves count from 1.
@@ -51,6 +51,12 @@ class Hazards {
   std::map<const Storage*, Latest> of_others_;
 };
 
+bool writes_arena(const Step& step) {
+  for (size_t index = 0; index < step.arguments.size(); ++index)
+    if (step.writes(index) && step.arguments[index].storage->kind == Storage::Kind::arena) return true;
+  return false;
+}
+
 bool has_weights(const Step& step) {
   return step.fused.anchor() == Op::matmul || step.fused.anchor() == Op::block_scaled_matmul;
 }
@@ -79,7 +85,7 @@ void form_waves(Plan& plan) {
   for (Step& step : plan.steps) {
     // Users' kernels may print, and so keep their order.
     const size_t follows = std::max(hazards.last_conflict(step), step.fused.custom ? last_custom : 0);
-    const size_t wave = std::max(follows + 1, waves - std::min(waves, farthest_move));
+    const size_t wave = std::max(follows + 1, writes_arena(step) ? waves - std::min(waves, farthest_move) : 0);
     step.wave = wave;
     hazards.note(step, wave);
     waves = std::max(waves, wave);

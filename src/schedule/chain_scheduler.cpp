@@ -35,6 +35,7 @@ Step largest(const Step& step, const Box& box) {
     return dims;
   };
   Step result = evaluated(step, box.sample());
+  result.condition = step.condition;
   result.space = greatest(step.space);
   result.is_bounded = !box.is_everything();
   for (size_t axis = 0; axis < result.axes.size(); ++axis) result.axes[axis].extent = result.space[axis].evaluate({});
@@ -83,8 +84,10 @@ ScheduledChain ChainScheduler::schedule(const Chain& chain, const Box& box) cons
   result.kernels = tuned(sized, scheduler, kernels_, box.is_everything() ? TuningUse::none : tuning_, result.trials);
   std::span<const Step> rest = steps;
   for (ScheduledKernel& scheduled : result.kernels) {
-    scheduled.stages = scheduled.nest ? merge(rest.first(scheduled.stages.size())).stages : std::vector{rest[0]};
-    rest = rest.subspan(scheduled.stages.size());
+    const std::span<const Step> own = rest.first(scheduled.stages.size());
+    const bool are_reshaped = scheduled.nest && scheduled.nest->tasks != kernels::Nest::Tasks::in_turn;
+    scheduled.stages = are_reshaped ? merge(own).stages : std::vector(own.begin(), own.end());
+    rest = rest.subspan(own.size());
   }
   result.trials.resize(result.kernels.size());
   return result;

@@ -22,5 +22,7 @@ struct Merged {
 };
 
 Merged merge(std::span<const Step> steps);
+// The same for evaluated steps, by what can be proved of their formulas.
+using Merge = std::function<Merged(std::span<const Step>)>;
 
 }  // namespace tegula::graph

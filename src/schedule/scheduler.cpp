@@ -17,6 +17,7 @@
 
 #include "base/settings.hpp"
 #include "base/shape.hpp"
+#include "schedule/gpu_nests.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -83,7 +84,7 @@ Scheduler::Scheduler(KernelLibrary& kernels, const Device& device, double weight
       target_(device.target()),
       threads_(device.threads()),
       weight_bytes_(weight_bytes),
-      merges_(merges && has_caches(target_)),
+      merges_(merges && target_.kind != DeviceKind::sim),
       merge_part_(std::move(merge_part)) {
   if (const std::string seed = environment_text("TEGULA_SCHEDULE_SEED");
       !seed.empty() && target_.kind != DeviceKind::sim)
@@ -210,7 +211,7 @@ ScheduledKernel Scheduler::side_by_side(const Merged& merged) const {
   const int64_t rows = rows_of(merged);
   ScheduledKernel scheduled{
       .stages = {}, .schedules = {}, .nest = merged.nest, .division = {rows, rows, threads_}, .prediction = {0, false}};
-  scheduled.nest->side_by_side = true;
+  scheduled.nest->tasks = Nest::Tasks::side_by_side;
   if (!merged.nest.scratches.empty()) scheduled.nest->tallest_band = band_class(rows);
   for (const Step& stage : merged.stages) {
     const std::vector<ScheduledKernel> ways = alone(stage, false, all);
@@ -240,6 +241,10 @@ std::vector<ScheduledKernel> Scheduler::nested(const Merged& merged, bool is_at_
 
 std::vector<ScheduledKernel> Scheduler::as_one(std::span<const Step> steps, bool is_at_hand) const {
   if (steps.size() == 1) return alone(steps[0], is_at_hand, all);
+  if (target_.kind == DeviceKind::gpu) {
+    std::optional<ScheduledKernel> nest = gpu_nest(steps, target_, merge_part_);
+    return nest ? std::vector{std::move(*nest)} : std::vector<ScheduledKernel>();
+  }
   const Merged merged = merge_part_(steps);
   std::vector<ScheduledKernel> choices =
       merged.obstacle.empty() ? nested(merged, is_at_hand, all) : std::vector<ScheduledKernel>();
@@ -247,8 +252,21 @@ std::vector<ScheduledKernel> Scheduler::as_one(std::span<const Step> steps, bool
   return choices;
 }
 
+// Whatever can share a GPU's kernel gains by it, so each kernel takes all the steps that it can.
+std::vector<ScheduledKernel> Scheduler::choose_greedily(std::span<const Step> chain) {
+  std::vector<ScheduledKernel> choices;
+  for (; !chain.empty(); chain = chain.subspan(choices.back().stages.size())) {
+    std::vector<ScheduledKernel> ways;
+    for (size_t count = std::min(chain.size(), most_stages); ways.empty(); --count)
+      ways = count > 1 ? as_one(chain.first(count)) : alone(chain[0], true, random_ ? all : 1);
+    choices.push_back(std::move(ways[random_ ? (*random_)() % ways.size() : 0]));
+  }
+  return choices;
+}
+
 // The best way to run the first n steps ends with some kernel, after the best way to run the steps before that.
 std::vector<ScheduledKernel> Scheduler::choose(std::span<const Step> chain) {
+  if (merges_ && target_.kind == DeviceKind::gpu) return choose_greedily(chain);
   struct Way {
     int attentions = 0;  // that keep their scores to themselves, which matters more than time
     double cycles = 0;

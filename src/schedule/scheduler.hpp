@@ -1,7 +1,7 @@
 #pragma once
 
 // Decides which steps of a chain merge, and how each kernel is scheduled, by the least predicted time for all of them.
-// It serves every device, but only on one with caches do steps merge.
+// It serves every device, but on a scratchpad no steps merge.
 
 #include <random>
 #include <span>
@@ -16,8 +16,6 @@ namespace tegula::graph {
 // All the steps that it is given are evaluated.
 class Scheduler {
  public:
-  using Merge = std::function<Merged(std::span<const Step>)>;
-
   // `weight_bytes` are the whole model's: unless they fit in a cache, each run finds them cold.
   Scheduler(KernelLibrary& kernels, const Device& device, double weight_bytes, bool merges, Merge merge_part = merge);
 
@@ -28,6 +26,7 @@ class Scheduler {
   std::vector<ScheduledKernel> as_one(std::span<const Step> steps, bool is_at_hand = true) const;
 
  private:
+  std::vector<ScheduledKernel> choose_greedily(std::span<const Step> chain);
   std::vector<ScheduledKernel> alone(const Step& step, bool is_at_hand, size_t most) const;
   std::vector<ScheduledKernel> on_accelerator(const Step& step, size_t most) const;
   std::vector<ScheduledKernel> nested(const Merged& merged, bool is_at_hand, size_t most) const;

@@ -58,7 +58,7 @@ std::vector<Way> ways_to_run(std::span<const Step> steps, const ScheduledKernel&
     other.declined = own.declined;
     if (ways.size() < most_alternatives && other.numbers() != own.numbers()) ways.push_back({std::move(other)});
   }
-  if (steps.size() == 1 || merge(steps).holds_scores()) return ways;
+  if (!own.nest || (!own.nest->is_for_gpu() && merge(steps).holds_scores())) return ways;
   Way& apart = ways.emplace_back();
   for (const Step& step : steps) apart.push_back(scheduler.as_one({&step, 1})[0]);
   apart.back().declined = own.declined;

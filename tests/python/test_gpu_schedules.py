@@ -6,6 +6,7 @@ The emulator stands in for a card of four multiprocessors, so small problems hav
 import numpy as np
 import pytest
 from harness import BINARIES, Net, Tegula, onnx_runtime, relative_error, require_device
+from test_block_scaled import quantised_matmul
 
 EMULATOR = BINARIES.parent / "emulator"
 
@@ -62,6 +63,57 @@ def test_a_chain_of_matmuls_reads_its_weights_early_and_nothing_else(gpu, rows):
         x = net.op("Mul", net.op("Sigmoid", gate), up)
     net.expose(x)
     check_in_f16(gpu, net)
+
+
+def normed(net, x, width):
+    squares = net.op("ReduceMean", net.op("Mul", x, x), np.array([-1]))
+    return net.op("Mul", net.op("Div", x, net.op("Sqrt", squares)), net.constant(net.random((width,))))
+
+
+def projection(net, x, depth, columns, is_quantised):
+    if is_quantised:
+        return quantised_matmul(net, x, depth, columns, 4, 32)[0]
+    return net.op("MatMul", x, net.constant(net.random((depth, columns)) / depth**0.5))
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+@pytest.mark.parametrize(("rows", "is_quantised"), [(1, False), (2, False), (1, True), (2, True)])
+def test_a_norm_is_the_prologue_of_a_gated_mlp(gpu, operands, rows, is_quantised):
+    """The residual sum is a result too, which only one of the tasks that compute it stores."""
+    net = Net(operands=operands)
+    residual = net.op("Add", *(net.data((rows, 256), fixed=[1]) for _ in range(2)))
+    x = normed(net, residual, 256)
+    gate, up = (projection(net, x, 256, 200, is_quantised) for _ in range(2))
+    net.expose(net.op("Mul", net.op("Sigmoid", gate), up))
+    net.expose(residual)
+    check_in_f16(gpu, net)
+    if gpu.device == "cuda":
+        assert sum("matmul" in kernel["name"] for kernel in gpu.explain(net, "--dtype", "f16")) == 1
+
+
+@pytest.mark.parametrize("shows_rows", [False, True])
+def test_projections_of_unlike_widths_share_a_kernel(gpu, shows_rows):
+    net = Net()
+    x = normed(net, net.data((1, 192)), 192)
+    for columns in 300, 70, 9:
+        net.expose(projection(net, x, 192, columns, False))
+    if shows_rows:
+        net.expose(x)
+    gpu.check(net)
+    assert len(gpu.explain(net)) == 1 + shows_rows
+
+
+def test_tiny_steps_share_a_kernel_and_keep_their_order(gpu):
+    net = Net()
+    at = net.input(np.array([[5]]))
+    for operator in "Neg", "Exp":
+        row = net.op("Transpose", net.op("Softmax", net.op(operator, net.data((1, 8, 16)))), perm=[0, 2, 1])
+        net.case("ScatterND", net.data((900, 16, 8)), at, row)
+    gpu.check(net)
+    assert [kernel["name"].count("scatter") for kernel in gpu.explain(net) if "scatter" in kernel["name"]] == [2]
+    message = gpu.refusal(net.model(), {name: value + 900 * (name == at) for name, value in net.feeds.items()})
+    assert "ScatterND" in message
+    assert "out of range" in message
 
 
 @pytest.mark.parametrize("operands", ["static", "symbolic"])

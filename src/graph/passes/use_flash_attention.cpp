@@ -24,6 +24,8 @@ constexpr int64_t too_many_keys_for_a_nest = 1024;
 constexpr int64_t few_queries = 8;
 // On a processor, a second kernel would cost more than it saves on this many keys.
 constexpr int64_t most_unsplit_keys = 2 * kernels::keys_in_part;
+// Of all the sequences and groups of heads: two parts of the usual length for each multiprocessor.
+constexpr double keys_that_fill_a_gpu = 2 * 132 * kernels::keys_in_part;
 
 bool has_heads_within(const Attention& attention, int64_t longest, int64_t unit) {
   const auto fits = [&](Tensor x) {
@@ -62,6 +64,7 @@ class Lowered {
       : Lowered(attention, attention.spelled_out().shape(), is_on_gpu) {}
   Lowered(const Attention& attention, const Dims& result, bool is_on_gpu)
       : builder_(attention.queries.builder()),
+        is_on_gpu_(is_on_gpu),
         family_{.scale = uniform_number(attention.scale.value()).value(),
                 .softcap = attention.softcap,
                 .masks = std::ssize(attention.masks) + (attention.bias ? 1 : 0),
@@ -102,9 +105,11 @@ class Lowered {
   // Whether the keys are split depends on the extents alone, so that no schedule changes it. Otherwise there are no
   // parts, and their kernel does not run.
   Value forward(DType type, const Dim& is_worth_splitting) {
+    family_.has_short_parts = is_on_gpu_ && rows_ != count_ && is_worth_splitting != 0 &&
+                              (batch_ * groups_ * count_).bounds().low < keys_that_fill_a_gpu;
     const Dim parts = rows_ == count_
                           ? 0
-                          : less(rows_, few_queries + 1) * is_worth_splitting * ceil_div(count_, kernels::keys_in_part);
+                          : less(rows_, few_queries + 1) * is_worth_splitting * ceil_div(count_, family_.part_length());
     if (parts != 0) {
       operands_.push_back(
           builder_.anchor(kernels::AttentionParts{family_}, operands_, f32,
@@ -155,6 +160,7 @@ class Lowered {
   }
 
   Builder& builder_;
+  bool is_on_gpu_;
   kernels::FlashAttention family_;
   Dim batch_, heads_, rows_, groups_, in_group_, count_, depth_, width_;
   Values operands_;

@@ -39,7 +39,7 @@ class Queries {
         late_scale_(late_scale()) {}
 
   SoftmaxSums over_part(const Tile& start) const {
-    return over(maximum(seen_.first, start), minimum(seen_.second, start + keys_in_part));
+    return over(maximum(seen_.first, start), minimum(seen_.second, start + family_.part_length()));
   }
 
   SoftmaxSums over_all_keys() const {
@@ -224,19 +224,24 @@ Tile quotient(const FlashAttention& family, const SoftmaxSums& sums, const Tile&
 
 // A task for each query, unless there are no parts.
 void combine_parts(const FlashAttention& family, int64_t width, int64_t at_once, const Invocation& call) {
+  constexpr int64_t narrow = 32;
   const View& parts = call.operands.back();
   const Tile count = parts.extent(2);
-  as_tasks({parts.extent(0), parts.extent(1), parts.extent(3), parts.extent(4) * minimum(count, 1)}, [&](At at) {
+  // Each task waits for the memory, so many parts are shared among more of them.
+  const int64_t columns = at_once > narrow && width % narrow == 0 ? narrow : width;
+  const At grid = {parts.extent(0), parts.extent(1), parts.extent(3), parts.extent(4) * minimum(count, 1),
+                   width / columns};
+  as_tasks(grid, [&](At at) {
     const View own = parts.permute({0, 1, 3, 4, 2, 5})[at[0]][at[1]][at[2]][at[3]];
-    SoftmaxSums sums = SoftmaxSums::of_no_keys(1, width);
+    at.back() *= columns;
+    SoftmaxSums sums = SoftmaxSums::of_no_keys(1, columns);
     for (const Tile& part : range(0, count, at_once)) {
       const SoftmaxSums next = {load(own, {part, int64_t{of_row_max}}, {at_once, 1}, Pad::lowest),
                                 load(own, {part, int64_t{of_row_sum}}, {at_once, 1}),
-                                load(own, {part, int64_t{of_values}}, {at_once, width})};
+                                load(own, {part, at.back() + int64_t{of_values}}, {at_once, columns})};
       sums.add(next.rows_added());
     }
-    at.emplace_back(int64_t{0});
-    call.finish(at, reshape(quotient(family, sums, count), {1, 1, 1, 1, width}));
+    call.finish(at, reshape(quotient(family, sums, count), {1, 1, 1, 1, columns}));
   });
 }
 
@@ -389,8 +394,8 @@ void AttentionParts::trace(const AttentionSchedule& schedule, const Invocation& 
                    tiles_over(result.extent(4), schedule.queries)};
   as_tasks(grid, [&](const At& task) {
     const Tile head = task[3] * schedule.heads, query = task[4] * schedule.queries;
-    const SoftmaxSums sums =
-        Queries(forward, schedule, call.operands, {task[0], task[1], head, query}).over_part(task[2] * keys_in_part);
+    const SoftmaxSums sums = Queries(forward, schedule, call.operands, {task[0], task[1], head, query})
+                                 .over_part(task[2] * forward.part_length());
     const auto finish = [&](Column column, const Tile& tile) {
       call.finish({task[0], task[1], task[2], head, query, int64_t{column}},
                   reshape(tile, {1, 1, 1, schedule.heads, schedule.queries, tile.shape()[1]}));

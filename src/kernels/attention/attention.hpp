@@ -67,7 +67,9 @@ struct FlashAttention {
   bool clears_nan = false;       // a query whose softmax is NaN for any reason gives 0
   bool may_skip_masks = false;
   bool has_parts = false;
+  bool has_short_parts = false;  // of one block each, which gives a GPU more tasks
 
+  std::int64_t part_length() const { return has_short_parts ? longest_key_block : keys_in_part; }
   static constexpr size_t first_mask = 5;
   size_t operand_count() const {
     return first_mask + static_cast<size_t>(masks) + (may_skip_masks ? 1 : 0) + (has_parts ? 1 : 0);
@@ -86,6 +88,7 @@ struct FlashAttention {
     visit("clears_nan", self.clears_nan);
     visit("may_skip_masks", self.may_skip_masks);
     visit("has_parts", self.has_parts);
+    visit("has_short_parts", self.has_short_parts);
   }
   static Candidates<Schedule> candidates(const Problem& problem, const Target& target);
   Candidates<Schedule> on_gpu(const Problem& problem, const Target& target) const;

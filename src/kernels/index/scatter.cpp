@@ -12,6 +12,8 @@ constexpr std::int64_t updates_in_share = 2, shares_for_many = 128, most_index_r
 constexpr std::int64_t index_run_on_gpu = 512, elements_on_gpu = 512;
 // In the schedule, for the axis that the indices go along. Otherwise they are checked in a phase before the others.
 constexpr std::int64_t each_task_checks = 2;
+// Likewise, and there is just one, as in a step of decoding. A GPU then has no updates to share out.
+constexpr std::int64_t has_one_index = 3;
 
 }  // namespace
 
@@ -29,7 +31,7 @@ Shape Scatter::on_gpu(const Problem& problem, const Target& /*target*/) {
   // To check a few indices in every task takes less time than a kernel of its own.
   const OperandForm& indices = problem.operands[1];
   if (problem.is_bounded && indices.shape[0] == 1 && indices.shape[1] <= 2 * index_run_on_gpu)
-    own[2] = each_task_checks;
+    own[2] = indices.shape[1] == 1 ? has_one_index : each_task_checks;
   return own;
 }
 
@@ -41,18 +43,20 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
     const Tile given = cast(load(indices, {batch, first}, {length}), i64);
     check((given >= -extent) & (given < extent), "an index is out of range");
   };
-  if (tile[2] != each_task_checks)
+  if (tile[2] < each_task_checks)
     for (const auto& [batch, first] : tiles(indices, {1, index_run})) check_run(batch, first, index_run);
   // One task makes all the updates of its elements, so that they come in order.
   const bool is_elementwise = width == 1 && !combines,
-             shares_rows = target().kind == DeviceKind::gpu && !is_elementwise;
+             has_runs_on_gpu = target().kind == DeviceKind::gpu && !is_elementwise;
+  const bool shares_rows = has_runs_on_gpu && tile[2] != has_one_index;
   const Tile most_shares = maximum(most_index_reads / maximum(count, 1), shares_for_many);
   const Tile shares = shares_rows ? minimum(tiles_over(count, updates_in_share), most_shares) : Tile(std::int64_t{1});
-  const std::int64_t outer = shares_rows ? tile[1] : 1;
-  for (const At& task :
-       tasks(At{data.extent(0), tiles_over(data.extent(1), outer), tiles_over(data.extent(3), width), shares})) {
+  const std::int64_t outer = has_runs_on_gpu ? tile[1] : 1;
+  const At grid = {data.extent(0), tiles_over(data.extent(1), outer), tiles_over(data.extent(3), width), shares};
+  call.loops(grid, [&](const At& task) {
     if (tile[2] == each_task_checks)
       for (const Tile& first : range(0, count, index_run_on_gpu)) check_run(task[0], first, index_run_on_gpu);
+    if (tile[2] == has_one_index) check_run(task[0], int64_t{0}, 1);
     const View own_indices = indices[task[0]], own_updates = updates[task[0]][task[1]], result = data[task[0]][task[1]];
     const auto rows = [&](const Tile& first, const Shape& shape) {
       const Tile given = cast(load(own_indices, {first}, shape), i64);
@@ -62,7 +66,7 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
       for (const Tile& first : range(0, count, index_run))
         scatter(result, {select(valid(own_indices, {first}, {index_run}), rows(first, {index_run}), -1), 0},
                 load(own_updates.permute({1, 0}), {0, first}, {index_run}));
-      continue;
+      return;
     }
     const Shape run = outer > 1 ? Shape{outer, 1, width} : width == 1 ? Shape() : Shape{width};
     const auto make = [&](const Tile& index) {
@@ -72,7 +76,7 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
     };
     if (!shares_rows) {
       for (const Tile& index : range(count)) make(index);
-      continue;
+      return;
     }
     // A task's own rows are those that leave its remainder.
     for (const Tile& first : range(0, count, index_run_on_gpu)) {
@@ -84,7 +88,7 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
         waits = select(iota({index_run_on_gpu}, 0) == next, 0, waits);
       }
     }
-  }
+  });
 }
 
 }  // namespace tegula::kernels

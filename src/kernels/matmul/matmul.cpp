@@ -105,13 +105,16 @@ Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const
                       double(row_tiles * height * column_tiles * std::min(schedule.columns.size, problem.columns))};
 }
 
-// The weights are loaded first, so that a GPU can fetch them while the rows are still being made.
-void multiply_columns(const MatmulSchedule& schedule, const View& a, const View& b, At at, const Epilogue& finish) {
+// The weights are loaded first, so that a GPU can fetch them while the rows are still being made: by the kernel before,
+// or by the prologue.
+void multiply_columns(const MatmulSchedule& schedule, const View& a, const View& b, At at, const Invocation& call) {
   const int64_t width = schedule.columns.size, depth = schedule.depth.size;
-  const Tile weights = cast(load(b.permute({1, 0}), {at.back(), 0}, {width, depth}), f32);
+  const Tile stored = load(b.permute({1, 0}), {at.back(), 0}, {width, depth});
+  call.prologue();
+  const Tile weights = cast(stored, f32);
   for (int64_t row = 0; row < schedule.rows; ++row, at.end()[-2] += 1) {
     const Tile sums = sum(weights * cast(load(a, {at.end()[-2], 0}, {1, depth}), f32), 1);
-    finish(at, trimmed(reshape(sums, {1, width}), width, static_cast<int>(at.size())));
+    call.finish(at, trimmed(reshape(sums, {1, width}), width, static_cast<int>(at.size())));
   }
 }
 
@@ -169,7 +172,7 @@ void Matmul::trace(const MatmulSchedule& schedule, const Invocation& call) {
       left = left[at[axis]];
       if (b.rank() > 2) right = right[at[axis]];
     }
-    if (schedule.streams) return multiply_columns(schedule, left, right, at, finish);
+    if (schedule.streams) return multiply_columns(schedule, left, right, at, call);
     with_width(schedule.columns, column, b.extent(-1), [&](int64_t width) {
       const int64_t padded = schedule.packed ? padded_width(width, b.dtype()) : width;
       Shape tile(batch, 1);

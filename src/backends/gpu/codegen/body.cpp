@@ -81,7 +81,10 @@ void Body::emit(const Op& op) {
 void Body::emit_value(const Op& op) {
   const Value* value = op.result();
   if (tiles_.uses.is_pinned(value) && keep_as_operand(tiles_, value)) return;
-  if (tiles_.uses.is_pinned(value)) return tiles_.set(value, tiles_.copy_of(value, tiles_.layout_of(value)));
+  if (tiles_.uses.is_pinned(value)) {
+    const std::optional<Layout> as_weights = layout_as_scaled_weights(tiles_, value);
+    return tiles_.set(value, tiles_.copy_of(value, as_weights ? *as_weights : tiles_.layout_of(value)));
+  }
   if (!is_single(value)) return;
   tiles_.reading([&] {
     const Text text = tiles_.element(value, {Texts(value->type.rank(), "0")});

@@ -66,6 +66,18 @@ bool Uses::is_vector_for_epilogue(const Op& op, Span needed) const {
          std::ranges::count(std::span(ops_).first(needed.last).subspan(here), Opcode::fetch, &Op::code) > 0;
 }
 
+// Weights that are read ahead of other work, such as a matmul's prologue, are meant to arrive while that is done. An
+// mma's operands have ways of their own to arrive early.
+bool Uses::is_read_ahead(const Op& op, Span needed) const {
+  const Parameter* parameter = op.code == Opcode::read ? parameter_of(module_, memory_of(op.operands[0])) : nullptr;
+  const size_t here = spans_.at(&op).first;
+  if (parameter == nullptr || !parameter->is_settled || needed.first <= here || needed.first >= ops_.size())
+    return false;
+  const auto writes = [](const Op* later) { return later->info().effect == Effect::writes; };
+  return std::ranges::any_of(std::span(ops_).first(needed.first).subspan(here), writes) &&
+         std::ranges::count(ops_, Opcode::mma, &Op::code) == 0;
+}
+
 void Uses::follow(const Op& op) {
   const Value* value = op.result();
   const size_t here = spans_.at(&op).first;
@@ -94,6 +106,7 @@ void Uses::follow(const Op& op) {
   const bool is_in_ring =
       op.code == Opcode::read && std::ranges::count(users_of(memory_of(op.operands[0])), Opcode::fetch, &Op::code) > 0;
   if ((!is_in_ring && ((repeated_.contains(value) && !is_view(op)) || is_vector_for_epilogue(op, needed))) ||
+      is_read_ahead(op, needed) ||
       (op.code == Opcode::read && std::ranges::any_of(std::span(ops_).first(needed.last + 1).subspan(here), spoils)))
     pinned_.insert(value);
   else if (consumers.size() == 1 && *consumers.begin() != nullptr) consumers_[value] = *consumers.begin();

@@ -29,8 +29,8 @@ class Uses : public ir::Numbering {
 
   const ir::Module& module() const { return module_; }
 
-  // Whether a tile that could be lazy is computed where it stands: a loop would repeat it, a write spoil it, or it is a
-  // vector that can be made ready while a matmul runs.
+  // Whether a tile that could be lazy is computed where it stands: a loop would repeat it, a write spoil it, it is a
+  // vector that can be made ready while a matmul runs, or it is weights that should be on their way.
   bool is_pinned(const ir::Value* value) const { return pinned_.contains(value); }
   // Whether all uses of a lazy tile are in one consumer.
   bool has_one_consumer(const ir::Value* value) const { return consumers_.contains(value); }
@@ -43,6 +43,7 @@ class Uses : public ir::Numbering {
 
  private:
   void follow(const ir::Op& op);
+  bool is_read_ahead(const ir::Op& op, Span needed) const;
   bool is_vector_for_epilogue(const ir::Op& op, Span needed) const;
 
   const ir::Module& module_;

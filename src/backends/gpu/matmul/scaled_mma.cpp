@@ -46,6 +46,10 @@ class Product {
         row_groups_(ceil_div(op.result()->shape()[0], quads)),
         has_zeros_(uniform_constant(op.operands[of_zeros]) != float_word(double(middle()), f32)) {}
 
+  Layout layout_of(const Value* weights) const {
+    return weights == op_.operands[of_words] ? layout_of_words() : layout_of_scales();
+  }
+
   // The weights are asked for first, since they need not wait for the kernel before.
   void emit() {
     words_ = tiles_.in_layout(op_.operands[of_words], layout_of_words()).array;
@@ -212,6 +216,13 @@ class Product {
   Staged rows_;
 };
 
+bool uses_tensor_cores(const Tiles& tiles, const Op& op) {
+  const int64_t block = op.operands[of_rows]->shape()[1] / op.operands[of_scales]->shape()[0];
+  const bool has_warps = tiles.out.dialect.has_tensor_cores() && !tiles.team.jumps && tiles.team.threads >= warp_size;
+  return has_warps && is_half(op.operands[of_rows]->dtype()) &&
+         suits_gpu_registers(op.result()->shape(), op.attributes[0], block);
+}
+
 // For a task that has no whole warps, as in a gang.
 void multiply_plainly(Tiles& tiles, const Op& op) {
   Source& out = tiles.out;
@@ -253,12 +264,16 @@ int64_t threads_for_scaled_mma(const Op& op) {
   return warp_size * power_of_two(std::min({warps, op.operands[of_scales]->shape()[0], most_warps}));
 }
 
+std::optional<Layout> layout_as_scaled_weights(Tiles& tiles, const Value* value) {
+  const auto& users = tiles.uses.users_of(value);
+  if (users.size() != 1 || users[0]->code != Opcode::scaled_mma || !uses_tensor_cores(tiles, *users[0]) ||
+      std::ranges::count(std::span(users[0]->operands).first(of_sums).subspan(of_words), value) != 1)
+    return std::nullopt;
+  return Product(tiles, *users[0]).layout_of(value);
+}
+
 void emit_scaled_mma(Tiles& tiles, const Op& op) {
-  const int64_t block = op.operands[of_rows]->shape()[1] / op.operands[of_scales]->shape()[0];
-  const bool has_warps = tiles.out.dialect.has_tensor_cores() && !tiles.team.jumps && tiles.team.threads >= warp_size;
-  if (has_warps && is_half(op.operands[of_rows]->dtype()) &&
-      suits_gpu_registers(op.result()->shape(), op.attributes[0], block))
-    Product(tiles, op).emit();
+  if (uses_tensor_cores(tiles, op)) Product(tiles, op).emit();
   else multiply_plainly(tiles, op);
 }
 
