@@ -113,6 +113,12 @@ def test_long_rows_of_an_odd_length_are_saved_with_gaps():
     assert {tensor.stride() for tensor in saved_by(chain, *operands) if tensor.shape == (9, 1027)} == {(1056, 1)}
 
 
+def test_a_layer_norms_result_is_not_saved():
+    model, x = nn.Sequential(nn.LayerNorm(48), nn.Linear(48, 8)), torch.randn(9, 48, requires_grad=True)
+    check(model, x)
+    assert [tensor.data_ptr() for tensor in saved_by(model, x) if tensor.numel() == x.numel()] == [x.data_ptr()]
+
+
 def test_a_slice_is_read_where_it_lies():
     with tegula.torch.reports() as reports:
         check(torch.matmul, torch.randn(20, 96)[:, 32:64], torch.randn(32, 8))
@@ -121,7 +127,7 @@ def test_a_slice_is_read_where_it_lies():
 
 def test_a_large_step_frees_saved_tensors_as_it_goes(monkeypatch):
     monkeypatch.setattr(cuts, "LEAST_SAVED_BYTES", 0)
-    model = nn.Sequential(*(layer for _ in range(24) for layer in (nn.Linear(16, 16), nn.LayerNorm(16), nn.Tanh())))
+    model = nn.Sequential(*(layer for _ in range(48) for layer in (nn.Linear(16, 16), nn.LayerNorm(16), nn.Tanh())))
     x = torch.randn(200, 16)
     pair = Pair(model, tolerance=1e-3)
     assert [len(report.partitions) for report in pair.check(x)] == [4, 4]

@@ -9,6 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
 from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch.fx import GraphModule
+from torch.utils.checkpoint import CheckpointPolicy
 
 from tegula._error import Error
 from tegula.torch.attention import attention_decompositions, spell_out_boolean_masks
@@ -43,12 +44,21 @@ def skip_detaches(joint: GraphModule) -> None:
             joint.graph.erase_node(node)
 
 
+def recompute_layer_norms(joint: GraphModule) -> None:
+    """Their gradients need their inputs, so those are saved anyway. To save the results too would cost a transformer
+    an eighth of its activations' memory, and spare it a hundredth of its time."""
+    for node in joint.graph.find_nodes(op="call_function", target=torch.ops.aten.native_layer_norm.default):
+        for each in (node, *node.users):
+            each.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+
+
 def separate(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
     # A GPU computes element-wise ops again in less time than it takes to save and load their results.
     on_gpu = any(is_on_gpu(node.meta.get("val")) for node in joint.graph.nodes)
     partition = min_cut_rematerialization_partition if on_gpu else default_partition
     if on_gpu:
         skip_detaches(joint)
+        recompute_layer_norms(joint)
         find_taps_early(joint)
         mask_before_unpooling(joint)
     forward, backward = partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
