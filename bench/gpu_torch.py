@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -35,7 +35,6 @@ COLUMNS = {
     "Inductor's": ERROR,
 }
 PROCESSES, ROUNDS, CALLS = 14, 5, 8
-LEAST_SECONDS = 0.4
 
 
 @contextmanager
@@ -60,15 +59,6 @@ def wall_ms(call: Callable[[], object], count: int) -> float:
         call()
     torch.cuda.synchronize()
     return (time.perf_counter() - start) / count * 1000
-
-
-def times_in_turns(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
-    """Turns let all meet the same clocks, on the host and on the GPU. A short row gets more, until it has warmed up."""
-    rounds: list[dict[str, float]] = []
-    start = time.perf_counter()
-    while len(rounds) < ROUNDS or time.perf_counter() - start < LEAST_SECONDS:
-        rounds.append({who: wall_ms(call, CALLS) for who, call in calls.items()})
-    return {who: statistics.median(each[who] for each in rounds) for who in calls}
 
 
 def kernel_ms(call: Callable[[], object]) -> float:
@@ -105,7 +95,7 @@ def measure(name: str, lock: str) -> Row:
             wall_ms(call, 2)
         kernel_ms(calls["tegula"])  # the profiler takes seconds to start
     with holding(lock, fcntl.LOCK_EX):
-        times = times_in_turns(calls)
+        times = {who: statistics.median(wall_ms(call, CALLS) for _ in range(ROUNDS)) for who, call in calls.items()}
         in_kernels = kernel_ms(calls["tegula"])
     errors = {who: float((each - results["eager"]).norm() / results["eager"].norm()) for who, each in results.items()}
     return {
