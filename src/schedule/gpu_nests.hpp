@@ -5,7 +5,7 @@
 //
 //   streams   matmuls of the same few rows, which only stream their weights. A row-wise step that makes those rows,
 //             such as a norm, is their prologue, and each task computes it again
-//   in turn   steps that are too small to share among tasks. A task runs each run of them that depend on each other
+//   in turn   steps that are too small to share among tasks. Those that depend on each other share one
 
 #include <optional>
 
