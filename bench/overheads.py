@@ -9,8 +9,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -102,8 +103,8 @@ def stalls(name: str) -> Figures:
 def decoding(file: str) -> Figures:
     """Each step of a decoder runs twice, so that only the first has extents that were never seen."""
     model = opened(file)
-    shapes = {each.name: each.shape for each in model.inputs if each.name.startswith("past_key_values")}
-    caches = {name: noise(1, int(heads), DEPTH + STEPS, int(size)) for name, (_, heads, _, size) in shapes.items()}
+    shapes: dict[str, Any] = {each.name: each.shape for each in model.inputs if each.name.startswith("past_key")}
+    caches = {name: noise(1, heads, DEPTH + STEPS, size) for name, (_, heads, _, size) in shapes.items()}
 
     def present(name: str) -> str:
         return name.replace("past_key_values", "present")
@@ -163,9 +164,8 @@ def attention_gradients(tokens: int) -> Figures:
 
     import tegula.torch
 
-    @torch.compile(backend=tegula.torch.backend, dynamic=False)
-    def forward(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+    attend = partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True)
+    forward = torch.compile(lambda *operands: attend(*operands), backend=tegula.torch.backend, dynamic=False)
 
     def step(length: int) -> None:
         operands = [torch.randn(1, HEADS, length, HEAD_SIZE, requires_grad=True) for _ in range(3)]

@@ -85,6 +85,14 @@ def test_a_range_whose_bounds_are_no_extents(interp, bounds):
     agree(interp, model, lambda *_: [integers(range(*bounds))], **feeds)
 
 
+def test_extents_keep_short_formulas_through_many_segments(interp):
+    step = "e{0} = Concat<axis = 0>(v{0}, v0)  g{0} = Greater(e{0}, nought)  c{0} = Compress(e{0}, g{0})"
+    steps = " ".join(step.format(i) + f"  v{i + 1} = Slice(c{i}, one, end)" for i in range(9))
+    model = parse(f"m (float[n] v0) => (float[k] v9) {{ {steps} }}", nought=floats(0), one=[1], end=[2**62])
+    assert not any("(" in line.partition("symbols")[2] for line in program_of(interp, model).splitlines()[9:])
+    agree_as_imported(interp, model, v0=noise(50))
+
+
 def test_a_list_whose_length_varies(interp):
     model = parse("m (float[6] x, int64[n] shape) => (float y) { y = Reshape(x, shape) }")
     for shape in [[6], [3, -1], [1, 2, 3]]:

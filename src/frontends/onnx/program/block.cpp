@@ -189,12 +189,38 @@ void BlockImporter::add_segment(ImportedSegment& segment) {
   while (outputs.size() < segment.segment.graph.outputs.size()) outputs.push_back(new_register());
   // While a node asks, its earlier answers stay.
   if (std::exchange(state_.place, segment.end) != segment.end) forget_dead_values();
-  for (ImportedSegment::Result& result : segment.results) {
+  for (ImportedSegment::Result& result : segment.results)
     if (result.output) result.held.place = outputs[*result.output];
-    state_.frame[result.name] = std::move(result.held);
-  }
   if (!outputs.empty() || !segment.segment.graph.guards.empty()) add(std::move(segment.segment));
+  shorten_formulas(segment.results);
+  for (ImportedSegment::Result& result : segment.results) state_.frame[result.name] = std::move(result.held);
   release_unused();
+}
+
+// An extent that is computed from data gets a symbol of its own, or else its formula would grow with each segment.
+void BlockImporter::shorten_formulas(std::vector<ImportedSegment::Result>& results) {
+  std::vector<std::pair<Dim, Dim>> renamed;
+  const auto rename = [&](Dim& formula) {
+    const auto found = std::ranges::find(renamed, formula, &std::pair<Dim, Dim>::first);
+    if (found != renamed.end()) formula = found->second;
+  };
+  for (auto& [name, held, output] : results) {
+    if (!output) continue;
+    for_each_formula(held, rename);
+    const Dims before = held.type.shape();
+    const Type opened = held.type.opened_from(state_.outline->input_extents());
+    for (size_t axis = 0; axis < before.size(); ++axis)
+      if (!before[axis].symbol_index()) held.type.extents[axis] = opened.extents[axis];
+    held = measured(std::move(held), name);
+    const Dims after = held.type.shape();
+    for (size_t axis = 0; axis < before.size(); ++axis) {
+      if (before[axis] == after[axis]) continue;
+      // Equal extents of one tensor stay provably equal.
+      renamed.emplace_back(before[axis], after[axis]);
+      rename(held.type.extents[axis].emplace(before[axis]));
+    }
+  }
+  for (ImportedSegment::Result& result : results) for_each_formula(result.held, rename);
 }
 
 void BlockImporter::move_to(size_t place) {

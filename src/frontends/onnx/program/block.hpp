@@ -90,6 +90,7 @@ class BlockImporter {
                                   std::function<void(BlockImporter&, const host::Observations&)> learn);
 
   void add_segment(ImportedSegment& segment);
+  void shorten_formulas(std::vector<ImportedSegment::Result>& results);
   void define_outputs(const Helds& values);
   void move_to(size_t place);
   void forget_dead_values();
