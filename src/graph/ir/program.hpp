@@ -24,10 +24,16 @@ using Registers = std::vector<Register>;
 
 struct Instruction;
 
+// Its special members are defined below, once an Instruction is complete.
 struct Block {
+  Block();
+  Block(Block&& other) noexcept;
+  Block& operator=(Block&& other) noexcept;
+  ~Block();
+
   Register first_register = 0;  // it may read those below, and owns the others, which are emptied when it ends
-  std::vector<Instruction> instructions = {};
-  Registers results = {};
+  std::vector<Instruction> instructions;
+  Registers results;
 };
 
 struct Segment {
@@ -161,6 +167,11 @@ struct Instruction {
   Op op;
   std::string origin = {};  // the model's node, for messages
 };
+
+inline Block::Block() = default;
+inline Block::Block(Block&& other) noexcept = default;
+inline Block& Block::operator=(Block&& other) noexcept = default;
+inline Block::~Block() = default;
 
 // The inputs are in the first registers.
 struct Program {

@@ -57,7 +57,7 @@ host::Program import_program(std::shared_ptr<const ModelSource> model, std::stri
   return program;
 }
 
-BlockImporter::BlockImporter(std::shared_ptr<const Outline> outline, std::string file)
+BlockImporter::BlockImporter(const std::shared_ptr<const Outline>& outline, std::string file)
     : BlockImporter(
           State{outline, std::make_shared<const std::string>(std::move(file)), &outline->of(outline->model().graph)}) {}
 

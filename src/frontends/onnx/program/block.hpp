@@ -28,7 +28,7 @@ class BlockImporter {
  public:
   using Resume = std::function<ImportedBlock(BlockImporter, const host::Observations&)>;
 
-  BlockImporter(std::shared_ptr<const Outline> outline, std::string file);
+  BlockImporter(const std::shared_ptr<const Outline>& outline, std::string file);
 
   // ---- Blocks
 
@@ -79,7 +79,7 @@ class BlockImporter {
     std::shared_ptr<int> rounds = std::make_shared<int>();
   };
 
-  explicit BlockImporter(State state) : state_(std::move(state)), block_{state_.first_register} {}
+  explicit BlockImporter(State state) : state_(std::move(state)) { block_.first_register = state_.first_register; }
 
   ImportedBlock import_rest() &&;
   // Each of these gives the block if it has ended it.
