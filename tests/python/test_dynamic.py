@@ -37,12 +37,6 @@ def program_of(tegula, model):
     return subprocess.run(arguments, stdout=subprocess.PIPE, text=True, timeout=300, check=True).stdout
 
 
-def agree_as_imported(tegula, model, **feeds):
-    """No part of the model waits for a run to be imported."""
-    assert "specialise" not in program_of(tegula, model)
-    agree(tegula, model, **feeds)
-
-
 # ---- Arguments from data
 
 
@@ -75,7 +69,7 @@ def test_arguments_from_data(interp, operands):
 @pytest.mark.parametrize("shape", [(4, 3, 2), (0, -1, 2), (-1, 0, 0), (24, 1, -1), (0, 0, 0), (1, 1, 24)])
 def test_one_program_serves_every_shape_that_data_gives(interp, shape):
     model = parse("m (float[a, 3, 4] x, int64[3] shape) => (float[p, q, r] y) { z = Reshape(x, shape)  y = Neg(z) }")
-    agree_as_imported(interp, model, x=noise(2, 3, 4), shape=shape)
+    agree(interp, model, x=noise(2, 3, 4), shape=shape)
 
 
 @pytest.mark.parametrize("bounds", [(2**60, 2**60 + 7, 3), (2**62, -(2**61), -(2**60)), (5, 5, 1), (3, 0, 2)])
@@ -90,7 +84,7 @@ def test_extents_keep_short_formulas_through_many_segments(interp):
     steps = " ".join(step.format(i) + f"  v{i + 1} = Slice(c{i}, one, end)" for i in range(9))
     model = parse(f"m (float[n] v0) => (float[k] v9) {{ {steps} }}", nought=floats(0), one=[1], end=[2**62])
     assert not any("(" in line.partition("symbols")[2] for line in program_of(interp, model).splitlines()[9:])
-    agree_as_imported(interp, model, v0=noise(50))
+    agree(interp, model, v0=noise(50))
 
 
 def test_a_list_whose_length_varies(interp):
@@ -109,7 +103,7 @@ def test_values_cross_segments(tegula):
           top = ReduceMax<keepdims = 0>(back)  y = Add(g, top) }""",
         w=noise(70, 70) / 8,
     )
-    agree_as_imported(tegula, model, x=noise(5, 70), keep=[True, False, True, True, False])
+    agree(tegula, model, x=noise(5, 70), keep=[True, False, True, True, False])
 
 
 @pytest.mark.parametrize("x", [[0, 0, 0], [0, 5, 0], [4, 0, 6]])
@@ -140,7 +134,8 @@ def test_constants_that_must_be_read(interp):
     [
         ("Reshape", [5, 5], "Reshape 'y' needs"),
         ("Reshape", [-1, -1], "Reshape 'y' needs"),
-        ("Unsqueeze", [0, 9], "Unsqueeze 'y': axis 9"),
+        ("Unsqueeze", [0, 9], "Unsqueeze 'y' needs 'axes' to be different axes of a tensor of rank 4"),
+        ("ReduceSum", [1, -1], "ReduceSum 'y' needs 'axes' to be different axes of a tensor of rank 2"),
         ("Expand", [2**30, 2**20], "Expand 'y' needs"),
         ("Tile", [2**22, 2**22], "out of memory"),
         ("Tile", [1, -1], "Tile 'y': the inputs do not suit the model: 'repeats' cannot be -1"),
@@ -222,7 +217,7 @@ def test_a_detector_s_tail_with_and_without_finds(tegula, threshold):
           total = ReduceSum<keepdims = 0>(best)  all = Concat<axis = 0>(best, boxes) }""",
         zero=[0], front=[0, 1], two=2, most=[10], overlap=floats([0.2]), w=noise(4, 3),
     )  # fmt: skip
-    agree_as_imported(tegula, model, boxes=noise(90, 4), scores=noise(90), threshold=floats(threshold))
+    agree(tegula, model, boxes=noise(90, 4), scores=noise(90), threshold=floats(threshold))
 
 
 # ---- If
@@ -239,9 +234,7 @@ MERGED = """m (float[1, n, 70] x, float[1, p, 70] past, bool[1] cached)
 
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_merged_decoder(tegula, cached):
-    agree_as_imported(
-        tegula, parse(MERGED, w=noise(70, 70) / 8), x=noise(1, 2, 70), past=noise(1, 5, 70), cached=[cached]
-    )
+    agree(tegula, parse(MERGED, w=noise(70, 70) / 8), x=noise(1, 2, 70), past=noise(1, 5, 70), cached=[cached])
 
 
 def test_an_input_of_the_other_branch_may_have_any_extent(interp):
@@ -281,7 +274,7 @@ SQUEEZING = """n = Shape<end = 1>({0})  is_one = Equal(n, one)
 def test_branches_that_differ_in_rank(interp, rows):
     nodes = SQUEEZING.format("x", "few")
     model = parse(f"m (float[n, 4] x) => (float y) {{ {nodes}  y = Softmax<axis = 0>(few) }}", one=[1], zero=[0])
-    assert "specialise" in program_of(interp, model)
+    assert "case f32 of rank 2" in program_of(interp, model)
     agree(interp, model, x=noise(rows, 4))
 
 
@@ -336,9 +329,7 @@ DOUBLING = """m (int64 most, bool first, float[3] x, float bound)
     ],
 )
 def test_loop(tegula, operands, most, first):
-    agree_as_imported(
-        tegula, parse(DOUBLING.format(operands)), most=most, first=first, x=floats([1, -2, 3]), bound=floats(1000)
-    )
+    agree(tegula, parse(DOUBLING.format(operands)), most=most, first=first, x=floats([1, -2, 3]), bound=floats(1000))
 
 
 def test_nested_loops_with_counts_inside(tegula):
@@ -354,7 +345,7 @@ def test_nested_loops_with_counts_inside(tegula):
               number = Squeeze(item, front)  t = Add(s, number) }> }> }""",
         nought=0, one=1, front=[0], zero=floats(0), yes=True,
     )  # fmt: skip
-    agree_as_imported(tegula, model, x=np.concatenate([noise(3, 5), -np.ones((1, 5), floats)]))
+    agree(tegula, model, x=np.concatenate([noise(3, 5), -np.ones((1, 5), floats)]))
 
 
 def test_a_scan_output_must_keep_its_shape(interp):
@@ -410,7 +401,7 @@ def test_scan_of_opset_8(tegula):
           last, all, others = Scan(lengths, h0, x, z) <num_scan_inputs = 2, directions = [0, 1], {CELL}> }}""",
         opset=8,
     )
-    agree_as_imported(tegula, model, lengths=[4, 1, 3], h0=noise(3, 2), x=noise(3, 4, 2), z=noise(3, 4, 2))
+    agree(tegula, model, lengths=[4, 1, 3], h0=noise(3, 2), x=noise(3, 4, 2), z=noise(3, 4, 2))
 
 
 # ---- Sequences
@@ -428,7 +419,7 @@ def test_a_list_that_a_loop_appends_to(tegula):
         front=[0],
         zero=0,
     )
-    agree_as_imported(tegula, model, x=noise(9, 3), sizes=[2, 4, 3])
+    agree(tegula, model, x=noise(9, 3), sizes=[2, 4, 3])
 
 
 @pytest.mark.parametrize("trips", [1, 4])
@@ -444,7 +435,7 @@ def test_items_whose_extents_each_iteration_counts_anew(interp, trips):
         zero=0,
         nought=floats(0),
     )
-    agree_as_imported(interp, model, trips=trips, x=floats(np.tri(4, 6) * [1, 2, 3, 4, 5, 6]))
+    agree(interp, model, trips=trips, x=floats(np.tri(4, 6) * [1, 2, 3, 4, 5, 6]))
 
 
 def test_a_sequence_of_several_ranks(interp):

@@ -142,7 +142,7 @@ def test_inconsistent_graphs(interp, net, damage, message):
         ("Squeeze", [[1]], {}, "axis 1 to have extent 1"),
         ("Unsqueeze", [[1, -5]], {}, "repeated"),
         ("Expand", [[-4, 1, 1, 1]], {}, "negative"),
-        ("Slice", [[0], [1], [0], [0]], {}, "step is 0"),
+        ("Slice", [[0], [1], [0], [0]], {}, "steps that are not 0"),
         ("Split", [[3]], {"axis": 1}, "[3]"),
         ("Pad", [[1, 1]], {}, "2 pads do not fit 4 axes"),
         ("Pad", [[0] * 8], {"mode": "mirror"}, "'mirror'"),

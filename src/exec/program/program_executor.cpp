@@ -14,19 +14,19 @@ constexpr int64_t typical_count = 16;
 
 }  // namespace
 
-ProgramExecutor::ProgramExecutor(Program program, Device device, decltype(Planner::plan) plan)
+ProgramExecutor::ProgramExecutor(Program program, Device device, const PlanGraph& plan)
     : input_symbols_(std::move(program.input_symbols)),
       device_(std::move(device)),
-      planner_{std::move(plan)},
-      body_(std::move(program.body), planner_) {}
+      body_(std::move(program.body)),
+      plans_(plan_segments(body_, plan, pool_)) {}
 
 runtime::Outcome ProgramExecutor::run(std::span<const Buffer> inputs, std::vector<Buffer>& outputs,
                                       const runtime::Turn* turn) {
-  Run run(device_, turn);
+  Run run(plans_, device_, turn);
   ValuePtrs arguments;
   for (const Buffer& input : inputs) arguments.push_back(hold(input, false));
   std::set<const std::byte*> given_away;
-  for (const ValuePtr& result : run.call(body_, body_.block(), std::move(arguments))) {
+  for (const ValuePtr& result : run.call(body_, std::move(arguments))) {
     const Buffer buffer = run.tensors().buffer(result);
     const bool is_new = (result->is_own || !result->buffer) && given_away.insert(runtime::state_of(buffer).data).second;
     outputs.push_back(is_new ? buffer : run.tensors().dense_copy(buffer));
@@ -40,7 +40,7 @@ std::optional<size_t> ProgramExecutor::input_symbol(const Dim& formula) const {
 }
 
 void ProgramExecutor::prepare(const Ranges& ranges) {
-  for (const auto& [segment, planned] : body_.segments()) {
+  for (const auto& [segment, planned] : plans_) {
     if (planned.has_failed() || segment->outputs.empty()) continue;
     Shape point;
     std::vector<bool> is_guess;
@@ -66,7 +66,7 @@ void ProgramExecutor::prepare(const Ranges& ranges) {
 
 std::vector<Explained> ProgramExecutor::explain(const Shape& symbols, const std::vector<bool>& is_guess) {
   std::vector<Explained> kernels;
-  for (const Instruction& instruction : body_.block().instructions) {
+  for (const Instruction& instruction : body_.instructions) {
     if (const auto* segment = std::get_if<Segment>(&instruction.op)) {
       Shape values;
       std::vector<bool> may_change;
@@ -74,7 +74,7 @@ std::vector<Explained> ProgramExecutor::explain(const Shape& symbols, const std:
         values.push_back(symbols[input_symbol(formula).value()]);
         may_change.push_back(is_guess[input_symbol(formula).value()]);
       }
-      Executor& executor = body_.planned(*segment).executor();
+      Executor& executor = plans_.at(segment).executor();
       kernels = executor.explain(fit_guesses(executor.plan().guards, values, may_change));
     } else if (!instruction.origin.empty()) {
       const auto* read = std::get_if<Read>(&instruction.op);

@@ -2,13 +2,13 @@
 
 // Runs a model whose shapes depend on data: see graph/ir/program.hpp. Safe from many threads.
 
-#include "exec/program/planned_block.hpp"
+#include "exec/program/segment_plans.hpp"
 
 namespace tegula::graph::host {
 
 class ProgramExecutor {
  public:
-  ProgramExecutor(Program program, Device device, decltype(Planner::plan) plan);
+  ProgramExecutor(Program program, Device device, const PlanGraph& plan);
 
   // As Executor::run, but it always makes the outputs.
   runtime::Outcome run(std::span<const Buffer> inputs, std::vector<Buffer>& outputs, const runtime::Turn* turn);
@@ -24,8 +24,9 @@ class ProgramExecutor {
 
   std::vector<size_t> input_symbols_;
   Device device_;
-  Planner planner_;
-  PlannedBlock body_;
+  Block body_;
+  ConstantPool pool_;
+  SegmentPlans plans_;
 };
 
 }  // namespace tegula::graph::host

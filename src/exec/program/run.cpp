@@ -4,15 +4,11 @@
 #include <limits>
 
 #include "base/internals.hpp"
-#include "base/shape.hpp"
 #include "exec/program/sequences.hpp"
 #include "tegula/interrupt.hpp"
 
 namespace tegula::graph::host {
 namespace {
-
-// Of a list that a block is specialised for.
-constexpr int64_t list_limit = 1 << 16;
 
 template <class Work>
 auto naming(const std::string& origin, const Work& work) {
@@ -26,34 +22,27 @@ auto naming(const std::string& origin, const Work& work) {
 
 }  // namespace
 
-Run::Run(const Device& device, const runtime::Turn* turn)
-    : tensors_(*detail::Internals::backend(device)),
+Run::Run(SegmentPlans& plans, const Device& device, const runtime::Turn* turn)
+    : plans_(plans),
+      tensors_(*detail::Internals::backend(device)),
       launcher_(*detail::Internals::backend(device), device.threads(), turn) {}
 
-ValuePtrs Run::call(PlannedBlock& plans, const Block& block, ValuePtrs arguments) {
+ValuePtrs Run::call(const Block& block, ValuePtrs arguments) {
   detail::poll_for_interrupt();
   for (size_t index = 0; index < arguments.size(); ++index)
     store(block.first_register + index, std::move(arguments[index]));
   for (const Instruction& instruction : block.instructions) {
-    if (const auto* specialise = std::get_if<Specialise>(&instruction.op)) {
-      const std::shared_ptr<PlannedBlock> rest =
-          plans.rest(*specialise, naming(instruction.origin, [&] { return observe(*specialise); }));
-      return call(*rest, rest->block(), {});
-    }
-    naming(instruction.origin, [&] { execute(plans, instruction); });
+    const auto dispatch = [&](const auto& op) {
+      // An arm may hold the nodes that follow the Switch's own, so its errors are left to name their own nodes.
+      if constexpr (std::is_same_v<decltype(op), const Switch&>)
+        store(op.results, call(*naming(instruction.origin, [&] { return &chosen_arm(op); }), {}));
+      else naming(instruction.origin, [&] { execute(op); });
+    };
+    std::visit(dispatch, instruction.op);
   }
   ValuePtrs results = values_in(block.results);
   registers_.resize(block.first_register);
   return results;
-}
-
-void Run::execute(PlannedBlock& plans, const Instruction& instruction) {
-  const auto dispatch = [&](const auto& op) {
-    if constexpr (std::is_same_v<decltype(op), const Specialise&>) return;
-    else if constexpr (requires { this->execute(op); }) execute(op);
-    else execute(plans, op);
-  };
-  std::visit(dispatch, instruction.op);
 }
 
 ValuePtrs Run::values_in(const Registers& registers) const {
@@ -79,13 +68,13 @@ void Run::set(size_t symbol, int64_t value) {
 
 // ---- Straight-line instructions
 
-void Run::execute(PlannedBlock& plans, const Segment& segment) {
+void Run::execute(const Segment& segment) {
   detail::poll_for_interrupt();
   for (const auto& [a, b, inputs] : segment.agreements)
     if (a.evaluate(symbols_) != b.evaluate(symbols_))
       fail(ErrorKind::argument, "the inputs {} share the extent '{}', but it is {} in one and {} in the other", inputs,
            a.text(), a.evaluate(symbols_), b.evaluate(symbols_));
-  PlannedSegment& planned = plans.planned(segment);
+  PlannedSegment& planned = plans_.at(&segment);
   Executor& executor = planned.executor();
   const Shape symbols = evaluate(segment.symbols, symbols_);
   if (segment.outputs.empty()) return executor.check_guards(symbols);
@@ -126,23 +115,16 @@ void Run::execute(const SequenceOp& op) { store(op.result, apply(op, values_in(o
 
 void Run::execute(const Refuse& refuse) { fail(refuse.kind, "{}", refuse.message); }
 
-Observations Run::observe(const Specialise& specialise) const {
-  Observations seen;
-  for (const ValuePtr& value : values_in(specialise.contents)) {
-    if (element_count(value->shape) > list_limit)
-      fail(ErrorKind::unsupported, "a list of {} numbers; the limit is {}", element_count(value->shape), list_limit);
-    seen.push_back({false, value->dtype, value->shape, tensors_.read(value)});
-  }
-  for (const ValuePtr& value : values_in(specialise.types))
-    seen.push_back({value->sequence.has_value(), value->dtype, Shape(value->shape.size())});
-  return seen;
-}
-
 // ---- Control flow
 
-void Run::execute(PlannedBlock& plans, const If& branch) {
-  const bool holds = tensors_.number(registers_[branch.condition], "the condition") != 0;
-  store(branch.results, call(plans, branch.arms[holds ? 1 : 0], {}));
+const Block& Run::chosen_arm(const Switch& choice) const {
+  const ValuePtr& selector = registers_[choice.selector];
+  const bool is_on_type = !choice.cases.empty() && choice.cases[0].dtype;
+  const int64_t number = is_on_type ? std::ssize(selector->shape) : tensors_.number(selector, "the condition");
+  const auto fits = [&](const Switch::Case& each) {
+    return each.number == number && (!is_on_type || each.dtype == selector->dtype);
+  };
+  return choice.arms[std::ranges::find_if(choice.cases, fits) - choice.cases.begin()];
 }
 
 std::optional<int64_t> Run::sliced_length(const Loop& loop) const {
@@ -167,7 +149,7 @@ ValuePtr Run::stack(const Loop::Stacked& stacked, ValuePtrs parts, int64_t exten
   return tensors_.zeros(*stacked.dtype, shape);
 }
 
-void Run::execute(PlannedBlock& plans, const Loop& loop) {
+void Run::execute(const Loop& loop) {
   const std::optional<int64_t> length = sliced_length(loop);
   const int64_t limit = loop.limit ? tensors_.number(registers_[*loop.limit], "the trip count")
                                    : length.value_or(std::numeric_limits<int64_t>::max());
@@ -184,7 +166,7 @@ void Run::execute(PlannedBlock& plans, const Loop& loop) {
     std::ranges::move(carried, std::back_inserter(arguments));
     for (const auto& [whole, axis, is_reversed] : loop.sliced)
       arguments.push_back(tensors_.part(registers_[whole], axis, is_reversed ? limit - 1 - count : count));
-    ValuePtrs results = call(plans, loop.body, std::move(arguments));
+    ValuePtrs results = call(loop.body, std::move(arguments));
     auto result = std::make_move_iterator(results.begin());
     if (loop.counts) goes_on = *result++;
     for (ValuePtr& value : carried) value = *result++;

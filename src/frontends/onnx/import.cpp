@@ -6,7 +6,6 @@
 #include "frontends/onnx/program/block.hpp"
 #include "graph/ir/guessed_extents.hpp"
 #include "graph/ops/opaque_layouts.hpp"
-#include "runtime/memory/mappings.hpp"
 
 namespace tegula::onnx {
 namespace {
@@ -130,36 +129,25 @@ bool fix_head_sizes(const graph::Graph& graph, std::vector<TensorInfo>& inputs) 
   return has_fixed;
 }
 
-void detach_from_files(GraphSource& graph) {
-  for (auto& [name, data] : graph.constants) {
-    if (!runtime::is_in_file(data)) continue;
-    const Buffer copy = runtime::allocate(data.shape(), data.dtype());
-    runtime::copy_elements(runtime::state_of(copy), runtime::state_of(data));
-    runtime::release_pages(std::exchange(data, copy));
-  }
-}
-
 template <class Location>
 ImportedModel read_and_import(const std::string& name, const Location& location, const FileOptions& options) {
   graph::ops::check_custom_ops(options.custom_ops);
   return naming_file(name, [&]() -> ImportedModel {
     UnsupportedFeatures unsupported;
-    const auto model = std::make_shared<ModelSource>(read_model(location, unsupported, options.custom_ops));
+    ModelSource model = read_model(location, unsupported, options.custom_ops);
     if (!options.outputs.empty()) {
-      model->graph.outputs = options.outputs;
-      model->graph.declared_outputs.assign(options.outputs.size(), {});
+      model.graph.outputs = options.outputs;
+      model.graph.declared_outputs.assign(options.outputs.size(), {});
     }
-    for (const auto& [value, input] : options.replaced) model->graph.inputs.push_back(input);
-    for (NodeSource& node : model->graph.nodes)
+    for (const auto& [value, input] : options.replaced) model.graph.inputs.push_back(input);
+    for (NodeSource& node : model.graph.nodes)
       for (std::string& read : node.inputs)
         if (options.replaced.contains(read)) read = options.replaced.at(read).name;
-    std::optional<WholeModel> whole(std::in_place, *model, std::move(unsupported), true);
+    std::optional<WholeModel> whole(std::in_place, model, std::move(unsupported), true);
     graph::Graph graph = whole->run();
-    if (fix_head_sizes(graph, model->graph.inputs)) graph = whole.emplace(*model, UnsupportedFeatures(), true).run();
+    if (fix_head_sizes(graph, model.graph.inputs)) graph = whole.emplace(model, UnsupportedFeatures(), true).run();
     if (!whole->needs_segments()) return {std::move(graph)};
     graph::host::Program program = import_program(model, name, graph);
-    // What is left to a Specialise reads its weights during a run, and by then the files may have changed.
-    if (model.use_count() > 1) detach_from_files(model->graph);
     return {std::move(graph), std::move(program)};
   });
 }

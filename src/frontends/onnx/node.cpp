@@ -4,6 +4,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "base/shape.hpp"
 
 namespace tegula::onnx {
 namespace {
@@ -60,7 +64,12 @@ std::optional<Tensor> Node::list_input(size_t index, std::string_view name, bool
   expect((of_floats ? is_float(tensor->dtype()) : is_integer(tensor->dtype())) && tensor->rank() <= 1,
          "'{}' must be a list of {}, not {} {}", name, of_floats ? "floats" : "integers", tensor->dtype(),
          graph::dims_text(tensor->shape()));
-  return tensor->shape() == Dims{0} ? wrap(graph.known({}, {0}, tensor->dtype())) : tensor;
+  if (tensor->rank() == 0) return tensor;
+  // No list has more than two numbers for each axis, or one for each output.
+  const auto longest = std::max<int64_t>(2 * max_rank, std::ssize(source_.outputs));
+  const int64_t length = choose_up_to(tensor->extent(0), longest, fmt::format("length of '{}'", name));
+  expect(length <= longest || graph::Builder::words_of(tensor->value()), "'{}' cannot have {} numbers", name, length);
+  return length == 0 ? wrap(graph.known({}, {0}, tensor->dtype())) : tensor->reshape({length});
 }
 
 std::string Node::own_key(std::string_view name) const {
@@ -71,10 +80,6 @@ void Node::ask(Tensor tensor, Question question) {
   const std::string_view cause = tensor.value()->op == graph::Op::known ? "an extent that varies" : "data";
   kept_[question.key] = tensor.value();
   throw GraphBreak{fmt::format("{} with '{}' computed from {}", source_.op, question.name, cause), question, kept_};
-}
-
-void Node::ask_for_constants(size_t index, std::string_view name) {
-  ask(input(index), {source_.inputs[index], std::nullopt, std::string(name)});
 }
 
 std::optional<Dims> Node::optional_dims(size_t index, std::string_view name, Reading reading) {
@@ -94,43 +99,94 @@ Dims Node::dims(size_t index, std::string_view name, Reading reading) {
   return required(optional_dims(index, name, reading), name);
 }
 
-std::optional<Integers> Node::optional_integers(size_t index, std::string_view name) {
-  const std::optional<Tensor> tensor = list_input(index, name, false);
-  if (!tensor) return has(name) ? std::optional(attribute<Integers>(name)) : std::nullopt;
-  std::optional<Integers> values = graph::Builder::words_of(tensor->value());
-  if (!values) ask_for_constants(index, name);
-  return values;
+std::optional<Integers> Node::optional_axes(size_t index, std::string_view name, size_t rank) {
+  const std::optional<Dims> listed = optional_dims(index, name, Reading::offsets);
+  if (!listed) return std::nullopt;
+  if (std::optional<Integers> axes = graph::constants(*listed)) return axes;
+  check_rank(rank);
+  Dims are_listed(rank);
+  for (size_t axis = 0; axis < rank; ++axis)
+    for (const Dim& number : *listed)
+      are_listed[axis] =
+          maximum(are_listed[axis], names_axis(number, static_cast<int64_t>(axis), static_cast<int64_t>(rank)));
+  expect(listed->size() <= rank, "it has {} axes for a tensor of rank {}", listed->size(), rank);
+  graph.require(equal(std::accumulate(are_listed.begin(), are_listed.end(), Dim()), std::ssize(*listed)),
+                fmt::format("'{}' to be different axes of a tensor of rank {}", name, rank));
+  return choose_those(are_listed, name, listed->size());
 }
 
-Integers Node::integers(size_t index, std::string_view name) { return required(optional_integers(index, name), name); }
+Integers Node::axes(size_t index, std::string_view name, size_t rank) {
+  return required(optional_axes(index, name, rank), name);
+}
 
-std::optional<std::vector<double>> Node::optional_reals(size_t index, std::string_view name) {
+std::vector<Real> Node::reals(size_t index, std::string_view name) {
+  std::vector<Real> values;
   const std::optional<Tensor> tensor = list_input(index, name, true);
-  if (!tensor && !has(name)) return std::nullopt;
-  std::vector<double> values;
-  if (!tensor) std::ranges::copy(attribute<std::vector<float>>(name), std::back_inserter(values));
-  else if (const auto words = graph::Builder::words_of(tensor->value()))
-    std::ranges::transform(*words, std::back_inserter(values), to_double);
-  else ask_for_constants(index, name);
+  if (!tensor) {
+    expect(has(name), "'{}' is missing", name);
+    for (const double value : attribute<std::vector<float>>(name))
+      values.push_back({wrap(graph.scalar(value, f32)), value});
+    return values;
+  }
+  // Exporters join the constant scales of the batch and the channels to those that they compute.
+  const graph::Value list = tensor->with_rank(1).value();
+  const bool is_joined =
+      list->op == graph::Op::concatenate &&
+      std::ranges::all_of(list->operands, [](graph::Value part) { return part->shape[0].is_constant(); });
+  for (const graph::Value part : is_joined ? list->operands : graph::Values{list}) {
+    const std::optional<std::vector<Word>> words = graph::Builder::words_of(part);
+    for (int64_t place = 0; place < part->shape[0].evaluate({}); ++place)
+      values.push_back({wrap(part).slice(0, place, 1).reshape({}),
+                        words ? std::optional(to_double((*words)[place])) : std::nullopt});
+  }
   return values;
 }
 
-std::vector<double> Node::reals(size_t index, std::string_view name) {
-  return required(optional_reals(index, name), name);
+Dims Node::counts(const Tensors& tensors, std::string_view name) {
+  if (const graph::Value answer = recall_(own_key(name))) return answer->elements();
+  Tensors parts;
+  for (const Tensor& tensor : tensors) parts.push_back(tensor.reshape({1}).cast(i64));
+  const Tensor list = concatenate(parts, 0);
+  std::optional<Dims> elements = graph::Builder::dims_of(list.value());
+  if (!elements) ask(list, {own_key(name), Reading::counts, std::string(name)});
+  return std::move(*elements);
 }
 
-Dim Node::count(Tensor tensor, std::string_view name) {
-  const graph::Value answer = recall_(own_key(name));
-  const std::optional<Dims> elements = graph::Builder::dims_of(answer ? answer : tensor.reshape({}).value());
-  if (!elements) ask(tensor.reshape({}), {own_key(name), Reading::counts, std::string(name)});
-  return elements->front();
+int64_t Node::choose(const Dim& number, Integers cases, std::string_view name) {
+  const std::string key = own_key(fmt::format("case for {}", name));
+  const graph::Value answer = recall_(key);
+  if (const std::optional<int64_t> value = (answer ? answer->elements().at(0) : number).constant()) return *value;
+  if (cases.size() == 1) return cases[0];
+  ask(index(number), {.key = key, .name = std::string(name), .cases = std::move(cases)});
 }
 
-int64_t Node::fixed(const Dim& dim, std::string_view name) {
-  const graph::Value answer = recall_(own_key(name));
-  const std::optional<int64_t> value = (answer ? answer->elements().at(0) : dim).constant();
-  if (!value) ask(index(dim), {own_key(name), std::nullopt, std::string(name)});
-  return *value;
+int64_t Node::choose_up_to(const Dim& number, int64_t most, std::string_view name) {
+  if (const std::optional<int64_t> value = number.constant()) return *value;
+  graph.require(less(number, most + 1), fmt::format("the {} to be {} at most", name, most));
+  Integers cases(most + 1);
+  std::iota(cases.begin(), cases.end(), 0);
+  return choose(number, std::move(cases), name);
+}
+
+// The conditions are the bits of one number.
+Integers Node::choose_those(const Dims& conditions, std::string_view name, std::optional<size_t> count) {
+  Dim number = 0;
+  Integers cases = {0};
+  for (int64_t bit = 1; const Dim& holds : conditions) {
+    number = number + holds * bit;
+    Integers with_bit = cases;
+    for (int64_t& each : with_bit) each += bit;
+    if (holds == 1) cases.clear();
+    if (holds != 0) cases.insert(cases.end(), with_bit.begin(), with_bit.end());
+    bit *= 2;
+  }
+  std::erase_if(cases, [&](uint64_t bits) { return count && std::cmp_not_equal(std::popcount(bits), *count); });
+  expect(!cases.empty(), "'{}' cannot be {} different axes", name, count.value_or(0));
+  const int64_t chosen = choose(number, std::move(cases), name);
+  Integers places;
+  for (int64_t place = 0; place < std::ssize(conditions); ++place)
+    if ((chosen >> place) % 2 == 1) places.push_back(place);
+  return places;
 }
 
 Dims Node::as_symbols(const std::function<Dims()>& formulas, std::string_view name) {

@@ -24,8 +24,10 @@ using graph::ops::anchor;
 using graph::ops::concatenate;
 using graph::ops::elementwise;
 using graph::ops::Integers;
+using graph::ops::iterate;
 using graph::ops::Operand;
 using graph::ops::Tensor;
+using graph::ops::Tensors;
 using ir::Opcode;
 
 // The values of a node's first outputs. If the node names any more, they are reported as unsupported.
@@ -36,6 +38,17 @@ struct Results {
 
   graph::Values values;
 };
+
+// An element of a list of floats.
+struct Real {
+  Tensor value;  // a scalar
+  std::optional<double> constant;
+};
+
+// A condition: a number of a list of axes, which may count from the last, stands for this one.
+inline Dim names_axis(const Dim& listed, int64_t axis, int64_t rank) {
+  return maximum(equal(listed, axis), equal(listed, axis - rank));
+}
 
 // Errors need not name the node. An unsupported one names the feature: "Resize in cubic mode".
 class Node {
@@ -70,23 +83,27 @@ class Node {
   // ---- Lists of numbers, which are attributes in older opsets and inputs in newer ones. If one depends on data, the
   // operator's function is abandoned, and called again in the next segment.
 
-  // They may be symbolic, so prefer these: new values compile nothing. `reading` says what data may hold.
+  // They may be symbolic. `reading` says what data may hold.
   std::optional<Dims> optional_dims(size_t index, std::string_view name, Reading reading = Reading::counts);
   Dims dims(size_t index, std::string_view name, Reading reading = Reading::counts);
-  // Constants. What follows is imported and compiled again for each new list.
-  std::optional<Integers> optional_integers(size_t index, std::string_view name);
-  Integers integers(size_t index, std::string_view name);
-  std::optional<std::vector<double>> optional_reals(size_t index, std::string_view name);
-  std::vector<double> reals(size_t index, std::string_view name);
+  // Of a tensor of this rank. Where data gives them, they come in ascending order, as by `choose_those`.
+  std::optional<Integers> optional_axes(size_t index, std::string_view name, size_t rank);
+  Integers axes(size_t index, std::string_view name, size_t rank);
+  std::vector<Real> reals(size_t index, std::string_view name);
   // The axes counted from the first. Throws if one is out of range or repeated.
   std::set<size_t> distinct_axes(const Integers& axes, size_t rank) const;
 
   // ---- What the operator has computed itself, likewise. Each `name` differs from the node's others.
 
-  // The one element of an integer tensor, which must not be negative. It may be symbolic.
-  Dim count(Tensor tensor, std::string_view name);
-  // As a constant.
-  int64_t fixed(const Dim& dim, std::string_view name);
+  // The one element of each tensor, as an integer that must not be negative. They may be symbolic.
+  Dims counts(const Tensors& tensors, std::string_view name);
+  Dim count(Tensor tensor, std::string_view name) { return counts({tensor}, name).front(); }
+  // As a constant. If it varies, the node is imported once for each of the cases, one of which it is sure to be.
+  int64_t choose(const Dim& number, Integers cases, std::string_view name);
+  // The same for a number that is required to lie from 0 to `most`.
+  int64_t choose_up_to(const Dim& number, int64_t most, std::string_view name);
+  // The same for the places of those conditions that hold, of which there may be sure to be so many.
+  Integers choose_those(const Dims& conditions, std::string_view name, std::optional<size_t> count = {});
   // Symbols for extents whose formulas, of numbers that were read, are too long to carry through what follows.
   Dims as_symbols(const std::function<Dims()>& formulas, std::string_view name);
   // The same tensor. If a `count` follows, it is not computed a second time.
@@ -139,7 +156,6 @@ class Node {
   std::optional<Tensor> list_input(size_t index, std::string_view name, bool of_floats);
   std::string own_key(std::string_view name) const;
   [[noreturn]] void ask(Tensor tensor, Question question);
-  [[noreturn]] void ask_for_constants(size_t index, std::string_view name);
 
   const NodeSource& source_;
   graph::Values inputs_;

@@ -12,7 +12,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/dtype.hpp"
+#include "base/shape.hpp"
 #include "frontends/onnx/unsupported.hpp"
 #include "graph/ir/dim.hpp"
 #include "tegula/custom.hpp"
@@ -94,5 +94,9 @@ std::optional<DType> supported_type(int64_t code);
 // Puts each node after those whose outputs it reads, subgraphs' too, and otherwise keeps the file's order. Throws if
 // there is a cycle, or a name that is defined twice.
 std::vector<const NodeSource*> ordered_nodes(const GraphSource& graph);
+
+inline void check_rank(size_t rank) {
+  if (rank > max_rank) fail(ErrorKind::unsupported, "a tensor of rank {}; the limit is {}", rank, max_rank);
+}
 
 }  // namespace tegula::onnx

@@ -38,8 +38,7 @@ constexpr int64_t least_mapped_bytes = int64_t{1} << 20;
 constexpr int uint4_code = 21, int4_code = 22;
 
 Shape shape_of(const google::protobuf::RepeatedField<int64_t>& extents) {
-  if (extents.size() > max_rank)
-    fail(ErrorKind::unsupported, "a tensor of rank {}; the limit is {}", extents.size(), max_rank);
+  check_rank(extents.size());
   Shape shape(extents.begin(), extents.end());
   if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; }))
     fail(ErrorKind::file, "the shape {} has a negative extent", shape_text(shape));

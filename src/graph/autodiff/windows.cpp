@@ -43,8 +43,9 @@ struct Blocks {
   Dims taps(int64_t back) const {
     Dims numbers;
     for (int64_t offset = back * axis.stride; std::ssize(numbers) < axis.stride; ++offset)
-      numbers.emplace_back(offset % axis.dilation == 0 && offset / axis.dilation < axis.size ? offset / axis.dilation
-                                                                                             : -2 * most_taps);
+      numbers.emplace_back(offset % axis.dilation == 0 && offset / axis.dilation < axis.fixed_size()
+                               ? offset / axis.dilation
+                               : -2 * most_taps);
     return numbers;
   }
   bool meets(int64_t back) const { return taps(back) != Dims(axis.stride, -2 * most_taps); }
@@ -59,7 +60,7 @@ Tensor spread(Tensor of_windows, std::optional<Tensor> winning_taps, const std::
               const Dims& image) {
   const bool is_sum = !winning_taps;
   const Blocks down(window[0], image[1]), across(window[1], image[2]);
-  if ((is_sum ? down.reach * across.reach : window[0].size * window[1].size) > most_taps)
+  if ((is_sum ? down.reach * across.reach : window[0].fixed_size() * window[1].fixed_size()) > most_taps)
     fail(ErrorKind::unsupported, "the gradient of a pool of more than {} taps", most_taps);
 
   const auto bordered = [&](Tensor windows) {
@@ -83,7 +84,7 @@ Tensor spread(Tensor of_windows, std::optional<Tensor> winning_taps, const std::
             .reshape({shape[0], shape[1], 1, shape[3], 1, shape[5]});
       };
       const Tensor row = numbers(down.taps(up), 4), column = numbers(across.taps(left), 2);
-      const Tensor tap = select((row < 0) | (column < 0), -2, row * double(window[1].size) + column);
+      const Tensor tap = select((row < 0) | (column < 0), -2, row * double(window[1].fixed_size()) + column);
       const Tensor part =
           select(is_sum ? tap >= 0 : equal(shifted(winners), tap.cast(winners.dtype())), shifted(gradient), 0)
               .widened();

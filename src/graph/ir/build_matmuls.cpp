@@ -56,13 +56,14 @@ attr::Window Builder::checked_window(Value x, const std::vector<WindowAxis>& win
     refuse(ErrorKind::file, "a window of {} axes cannot move over {}", window.size(), dims_text(x->shape));
   attr::Window checked;
   for (const WindowAxis& axis : window) {
-    if (std::min({axis.size, axis.stride, axis.dilation}) < 1)
-      refuse(ErrorKind::file, "a window's size, stride and dilation must be positive, got {}, {} and {}", axis.size,
+    const int64_t size = axis.fixed_size();
+    if (std::min({size, axis.stride, axis.dilation}) < 1)
+      refuse(ErrorKind::file, "a window's size, stride and dilation must be positive, got {}, {} and {}", size,
              axis.stride, axis.dilation);
-    if (std::max({axis.size, axis.stride, axis.dilation}) > window_limit)
+    if (std::max({size, axis.stride, axis.dilation}) > window_limit)
       refuse(ErrorKind::unsupported, "a window's size, stride or dilation above {}", window_limit);
     require(1 - less(axis.extent, 0), "a window that fits in " + dims_text(x->shape));
-    checked.sizes.push_back(axis.size);
+    checked.sizes.push_back(size);
     checked.strides.push_back(axis.stride);
     checked.dilations.push_back(axis.dilation);
     checked.pads.push_back(axis.pad);
@@ -78,7 +79,7 @@ Value Builder::convolution(Value x, Value weights, int64_t groups, const std::ve
   if (!fixed) refuse(ErrorKind::unsupported, "weights whose shape {} is not fixed", dims_text(weights->shape));
   const Shape& given = *fixed;
   const bool fits = given.size() == window.size() + 2 && groups > 0 && given[0] % groups == 0 &&
-                    std::ranges::equal(std::span(given).subspan(2), window, {}, {}, &WindowAxis::size);
+                    std::ranges::equal(std::span(given).subspan(2), window, {}, {}, &WindowAxis::fixed_size);
   if (!fits || x->dtype == boolean)
     refuse(ErrorKind::file, "weights {}{} do not fit the window and {} groups", x->dtype, shape_text(given), groups);
   const attr::ConvNchw attributes{checked_window(x, window), groups};
@@ -106,7 +107,7 @@ Value Builder::pool(Reduction reduction, Value x, std::vector<WindowAxis> window
   }
   const attr::PoolNchw attributes{checked_window(x, window), reduction};
   int64_t taps = 1;
-  for (const WindowAxis& axis : window) taps *= axis.size;
+  for (const WindowAxis& axis : window) taps *= axis.fixed_size();
   const DType of_taps = taps <= highest(i8) ? i8 : i32;
   return composite(Op::pool_nchw, attributes, {x}, reduction == Reduction::argmax ? of_taps : x->dtype,
                    window_result(x, x->shape[1], window));

@@ -78,14 +78,15 @@ struct Node {
 // How a convolution or a pool moves along one spatial axis. Result i reads the elements i * stride - pad + k * dilation
 // for k below `size`; those outside the operand, on either side, are left out.
 struct WindowAxis {
-  int64_t size = 1;
+  Dim size = 1;  // only graph/ops/im2col.hpp takes one that varies
   int64_t stride = 1;
   int64_t dilation = 1;
   Dim pad = 0;
   Dim extent = 0;  // of the result
 
   // How many elements of the operand one window spans.
-  Dim span() const { return (Dim(size) - 1) * dilation + 1; }
+  Dim span() const { return (size - 1) * dilation + 1; }
+  int64_t fixed_size() const { return size.constant().value(); }
 };
 
 // `extents` are the result's spatial ones.

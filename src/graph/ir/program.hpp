@@ -92,9 +92,18 @@ struct Refuse {
   std::string message;
 };
 
-struct If {
-  Register condition;
-  std::vector<Block> arms = {};  // for false, and for true
+// Runs the arm of the first case that fits. The last arm has no case, and takes whatever is left. It stands for the
+// model's own If, and for each place where data decides a rank or an axis.
+struct Switch {
+  // Fits a tensor whose one element is the number, or with a type, a tensor of that type whose rank is.
+  struct Case {
+    int64_t number;
+    std::optional<DType> dtype = {};
+  };
+
+  Register selector;
+  std::vector<Case> cases = {};
+  std::vector<Block> arms = {};
   Registers results = {};
 };
 
@@ -143,26 +152,8 @@ struct SequenceOp {
   int64_t axis = 0;
 };
 
-// What a run shows of a value. Only the rank is told of one whose elements are not.
-struct Observation {
-  bool is_sequence = false;
-  DType dtype = f32;
-  Shape shape = {};
-  std::vector<Word> elements = {};
-
-  bool operator==(const Observation&) const = default;
-};
-using Observations = std::vector<Observation>;
-
-// Ends a block whose remainder no graph can describe beforehand, because data decides a rank, an axis or another of an
-// op's attributes. `rest` makes that remainder for what is seen in `contents` and then in `types`.
-struct Specialise {
-  Registers contents, types;
-  std::function<Block(const Observations&)> rest;
-};
-
 struct Instruction {
-  using Op = std::variant<Segment, Fill, Read, Measure, Release, Refuse, If, Loop, SequenceOp, Specialise>;
+  using Op = std::variant<Segment, Fill, Read, Measure, Release, Refuse, Switch, Loop, SequenceOp>;
 
   Op op;
   std::string origin = {};  // the model's node, for messages

@@ -59,9 +59,12 @@ struct Printer {
   }
   std::string operator()(const Release& release) const { return "release " + list(release.registers); }
   std::string operator()(const Refuse& refuse) const { return fmt::format("refuse {:?}", refuse.message); }
-  std::string operator()(If& branch) const {
-    return fmt::format("{}if r{} {} else {}", assigned(branch.results), branch.condition, braced(lines(branch.arms[1])),
-                       braced(lines(branch.arms[0])));
+  std::string operator()(Switch& choice) const {
+    std::string text = fmt::format("{}switch r{}", assigned(choice.results), choice.selector);
+    for (size_t index = 0; const auto& [number, dtype] : choice.cases)
+      text += fmt::format(" case {}{} {}", dtype ? fmt::format("{} of rank ", *dtype) : "", number,
+                          braced(lines(choice.arms[index++])));
+    return fmt::format("{} else {}", text, braced(lines(choice.arms.back())));
   }
   std::string operator()(Loop& loop) const {
     std::string text = fmt::format("{}loop({})", assigned(loop.results), list(loop.initial));
@@ -73,10 +76,6 @@ struct Printer {
   std::string operator()(const SequenceOp& op) const {
     return fmt::format("r{} = sequence.{}({})", op.result, sequence_op_names.at(static_cast<size_t>(op.kind)),
                        list(op.operands));
-  }
-  std::string operator()(const Specialise& specialise) const {
-    return fmt::format("specialise for the elements of ({}) and the ranks of ({})", list(specialise.contents),
-                       list(specialise.types));
   }
 };
 

@@ -128,4 +128,25 @@ Tensor elementwise(Opcode code, std::initializer_list<Operand> operands) {
   return last.value().with(last->builder().elementwise(code, std::move(values)));
 }
 
+Tensors iterate(const Dim& count, Tensors values, const std::function<Tensors(Tensor, const Tensors&)>& step) {
+  constexpr int64_t most_unrolled = 64;
+  Builder& builder = values.front().builder();
+  const auto number = [&](int64_t value) { return Tensor(builder, builder.known({value}, {})); };
+  if (const std::optional<int64_t> fixed = count.constant(); fixed && *fixed <= most_unrolled) {
+    for (int64_t iteration = 0; iteration < *fixed; ++iteration) values = step(number(iteration), values);
+    return values;
+  }
+  const Value head = builder.begin_loop(count);
+  values.push_back(number(0));
+  for (Tensor& value : values) value = value.with(builder.carry(head, value.value()));
+  const Values carried = values_of(values);
+  const Tensor iteration = values.back();
+  values.pop_back();
+  Values next = values_of(step(iteration, values));
+  next.push_back((iteration + 1).value());
+  const Values last = builder.end_loop(head, builder.known({1}, {}, boolean), carried, next);
+  for (size_t index = 0; index < values.size(); ++index) values[index] = iteration.with(last[index]);
+  return values;
+}
+
 }  // namespace tegula::graph::ops

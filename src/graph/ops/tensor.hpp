@@ -95,6 +95,11 @@ Tensor shaped(Tensor x, const Dims& shape, std::string_view name);
 Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis);
 inline Tensor matmul(Tensor a, Tensor b) { return a.with(a.builder().matmul(a.value(), b.value())); }
 
+using Tensors = std::vector<Tensor>;
+// Applies `step` so many times to values that keep their types and shapes. It also gets the iteration's number, an i64
+// scalar. A few iterations are written out, so that they fuse and have gradients; any others become a loop.
+Tensors iterate(const Dim& count, Tensors values, const std::function<Tensors(Tensor, const Tensors&)>& step);
+
 // An op of a family of kernels, whose header describes the operands.
 Tensor anchor(kernels::Family family, const std::vector<Tensor>& operands, DType type, Dims shape, Dims pads = {});
 

@@ -4,6 +4,7 @@
 #include "graph/ops/windows.hpp"
 
 #include "base/shape.hpp"
+#include "graph/ops/im2col.hpp"
 #include "kernels/conv/weight_gradient.hpp"
 #include "kernels/summation.hpp"
 
@@ -26,18 +27,17 @@ struct Phases {
     if (stride > 1 && given.dilation > 1) {
       const Dim span = given.span();
       weights = weights.regrouped(taps_axis, 1, {given.size, 1}).pad(taps_axis + 1, 0, given.dilation - 1);
-      weights = weights.regrouped(taps_axis, 2, {Dim(given.size) * given.dilation}).slice(taps_axis, 0, span);
-      given.size = span.evaluate({});
+      weights = weights.regrouped(taps_axis, 2, {given.size * given.dilation}).slice(taps_axis, 0, span);
+      given.size = span;
       given.dilation = 1;
     }
     const Dim first = floor_div(given.pad, stride), count = ceil_div(given.pad + given.extent, stride) - first;
-    const int64_t fewer = given.size / stride, longer_phases = given.size % stride;
-    const int64_t most = tegula::ceil_div(given.size, stride);
+    const int64_t size = given.fixed_size(), fewer = size / stride, longer_phases = size % stride;
+    const int64_t most = tegula::ceil_div(size, stride);
     // The taps of a single phase can be read in place.
     const auto taps_of = [&](int64_t start, int64_t phases, int64_t taps) {
       if (phases == 1) return weights.slice(taps_axis, start, taps, stride).regrouped(taps_axis, 1, {taps, 1});
-      const Tensor padded =
-          weights.pad(taps_axis, 0, most * stride - given.size).regrouped(taps_axis, 1, {most, stride});
+      const Tensor padded = weights.pad(taps_axis, 0, most * stride - size).regrouped(taps_axis, 1, {most, stride});
       return padded.slice(taps_axis + 1, start, phases).slice(taps_axis, 0, taps);
     };
 
@@ -66,7 +66,7 @@ struct ChannelsLast {
   }
 
   kernels::Convolution window() const {
-    return {.window = {axes[0].size, axes[1].size},
+    return {.window = {axes[0].fixed_size(), axes[1].fixed_size()},
             .stride = {axes[0].stride, axes[1].stride},
             .dilation = {axes[0].dilation, axes[1].dilation}};
   }
@@ -102,7 +102,7 @@ Tensor window_sizes(Tensor like, const Dims& extents, const std::vector<WindowAx
     const WindowAxis& axis = axes[index];
     const Dim reach = (axis.extent - 1) * axis.stride + axis.span();
     all_are_whole &= axis.pad == 0 && less(extents[index], reach) == 0;
-    whole *= static_cast<double>(axis.size);
+    whole *= static_cast<double>(axis.fixed_size());
     image.push_back(extents[index]);
   }
   if (all_are_whole) return like.number(whole);
@@ -113,13 +113,14 @@ Tensor window_sizes(Tensor like, const Dims& extents, const std::vector<WindowAx
 
 // Over more than two axes, it is a sum of convolutions over one axis less, whose images are the planes.
 Tensor convolve(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window) {
+  if (!constants(weights.shape())) return convolve_by_im2col(x, weights, groups, window);
   if (window.size() <= 2) return x.with(x.builder().convolution(x.value(), weights.value(), groups, window));
   const WindowAxis& depth = window.front();
   const Dim& images = x.extent(0);
   const Dim reach = (depth.extent - 1) * depth.stride + depth.span();
   const Tensor last = x.widened().moved(1, -1).pad(1, depth.pad, maximum(reach - depth.pad - x.extent(2), 0));
   std::optional<Tensor> sum;
-  for (int64_t tap = 0; tap < depth.size; ++tap) {
+  for (int64_t tap = 0; tap < depth.fixed_size(); ++tap) {
     const Tensor planes = last.slice(1, tap * depth.dilation, depth.extent, depth.stride);
     const Tensor part =
         convolve(planes.regrouped(0, 2, {images * depth.extent}).moved(-1, 1),
@@ -134,6 +135,7 @@ Tensor transposed_convolution(Tensor x, Tensor weights, int64_t groups, const st
 }
 
 Tensor convolve_transposed(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window) {
+  if (!constants(weights.shape())) return convolve_transposed_by_col2im(x, weights, groups, window);
   const Tensor grouped = weights.regrouped(0, 1, {groups, floor_div(weights.extent(0), groups)}).moved(2, 1);
   return transposed_convolution(x, grouped, groups, window).moved(-1, 1);
 }

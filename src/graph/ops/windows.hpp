@@ -6,7 +6,7 @@
 
 namespace tegula::graph::ops {
 
-// As Builder::convolution, but over any number of axes.
+// As Builder::convolution, but over any number of axes, and the weights' shape may vary.
 Tensor convolve(Tensor x, Tensor weights, int64_t groups, const std::vector<WindowAxis>& window);
 // Its result has its channels last. `weights` is [groups, a group's outputs, a group's inputs, window...]. Each axis of
 // the window gives the result's extent, and how much is cropped before it.

@@ -36,7 +36,7 @@ Results Dropout(Node& node) {
     const Tensor ratio = node.optional_input(1) ? node.scalar_input(1) : node.index(1);
     const Tensor is_training = node.scalar_input(2).cast(boolean);
     if (graph::uniform_value(is_training.value()) != 0 &&
-        node.fixed(node.count(is_training & differs(ratio, 0), "training_mode"), "dropping") != 0)
+        node.choose(node.count(is_training & differs(ratio, 0), "training_mode"), {0, 1}, "dropping") != 0)
       fail(ErrorKind::unsupported, "Dropout in training mode");
   }
   const Tensor mask = node.wrap(node.graph.scalar(1, node.opset >= 10 ? boolean : x.dtype())).broadcast(x.shape());

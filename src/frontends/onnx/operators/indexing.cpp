@@ -13,15 +13,48 @@ namespace {
 using graph::ops::clamped_bound;
 using graph::ops::unreachable;
 
-Tensor slice_between(Tensor x, int64_t axis, const Dim& start, const Dim& end, int64_t step) {
-  expect(step != 0, "a step is 0");
+Tensor slice_between(const Node& node, Tensor x, int64_t axis, const Dim& start, const Dim& end, const Dim& step) {
+  node.graph.require(1 - equal(step, 0), "steps that are not 0");
   const Dim& extent = x.extent(axis);
-  const Dim first = clamped_bound(start, extent, 0, step > 0 ? extent : extent - 1);
-  const Dim distance =
-      step > 0 ? clamped_bound(end, extent, 0, extent) - first : first - clamped_bound(end, extent, -1, extent - 1);
-  if (step >= unreachable || step <= -unreachable) return x.slice(axis, first, less(0, distance));
-  return x.slice(axis, first, ceil_div(maximum(distance, 0), Dim(std::abs(step))), step);
+  // Going backwards, a slice starts at the last element at most, and may end before the first.
+  const Dim is_backwards = less(step, 0), highest = extent - is_backwards;
+  const Dim first = clamped_bound(start, extent, 0, highest), last = clamped_bound(end, extent, -is_backwards, highest);
+  const Dim distance = select(is_backwards, first - last, last - first);
+  const Dim count = ceil_div(maximum(distance, 0), maximum(maximum(step, -step), 1));
+  if (!step.is_constant()) return x.gather(node.iota(count) * node.index(step) + node.index(first), axis);
+  const int64_t fixed = step.evaluate({});
+  return std::abs(fixed) == unreachable ? x.slice(axis, first, less(0, distance)) : x.slice(axis, first, count, fixed);
 }
+
+// Front ends write "to the end" as a number that would overflow in a formula.
+Dim within_reach(const Dim& number) {
+  const std::optional<int64_t> value = number.constant();
+  return value ? std::clamp(*value, -unreachable, unreachable) : number;
+}
+
+// The axes that an operator's other lists give numbers for.
+class ListedAxes {
+ public:
+  ListedAxes(Node& node, size_t index, size_t rank, const Integers& otherwise)
+      : rank_(static_cast<int64_t>(rank)),
+        listed_(node.optional_dims(index, "axes", Reading::offsets).value_or(graph::to_dims(otherwise))),
+        axes_(node.distinct_axes(node.optional_axes(index, "axes", rank).value_or(otherwise), rank)) {}
+
+  const std::set<size_t>& all() const { return axes_; }
+  // The number that stands in this axis's place. Where data gives the axes, only a run knows which place that is.
+  Dim number_for(size_t axis, std::span<const Dim> numbers) const {
+    if (std::ranges::count(numbers, numbers[0]) == std::ssize(numbers)) return within_reach(numbers[0]);
+    Dim number = 0;
+    for (size_t place = 0; place < listed_.size(); ++place)
+      number = number + names_axis(listed_[place], static_cast<int64_t>(axis), rank_) * within_reach(numbers[place]);
+    return number;
+  }
+
+ private:
+  int64_t rank_;
+  Dims listed_;
+  std::set<size_t> axes_;
+};
 
 }  // namespace
 
@@ -32,7 +65,7 @@ Tensor indices_of(Node& node, size_t index) {
 }
 
 std::vector<Tensor> listed_points(Node& node, Tensor data, Tensor indices, size_t batch_axes) {
-  const int64_t depth = node.fixed(indices.extent(-1), "number of coordinates");
+  const int64_t depth = node.choose_up_to(indices.extent(-1), std::ssize(data.shape()), "number of coordinates");
   expect(depth > 0 && batch_axes + static_cast<size_t>(depth) <= data.rank(),
          "{} batch axes and {} coordinates do not fit data of rank {}", batch_axes, depth, data.rank());
   const Dims points(indices.shape().begin(), indices.shape().end() - 1);
@@ -43,16 +76,22 @@ std::vector<Tensor> listed_points(Node& node, Tensor data, Tensor indices, size_
 
 Results Slice(Node& node) {
   Tensor x = node.input(0);
-  const Dims starts = node.dims(1, "starts", Reading::bounds), ends = node.dims(2, "ends", Reading::bounds);
+  const Dims starts = node.dims(1, "starts", Reading::bounds);
+  expect(starts.size() <= x.rank(), "it has {} starts for an input of rank {}", starts.size(), x.rank());
+  const auto one_for_each = [&](size_t count, std::string_view name) {
+    expect(count == starts.size(), "it has {} starts, but {} {}", starts.size(), count, name);
+  };
+  const Dims ends = node.dims(2, "ends", Reading::bounds);
+  one_for_each(ends.size(), "ends");
+  const Dims steps = node.optional_dims(4, "steps", Reading::bounds).value_or(Dims(starts.size(), 1));
+  one_for_each(steps.size(), "steps");
   Integers leading = x.axes_from(0);
-  leading.resize(std::min(starts.size(), x.rank()));
-  const Integers axes = node.optional_integers(3, "axes").value_or(leading);
-  const Integers steps = node.optional_integers(4, "steps").value_or(Integers(starts.size(), 1));
-  expect(ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
-         "it has {} starts, {} ends, {} axes and {} steps", starts.size(), ends.size(), axes.size(), steps.size());
-  node.distinct_axes(axes, x.rank());
-  for (size_t index = 0; index < axes.size(); ++index)
-    x = slice_between(x, axes[index], starts[index], ends[index], steps[index]);
+  leading.resize(starts.size());
+  const ListedAxes axes(node, 3, x.rank(), leading);
+  one_for_each(axes.all().size(), "axes");
+  for (const size_t axis : axes.all())
+    x = slice_between(node, x, static_cast<int64_t>(axis), axes.number_for(axis, starts), axes.number_for(axis, ends),
+                      axes.number_for(axis, steps));
   return x;
 }
 
@@ -80,17 +119,18 @@ Results Pad(Node& node) {
   Tensor x = node.input(0);
   const Dims pads = node.dims(1, "pads", Reading::offsets);
   const Tensor fill = node.optional_input(2) ? node.scalar_input(2) : x.number(node.real("value", 0));
-  const Integers axes = node.optional_integers(3, "axes").value_or(x.axes_from(0));
-  expect(pads.size() == 2 * axes.size(), "{} pads do not fit {} axes", pads.size(), axes.size());
-  node.distinct_axes(axes, x.rank());
+  const ListedAxes axes(node, 3, x.rank(), x.axes_from(0));
+  const size_t count = axes.all().size();
+  expect(pads.size() == 2 * count, "{} pads do not fit {} axes", pads.size(), count);
   const std::string_view mode = node.choice("mode", {"constant", "edge", "reflect", "wrap"});
   Dims before(x.rank()), after(x.rank());
-  for (size_t index = 0; index < axes.size(); ++index) {
-    before[x.axis(axes[index])] = pads[index];
-    after[x.axis(axes[index])] = pads[axes.size() + index];
+  for (const size_t axis : axes.all()) {
+    before[axis] = axes.number_for(axis, std::span(pads).first(count));
+    after[axis] = axes.number_for(axis, std::span(pads).last(count));
   }
   if (mode == "constant") return node.graph.pad(x.value(), before, after, fill.value());
-  for (const int64_t axis : axes) x = pad_with_copies(x, axis, before[x.axis(axis)], after[x.axis(axis)], mode);
+  for (const size_t axis : axes.all())
+    x = pad_with_copies(x, static_cast<int64_t>(axis), before[axis], after[axis], mode);
   return x;
 }
 

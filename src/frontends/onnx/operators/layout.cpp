@@ -43,6 +43,7 @@ Dims resolved_by_formulas(Node& node, Tensor x, const Dims& given, bool zero_cop
 Results Reshape(Node& node) {
   const Tensor x = node.input(0);
   Dims shape = node.dims(1, "shape", Reading::offsets);
+  check_rank(shape.size());
   const bool zero_copies = !node.flag("allowzero");
   if (!graph::constants(shape) && !graph::Builder::dims_of(node.input(1).value()))
     return x.reshape(node.as_symbols([&] { return resolved_by_formulas(node, x, shape, zero_copies); }, "extents"));
@@ -78,25 +79,27 @@ Results Flatten(Node& node) {
 
 Results Squeeze(Node& node) {
   const Tensor x = node.input(0);
-  const Integers axes = node.optional_integers(1, "axes").value_or(Integers());
+  Integers axes = node.optional_axes(1, "axes", x.rank()).value_or(Integers());
+  if (axes.empty()) {
+    Dims are_ones;
+    for (const Dim& extent : x.shape()) are_ones.push_back(equal(extent, 1));
+    axes = node.choose_those(are_ones, "axes that go");
+  }
   const std::set<size_t> named = node.distinct_axes(axes, x.rank());
   Dims shape;
   for (size_t axis = 0; axis < x.rank(); ++axis) {
     const Dim& extent = x.shape()[axis];
-    const Dim is_one = equal(extent, 1);
-    if (named.contains(axis))
-      node.graph.require(is_one, fmt::format("axis {} to have extent 1, not {}", axis, extent.text()));
-    else if (!axes.empty() || node.fixed(is_one, fmt::format("whether axis {} goes", axis)) == 0)
-      shape.push_back(extent);
+    if (!named.contains(axis)) shape.push_back(extent);
+    else node.graph.require(equal(extent, 1), fmt::format("axis {} to have extent 1, not {}", axis, extent.text()));
   }
   return x.reshape(std::move(shape));
 }
 
 Results Unsqueeze(Node& node) {
   const Tensor x = node.input(0);
-  const Integers axes = node.integers(1, "axes");
+  const size_t rank = x.rank() + node.dims(1, "axes", Reading::offsets).size();
   Dims shape = x.shape();
-  for (const size_t axis : node.distinct_axes(axes, x.rank() + axes.size())) shape.insert(shape.begin() + axis, 1);
+  for (const size_t axis : node.distinct_axes(node.axes(1, "axes", rank), rank)) shape.insert(shape.begin() + axis, 1);
   return x.reshape(std::move(shape));
 }
 

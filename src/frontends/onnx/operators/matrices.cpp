@@ -31,27 +31,26 @@ Results Gemm(Node& node) {
   return addend && beta != 0 ? product + scaled(*addend, beta).broadcast(product.shape()) : product;
 }
 
-// Gaussian elimination, spelled out. Each step takes the row with the largest first element as its pivot.
+// Gaussian elimination, spelled out. Step k takes as its pivot the largest element of column k, from row k down.
 Results Det(Node& node) {
-  constexpr int64_t largest = 64;
   const Tensor input = node.input(0);
   expect(is_float(input.dtype()), "the input must be floating, not {}", input.dtype());
-  const int64_t order = node.fixed(input.extent(-1), "order");
-  if (order > largest) fail(ErrorKind::unsupported, "Det of more than {} rows", largest);
+  const Dim& order = input.extent(-1);
   Dims shape(input.shape().begin(), input.shape().end() - std::min<size_t>(input.rank(), 2));
   shape.insert(shape.end(), {order, order});
-  Tensor x = shaped(input.widened(), shape, "the input"), product = x.number(1);
-  for (int64_t left = order; left > 0; --left) {
-    const Tensor best = abs(x.slice(-1, 0, 1)).reduce(Reduction::argmax, {-2});
-    const Tensor is_best = equal(node.iota(left).with_rank(2), best);
-    const Tensor row = select(is_best, x, 0).reduce(Reduction::sum, {-2}), pivot = row.slice(-1, 0, 1);
-    const Tensor others = select(is_best, x.slice(-2, 0, 1), x).slice(-2, 1, left - 1);
-    product = product * select(equal(best, 0), pivot, -pivot);
-    const Tensor factors = select(equal(pivot, 0), 0, others.slice(-1, 0, 1) / pivot);
-    x = others.slice(-1, 1, left - 1) - factors * row.slice(-1, 1, left - 1);
-  }
+  const Tensor matrices = shaped(input.widened(), shape, "the input"), rows = node.iota(order).with_rank(2);
   std::fill(shape.end() - 2, shape.end(), 1);
-  return product.broadcast(shape).regrouped(-2, 2, {}).cast(input.dtype());
+  const auto eliminate = [&](Tensor k, const Tensors& values) -> Tensors {
+    const Tensor &x = values[0], &product = values[1];
+    const auto column = [&](Tensor of) { return of.gather(k.with_rank(1), -1); };
+    const Tensor best = select(rows >= k, abs(column(x)), -1).reduce(Reduction::argmax, {-2});
+    const Tensor row = select(equal(rows, best), x, 0).reduce(Reduction::sum, {-2}), pivot = column(row);
+    const Tensor swapped = select(equal(rows, best), x.gather(k.with_rank(1), -2), x);
+    const Tensor factors = select((rows <= k) | equal(pivot, 0), 0, column(swapped) / pivot);
+    return {swapped - factors * row, product * select(equal(best, k), pivot, -pivot)};
+  };
+  const Tensors last = iterate(order, {matrices, matrices.number(1).broadcast(shape)}, eliminate);
+  return last[1].regrouped(-2, 2, {}).cast(input.dtype());
 }
 
 }  // namespace tegula::onnx::operators

@@ -44,12 +44,12 @@ std::vector<Activation> activations_of(const Node& node, Cell cell, size_t direc
   return chosen;
 }
 
-Recurrence recurrence_of(Node& node, Cell cell, int64_t directions, int64_t hidden) {
+Recurrence recurrence_of(Node& node, Cell cell, int64_t directions, const Dim& hidden) {
   const double clip = node.has("clip") ? node.attribute<float>("clip") : infinity;
   expect(clip > 0, "'clip' must be positive, not {}", clip);
   return {.cell = cell,
           .activations = activations_of(node, cell, directions),
-          .width = hidden > 2 * narrowest_block ? widest_block : narrowest_block,
+          .width = hidden.estimate() > 2 * narrowest_block ? widest_block : narrowest_block,
           .first_is_reversed = node.choice("direction", {"forward", "reverse", "bidirectional"}) == "reverse",
           .has_peepholes = cell == Cell::lstm && node.optional_input(7),
           .couples_gates = node.flag("input_forget"),
@@ -64,11 +64,12 @@ Results recur(Node& node, Cell cell) {
   const Tensor x = input.widened().moved(batch_axis, 1);
   const Dim& steps = x.extent(0);
   const Dim& batch = x.extent(1);
-  const int64_t hidden = node.fixed(node.input(2).extent(-1), "hidden_size");
-  expect(node.integer("hidden_size", hidden) == hidden, "'hidden_size' is not the weights', {}", hidden);
+  const Dim hidden = node.has("hidden_size") ? node.attribute<int64_t>("hidden_size") : node.input(2).extent(-1);
+  node.graph.require(equal(hidden, node.input(2).extent(-1)),
+                     fmt::format("a 'hidden_size' that is the weights', {}", node.input(2).extent(-1).text()));
   const int64_t directions = node.attribute<std::string>("direction", "") == "bidirectional" ? 2 : 1;
   const Recurrence recurrence = recurrence_of(node, cell, directions, hidden);
-  const Dim gates = recurrence.gates(), blocks = ceil_div(Dim(hidden), recurrence.width);
+  const Dim gates = recurrence.gates(), blocks = ceil_div(hidden, recurrence.width);
   const auto zeros = [&](const Dims& shape) { return x.number(0).broadcast(shape); };
   const auto operand = [&](size_t index, const Dims& shape) {
     const std::optional<Tensor> given = index < 3 ? node.input(index) : node.optional_input(index);
@@ -136,7 +137,7 @@ Results LinearAttention(Node& node) {
   const Dim& batch = keys.extent(0);
   const Dim& steps = keys.extent(2);
   const Dim group = floor_div(readers, heads);
-  const Dim rows = node.fixed(keys.extent(3), "size of a key"), columns = by_head(2, heads).extent(3);
+  const Dim rows = keys.extent(3), columns = by_head(2, heads).extent(3);
   const Tensor values = shaped(by_head(2, heads), {batch, heads, steps, columns}, "the values");
   const Tensor queries = shaped(by_head(0, readers), {batch, heads * group, steps, rows}, "the queries");
   const Tensor factors = decays ? exp(by_head(4, heads)) : keys.number(1).with_rank(4);

@@ -10,7 +10,7 @@ struct Reducer {
   explicit Reducer(Node& node)
       : input(node.input(0)),
         x(input.widened()),
-        axes(node.optional_integers(1, "axes").value_or(Integers())),
+        axes(node.optional_axes(1, "axes", x.rank()).value_or(Integers())),
         keep_axes(node.flag("keepdims", true)) {
     if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = x.axes_from(0);
   }
@@ -37,7 +37,7 @@ Tensor position_of_maximum(Node& node, Tensor x) {
 // `scan` gives the inclusive results along an axis.
 template <class Scan>
 Tensor accumulated(Node& node, double identity, Scan scan) {
-  const Integers axes = node.integers(1, "axis");
+  const Integers axes = node.axes(1, "axis", node.input(0).rank());
   expect(axes.size() == 1, "it needs one axis, not {}", axes.size());
   const int64_t axis = axes.front();
   const bool is_reversed = node.flag("reverse");

@@ -14,18 +14,21 @@ constexpr int f32_digits = 24;
 // The features between convolutions, which lie channels-last, come in multiples of this. Colours and classes seldom do.
 constexpr int64_t feature_group = 8;
 
+constexpr double least_scale = 1e-6, greatest_scale = 1e6;
+
 struct Axis {
   Dim from, to;
-  Dim numerator = 1, denominator = 1;  // of the scale
-  double start = 0, end = 1;           // of the part that is kept
+  Dim numerator = 1, denominator = 1;                    // of the scale
+  std::optional<std::pair<Tensor, Tensor>> region = {};  // the start and the end of what is kept, unless that is all
+  bool has_scale_from_data = false;
 
-  bool is_unchanged() const { return numerator == denominator && from == to && start == 0 && end == 1; }
+  bool is_unchanged() const { return numerator == denominator && from == to && !region; }
 };
 
 // The new extent is the floor of a product in f32, where 0.7 times 10 rounds up to 7.
 void set_scale(Axis& axis, double scale) {
   expect(scale > 0, "a scale must be positive, not {}", scale);
-  if (scale < 1e-6 || scale > 1e6) fail(ErrorKind::unsupported, "a scale of {}", scale);
+  if (scale < least_scale || scale > greatest_scale) fail(ErrorKind::unsupported, "a scale of {}", scale);
   int64_t denominator = 1;
   while (scale != std::floor(scale) && scale < (1 << f32_digits)) {
     scale *= 2;
@@ -39,6 +42,33 @@ void set_scale(Axis& axis, double scale) {
   for (int bit = 0; scale > (1 << 8) && bit < 16; ++bit)
     rounding = rounding + less((int64_t{1} << (f32_digits + bit)) - 1, product) * std::max((1 << bit) / 2, 1);
   axis.to = floor_div(product + minimum(rounding, denominator / 2), denominator);
+}
+
+// An f32 of the allowed sizes is a whole multiple of 2^-44, and from 1 upwards of 2^-24. So the host can read a scale
+// from data as an exact fraction. This gives its numerator and denominator, after the new extent.
+Tensors numbers_of_scale(const Node& node, const Axis& axis, Tensor scale) {
+  const Tensor allowed = select((scale >= least_scale) & (scale <= greatest_scale), scale, 0);
+  const Tensor denominator = select(scale < 1, scale.number(0x1p44), 0x1p24);
+  return {floor(number_of(node, axis.from, f32) * allowed), allowed * denominator, denominator};
+}
+
+// The constant scales go through `counts` too, which keeps them constants in the next segment.
+void set_scales(Node& node, const std::vector<Axis*>& axes, const std::vector<Real>& scales) {
+  Tensors asked;
+  for (size_t index = 0; Axis * axis : axes) {
+    const auto& [scale, constant] = scales[index++];
+    if (constant) set_scale(*axis, *constant);
+    const Tensors own = constant
+                            ? Tensors{node.index(axis->to), node.index(axis->numerator), node.index(axis->denominator)}
+                            : numbers_of_scale(node, *axis, scale.cast(f32));
+    asked.insert(asked.end(), own.begin(), own.end());
+  }
+  const Dims numbers = node.counts(asked, "scales");
+  for (auto next = numbers.begin(); Axis * axis : axes) {
+    *axis = {axis->from, next[0], next[1], next[2], std::nullopt, !next[1].is_constant()};
+    next += 3;
+    node.graph.require(less(0, axis->numerator), fmt::format("scales from {} to {}", least_scale, greatest_scale));
+  }
 }
 
 // Gives all the chosen axes the least or the greatest of their scales.
@@ -58,7 +88,8 @@ void keep_aspect_ratio(const std::vector<Axis*>& chosen, bool takes_least) {
 // A condition: the result is as long as the input along this axis, as it may be with a scale a little over 1.
 Dim keeps_extent(const Axis& axis) {
   if (axis.is_unchanged()) return 1;
-  // A scale that varies comes from 'sizes'. It is 1 wherever the extent stays, and so needs no rule of its own.
+  if (axis.has_scale_from_data) return equal(axis.from, axis.to);
+  // Any other scale that varies comes from 'sizes'. It is 1 wherever the extent stays, and so needs no rule of its own.
   const bool may_keep = less(axis.denominator, axis.numerator) == 1 && less(axis.numerator, 2 * axis.denominator) == 1;
   return may_keep ? equal(axis.from, axis.to) : 0;
 }
@@ -128,17 +159,37 @@ class Resizer {
           node_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
       if (policy != "stretch") keep_aspect_ratio(chosen, policy == "not_larger");
     } else {
-      const std::vector<double> scales = node_.reals(is_early() ? 1 : 2, "scales");
+      const std::vector<Real> scales = node_.reals(is_early() ? 1 : 2, "scales");
       check_count(scales.size(), chosen.size(), "scales");
-      for (size_t index = 0; Axis * axis : chosen) set_scale(*axis, scales[index++]);
+      set_scales(node_, chosen, scales);
+      leave_unscaled_axes();
     }
     if (!crops()) return;
-    const std::vector<double> region = node_.reals(1, "roi");
+    const std::vector<Real> region = node_.reals(1, "roi");
     check_count(region.size(), 2 * chosen.size(), "roi");
-    for (size_t index = 0; Axis * axis : chosen) {
-      axis->start = region[index];
-      axis->end = region[chosen.size() + index++];
+    set_regions(chosen, region);
+  }
+
+  // Interpolating along an axis that keeps its scale would cost time, and spread a NaN to its neighbours.
+  void leave_unscaled_axes() {
+    Dims are_unscaled;
+    for (const Axis& axis : axes_)
+      are_unscaled.push_back(axis.has_scale_from_data ? equal(axis.numerator, axis.denominator) : 0);
+    for (const int64_t axis : node_.choose_those(are_unscaled, "axes that keep their scale"))
+      axes_[axis] = {axes_[axis].from, axes_[axis].from};
+  }
+
+  // The starts come first, and then the ends.
+  void set_regions(const std::vector<Axis*>& chosen, const std::vector<Real>& bounds) {
+    Tensors are_cropped;
+    for (size_t index = 0; index < chosen.size(); ++index) {
+      const Real &start = bounds[index], &end = bounds[chosen.size() + index];
+      are_cropped.push_back(start.constant && end.constant
+                                ? node_.index(start.constant != 0 || end.constant != 1 ? 1 : 0)
+                                : differs(start.value, 0) | differs(end.value, 1));
     }
+    for (const int64_t index : node_.choose_those(node_.counts(are_cropped, "roi"), "axes that are cropped"))
+      chosen[index]->region.emplace(bounds[index].value.cast(real_), bounds[chosen.size() + index].value.cast(real_));
   }
 
   // Where each element of the result lies in the input.
@@ -174,8 +225,8 @@ class Resizer {
     if (transformation_ == "tf_half_pixel_for_nn") return (index + 0.5) / scale;
     // These two put the result's first and last elements on the corners, whatever scale gave its extent.
     if (transformation_ == "align_corners") return select(is_single, 0, index * last / steps);
-    return select(is_single, 0.5 * (axis.start + axis.end) * last,
-                  axis.start * last + index * (axis.end - axis.start) * last / steps);
+    const auto [start, end] = axis.region.value_or(std::pair(real(0), real(1)));
+    return select(is_single, 0.5 * (start + end) * last, start * last + index * (end - start) * last / steps);
   }
 
   Tensor nearest(const Axis& axis) const {

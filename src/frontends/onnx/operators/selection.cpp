@@ -10,9 +10,6 @@
 namespace tegula::onnx::operators {
 namespace {
 
-// Unique sorts once for each.
-constexpr int64_t slice_limit = 256;
-
 Tensor flat(Tensor x) { return x.reshape({graph::product(x.shape())}); }
 
 // The row-major positions of the elements that are not 0. They are counted first, so that the list takes no more memory
@@ -64,15 +61,15 @@ Results Unique(Node& node) {
   const int64_t axis = node.integer("axis", 0);
   const Dim& length = x.extent(axis);
   const Tensor moved = x.moved(axis, 0);
-  const int64_t width = node.fixed(graph::product(std::span(moved.shape()).subspan(1)), "width");
-  if (width > slice_limit) fail(ErrorKind::unsupported, "Unique of slices of more than {} elements", slice_limit);
+  const Dim width = graph::product(std::span(moved.shape()).subspan(1));
   const Tensor rows = (x.dtype() == boolean ? moved.cast(u8) : moved).reshape({length, width});
 
   // Stable sorts from the last column to the first order the rows, with the earliest of equal ones in front.
-  Tensor order = node.iota(length);
-  for (int64_t column = width; column-- > 0;)
-    order = order.gather(flat(rows.slice(1, column, 1)).gather(order, 0).sorted(0, length).second, 0);
-  order = node.kept(order, "order");
+  const auto sort_by_a_column = [&](Tensor step, const Tensors& so_far) -> Tensors {
+    const Tensor column = rows.gather(node.index(width - 1) - step, 1);
+    return {so_far[0].gather(column.gather(so_far[0], 0).sorted(0, length).second, 0)};
+  };
+  const Tensor order = node.kept(iterate(width, {node.iota(length)}, sort_by_a_column)[0], "order");
   const Tensor place = node.iota(length), before = order.gather(maximum(place - 1, 0), 0);
   const Tensor changes = differs(rows.gather(order, 0), rows.gather(before, 0));
   const Tensor is_first = equal(place, 0) | (changes.cast(i32).reduce(Reduction::sum, {1}, false) > 0);

@@ -25,14 +25,14 @@ Tensor cosine_window(Node& node, std::initializer_list<double> amplitudes) {
 }
 
 // Of `x`, [..., samples, 1 or 2], which is cut or padded to the wanted length. An inverse takes one side, and is real.
-Tensor transform(Node& node, Tensor x, const Dim& wanted, bool is_inverse, bool is_one_sided) {
-  const int64_t length = node.fixed(wanted, "length");
-  expect(length > 0, "the length must be positive, not {}", length);
-  if (length > longest_transform)
+Tensor transform(Node& node, Tensor x, const Dim& length, bool is_inverse, bool is_one_sided) {
+  node.graph.require(less(0, length), "a positive length, not " + length.text());
+  if (length.constant() > longest_transform)
     fail(ErrorKind::unsupported, "a Fourier transform of more than {} points", longest_transform);
-  const int64_t parts = node.fixed(x.extent(-1), "last extent");
-  expect(parts == 1 || parts == 2, "the last extent must be 1 or 2, not {}", parts);
-  const Dim side = is_one_sided ? length / 2 + 1 : length;
+  node.graph.require(less(length, longest_transform + 1), fmt::format("at most {} points", longest_transform));
+  const Dim parts = x.extent(-1);
+  node.graph.require(minimum(less(0, parts), less(parts, 3)), "a last extent of 1 or 2, not " + parts.text());
+  const Dim side = is_one_sided ? floor_div(length, 2) + 1 : length;
   const Dim inputs = minimum(x.extent(-2), is_inverse ? side : length), outputs = is_inverse ? length : side;
   const Dim results = is_inverse ? 1 : 2;
 
@@ -60,8 +60,8 @@ Results BlackmanWindow(Node& node) { return cosine_window(node, {0.42, -0.5, 0.0
 
 Results DFT(Node& node) {
   const Tensor x = node.input(0);
-  const Integers axes =
-      node.optional_input(2) ? node.integers(2, "axis") : Integers{node.integer("axis", node.opset < 20 ? 1 : -2)};
+  const Integers axes = node.optional_input(2) ? node.axes(2, "axis", x.rank())
+                                               : Integers{node.integer("axis", node.opset < 20 ? 1 : -2)};
   expect(axes.size() == 1 && x.axis(axes[0]) + 1 < x.rank(), "it needs one axis, which is not the last");
   const bool is_inverse = node.flag("inverse"), is_one_sided = node.flag("onesided");
   if (is_inverse && !is_one_sided) fail(ErrorKind::unsupported, "the inverse DFT of a two-sided spectrum");

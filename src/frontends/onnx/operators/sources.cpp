@@ -19,12 +19,6 @@ std::optional<double> float_constant(Tensor scalar) {
   return words ? std::optional(to_double(words->front())) : std::nullopt;
 }
 
-double single_real(Node& node, size_t index, std::string_view name) {
-  const std::vector<double> values = node.reals(index, name);
-  expect(values.size() == 1, "'{}' must be one number, not {}", name, values.size());
-  return values[0];
-}
-
 Dim whole_part(double extent) {
   expect(std::abs(extent) < Dim::symbol_limit, "{} cannot be an extent", extent);
   return static_cast<int64_t>(extent);
@@ -52,6 +46,22 @@ Dim length_from_data(Node& node) {
   return node.count(select(distance > 0, (distance - 1) / maximum(abs(step), 1) + 1, 0), "length");
 }
 
+// The distance is rounded to the bounds' own precision, as in ONNX Runtime.
+Dim length_of_floats(Node& node) {
+  const DType type = node.input(0).dtype() == f64 ? f64 : f32;
+  const Tensor start = node.scalar_input(0), limit = node.scalar_input(1), step = node.scalar_input(2);
+  const std::optional<double> from = float_constant(start), to = float_constant(limit), by = float_constant(step);
+  if (from && to && by) {
+    const double distance = to_double(float_word(*to - *from, type));
+    expect(*by != 0, "a step of 0 cannot cover {}", distance);
+    return whole_part(std::max(std::ceil(distance / *by), 0.0));
+  }
+  const Tensor steps = ceil((limit.cast(type) - start.cast(type)).cast(f64) / step.cast(f64));
+  const Dims numbers = node.counts({maximum(steps, 0), differs(step, 0) & equal(steps, steps)}, "length");
+  node.graph.require(less(0, numbers[1]), "a step that is not 0, and bounds that are numbers");
+  return numbers[0];
+}
+
 Dim range_length(Node& node) {
   constexpr std::array names = {"start", "limit", "delta"};
   const bool are_integers = !is_float(node.input(0).dtype());
@@ -65,10 +75,7 @@ Dim range_length(Node& node) {
     node.graph.require(1 - equal(whole[2], 0), "a step that is not 0");
     return maximum(ceil_div(whole[1] - whole[0], whole[2]), 0);
   }
-  const auto bound = [&](size_t index) { return single_real(node, index, names.at(index)); };
-  const double distance = to_double(float_word(bound(1) - bound(0), node.input(0).dtype() == f64 ? f64 : f32));
-  expect(bound(2) != 0, "a step of 0 cannot cover {}", distance);
-  return whole_part(std::max(std::ceil(distance / bound(2)), 0.0));
+  return length_of_floats(node);
 }
 
 }  // namespace
@@ -113,8 +120,10 @@ Results EyeLike(Node& node) {
 // An index out of range has no element that is on.
 Results OneHot(Node& node) {
   const Tensor given = node.input(0).cast(i64), values = shaped(node.input(2), {2}, "the values");
-  const Dim depth =
-      is_float(node.input(1).dtype()) ? whole_part(single_real(node, 1, "depth")) : single_dim(node, 1, "depth");
+  const std::optional<double> stated = float_constant(node.scalar_input(1));
+  const Dim depth = stated                            ? whole_part(*stated)
+                    : is_float(node.input(1).dtype()) ? node.count(node.scalar_input(1), "depth")
+                                                      : single_dim(node, 1, "depth");
   const size_t axis = node.graph.axis_of(node.integer("axis", -1), given.rank() + 1);
   const Tensor indices =
       select(given < 0, given + node.index(depth), given).regrouped(static_cast<int64_t>(axis), 0, {1});

@@ -8,6 +8,7 @@
 #include "base/shape.hpp"
 #include "frontends/onnx/operators.hpp"
 #include "frontends/onnx/operators/formulas.hpp"
+#include "graph/ops/im2col.hpp"
 #include "graph/ops/windows.hpp"
 
 namespace tegula::onnx::operators {
@@ -19,30 +20,18 @@ Integers kernel_shape(const Node& node, Tensor x) {
 }
 
 Windows pool_windows(const Node& node, Tensor x) {
-  return windows_over(node, spatial_extents(x), kernel_shape(node, x));
+  return windows_over(node, spatial_extents(x), graph::to_dims(kernel_shape(node, x)));
 }
 
-// Where each tap of each window falls in the flattened image, or for padding the image's size: [taps, windows].
-Tensor tap_offsets(const Node& node, const Dims& image, const std::vector<WindowAxis>& axes) {
-  Tensor offsets = node.index(0).with_rank(2);
-  Dim size = 1;
-  for (size_t index = 0; index < axes.size(); ++index) {
-    const Tensor earlier = offsets.reshape({offsets.extent(0), 1, offsets.extent(1), 1}),
-                 extent = node.index(image[index]);
-    const Tensor position = tap_positions(node, axes[index]).regrouped(1, 0, {1});
-    const Tensor inside = (earlier < node.index(size)) & (position >= 0) & (position < extent);
-    size = size * image[index];
-    offsets = select(inside, earlier * extent + position, node.index(size))
-                  .reshape({offsets.extent(0) * axes[index].size, offsets.extent(1) * axes[index].extent});
-  }
-  return offsets;
+Tensor all_tap_offsets(const Node& node, const Dims& image, const std::vector<WindowAxis>& axes) {
+  return tap_offsets(node.iota(graph::ops::tap_count(axes)), image, axes);
 }
 
 // The offset in `x` of each window's first maximum.
 Tensor offsets_of_maxima(const Node& node, Tensor x, Tensor maxima, const std::vector<WindowAxis>& axes) {
   const Dims image = spatial_extents(x);
   const Dim planes = x.extent(0) * x.extent(1);
-  const Tensor taps = tap_offsets(node, image, axes), size = node.index(graph::product(image));
+  const Tensor taps = all_tap_offsets(node, image, axes), size = node.index(graph::product(image));
   const Tensor values = x.reshape({planes, graph::product(image)}).gather(minimum(taps, size - 1), 1);
   const Tensor is_greatest = equal(values, maxima.reshape({planes, 1, taps.extent(1)})) | differs(values, values);
   Tensor offsets = select(is_greatest, taps, size).reduce(Reduction::min, {1}, false);
@@ -80,7 +69,7 @@ Dims spatial_extents(Tensor x) {
   return {x.shape().begin() + 2, x.shape().end()};
 }
 
-Windows windows_over(const Node& node, const Dims& image, const Integers& sizes) {
+Windows windows_over(const Node& node, const Dims& image, const Dims& sizes) {
   const size_t rank = sizes.size();
   const Integers strides = list_of(node, "strides", rank, 1), dilations = list_of(node, "dilations", rank, 1);
   const Integers pads = list_of(node, "pads", 2 * rank, 0);
@@ -89,6 +78,8 @@ Windows windows_over(const Node& node, const Dims& image, const Integers& sizes)
   Windows windows;
   for (size_t index = 0; index < rank; ++index) {
     WindowAxis axis{.size = sizes[index], .stride = strides[index], .dilation = dilations[index], .pad = pads[index]};
+    node.graph.require(less(0, axis.size),
+                       fmt::format("a window that is not empty, unlike {}", graph::dims_text(sizes)));
     const Dim& extent = image[index];
     Dim padded = extent + axis.pad + pads[rank + index];
     if (padding.starts_with("SAME")) {
@@ -107,11 +98,6 @@ Windows windows_over(const Node& node, const Dims& image, const Integers& sizes)
     windows.padded.push_back(padded);
   }
   return windows;
-}
-
-Tensor tap_positions(const Node& node, const WindowAxis& axis) {
-  return node.iota(axis.size).with_rank(2) * node.index(axis.dilation) +
-         (node.iota(axis.extent) * node.index(axis.stride) - node.index(axis.pad));
 }
 
 Results MaxPool(Node& node) {
@@ -155,10 +141,10 @@ Results MaxUnpool(Node& node) {
 
 Results Col2Im(Node& node) {
   const Dims image = node.dims(1, "image_shape");
-  const Integers sizes = node.integers(2, "block_shape");
-  expect(!sizes.empty() && sizes.size() == image.size() && std::ranges::min(sizes) > 0,
-         "the blocks {} do not fit the image {}", shape_text(sizes), graph::dims_text(image));
-  const Tensor input = node.input(0), offsets = tap_offsets(node, image, windows_over(node, image, sizes).axes);
+  const Dims sizes = node.dims(2, "block_shape");
+  expect(!sizes.empty() && sizes.size() == image.size(), "the blocks {} do not fit the image {}",
+         graph::dims_text(sizes), graph::dims_text(image));
+  const Tensor input = node.input(0), offsets = all_tap_offsets(node, image, windows_over(node, image, sizes).axes);
   const Dim& images = input.extent(0);
   const Dim channels = floor_div(input.extent(1), offsets.extent(0)), size = graph::product(image);
   const Tensor x = shaped(input.widened(), {images, channels * offsets.extent(0), offsets.extent(1)}, "the input");

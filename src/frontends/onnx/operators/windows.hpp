@@ -17,10 +17,8 @@ struct Windows {
 Integers list_of(const Node& node, std::string_view name, size_t count, int64_t least);
 // The extents after the batch's and the channels'.
 Dims spatial_extents(Tensor x);
-Windows windows_over(const Node& node, const Dims& image, const Integers& sizes);
+Windows windows_over(const Node& node, const Dims& image, const Dims& sizes);
 // Of `x` and `weights`, as the node's attributes say.
 Tensor convolved(Node& node, Tensor x, Tensor weights);
-// Where each tap of each window falls along one axis: [taps, windows].
-Tensor tap_positions(const Node& node, const WindowAxis& axis);
 
 }  // namespace tegula::onnx::operators

@@ -3,10 +3,15 @@
 #include <algorithm>
 
 #include "frontends/onnx/program/host_operators.hpp"
-#include "graph/ir/fold.hpp"
 
 namespace tegula::onnx {
 namespace {
+
+constexpr int rounds_before_hurry = 1024, round_limit = 8192;
+
+[[noreturn]] void refuse_as_too_large() {
+  fail(ErrorKind::unsupported, "data decides so many ranks and axes that they make more than {} cases", round_limit);
+}
 
 // The importer blames the file for a node whose operands do not fit, but in a run these follow from the inputs.
 host::Refuse as_a_run_reports(const Error& error, const std::string& file) {
@@ -27,8 +32,9 @@ std::vector<TensorInfo> declared_outputs(const GraphSource& graph) {
 
 // Calls `visit` with each of a tensor's extents and known elements that is not a constant.
 void for_each_formula(Held& value, const std::function<void(Dim&)>& visit) {
-  for (std::optional<Dim>& extent : value.type.extents)
-    if (extent && !extent->is_constant()) visit(*extent);
+  for (TensorType& each : value.type.cases)
+    for (std::optional<Dim>& extent : each.extents)
+      if (extent && !extent->is_constant()) visit(*extent);
   for (Dim& element : value.elements)
     if (!element.is_constant()) visit(element);
 }
@@ -37,9 +43,10 @@ void for_each_formula(Held& value, const std::function<void(Dim&)>& visit) {
 
 // Each extent of an input has a symbol of its own, though its name may be another's too. They need agree only where
 // one segment reads both.
-host::Program import_program(std::shared_ptr<const ModelSource> model, std::string file, const graph::Graph& inputs) {
-  host::Program program{{}, declared_outputs(model->graph), {}};
-  BlockImporter importer(std::make_shared<const Outline>(std::move(model)), std::move(file));
+host::Program import_program(const ModelSource& model, const std::string& file, const graph::Graph& inputs) {
+  host::Program program{{}, declared_outputs(model.graph), {}};
+  ProgramSource source{Outline(model), file};
+  BlockImporter importer(source);
   Helds arguments;
   for (const graph::NamedValue& input : inputs.inputs) {
     host::Measure measure{importer.new_register()};
@@ -54,12 +61,18 @@ host::Program import_program(std::shared_ptr<const ModelSource> model, std::stri
     if (!measure.axes.empty()) importer.add(std::move(measure));
   }
   program.body = std::move(importer).import(arguments).block;
+  if (source.rounds > round_limit) refuse_as_too_large();  // though it was in a block that may never run
   return program;
 }
 
-BlockImporter::BlockImporter(const std::shared_ptr<const Outline>& outline, std::string file)
-    : BlockImporter(
-          State{outline, std::make_shared<const std::string>(std::move(file)), &outline->of(outline->model().graph)}) {}
+BlockImporter::BlockImporter(ProgramSource& program)
+    : BlockImporter(State{&program, &program.outline.of(program.outline.model().graph)}) {}
+
+void BlockImporter::spend_a_round() {
+  if (++state_.program->rounds > round_limit) refuse_as_too_large();
+}
+
+bool BlockImporter::is_hurried() const { return state_.program->rounds > rounds_before_hurry; }
 
 // ---- Values
 
@@ -72,22 +85,29 @@ host::Register BlockImporter::new_register() {
   return state_.next_register++;
 }
 
+Helds BlockImporter::in_new_registers(const Types& types, host::Registers& registers) {
+  Helds values;
+  for (const Type& type : types) values.push_back({type, registers.emplace_back(new_register())});
+  return values;
+}
+
 Dim BlockImporter::new_symbol(std::string name) { return Dim::symbol(state_.symbols++, std::move(name)); }
 
 host::Register BlockImporter::stored(const Held& value) {
   if (value.place) return *value.place;
   const host::Register place = new_register();
-  add(host::Fill{place, value.type.dtype, graph::evaluate(value.type.shape(), {}), value.elements});
+  add(host::Fill{place, value.type.ranked().dtype, graph::evaluate(value.type.ranked().shape(), {}), value.elements});
   return place;
 }
 
 Held BlockImporter::measured(Held value, const std::string& name) {
-  if (!value.type.is_tensor() || !value.place) return value;
+  if (!value.type.is_ranked() || !value.place) return value;
   host::Measure measure{*value.place};
-  for (size_t axis = 0; axis < value.type.extents.size(); ++axis) {
-    if (value.type.extents[axis]) continue;
+  TensorType::Extents& extents = value.type.ranked().extents;
+  for (size_t axis = 0; axis < extents.size(); ++axis) {
+    if (extents[axis]) continue;
     measure.axes.push_back({axis, symbol_count()});
-    value.type.extents[axis] = new_symbol(fmt::format("{}[{}]", name, axis));
+    extents[axis] = new_symbol(fmt::format("{}[{}]", name, axis));
   }
   if (!measure.axes.empty()) add(std::move(measure));
   return value;
@@ -95,16 +115,21 @@ Held BlockImporter::measured(Held value, const std::string& name) {
 
 // ---- Blocks
 
+BlockImporter::State BlockImporter::inner_state(const Subgraph& graph) const {
+  return {.program = state_.program,
+          .graph = &graph,
+          .first_register = state_.next_register,
+          .next_register = state_.next_register,
+          .symbols = state_.symbols};
+}
+
 BlockImporter BlockImporter::nested(const GraphSource& graph) const {
-  State inner{state_.outline, state_.file, &state_.outline->of(graph)};
+  State inner = inner_state(outline().of(graph));
   for (const std::string_view name : inner.graph->captured) {
     const auto found = state_.frame.find(name);
     expect(found != state_.frame.end(), "'{}' is not defined by any input, initializer or node", name);
     inner.frame.insert(*found);
   }
-  inner.first_register = inner.next_register = state_.next_register;
-  inner.symbols = state_.symbols;
-  inner.rounds = state_.rounds;
   return BlockImporter(std::move(inner));
 }
 
@@ -124,27 +149,11 @@ ImportedBlock BlockImporter::finish(const Helds& results) && {
 
 ImportedBlock BlockImporter::finish_in_error() && { return {std::move(block_), std::nullopt, state_.symbols}; }
 
-ImportedBlock BlockImporter::finish_later(host::Registers contents, host::Registers types, size_t results,
-                                          Resume resume, std::string origin) && {
-  auto rest = [saved = state_, resume = std::move(resume)](const host::Observations& seen) {
-    State state = saved;
-    state.rounds = std::make_shared<int>();
-    try {
-      return resume(BlockImporter(std::move(state)), seen).block;
-    } catch (const Error& error) {
-      const host::Refuse report = as_a_run_reports(error, *saved.file);
-      fail(report.kind, "{}", report.message);
-    }
-  };
-  add(host::Specialise{std::move(contents), std::move(types), std::move(rest)}, std::move(origin));
-  return {std::move(block_), Types(results), state_.symbols};
-}
-
 ImportedBlock BlockImporter::attempt(const std::function<ImportedBlock(BlockImporter)>& work) && {
   try {
     return work(BlockImporter(state_));
   } catch (const Error& error) {
-    add(as_a_run_reports(error, *state_.file));
+    add(as_a_run_reports(error, state_.program->file));
     return std::move(*this).finish_in_error();
   }
 }
@@ -157,27 +166,37 @@ ImportedBlock BlockImporter::import(const Helds& arguments) && {
   for (size_t index = 0; index < inputs.size(); ++index)
     state_.frame[inputs[index].name] = measured(arguments[index], inputs[index].name);
   move_to(0);
-  return std::move(*this).import_rest();
-}
-
-ImportedBlock BlockImporter::import_rest() && {
-  const Subgraph& graph = *state_.graph;
-  while (true) {
-    ImportedSegment segment = import_segment(*state_.outline, graph, state_.place, state_.frame);
-    add_segment(segment);
-    if (segment.pins) return pin(node().inputs);
-    if (!segment.question && segment.end == graph.nodes.size()) break;
-    if (std::optional<ImportedBlock> ended = segment.question ? answer(segment) : run_on_host())
-      return std::move(*ended);
-  }
+  if (!walk(std::nullopt, false)) return std::move(*this).finish_in_error();
   Helds results;
-  for (const std::string& name : graph.source->outputs) {
+  for (const std::string& name : state_.graph->source->outputs) {
     expect(state_.frame.contains(name), "'{}' is not defined by any input, initializer or node", name);
-    if (graph.source == &model().graph && !held(name).type.is_tensor())
+    if (state_.graph->source == &model().graph && held(name).type.is_sequence)
       fail(ErrorKind::unsupported, "the output '{}' is a sequence", name);
     results.push_back(held(name));
   }
   return std::move(*this).finish(results);
+}
+
+bool BlockImporter::walk(std::optional<size_t> until, bool stops_at_a_fork) {
+  using enum ImportedSegment::Reason;
+  const size_t first = state_.place;
+  for (bool goes_on = true; goes_on;) {
+    ImportedSegment segment = import_segment(outline(), *state_.graph, state_.place, until, state_.frame);
+    add_segment(segment);
+    switch (segment.reason) {
+      case finished: return true;
+      case formulas: break;
+      case host: goes_on = run_on_host(); break;
+      case question:
+        if (segment.question.value().cases.empty()) read_answer(segment);
+        else goes_on = fork_on_a_number(segment.question.value());
+        break;
+      case rank:
+        if (stops_at_a_fork && state_.place != first) return true;
+        goes_on = fork_on_a_rank(segment.unranked, until.value_or(state_.graph->nodes.size()));
+    }
+  }
+  return false;
 }
 
 std::string BlockImporter::origin() const {
@@ -207,17 +226,17 @@ void BlockImporter::shorten_formulas(std::vector<ImportedSegment::Result>& resul
   for (auto& [name, held, output] : results) {
     if (!output) continue;
     for_each_formula(held, rename);
-    const Dims before = held.type.shape();
-    const Type opened = held.type.opened_from(state_.outline->input_extents());
+    const Dims before = held.type.ranked().shape();
+    const Type opened = held.type.opened_from(outline().input_extents());
     for (size_t axis = 0; axis < before.size(); ++axis)
-      if (!before[axis].symbol_index()) held.type.extents[axis] = opened.extents[axis];
+      if (!before[axis].symbol_index()) held.type.ranked().extents[axis] = opened.ranked().extents[axis];
     held = measured(std::move(held), name);
-    const Dims after = held.type.shape();
+    const Dims after = held.type.ranked().shape();
     for (size_t axis = 0; axis < before.size(); ++axis) {
       if (before[axis] == after[axis]) continue;
       // Equal extents of one tensor stay provably equal.
       renamed.emplace_back(before[axis], after[axis]);
-      rename(held.type.extents[axis].emplace(before[axis]));
+      rename(held.type.ranked().extents[axis].emplace(before[axis]));
     }
   }
   for (ImportedSegment::Result& result : results) for_each_formula(result.held, rename);
@@ -244,48 +263,14 @@ void BlockImporter::release_unused() {
   if (!unused.empty()) add(host::Release{{unused.begin(), unused.end()}});
 }
 
-ImportedBlock BlockImporter::import_rest_later(host::Registers contents, host::Registers types,
-                                               std::function<void(BlockImporter&, const host::Observations&)> learn) {
-  const auto resume = [learn = std::move(learn)](BlockImporter rest, const host::Observations& seen) {
-    learn(rest, seen);
-    return std::move(rest).import_rest();
-  };
-  const size_t results = state_.graph->source->outputs.size();
-  std::string place = origin();
-  return std::move(*this).finish_later(std::move(contents), std::move(types), results, resume, std::move(place));
-}
-
-// What follows is imported for the values that these tensors' formulas turn out to have.
-ImportedBlock BlockImporter::pin(const std::vector<std::string>& names) {
-  const auto visit_all = [names](Frame& frame, const std::function<void(Dim&)>& visit) {
-    for (auto& [name, value] : frame)
-      if (std::ranges::count(names, name) > 0) for_each_formula(value, visit);
-  };
-  Dims formulas;
-  visit_all(state_.frame, [&](const Dim& formula) { formulas.push_back(formula); });
-  const host::Register list = stored({Type::tensor(i64, {std::ssize(formulas)}), {}, formulas});
-  return import_rest_later({list}, {}, [visit_all](BlockImporter& rest, const host::Observations& seen) {
-    auto next = seen[0].elements.begin();
-    visit_all(rest.state_.frame, [&](Dim& formula) { formula = *next++; });
-  });
-}
-
-std::optional<ImportedBlock> BlockImporter::answer(const ImportedSegment& segment) {
+void BlockImporter::read_answer(const ImportedSegment& segment) {
   const Question& question = segment.question.value();
   Held& asked = state_.frame.at(question.key);
-  const std::optional<int64_t> count = graph::product(asked.type.shape()).constant();
-  if (question.reading && !count) return pin({question.key});
-  if (!question.reading || *count > graph::fold_limit)
-    return import_rest_later({stored(asked)}, {}, [question](BlockImporter& rest, const host::Observations& seen) {
-      const host::Observation& list = seen[0];
-      rest.state_.frame[question.key] = {Type::tensor(list.dtype, graph::to_dims(list.shape)), std::nullopt,
-                                         graph::to_dims(list.elements), question.value};
-    });
-
-  host::Read read{stored(asked), *question.reading, fmt::format("'{}'", question.name)};
+  const Dims shape = asked.type.ranked().shape();
+  host::Read read{stored(asked), question.reading, fmt::format("'{}'", question.name)};
   const bool is_renamed = !asked.place;  // formulas that the operator wants plain symbols for
   Dims elements;
-  for (size_t index = 0; index < static_cast<size_t>(*count); ++index) {
+  for (size_t index = 0; index < static_cast<size_t>(graph::product(shape).constant().value()); ++index) {
     const std::optional<Dim> known = index < segment.known.size() ? segment.known[index] : std::nullopt;
     if (known && (!is_renamed || known->is_constant() || known->symbol_index())) {
       elements.push_back(*known);
@@ -301,36 +286,17 @@ std::optional<ImportedBlock> BlockImporter::answer(const ImportedSegment& segmen
     }
   }
   add(std::move(read), origin());
-  asked = {Type::tensor(i64, asked.type.shape()), std::nullopt, std::move(elements), question.value};
-  return std::nullopt;
+  asked = {Type::tensor(i64, shape), std::nullopt, std::move(elements), question.value};
 }
 
-void BlockImporter::define_outputs(const Helds& values) {
+bool BlockImporter::run_on_host() {
+  const HostResults values = import_on_host(*this, node());
+  if (!values) return false;
   const std::vector<std::string>& names = node().outputs;
   for (size_t index = 0; index < names.size(); ++index)
-    if (!names[index].empty()) state_.frame[names[index]] = measured(values[index], names[index]);
+    if (!names[index].empty()) state_.frame[names[index]] = measured((*values)[index], names[index]);
   move_to(state_.place + 1);
-}
-
-std::optional<ImportedBlock> BlockImporter::run_on_host() {
-  const HostResults made = import_on_host(*this, node());
-  if (!made.values) return std::move(*this).finish_in_error();
-  host::Registers unknown;
-  for (const Held& value : *made.values)
-    if (value.type.is_unknown()) unknown.push_back(value.place.value());
-  if (unknown.empty()) {
-    define_outputs(*made.values);
-    return std::nullopt;
-  }
-  const auto learn = [made](BlockImporter& rest, const host::Observations& seen) {
-    Helds values = made.values.value();
-    for (size_t index = 0, next = 0; index < values.size(); ++index) {
-      if (made.condition) values[index].type = made.types_by_arm[seen[0].elements[0] != 0 ? 1 : 0][index];
-      else if (values[index].type.is_unknown()) values[index].type = Type::seen(seen[next++]);
-    }
-    rest.define_outputs(values);
-  };
-  return made.condition ? import_rest_later({*made.condition}, {}, learn) : import_rest_later({}, unknown, learn);
+  return true;
 }
 
 }  // namespace tegula::onnx

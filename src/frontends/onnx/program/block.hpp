@@ -3,20 +3,26 @@
 // Imports a graph whose shapes depend on data, as a block of a program: see graph/ir/program.hpp.
 //
 // It walks the nodes with a frame of types in place of values. Each stretch up to a graph break becomes a segment. For
-// the break it adds what the host must do, gives what the host will learn new symbols, and goes on. So the whole model
-// is imported when it is loaded. Only where data decides a rank or an attribute is there no type to go on with, and the
-// rest of that block is left to a Specialise.
+// the break it adds what the host must do, gives what the host will learn new symbols, and goes on. Where a symbol will
+// not do, as for a rank or an axis, there are only a few cases, and it imports each: see forks.cpp. So the whole model
+// is imported when it is loaded.
 
 #include <functional>
-#include <memory>
 #include <set>
 
 #include "frontends/onnx/program/segment.hpp"
 
 namespace tegula::onnx {
 
-// `inputs` has the model's inputs, with its own symbols. The program keeps `model` only if it has a Specialise.
-host::Program import_program(std::shared_ptr<const ModelSource> model, std::string file, const graph::Graph& inputs);
+// `inputs` has the model's inputs, with its own symbols.
+host::Program import_program(const ModelSource& model, const std::string& file, const graph::Graph& inputs);
+
+// What all the blocks of a program share.
+struct ProgramSource {
+  Outline outline;
+  std::string file;
+  int rounds = 0;  // how often some nodes have been imported once more, for a loop or for a case
+};
 
 struct ImportedBlock {
   host::Block block;
@@ -26,9 +32,7 @@ struct ImportedBlock {
 
 class BlockImporter {
  public:
-  using Resume = std::function<ImportedBlock(BlockImporter, const host::Observations&)>;
-
-  BlockImporter(const std::shared_ptr<const Outline>& outline, std::string file);
+  explicit BlockImporter(ProgramSource& program);
 
   // ---- Blocks
 
@@ -38,9 +42,6 @@ class BlockImporter {
   ImportedBlock import(const Helds& arguments) &&;
   ImportedBlock finish(const Helds& results) &&;
   ImportedBlock finish_in_error() &&;
-  // Leaves the rest of the block, which has so many results, until a run has seen these registers.
-  ImportedBlock finish_later(host::Registers contents, host::Registers types, size_t results, Resume resume,
-                             std::string origin = {}) &&;
   // For a nested block that may never run. An error in `work` gives a block that refuses to.
   ImportedBlock attempt(const std::function<ImportedBlock(BlockImporter)>& work) &&;
   // Takes a nested block's instructions. Its symbols stay in use, as its types mention them.
@@ -48,14 +49,18 @@ class BlockImporter {
 
   // ---- Values
 
-  const ModelSource& model() const { return state_.outline->model(); }
+  const ModelSource& model() const { return outline().model(); }
   const Held& held(const std::string& name) const { return state_.frame.at(name); }
   size_t symbol_count() const { return state_.symbols; }
-  // Whether loops may still import their bodies once more, to learn what their iterations have in common.
-  bool spend_a_round() { return ++*state_.rounds <= round_limit; }
+  // Each loop or fork around another multiplies the rounds. After many, loops should hurry; after too many, this
+  // throws.
+  void spend_a_round();
+  bool is_hurried() const;
 
   void add(host::Instruction::Op op, std::string origin = {});
   host::Register new_register();
+  // Also appends them to `registers`.
+  Helds in_new_registers(const Types& types, host::Registers& registers);
   graph::Dim new_symbol(std::string name);
   // The value's register, which is filled first if it has none.
   host::Register stored(const Held& value);
@@ -63,35 +68,35 @@ class BlockImporter {
   Held measured(Held value, const std::string& name);
 
  private:
-  // Each loop around another multiplies the rounds, so a deep nest is cut short.
-  static constexpr int round_limit = 1024;
-
   // All that the rest of a block depends on.
   struct State {
-    std::shared_ptr<const Outline> outline;
-    std::shared_ptr<const std::string> file;
+    ProgramSource* program;
     const Subgraph* graph;
     size_t place = 0;
     Frame frame = {};
     host::Register first_register = 0, next_register = 0;
     std::set<host::Register> in_use = {};  // of the block's own
     size_t symbols = 0;
-    std::shared_ptr<int> rounds = std::make_shared<int>();
   };
 
   explicit BlockImporter(State state) : state_(std::move(state)) { block_.first_register = state_.first_register; }
 
-  ImportedBlock import_rest() &&;
-  // Each of these gives the block if it has ended it.
-  std::optional<ImportedBlock> answer(const ImportedSegment& segment);
-  std::optional<ImportedBlock> run_on_host();
-  ImportedBlock pin(const std::vector<std::string>& names);
-  ImportedBlock import_rest_later(host::Registers contents, host::Registers types,
-                                  std::function<void(BlockImporter&, const host::Observations&)> learn);
+  const Outline& outline() const { return state_.program->outline; }
+  // With nothing in its frame, and no registers of its own.
+  State inner_state(const Subgraph& graph) const;
+
+  // Imports the nodes before `until`, or with none the rest of the graph. With `stops_at_a_fork`, it stops before any
+  // but the first that reads a tensor of several ranks. This and the next three say whether a run can get any further.
+  bool walk(std::optional<size_t> until, bool stops_at_a_fork);
+  bool run_on_host();
+  bool fork_on_a_number(const Question& question);
+  bool fork_on_a_rank(const std::string& name, size_t until);
+  void read_answer(const ImportedSegment& segment);
+
+  class Fork;
 
   void add_segment(ImportedSegment& segment);
   void shorten_formulas(std::vector<ImportedSegment::Result>& results);
-  void define_outputs(const Helds& values);
   void move_to(size_t place);
   void forget_dead_values();
   void release_unused();

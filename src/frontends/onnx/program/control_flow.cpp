@@ -14,19 +14,11 @@ const GraphSource& subgraph(const HostNode& node, std::string_view name) {
   return *graph;
 }
 
-Helds in_new_registers(BlockImporter& block, const Types& types, host::Registers& registers) {
-  Helds values;
-  for (const Type& type : types) values.push_back({type, registers.emplace_back(block.new_register())});
-  return values;
-}
-
-bool has_unknown(const Types& types) { return std::ranges::any_of(types, &Type::is_unknown); }
-
 // One loop. The body is imported for the types of the first carried values. If an iteration gives back wider ones, as
 // when a cache grows, it is imported again for those, until the types repeat.
 class LoopImporter {
  public:
-  // Gets the body's arguments, as host::Loop lists them. It may be called after the importer has gone.
+  // Gets the body's arguments, as host::Loop lists them.
   using Body = std::function<ImportedBlock(BlockImporter, const Helds&)>;
 
   // `loop` says whether it counts, when it ends, and how it stacks. `declared` are the stacked parts' types in the
@@ -42,16 +34,17 @@ class LoopImporter {
   }
 
   void slice(const Held& whole, int64_t axis, bool is_reversed) {
-    const size_t along = host::axis_in(axis, whole.type.extents.size());
+    const size_t along = host::axis_in(axis, whole.type.ranked().rank());
     loop_.sliced.push_back({block_.stored(whole), along, is_reversed});
-    if (!length_) length_ = whole.type.extents[along];
-    Type::Extents& extents = slices_.emplace_back(whole.type).extents;
+    if (!length_) length_ = whole.type.ranked().extents[along];
+    TensorType::Extents& extents = slices_.emplace_back(whole.type).ranked().extents;
     extents.erase(extents.begin() + along);
   }
 
   Helds finish(const GraphSource& graph, const Body& body, const std::string& origin) && {
     const Types initial = carried_;
     const size_t first_symbol = block_.symbol_count();
+    open_if_hurried();
     ImportedBlock imported = import_body(graph, body);
     while (widen(imported, first_symbol)) imported = import_body(graph, body);
 
@@ -61,7 +54,7 @@ class LoopImporter {
       types.push_back(stack_of(index, part, first_symbol, initial));
     }
     loop_.body = block_.adopt(imported);
-    Helds results = in_new_registers(block_, types, loop_.results);
+    Helds results = block_.in_new_registers(types, loop_.results);
     block_.add(std::move(loop_), origin);
     return results;
   }
@@ -76,18 +69,9 @@ class LoopImporter {
     types.insert(types.end(), carried_.begin(), carried_.end());
     types.insert(types.end(), slices_.begin(), slices_.end());
     return block_.nested(graph).attempt([&](BlockImporter inner) {
-      host::Registers registers, unknown;
-      const Helds arguments = in_new_registers(inner, types, registers);
-      for (const Held& argument : arguments)
-        if (argument.type.is_unknown()) unknown.push_back(argument.place.value());
-      if (unknown.empty()) return body(std::move(inner), arguments);
-      const auto resume = [body, arguments](BlockImporter rest, const host::Observations& seen) {
-        Helds typed = arguments;
-        for (size_t next = 0; Held & argument : typed)
-          if (argument.type.is_unknown()) argument.type = Type::seen(seen[next++]);
-        return body(std::move(rest), typed);
-      };
-      return std::move(inner).finish_later({}, unknown, first_part() + loop_.stacked.size(), resume);
+      host::Registers registers;
+      const Helds arguments = inner.in_new_registers(types, registers);
+      return body(std::move(inner), arguments);
     });
   }
 
@@ -97,36 +81,44 @@ class LoopImporter {
     for (size_t index = 0; imported.types && index < carried_.size(); ++index)
       carried_[index] = join(carried_[index], (*imported.types)[first_carried() + index].opened_from(first_symbol));
     if (carried_ == before) return false;
-    if (!block_.spend_a_round()) carried_.assign(carried_.size(), {});
+    block_.spend_a_round();
+    open_if_hurried();
     return true;
+  }
+
+  // With every extent open, only a new rank calls for another round.
+  void open_if_hurried() {
+    if (!block_.is_hurried()) return;
+    for (Type& type : carried_)
+      for (TensorType& each : type.cases) each.extents.assign(each.rank(), std::nullopt);
   }
 
   // Also notes the shape of a part where there are no iterations. An extent that only a run could tell is then 0.
   Type stack_of(size_t index, const Type& part, size_t first_symbol, const Types& initial) {
     host::Loop::Stacked& stacked = loop_.stacked[index];
-    if (!part.is_tensor()) {
+    if (!part.is_ranked()) {
+      Type parts = part.is_sequence ? Type() : part.opened_from(first_symbol);
       stacked.dtype = declared_[index].dtype;
       for (const Extent& extent : declared_[index].shape.value_or(std::vector<Extent>()))
         stacked.shape.emplace_back(std::max<int64_t>(extent.value, 0));
-      return {};
+      if (stacked.dtype) parts = join(parts, Type::tensor(*stacked.dtype, stacked.shape));
+      return parts.with_axis(stacked.axis, length_);
     }
     // The body's first symbols are the open extents of the carried tensors, in order.
     Dims first_values;
     for (size_t value = 0; value < carried_.size(); ++value)
-      for (size_t axis = 0; carried_[value].is_tensor() && axis < carried_[value].extents.size(); ++axis)
-        if (!carried_[value].extents[axis]) first_values.push_back(initial[value].extents[axis].value());
+      for (size_t axis = 0; carried_[value].is_ranked() && axis < carried_[value].ranked().rank(); ++axis)
+        if (!carried_[value].ranked().extents[axis]) first_values.push_back(initial[value].ranked().shape()[axis]);
     const auto at_first = [&](const Dim& symbol) {
       const size_t own = symbol.symbol_index().value();
       return own < first_symbol                         ? symbol
              : own - first_symbol < first_values.size() ? first_values[own - first_symbol]
                                                         : 0;
     };
-    stacked.dtype = part.dtype;
-    for (const std::optional<Dim>& extent : part.extents)
+    stacked.dtype = part.ranked().dtype;
+    for (const std::optional<Dim>& extent : part.ranked().extents)
       stacked.shape.push_back(maximum(extent.value_or(0).substituted(at_first), 0));
-    Type whole = part.opened_from(first_symbol);
-    whole.extents.insert(whole.extents.begin() + host::axis_in(stacked.axis, part.extents.size() + 1), length_);
-    return whole;
+    return part.opened_from(first_symbol).with_axis(stacked.axis, length_);
   }
 
   BlockImporter& block_;
@@ -183,19 +175,19 @@ Helds scan_batch(const HostNode& node, const Helds& operands, size_t states) {
   const GraphSource& body = subgraph(node, "body");
   LoopImporter batch(node.block, {.stacked = std::vector<host::Loop::Stacked>(body.outputs.size())}, {});
   for (const Held& operand : operands) {
-    expect(!operand.type.extents.empty(), "its inputs must share a batch axis");
+    expect(operand.type.ranked().rank() > 0, "its inputs must share a batch axis");
     batch.slice(operand, 0, false);
   }
   const bool has_lengths = node.has_input(0);
   if (has_lengths) {
-    expect(node.tensor(0).type.dtype == i64 && node.tensor(0).type.extents.size() == 1,
+    expect(node.tensor(0).type.ranked().dtype == i64 && node.tensor(0).type.ranked().rank() == 1,
            "'sequence_lens' must be a list of integers");
     batch.slice(node.tensor(0), 0, false);
   }
-  const auto import_item = [source = &node.source, states, has_lengths](BlockImporter inner, Helds own) {
+  const auto import_item = [&](BlockImporter inner, Helds own) {
     const std::optional<host::Register> length = has_lengths ? own.back().place : std::nullopt;
     if (has_lengths) own.pop_back();
-    const Helds results = scan({inner, *source}, own, states, "directions", length);
+    const Helds results = scan({inner, node.source}, own, states, "directions", length);
     return std::move(inner).finish(results);
   };
   return std::move(batch).finish(body, import_item, node.source.label());
@@ -207,8 +199,8 @@ HostResults If(const HostNode& node) {
   const Held& condition = node.tensor(0);
   const std::optional<int64_t> chosen =
       condition.elements.size() == 1 ? condition.elements[0].constant() : std::nullopt;
-  host::If branch{node.block.stored(condition)};
-  std::vector<Types> by_arm;
+  host::Switch choice{node.block.stored(condition), {{0}}};
+  std::optional<Types> types;
   for (const bool holds : {false, true}) {
     const std::string_view name = holds ? "then_branch" : "else_branch";
     const GraphSource& graph = subgraph(node, name);
@@ -218,21 +210,14 @@ HostResults If(const HostNode& node) {
     ImportedBlock arm = chosen && (*chosen != 0) != holds
                             ? std::move(inner).finish_in_error()
                             : std::move(inner).attempt([](BlockImporter own) { return std::move(own).import({}); });
-    if (arm.types) by_arm.push_back(*arm.types);
-    branch.arms.push_back(node.block.adopt(arm));
+    if (arm.types && types) std::ranges::transform(*types, *arm.types, types->begin(), join);
+    else if (arm.types) types = arm.types;
+    choice.arms.push_back(node.block.adopt(arm));
   }
 
   HostResults made;
-  if (!by_arm.empty()) {
-    Types types;
-    std::ranges::transform(by_arm.front(), by_arm.back(), std::back_inserter(types), join);
-    made.values = in_new_registers(node.block, types, branch.results);
-    if (has_unknown(types) && std::ranges::none_of(by_arm, has_unknown)) {
-      made.condition = branch.condition;
-      made.types_by_arm = std::move(by_arm);
-    }
-  }
-  node.block.add(std::move(branch), node.source.label());
+  if (types) made = node.block.in_new_registers(*types, choice.results);
+  node.block.add(std::move(choice), node.source.label());
   return made;
 }
 
@@ -253,7 +238,7 @@ HostResults Loop(const HostNode& node) {
     arguments.insert(arguments.begin() + 1, truth);
     return std::move(inner).import(arguments);
   };
-  return {std::move(loop).finish(body, import, node.source.label())};
+  return std::move(loop).finish(body, import, node.source.label());
 }
 
 HostResults Scan(const HostNode& node) {
@@ -264,8 +249,8 @@ HostResults Scan(const HostNode& node) {
   const auto scanned = node.attribute<int64_t>("num_scan_inputs", 0);
   expect(scanned > 0 && scanned <= std::ssize(operands), "it cannot scan {} of {} inputs", scanned, operands.size());
   const size_t states = operands.size() - scanned;
-  return {is_batched ? scan_batch(node, operands, states)
-                     : scan(node, operands, states, "scan_input_directions", std::nullopt)};
+  return is_batched ? scan_batch(node, operands, states)
+                    : scan(node, operands, states, "scan_input_directions", std::nullopt);
 }
 
 }  // namespace tegula::onnx::on_host

@@ -7,14 +7,12 @@
 
 namespace tegula::onnx {
 
-struct HostResults {
-  std::optional<Helds> values;  // whose types may be open or unknown. With none, the node always ends in an error
-  // If this register's one boolean tells the types: those for false, and for true.
-  std::optional<host::Register> condition = {};
-  std::vector<Types> types_by_arm = {};
-};
+// The types may have open extents. With none, the node always ends in an error.
+using HostResults = std::optional<Helds>;
 
 HostResults import_on_host(BlockImporter& block, const NodeSource& node);
+// Whether the host can run the node without knowing the ranks of the tensors that it reads.
+bool takes_any_rank(const NodeSource& node);
 
 // All that such an operator sees. Errors need not name the node.
 struct HostNode {

@@ -10,9 +10,10 @@ constexpr int constant_depth_limit = 32;
 
 }  // namespace
 
-Outline::Outline(std::shared_ptr<const ModelSource> model) : model_(std::move(model)) {
-  add(model_->graph);
-  for (const TensorInfo& input : model_->graph.inputs)
+Outline::Outline(const ModelSource& model) : model_(model) {
+  note_outputs(model_.graph);
+  add(model_.graph);
+  for (const TensorInfo& input : model_.graph.inputs)
     input_extents_ += std::ranges::count_if(input.shape, [](const Extent& extent) { return extent.value < 0; });
 }
 
@@ -21,7 +22,15 @@ const ConstantSource* Outline::constant(std::string_view name) const {
   return found != constants_.end() ? &found->second : nullptr;
 }
 
+void Outline::note_outputs(const GraphSource& graph) {
+  outputs_.insert(graph.outputs.begin(), graph.outputs.end());
+  for (const NodeSource& node : graph.nodes)
+    for (const GraphSource* subgraph : node.subgraphs()) note_outputs(*subgraph);
+}
+
 void Outline::note_if_constant(const NodeSource& node) {
+  // A constant is imported for the node that reads it, where it may cause a graph break. An output has no such node.
+  if (std::ranges::any_of(node.outputs, [&](const std::string& name) { return outputs_.contains(name); })) return;
   if (!node.subgraphs().empty() || node.op.find("Sequence") != std::string::npos) return;
   int depth = 0;
   for (const std::string_view name : node.names_read()) {

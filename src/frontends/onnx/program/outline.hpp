@@ -3,6 +3,7 @@
 // What can be said of a model's graphs without any shapes: the order of the nodes, and how long each value is needed.
 
 #include <map>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -33,9 +34,9 @@ struct ConstantSource {
 
 class Outline {
  public:
-  explicit Outline(std::shared_ptr<const ModelSource> model);
+  explicit Outline(const ModelSource& model);
 
-  const ModelSource& model() const { return *model_; }
+  const ModelSource& model() const { return model_; }
   const Subgraph& of(const GraphSource& graph) const { return blocks_.at(&graph); }
   // How many extents of the model's inputs are not fixed. They are a program's first symbols.
   size_t input_extents() const { return input_extents_; }
@@ -44,11 +45,13 @@ class Outline {
 
  private:
   void add(const GraphSource& graph);
+  void note_outputs(const GraphSource& graph);
   void note_if_constant(const NodeSource& node);
 
-  std::shared_ptr<const ModelSource> model_;
+  const ModelSource& model_;
   size_t input_extents_ = 0;
   std::map<const GraphSource*, Subgraph> blocks_;
+  std::set<std::string_view> outputs_;  // of all the graphs
   std::map<std::string_view, ConstantSource> constants_;
 };
 

@@ -4,10 +4,13 @@
 #include <set>
 
 #include "frontends/onnx/importer.hpp"
+#include "frontends/onnx/program/host_operators.hpp"
 #include "graph/ir/fold.hpp"
 
 namespace tegula::onnx {
 namespace {
+
+using Reason = ImportedSegment::Reason;
 
 class SegmentImporter {
  public:
@@ -16,25 +19,17 @@ class SegmentImporter {
         frame_(frame),
         importer_(outline.model(), {}, [this](const std::string& name) { return recall(name); }) {}
 
-  // It does not try the node at `stop`.
-  ImportedSegment run(const Subgraph& graph, size_t start, size_t stop) && {
+  // It leaves the node at `for_host` to the host, without trying it.
+  ImportedSegment run(const Subgraph& graph, size_t start, std::optional<size_t> until,
+                      std::optional<size_t> for_host) && {
     size_t& end = made_.end = start;
-    // What the host needs next must be in the frame, though it is constant.
-    const std::vector<std::string>* operands = nullptr;
-    try {
-      for (; end < graph.nodes.size(); ++end) {
-        import_constants(*(operands = &graph.nodes[end]->inputs));
-        if (end == stop || !define(*graph.nodes[end])) break;
-      }
-      if (end == graph.nodes.size()) import_constants(*(operands = &graph.source->outputs));
-    } catch (const GraphBreak& graph_break) {
-      made_.question = graph_break.question;
-      for (const auto& [name, value] : graph_break.tensors) add_result(name, value);
-      if (made_.question) note_known_elements(graph_break.tensors.at(made_.question->key));
+    for (; end < until.value_or(graph.nodes.size()); ++end) {
+      made_.reason = end == for_host ? Reason::host : define(*graph.nodes[end], end == start);
+      if (made_.reason != Reason::finished) break;
     }
-    if (!made_.question && !made_.pins)
-      for (const std::string& name : *operands)
-        if (outline_.constant(name)) add_result(name, importer_.value(name, scope_));
+    // What the host needs next must be in the frame, though it is constant.
+    if (made_.reason == Reason::host) add_constants(graph.nodes[end]->inputs);
+    if (made_.reason == Reason::finished && !until) add_constants(graph.source->outputs);
     for (const auto& [name, value] : scope_.values)
       if (graph.is_live(name, end)) add_result(std::string(name), value);
     made_.segment.graph = std::move(builder_).finish();
@@ -42,20 +37,29 @@ class SegmentImporter {
   }
 
  private:
-  // A node that is unsupported while its operands vary gets another try, with their extents as they turn out.
-  bool define(const NodeSource& node) {
-    if (!node.subgraphs().empty()) recall_namesakes(node);
-    importer_.define(node, scope_);
-    const auto varies = [&](const std::string& name) {
-      if (name.empty() || outline_.constant(name)) return false;
-      const graph::Value operand = importer_.value(name, scope_);
-      return !graph::constants(operand->shape) || (operand->op == graph::Op::known && !operand->is_constant);
-    };
-    made_.pins = !importer_.unsupported.features().empty() && std::ranges::any_of(node.inputs, varies);
-    if (!made_.pins) importer_.unsupported.throw_if_any();
-    else
-      for (const std::string& name : node.outputs) scope_.values.erase(name);
-    return !made_.pins;
+  Reason define(const NodeSource& node, bool is_first) {
+    try {
+      for (const std::string& name : node.inputs)
+        if (outline_.constant(name)) importer_.value(name, scope_);
+      for (const std::string_view name : node.names_read()) {
+        const auto held = frame_.find(name);
+        if (held == frame_.end() || !held->second.type.has_several_ranks()) continue;
+        made_.unranked = name;
+        return takes_any_rank(node) ? Reason::host : Reason::rank;
+      }
+      if (!node.subgraphs().empty()) recall_namesakes(node);
+      importer_.define(node, scope_);
+    } catch (const GraphBreak& graph_break) {
+      made_.question = graph_break.question;
+      for (const auto& [name, value] : graph_break.tensors) add_result(name, value);
+      if (!made_.question) return Reason::host;
+      note_known_elements(graph_break.tensors.at(made_.question->key));
+      return Reason::question;
+    }
+    if (is_first) importer_.unsupported.throw_if_any();
+    if (importer_.unsupported.features().empty()) return Reason::finished;
+    for (const std::string& name : node.outputs) scope_.values.erase(name);
+    return Reason::formulas;
   }
 
   // A subgraph that may be skipped is no region if it reads an input that shares a named extent with another. The
@@ -63,8 +67,8 @@ class SegmentImporter {
   void recall_namesakes(const NodeSource& node) {
     const auto names_in = [&](const Held& held) {
       std::set<std::string> names;
-      for (const std::optional<Dim>& extent : held.type.extents)
-        if (held.type.is_tensor() && extent && is_input_extent(*extent)) names.insert(extent->text());
+      for (const Dim& extent : held.type.is_ranked() ? held.type.ranked().shape() : Dims())
+        if (is_input_extent(extent)) names.insert(extent.text());
       return names;
     };
     std::set<std::string> read;
@@ -74,9 +78,9 @@ class SegmentImporter {
       if (std::ranges::any_of(names_in(held), [&](const std::string& own) { return read.contains(own); })) recall(name);
   }
 
-  void import_constants(const std::vector<std::string>& names) {
+  void add_constants(const std::vector<std::string>& names) {
     for (const std::string& name : names)
-      if (outline_.constant(name)) importer_.value(name, scope_);
+      if (outline_.constant(name)) add_result(name, importer_.value(name, scope_));
   }
 
   graph::Value recall(const std::string& name) {
@@ -96,20 +100,21 @@ class SegmentImporter {
   }
 
   graph::Value import_held(const std::string& name, const Held& held) {
-    if (!held.type.is_tensor()) Node::hand_over("a sequence");
+    if (held.type.is_sequence) Node::hand_over("a sequence");
+    const TensorType& type = held.type.ranked();
     Dims dims;
     if (held.place) {
-      for (const Dim& extent : held.type.shape()) dims.push_back(own_symbol(extent, name, dims.size()));
+      for (const Dim& extent : type.shape()) dims.push_back(own_symbol(extent, name, dims.size()));
       made_.segment.inputs.push_back(*held.place);
       inputs_.push_back(&held);
-      return builder_.input(name, held.type.dtype, std::move(dims));
+      return builder_.input(name, type.dtype, std::move(dims));
     }
     for (const Dim& element : held.elements) {
       const auto translate = [&](const Dim& formula) { return own_symbol(formula, name, dims.size()); };
       const Dim own = is_an_extent(element) ? translate(element) : element.substituted(translate);
-      dims.push_back(held.type.dtype == boolean ? minimum(own, 1) : own);
+      dims.push_back(type.dtype == boolean ? minimum(own, 1) : own);
     }
-    return builder_.known(std::move(dims), graph::evaluate(held.type.shape(), {}), held.type.dtype);
+    return builder_.known(std::move(dims), graph::evaluate(type.shape(), {}), type.dtype);
   }
 
   bool is_input_extent(const Dim& formula) const {
@@ -120,7 +125,8 @@ class SegmentImporter {
   // Then the whole formula is one symbol here, and stays provably equal to that extent.
   bool is_an_extent(const Dim& formula) const {
     return formula.is_constant() || formula.symbol_index() || std::ranges::any_of(frame_, [&](const auto& entry) {
-             return entry.second.type.is_tensor() && std::ranges::count(entry.second.type.extents, formula) > 0;
+             return entry.second.type.is_ranked() &&
+                    std::ranges::count(entry.second.type.ranked().extents, formula) > 0;
            });
   }
 
@@ -199,12 +205,12 @@ class SegmentImporter {
 
 }  // namespace
 
-ImportedSegment import_segment(const Outline& outline, const Subgraph& graph, size_t start, const Frame& frame) {
-  ImportedSegment made = SegmentImporter(outline, frame).run(graph, start, graph.nodes.size());
-  if (made.question || made.pins || made.end == graph.nodes.size() || graph.nodes[made.end]->subgraphs().empty())
-    return made;
+ImportedSegment import_segment(const Outline& outline, const Subgraph& graph, size_t start, std::optional<size_t> until,
+                               const Frame& frame) {
+  ImportedSegment made = SegmentImporter(outline, frame).run(graph, start, until, std::nullopt);
+  if (made.reason != Reason::host || graph.nodes[made.end]->subgraphs().empty()) return made;
   // The attempt at that node has left inputs and guards behind, which need not hold if its subgraph is skipped.
-  return SegmentImporter(outline, frame).run(graph, start, made.end);
+  return SegmentImporter(outline, frame).run(graph, start, until, made.end);
 }
 
 }  // namespace tegula::onnx

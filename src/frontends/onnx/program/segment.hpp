@@ -22,13 +22,23 @@ struct ImportedSegment {
   std::vector<Result> results = {};
   size_t end = 0;  // the place of the node that breaks the graph, or the number of nodes
 
-  // Why that node breaks it. With neither, the host runs the node.
+  // Why it ends there.
+  enum class Reason : std::uint8_t {
+    finished,  // it has reached the place that it was to end at
+    question,
+    rank,      // the node reads `unranked`, a tensor of several ranks
+    host,      // the host runs the node
+    formulas,  // they have grown too long for the node, and in the next segment each is a symbol
+  };
+  Reason reason = Reason::finished;
   std::optional<Question> question = {};
-  bool pins = false;  // it needs operands with no symbols
+  std::string unranked = {};
 
-  Type::Extents known = {};  // those of the asked tensor's first elements that need no reading
+  TensorType::Extents known = {};  // those of the asked tensor's first elements that need no reading
 };
 
-ImportedSegment import_segment(const Outline& outline, const Subgraph& graph, size_t start, const Frame& frame);
+// It ends before the node at `until`, at the latest. With none, it may go on to the graph's outputs.
+ImportedSegment import_segment(const Outline& outline, const Subgraph& graph, size_t start, std::optional<size_t> until,
+                               const Frame& frame);
 
 }  // namespace tegula::onnx

@@ -10,7 +10,7 @@ namespace {
 using Kind = host::SequenceOp::Kind;
 
 const Type& sequence_type(const HostNode& node) {
-  expect(!node.input(0).type.is_tensor(), "input 0 must be a sequence");
+  expect(node.input(0).type.is_sequence, "input 0 must be a sequence");
   return node.input(0).type;
 }
 
@@ -21,12 +21,7 @@ HostResults add(const HostNode& node, Kind kind, Type type, int64_t axis = 0) {
     if (node.has_input(index)) operands.push_back(node.block.stored(index == 0 ? node.input(0) : node.tensor(index)));
   const host::Register result = node.block.new_register();
   node.block.add(host::SequenceOp{kind, std::move(operands), result, axis}, node.source.label());
-  return {Helds{{std::move(type), result}}};
-}
-
-// For an operator that needs an item.
-HostResults unless_empty(const HostNode& node, HostResults made) {
-  return sequence_type(node).kind == Type::Kind::empty_sequence ? HostResults{} : std::move(made);
+  return Helds{{std::move(type), result}};
 }
 
 // If all the parts have the same extent along the axis.
@@ -35,7 +30,7 @@ std::optional<Dim> even_size(const HostNode& node, const Dim& extent) {
   const Held& given = node.tensor(1);
   if (given.place || given.elements.empty()) return std::nullopt;
   const Dim& first = given.elements[0];
-  if (given.type.extents.empty())
+  if (given.type.ranked().rank() == 0)
     return first.is_constant() && graph::exact_div(extent, first) ? std::optional(first) : std::nullopt;
   return std::ranges::count(given.elements, first) == std::ssize(given.elements) ? std::optional(first) : std::nullopt;
 }
@@ -43,7 +38,7 @@ std::optional<Dim> even_size(const HostNode& node, const Dim& extent) {
 }  // namespace
 
 HostResults SequenceConstruct(const HostNode& node) {
-  Type type{Type::Kind::empty_sequence};
+  Type type{.is_sequence = true};
   for (size_t index = 0; index < node.source.inputs.size(); ++index)
     type = join(type, node.tensor(index).type.as_sequence());
   return add(node, Kind::construct, type);
@@ -55,41 +50,38 @@ HostResults SequenceInsert(const HostNode& node) {
 
 HostResults SequenceErase(const HostNode& node) { return add(node, Kind::erase, sequence_type(node)); }
 
-HostResults SequenceAt(const HostNode& node) {
-  return unless_empty(node, add(node, Kind::at, sequence_type(node).item()));
-}
+HostResults SequenceAt(const HostNode& node) { return add(node, Kind::at, sequence_type(node).item()); }
 
 HostResults SequenceLength(const HostNode& node) {
   sequence_type(node);
   node.block.add(host::Measure{node.input(0).place.value(), {{0, node.block.symbol_count()}}});
   const Dim length = node.block.new_symbol(fmt::format("the length of '{}'", node.source.inputs[0]));
-  return {Helds{{Type::tensor(i64, {}), std::nullopt, {length}}}};
+  return Helds{{Type::tensor(i64, {}), std::nullopt, {length}}};
 }
 
 HostResults ConcatFromSequence(const HostNode& node) {
   expect(node.source.attributes.contains("axis"), "the attribute 'axis' is missing");
   const auto axis = node.attribute<int64_t>("axis", 0);
-  const bool stacks = node.attribute<int64_t>("new_axis", 0) != 0;
   Type type = sequence_type(node).item();
-  if (type.is_tensor()) {
-    const size_t along = host::axis_in(axis, type.extents.size() + (stacks ? 1 : 0));
-    if (stacks) type.extents.emplace(type.extents.begin() + along);
-    else type.extents[along].reset();
-  }
-  return unless_empty(node, add(node, stacks ? Kind::stack : Kind::join, type, axis));
+  if (node.attribute<int64_t>("new_axis", 0) != 0) return add(node, Kind::stack, type.with_axis(axis, {}), axis);
+  std::erase_if(type.cases, [&](const TensorType& each) {
+    return axis < -std::ssize(each.extents) || axis >= std::ssize(each.extents);
+  });
+  for (TensorType& each : type.cases) each.extents[host::axis_in(axis, each.rank())].reset();
+  return add(node, Kind::join, type, axis);
 }
 
 HostResults SplitToSequence(const HostNode& node) {
-  const Dims shape = node.tensor(0).type.shape();
+  TensorType part = node.tensor(0).type.ranked();
   const auto axis = node.attribute<int64_t>("axis", 0);
-  const size_t along = host::axis_in(axis, shape.size());
-  expect(!node.has_input(1) || (is_integer(node.tensor(1).type.dtype) && node.tensor(1).type.extents.size() <= 1),
+  const size_t along = host::axis_in(axis, part.rank());
+  expect(!node.has_input(1) ||
+             (is_integer(node.tensor(1).type.ranked().dtype) && node.tensor(1).type.ranked().rank() <= 1),
          "'split' must be a list of integers");
   const bool drops_axis = !node.has_input(1) && node.attribute<int64_t>("keepdims", 1) == 0;
-  Type type = node.tensor(0).type.as_sequence();
-  if (drops_axis) type.extents.erase(type.extents.begin() + along);
-  else type.extents[along] = even_size(node, shape[along]);
-  return add(node, drops_axis ? Kind::unstack : Kind::split, type, axis);
+  if (drops_axis) part.extents.erase(part.extents.begin() + along);
+  else part.extents[along] = even_size(node, part.shape()[along]);
+  return add(node, drops_axis ? Kind::unstack : Kind::split, {{part}, true}, axis);
 }
 
 }  // namespace tegula::onnx::on_host

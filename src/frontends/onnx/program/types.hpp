@@ -13,35 +13,42 @@ namespace tegula::onnx {
 
 namespace host = graph::host;
 
-struct Type {
-  enum class Kind : std::uint8_t {
-    tensor,
-    empty_sequence,
-    sequence,        // whose items all have this type and rank
-    mixed_sequence,  // whose items may differ in those
-    unknown,
-  };
+struct TensorType {
   // An extent is *open* if no formula gives it: it differs by branch, by iteration or by item.
   using Extents = std::vector<std::optional<graph::Dim>>;
 
-  Kind kind = Kind::unknown;
   DType dtype = f32;
   Extents extents = {};
 
-  static Type tensor(DType dtype, const graph::Dims& shape) {
-    return {Kind::tensor, dtype, {shape.begin(), shape.end()}};
-  }
-  static Type seen(const host::Observation& observation);
-
-  bool is_tensor() const { return kind == Kind::tensor; }
-  bool is_unknown() const { return kind == Kind::unknown; }
-  // Of a tensor with no open extents.
+  size_t rank() const { return extents.size(); }
+  // If none is open.
   graph::Dims shape() const;
+
+  bool operator==(const TensorType&) const = default;
+};
+
+struct Type {
+  // All that the tensor, or an item of the sequence, can be. No two have the same element type and rank, so there are
+  // only a few. An empty sequence has none.
+  std::vector<TensorType> cases = {};
+  bool is_sequence = false;
+
+  static Type tensor(DType dtype, const graph::Dims& shape) { return {{{dtype, {shape.begin(), shape.end()}}}}; }
+
+  // A graph can take only a tensor with one case.
+  bool is_ranked() const { return !is_sequence && cases.size() == 1; }
+  bool has_several_ranks() const { return !is_sequence && cases.size() > 1; }
+  // Of a tensor that no run can make.
+  bool is_impossible() const { return !is_sequence && cases.empty(); }
+  TensorType& ranked() { return cases.at(0); }
+  const TensorType& ranked() const { return cases.at(0); }
   // Of a sequence of this tensor alone, and of an item of this sequence.
-  Type as_sequence() const;
-  Type item() const;
+  Type as_sequence() const { return {cases, true}; }
+  Type item() const { return {cases, false}; }
   // With every extent open that mentions this symbol or a later one.
   Type opened_from(size_t symbol) const;
+  // With a new axis of this extent. It leaves out the cases that cannot have it.
+  Type with_axis(int64_t axis, const std::optional<graph::Dim>& extent) const;
 
   bool operator==(const Type&) const = default;
 };
@@ -56,10 +63,12 @@ struct Held {
   std::optional<host::Register> place = {};
   graph::Dims elements = {};
   std::string follows = {};  // for an answer to a Question: the value that it lives as long as
+
+  bool operator==(const Held&) const = default;
 };
 using Helds = std::vector<Held>;
 
-// What is live at some point of a graph, by name. No type in it is unknown, and no tensor has an open extent.
+// What is live at some point of a graph, by name. No tensor with one case has an open extent.
 using Frame = std::map<std::string, Held, std::less<>>;
 
 }  // namespace tegula::onnx
