@@ -8,10 +8,6 @@
 
 namespace tegula::kernels {
 
-// Makes an anchor's first operand, if the ops before it have joined its kernel, and otherwise does nothing. A schedule
-// that `streams` calls it once in each task: after it has asked for its weights, and before it reads that operand.
-using Prologue = std::function<void()>;
-
 struct Epilogue {
   // Finishes one tile of an anchor's result: applies the fused neighbours, and stores. `at` has an offset for each axis
   // of the result, and `value` has the result's rank and the accumulator's type. The tile may hang over the result's

@@ -1,7 +1,7 @@
 #pragma once
 
 // What a family of kernels, such as matmul, implements. An op of a family is an *anchor*: it has a loop structure of
-// its own, and the element-wise ops after it join its epilogue.
+// its own. The element-wise ops after it join its epilogue, and those before it may be its prologue.
 //
 // A family is a struct that holds whatever its code depends on, such as a window's size. It has a row in families.def,
 // and these members:
@@ -23,6 +23,7 @@
 
 #include "kernels/cost.hpp"
 #include "kernels/epilogue.hpp"
+#include "kernels/prologue.hpp"
 #include "kernels/reduce/rows.hpp"
 
 namespace tegula::kernels {
@@ -38,6 +39,8 @@ struct Traits {
   bool stores_runs = false;
   // The result starts as the first operand, and the kernel changes it where it lies. It has no epilogue.
   bool updates = false;
+  // It reads the operands from `first_input` up to `end_of_inputs` only through Invocation::inputs.
+  std::size_t first_input = 0, end_of_inputs = 0;
   std::size_t side_results = 0;       // its last operands are blanks, which it writes, or works in
   bool strides_side_results = false;  // they may have any strides, and so can be written where they are wanted
 };
@@ -94,10 +97,11 @@ Candidates<Shape> only_tile(const Problem& problem, const Shape& tile, std::int6
 struct Invocation {
   const View& result;  // gives only its extents: `finish` stores
   std::span<const View> operands;
+  std::span<const Input> inputs;   // the same, with their prologues
   const std::array<Tile, 2>& pad;  // of a window: above, and on the left
   const Loops& loops;
   const Epilogue& finish;
-  const Prologue& prologue;
+  const EarlierStages& earlier_stages;
 };
 
 }  // namespace tegula::kernels

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t line = 16;
 
-void no_prologue() {}
+void no_earlier_stages() {}
 
 struct Band {
   Tile first, count;
@@ -52,8 +52,8 @@ class Task {
         views.push_back(seen(index, argument, own));
       // Only a window over all the rows of an image needs padding.
       if (stage.arguments[1].part != Nest::Part::batch)
-        body(index, views, {int64_t{0}, int64_t{0}}, loops, no_prologue);
-      else body(index, views, {stage.pad[0] - own.first * stage.stride, stage.pad[1]}, loops, no_prologue);
+        body(index, views, {int64_t{0}, int64_t{0}}, loops, no_earlier_stages);
+      else body(index, views, {stage.pad[0] - own.first * stage.stride, stage.pad[1]}, loops, no_earlier_stages);
     }
   }
 
@@ -62,7 +62,7 @@ class Task {
     if (count == 0) return;
     const size_t stage = count - 1;
     const bool is_whole = stage < nest_.prologue;
-    const Prologue earlier = [&] { stream(stage, task, rows, body); };
+    const EarlierStages earlier = [&] { stream(stage, task, rows, body); };
     const Loops own_tile = [&](const At& /*grid*/, const Visit& visit) { visit({int64_t{0}, task}); };
     std::vector<View> views;
     for (const Nest::Argument& argument : nest_.stages[stage].arguments) {
@@ -72,13 +72,13 @@ class Task {
                           : seen(stage, views.size(), {int64_t{0}, count_of_rows}));
     }
     if (is_whole) earlier();
-    body(stage, views, {int64_t{0}, int64_t{0}}, is_whole ? in_turn : own_tile, is_whole ? no_prologue : earlier);
+    body(stage, views, {int64_t{0}, int64_t{0}}, is_whole ? in_turn : own_tile, is_whole ? no_earlier_stages : earlier);
   }
 
   void run_own_stages(const Tile& task, const StageBody& body) const {
     for (size_t stage = 0; stage < nest_.stages.size(); ++stage)
       when(task == nest_.stages[stage].task,
-           [&] { body(stage, arguments_[stage], {int64_t{0}, int64_t{0}}, in_turn, no_prologue); });
+           [&] { body(stage, arguments_[stage], {int64_t{0}, int64_t{0}}, in_turn, no_earlier_stages); });
   }
 
  private:

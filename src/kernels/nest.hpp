@@ -90,7 +90,7 @@ struct Division {
 };
 
 using StageBody = std::function<void(std::size_t stage, const std::vector<View>& arguments,
-                                     const std::array<Tile, 2>& pad, const Loops& loops, const Prologue& prologue)>;
+                                     const std::array<Tile, 2>& pad, const Loops& loops, const EarlierStages& earlier)>;
 
 // `arguments` has those of each stage in turn.
 void run_nest(const Nest& nest, const Division<Tile>& division, const std::vector<View>& arguments,

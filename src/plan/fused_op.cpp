@@ -1,4 +1,4 @@
-// Traces a fused op: a template of src/kernels, with the instructions as its hook.
+// Traces a fused op: a template of src/kernels, with the instructions as its hooks.
 
 #include "plan/fused_op.hpp"
 
@@ -80,6 +80,9 @@ class Evaluator {
  public:
   Evaluator(const FusedOp& fused, const Views& arguments, Shape tile)
       : instructions_(fused.instructions), arguments_(arguments), tile_(std::move(tile)) {}
+  // For a prologue, whose reads are then defined.
+  Evaluator(const FusedOp& fused, const Views& arguments)
+      : instructions_(fused.instructions), arguments_(arguments), is_prologue_(true) {}
 
   void define(size_t index, const Tile& value) {
     values_.emplace(index, cast(value, carried(instructions_[index].dtype)));
@@ -118,7 +121,8 @@ class Evaluator {
     for (const Instruction& access : instructions_) {
       // A GPU writes whole lines without reading them.
       if (access.kind == Kind::store && target().kind == DeviceKind::gpu) continue;
-      if (access.argument != 0 && !is_at_hand[access.argument] && extents(access) == tile_)
+      if ((access.kind == Kind::load || access.kind == Kind::store) && !is_at_hand[access.argument] &&
+          extents(access) == tile_)
         prefetch(arguments_[access.argument], offsets(access, at), tile_);
     }
   }
@@ -143,6 +147,11 @@ class Evaluator {
   Tile compute(const Instruction& instruction, const At& at) {
     if (instruction.kind == Kind::literal) return kernels::literal(instruction.literal, instruction.dtype);
     if (instruction.kind == Kind::iota) return at[0] + iota(tile_, 0);
+    // A prologue has no place in the space, and loads only single numbers.
+    if (instruction.kind == Kind::load && is_prologue_) {
+      const View& number = arguments_[instruction.argument];
+      return load(number, At(number.rank(), Tile(int64_t{0})), {});
+    }
     if (instruction.kind == Kind::load)
       return load(arguments_[instruction.argument], offsets(instruction, at), extents(instruction));
     std::vector<Tile> operands;
@@ -158,6 +167,7 @@ class Evaluator {
   const std::vector<Instruction>& instructions_;
   const Views& arguments_;
   Shape tile_;
+  bool is_prologue_ = false;
   std::map<size_t, Tile> values_;
 };
 
@@ -202,12 +212,36 @@ kernels::Epilogue epilogue_of(const FusedOp& fused, const Views& views, std::vec
           }};
 }
 
+// A prologue's reads lie between its feed and the one before.
+std::vector<kernels::Input> inputs_of(const FusedOp& fused, const Views& views, std::span<const View> operands) {
+  std::vector<kernels::Input> inputs;
+  std::vector<size_t> reads;
+  for (size_t index = 0; index < fused.instructions.size(); ++index) {
+    const Instruction& instruction = fused.instructions[index];
+    if (instruction.kind == Kind::read) reads.push_back(index);
+    if (instruction.kind != Kind::feed) continue;
+    while (inputs.size() + 1 < instruction.argument) inputs.emplace_back(operands[inputs.size()]);
+    Views sources;
+    for (const size_t read : reads) sources.push_back(views[fused.instructions[read].argument]);
+    const auto prologue = [&fused, &views, &instruction,
+                           own = std::exchange(reads, {})](const std::vector<Tile>& tiles) {
+      Evaluator values(fused, views);
+      for (size_t source = 0; source < tiles.size(); ++source) values.define(own[source], tiles[source]);
+      return values.value(instruction.operands[0], {});
+    };
+    inputs.emplace_back(std::move(sources), instruction.dtype, prologue);
+  }
+  while (inputs.size() < operands.size()) inputs.emplace_back(operands[inputs.size()]);
+  return inputs;
+}
+
 void trace(const FusedOp& fused, const Schedule& schedule, const Views& views, const std::array<Tile, 2>& pad,
-           const Loops& loops, const kernels::Prologue& prologue, const std::vector<bool>& is_at_hand) {
+           const Loops& loops, const kernels::EarlierStages& earlier, const std::vector<bool>& is_at_hand) {
   if (!fused.family) return trace_rows(fused, std::get<kernels::RowSchedule>(schedule), views, loops, is_at_hand);
   const kernels::Epilogue finish = epilogue_of(fused, views, is_at_hand);
   const std::span operands = std::span(views).subspan(1, kernels::operand_count(*fused.family));
-  kernels::trace(*fused.family, schedule, {views[0], operands, pad, loops, finish, prologue});
+  const std::vector<kernels::Input> inputs = inputs_of(fused, views, operands);
+  kernels::trace(*fused.family, schedule, {views[0], operands, inputs, pad, loops, finish, earlier});
 }
 
 }  // namespace
@@ -221,15 +255,17 @@ std::string FusedOp::name() const {
   constexpr std::string_view reductions[] = {"sum", "product", "rowmax", "rowmin", "argmax"};
   std::vector<std::string_view> words;
   if (custom) return custom->name;
-  if (window().winograd != 0) words.emplace_back("winograd");
-  else if (family) words.push_back(info(op_of(*family)).name);
+  size_t in_prologues = 0;
   for (const Instruction& instruction : instructions) {
+    if (instruction.kind == Kind::feed) in_prologues = words.size();
     if (instruction.kind == Kind::iota) words.emplace_back("iota");
     if (instruction.kind == Kind::elementwise && !instruction.skips_rounding)
       words.push_back(instruction.custom ? std::string_view(instruction.custom->name)
                                          : ir::info(instruction.code).name);
     if (instruction.kind == Kind::reduce) words.push_back(reductions[static_cast<size_t>(instruction.reduction)]);
   }
+  if (family)
+    words.emplace(words.begin() + in_prologues, window().winograd != 0 ? "winograd" : info(op_of(*family)).name);
   std::string text;
   for (const std::string_view word : words) text.append(text.empty() ? "" : "_").append(word);
   return text.empty() ? "copy" : text;
@@ -253,7 +289,7 @@ Kernel make_kernel(const KernelKey& key) {
   if (const auto& custom = key.fused_ops[0].custom) return custom->kernel.value();
   const auto body = [key](const Scalar& first, const Scalar& second, const Scalar& third, const Args& arguments) {
     const auto stage = [&](size_t index, const Views& views, const std::array<Tile, 2>& pad, const Loops& loops,
-                           const kernels::Prologue& prologue) {
+                           const kernels::EarlierStages& earlier) {
       // On a GPU, only an epilogue has time to wait for a prefetch.
       const bool prefetches = target().kind == DeviceKind::cpu ||
                               (target().kind == DeviceKind::gpu && key.fused_ops[index].family.has_value());
@@ -261,7 +297,7 @@ Kernel make_kernel(const KernelKey& key) {
       for (size_t argument = 0; key.nest && argument < views.size(); ++argument)
         if (key.nest->stages[index].arguments[argument].part == kernels::Nest::Part::scratch)
           is_at_hand[argument] = true;
-      trace(key.fused_ops[index], key.schedules[index], views, pad, loops, prologue, is_at_hand);
+      trace(key.fused_ops[index], key.schedules[index], views, pad, loops, earlier, is_at_hand);
     };
     if (key.nest) kernels::run_nest(*key.nest, {first, second, third}, arguments, stage);
     else stage(0, arguments, {first, second}, kernels::as_tasks, [] {});

@@ -13,7 +13,17 @@
 namespace tegula::graph {
 
 struct Instruction {
-  enum class Kind : std::uint8_t { anchor, load, literal, iota, elementwise, reduce, store };
+  enum class Kind : std::uint8_t {
+    anchor,
+    load,
+    literal,
+    iota,
+    elementwise,
+    reduce,
+    store,
+    read,  // a load in a prologue, from an argument that has the shape of the anchor's operand
+    feed,  // ends a prologue: its operand is the anchor's operand `argument`
+  };
 
   Kind kind{};
   DType dtype = f32;

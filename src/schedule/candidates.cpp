@@ -70,7 +70,8 @@ int64_t result_bytes(const FusedOp& fused) {
   int64_t copied = 0, widest = 1;
   for (const Instruction& instruction : fused.instructions) {
     if (std::ranges::count(instruction.repeats, true) > 0) continue;
-    if (instruction.kind == Kind::load || instruction.kind == Kind::store) copied += 2 * bytes_of(instruction.dtype);
+    if (instruction.kind == Kind::load || instruction.kind == Kind::read || instruction.kind == Kind::store)
+      copied += 2 * bytes_of(instruction.dtype);
     widest = std::max(widest, bytes_of(instruction.dtype));
   }
   return copied + temporaries * widest;

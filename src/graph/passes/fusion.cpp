@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "graph/ir/regions.hpp"
+#include "graph/passes/prologues.hpp"
 #include "graph/passes/recomputation.hpp"
 
 namespace tegula::graph {
@@ -258,6 +259,7 @@ Fusion fuse(const Graph& graph, const Usage& usage, bool joins, bool recomputes)
   Fusion fusion = std::move(fuser).finish();
   fusion.left_to_readers =
       recomputes ? find_left_to_readers(graph, usage, fusion.recomputed) : std::vector<bool>(graph.nodes.size());
+  if (joins) find_prologues(usage, fusion);
   return fusion;
 }
 

@@ -30,7 +30,7 @@ struct Fusion {
   std::vector<Layout> positions;
   // As find_recomputed gives it. Those nodes are in no group.
   std::vector<size_t> recomputed;
-  // As find_left_to_readers gives it. Those nodes are in groups, but are never stored.
+  // As find_left_to_readers and find_prologues give it. Those nodes are in groups, but are never stored.
   std::vector<bool> left_to_readers = {};
 };
 

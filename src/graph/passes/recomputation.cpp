@@ -23,12 +23,6 @@ bool all_readers(const Usage& usage, Value value, bool is_broadcast, const auto&
 // Whether it writes only memory of its own.
 bool is_plain(Value node) { return node->kind() == OpKind::row_wise || (node->is_anchor() && !node->traits().updates); }
 
-// What is read later than the graph's order says must not be updated in place meanwhile.
-bool is_only_read(const Usage& usage, Value value) {
-  return std::ranges::all_of(usage.users(value),
-                             [&](Value user) { return user->is_view() ? is_only_read(usage, user) : is_plain(user); });
-}
-
 bool stays_unchanged(const Usage& usage, Value value) {
   return value->is_constant || (value->op == Op::input && is_only_read(usage, value));
 }
@@ -48,6 +42,11 @@ bool is_cheap(Value node) {
 }
 
 }  // namespace
+
+bool is_only_read(const Usage& usage, Value value) {
+  return std::ranges::all_of(usage.users(value),
+                             [&](Value user) { return user->is_view() ? is_only_read(usage, user) : is_plain(user); });
+}
 
 std::vector<size_t> find_recomputed(const Graph& graph, const Usage& usage) {
   std::vector<size_t> steps(graph.nodes.size());

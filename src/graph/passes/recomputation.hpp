@@ -9,6 +9,9 @@
 
 namespace tegula::graph {
 
+// What is read later than the graph's order says must not be updated in place meanwhile. This says that it cannot be.
+bool is_only_read(const Usage& usage, Value value);
+
 // By node: 0 if it is stored as usual, and otherwise how many ops and loads it takes to compute again.
 std::vector<size_t> find_recomputed(const Graph& graph, const Usage& usage);
 

@@ -19,7 +19,7 @@ Shape ZeroPad::tile(const Problem& problem) {
 
 void ZeroPad::trace(const Shape& tile, const Invocation& call) {
   for (const At& at : tiles(call.result, tile))
-    call.finish(at, load(call.operands[0], {at[0], at[1] - call.pad[0], at[2] - call.pad[1], at[3]}, tile));
+    call.finish(at, call.inputs[0].load({at[0], at[1] - call.pad[0], at[2] - call.pad[1], at[3]}, tile));
 }
 
 }  // namespace tegula::kernels

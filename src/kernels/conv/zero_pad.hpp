@@ -8,7 +8,7 @@ namespace tegula::kernels {
 // part of the result that lies outside the image is 0 too.
 struct ZeroPad {
   using Schedule = Shape;
-  static constexpr Traits traits = {};
+  static constexpr Traits traits = {.end_of_inputs = 1};
 
   static size_t operand_count() { return 1; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}

@@ -28,17 +28,17 @@ Shape Gather::on_gpu(const Problem& problem, const Target& target) {
 }
 
 void Gather::trace(const Shape& tile, const Invocation& call) {
-  const View &data = call.operands[0], &indices = call.operands[1];
+  const Input &data = call.inputs[0], &indices = call.inputs[1];
   const bool takes_rows = data.rank() == 3;
   const Shape run = tile[0] > 1 ? Shape{tile[0], 1, tile.back()} : Shape{tile.back()};
   for (const std::vector<Tile>& at : tiles(call.result, tile)) {
     const std::vector<Tile> place(at.begin() + 1, at.begin() + 1 + indices.rank());
-    const Tile given = cast(load(indices, place, takes_rows ? Shape() : Shape(tile.begin() + 1, tile.end())), i64);
+    const Tile given = cast(indices.load(place, takes_rows ? Shape() : Shape(tile.begin() + 1, tile.end())), i64);
     const Tile extent = data.extent(1);
     check((given >= -extent) & (given < extent), "an index is out of range");
     const Tile index = select(given < 0, given + extent, given);
-    if (takes_rows) call.finish(at, reshape(load(data, {at[0], index, at.back()}, run), tile));
-    else call.finish(at, gather(data, {at[0] + iota(tile, 0), index}));
+    if (takes_rows) call.finish(at, reshape(data.load({at[0], index, at.back()}, run), tile));
+    else call.finish(at, data.gather({at[0] + iota(tile, 0), index}));
   }
 }
 

@@ -8,7 +8,7 @@ namespace tegula::kernels {
 // negative index counts from the end, and one out of range fails a check. One task makes a run along the last axis.
 struct Gather {
   using Schedule = Shape;
-  static constexpr Traits traits = {.reads_sparsely = true};
+  static constexpr Traits traits = {.reads_sparsely = true, .end_of_inputs = 2};
 
   static size_t operand_count() { return 2; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}

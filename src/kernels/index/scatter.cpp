@@ -36,15 +36,16 @@ Shape Scatter::on_gpu(const Problem& problem, const Target& /*target*/) {
 }
 
 void Scatter::trace(const Shape& tile, const Invocation& call) const {
-  const View &data = call.operands[0], &indices = call.operands[1], &updates = call.operands[2];
+  const View& data = call.operands[0];
+  const Input &indices = call.inputs[1], &updates = call.inputs[2];
   const Tile extent = data.extent(2), count = indices.extent(1);
   const std::int64_t width = tile[3];
   const auto check_run = [&](const Tile& batch, const Tile& first, std::int64_t length) {
-    const Tile given = cast(load(indices, {batch, first}, {length}), i64);
+    const Tile given = cast(indices.load({batch, first}, {length}), i64);
     check((given >= -extent) & (given < extent), "an index is out of range");
   };
   if (tile[2] < each_task_checks)
-    for (const auto& [batch, first] : tiles(indices, {1, index_run})) check_run(batch, first, index_run);
+    for (const auto& [batch, first] : tiles(indices.extents(), {1, index_run})) check_run(batch, first, index_run);
   // One task makes all the updates of its elements, so that they come in order.
   const bool is_elementwise = width == 1 && !combines,
              has_runs_on_gpu = target().kind == DeviceKind::gpu && !is_elementwise;
@@ -57,21 +58,22 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
     if (tile[2] == each_task_checks)
       for (const Tile& first : range(0, count, index_run_on_gpu)) check_run(task[0], first, index_run_on_gpu);
     if (tile[2] == has_one_index) check_run(task[0], int64_t{0}, 1);
-    const View own_indices = indices[task[0]], own_updates = updates[task[0]][task[1]], result = data[task[0]][task[1]];
+    const Input own_indices = indices[task[0]], own_updates = updates[task[0]][task[1]];
+    const View result = data[task[0]][task[1]];
     const auto rows = [&](const Tile& first, const Shape& shape) {
-      const Tile given = cast(load(own_indices, {first}, shape), i64);
+      const Tile given = cast(own_indices.load({first}, shape), i64);
       return select(given < 0, given + extent, given);
     };
     if (is_elementwise) {
       for (const Tile& first : range(0, count, index_run))
-        scatter(result, {select(valid(own_indices, {first}, {index_run}), rows(first, {index_run}), -1), 0},
-                load(own_updates.permute({1, 0}), {0, first}, {index_run}));
+        scatter(result, {select(valid(own_indices.extents(), {first}, {index_run}), rows(first, {index_run}), -1), 0},
+                own_updates.permute({1, 0}).load({0, first}, {index_run}));
       return;
     }
     const Shape run = outer > 1 ? Shape{outer, 1, width} : width == 1 ? Shape() : Shape{width};
     const auto make = [&](const Tile& index) {
       const At at = {task[1] * outer, rows(index, {}), task[2] * width};
-      const Tile update = load(updates[task[0]], {at[0], index, at[2]}, run);
+      const Tile update = updates[task[0]].load({at[0], index, at[2]}, run);
       store(data[task[0]], at, combines ? combine(reduction, load(data[task[0]], at, run), update) : update);
     };
     if (!shares_rows) {
@@ -81,7 +83,7 @@ void Scatter::trace(const Shape& tile, const Invocation& call) const {
     // A task's own rows are those that leave its remainder.
     for (const Tile& first : range(0, count, index_run_on_gpu)) {
       const Tile is_own = cast(rows(first, {index_run_on_gpu}), u32) % cast(shares, u32) == cast(task[3], u32);
-      Tile waits = cast(valid(own_indices, {first}, {index_run_on_gpu}) & is_own, i32);
+      Tile waits = cast(valid(own_indices.extents(), {first}, {index_run_on_gpu}) & is_own, i32);
       for ([[maybe_unused]] const Tile& turn : range(cast(sum(waits, 0), i64))) {
         const Tile next = argmax(waits, 0);
         make(first + next);

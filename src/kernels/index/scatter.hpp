@@ -9,7 +9,8 @@ namespace tegula::kernels {
 // from the end, and one out of range fails a check before anything is written.
 struct Scatter {
   using Schedule = Shape;
-  static constexpr Traits traits = {.reads_sparsely = true, .keeps_types = true, .updates = true};
+  static constexpr Traits traits = {
+      .reads_sparsely = true, .keeps_types = true, .updates = true, .first_input = 1, .end_of_inputs = 3};
 
   bool combines = false;
   Reduction reduction{};

@@ -42,24 +42,27 @@ Tile overlaps_any(const View& others, const Tile& length, const std::vector<Tile
 Shape Compaction::tile(const Problem& /*problem*/) { return {run}; }
 
 void Compaction::trace(const Shape& tile, const Invocation& call) {
-  const View &positions = call.operands[0], &x = call.operands[1];
+  const View& positions = call.operands[0];
+  const Input& x = call.inputs[1];
   Tile found = zeros({}, i64);
   for (const Tile& first : range(0, x.extent(0), run))
-    append(positions, found, cast(load(x, {first}, tile), boolean), first + iota(tile, 0));
+    append(positions, found, cast(x.load({first}, tile), boolean), first + iota(tile, 0));
 }
 
 Shape Suppression::tile(const Problem& /*problem*/) { return {1, 1, run}; }
 
 void Suppression::trace(const Shape& /*tile*/, const Invocation& call) {
-  const View &chosen = call.operands[0], &boxes = call.operands[1], &scores = call.operands[2];
+  const View &chosen = call.operands[0], &boxes = call.operands[1];
+  const Input& scores = call.inputs[2];
   const View &most = call.operands[3], &overlap = call.operands[4], &threshold = call.operands[5];
   const View &keys = call.operands[6], &winners = call.operands[7], &chosen_boxes = call.operands[8];
   const Tile length = scores.extent(2);
   for (const auto& [image, kind] : tasks({scores.extent(0), scores.extent(1)})) {
-    const View own_scores = scores[image][kind], own_boxes = boxes[image], kept_boxes = chosen_boxes[image][kind];
+    const Input own_scores = scores[image][kind];
+    const View own_boxes = boxes[image], kept_boxes = chosen_boxes[image][kind];
     for (const Tile& first : range(0, chosen.extent(2), run)) store(chosen, {image, kind, first}, full({run}, -1, i64));
     Tournament candidates(keys[image][kind], winners[image][kind], length, [&](const Tile& first) {
-      const Tile score = load(own_scores, {first}, {Tournament::fan_in});
+      const Tile score = own_scores.load({first}, {Tournament::fan_in});
       return select(score == score, sort_keys(score), std::numeric_limits<std::int32_t>::min());
     });
     candidates.enter(0, length);
@@ -67,7 +70,7 @@ void Suppression::trace(const Shape& /*tile*/, const Invocation& call) {
     Tile kept = zeros({}, i64);
     for ([[maybe_unused]] const Tile& turn : range(length)) {
       break_if(kept >= most(0));
-      const Tile best = candidates.take(), score = own_scores(best);
+      const Tile best = candidates.take(), score = own_scores.load({best}, {});
       break_if((score != score) | (score <= threshold(0)));
       std::vector<Tile> box;
       for (int field = 0; field < box_fields; ++field) box.push_back(own_boxes(field, best));

@@ -10,7 +10,8 @@ namespace tegula::kernels {
 // them.
 struct Compaction {
   using Schedule = Shape;
-  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .updates = true};
+  static constexpr Traits traits = {
+      .wants_dense_operands = true, .keeps_types = true, .updates = true, .first_input = 1, .end_of_inputs = 2};
 
   static size_t operand_count() { return 2; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}
@@ -27,8 +28,12 @@ struct Compaction {
 // counts if it is above the threshold, or that is a NaN.
 struct Suppression {
   using Schedule = Shape;
-  static constexpr Traits traits = {
-      .wants_dense_operands = true, .keeps_types = true, .updates = true, .side_results = 3};
+  static constexpr Traits traits = {.wants_dense_operands = true,
+                                    .keeps_types = true,
+                                    .updates = true,
+                                    .first_input = 2,
+                                    .end_of_inputs = 3,
+                                    .side_results = 3};
 
   static size_t operand_count() { return 9; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}

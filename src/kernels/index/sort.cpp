@@ -52,14 +52,14 @@ void merge(const Entries& a, const Entries& b, const Entries& to) {
 Shape Sort::tile(const Problem& /*problem*/) { return {1, run}; }
 
 void Sort::trace(const Shape& tile, const Invocation& call) const {
-  const View &x = call.operands[0], &sources = call.operands[1], &keys = call.operands[2],
-             &positions = call.operands[3];
+  const Input& x = call.inputs[0];
+  const View &sources = call.operands[1], &keys = call.operands[2], &positions = call.operands[3];
   const Tile length = x.extent(1);
   const Entries all = {keys, positions};
-  for (const auto& [row, first] : tiles(x, {1, run})) {
-    const Tile rising = sort_keys(load(x, {row, first}, {run})), lane = iota({run}, 0);
+  for (const auto& [row, first] : tiles(x.extents(), {1, run})) {
+    const Tile rising = sort_keys(x.load({row, first}, {run})), lane = iota({run}, 0);
     const Tile greatest = literal(highest(rising.dtype()), rising.dtype());
-    const Tile key = select(valid(x, {row, first}, {run}), descending ? ~rising : rising, greatest);
+    const Tile key = select(valid(x.extents(), {row, first}, {run}), descending ? ~rising : rising, greatest);
     const Tile goes_before = select(down(lane) < lane, down(key) <= key, down(key) < key);
     all[row][0].part(first, run).put(count_down(goes_before), key, first + lane);
   }
@@ -79,7 +79,7 @@ void Sort::trace(const Shape& tile, const Invocation& call) const {
     for (const Tile& first : range(0, length, run)) {
       const Tile found = load(all[row][side].positions, {first}, {run});
       store(sources, {row, first}, found);
-      call.finish({row, first}, reshape(gather(x, {row, found}), tile));
+      call.finish({row, first}, reshape(x.gather({row, found}), tile));
     }
   }
 }
@@ -87,14 +87,16 @@ void Sort::trace(const Shape& tile, const Invocation& call) const {
 Shape TopK::tile(const Problem& /*problem*/) { return {1, run}; }
 
 void TopK::trace(const Shape& tile, const Invocation& call) const {
-  const View &x = call.operands[0], &sources = call.operands[1], &keys = call.operands[2], &winners = call.operands[3];
+  const Input& x = call.inputs[0];
+  const View &sources = call.operands[1], &keys = call.operands[2], &winners = call.operands[3];
   const auto tournament_of = [&](const Tile& row) {
     return Tournament(keys[row], winners[row], x.extent(1), [&, row](const Tile& first) {
-      const Tile rising = sort_keys(load(x, {row, first}, {Tournament::fan_in}));
+      const Tile rising = sort_keys(x.load({row, first}, {Tournament::fan_in}));
       return descending ? rising : ~rising;
     });
   };
-  for (const auto& [row, first] : tiles(x, {1, entries_per_task})) tournament_of(row).enter(first, entries_per_task);
+  for (const auto& [row, first] : tiles(x.extents(), {1, entries_per_task}))
+    tournament_of(row).enter(first, entries_per_task);
   for (const auto& [row] : tasks({x.extent(0)})) {
     Tournament tournament = tournament_of(row);
     tournament.play();
@@ -103,7 +105,7 @@ void TopK::trace(const Shape& tile, const Invocation& call) const {
       for (const Tile& place : range(minimum(sources.extent(1) - first, run)))
         found = select(iota({run}, 0) == place, tournament.take(), found);
       store(sources, {row, first}, found);
-      call.finish({row, first}, reshape(gather(x, {row, found}), tile));
+      call.finish({row, first}, reshape(x.gather({row, found}), tile));
     }
   }
 }

@@ -10,7 +10,8 @@ namespace tegula::kernels {
 // Equal elements keep their order. The two zeros are equal, and a NaN is greater than any number.
 struct Sort {
   using Schedule = Shape;
-  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .side_results = 3};
+  static constexpr Traits traits = {
+      .wants_dense_operands = true, .keeps_types = true, .end_of_inputs = 1, .side_results = 3};
 
   bool descending = false;
 

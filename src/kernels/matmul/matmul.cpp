@@ -106,11 +106,11 @@ Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const
 }
 
 // The weights are loaded first, so that a GPU can fetch them while the rows are still being made: by the kernel before,
-// or by the prologue.
+// or by the earlier stages.
 void multiply_columns(const MatmulSchedule& schedule, const View& a, const View& b, At at, const Invocation& call) {
   const int64_t width = schedule.columns.size, depth = schedule.depth.size;
   const Tile stored = load(b.permute({1, 0}), {at.back(), 0}, {width, depth});
-  call.prologue();
+  call.earlier_stages();
   const Tile weights = cast(stored, f32);
   for (int64_t row = 0; row < schedule.rows; ++row, at.end()[-2] += 1) {
     const Tile sums = sum(weights * cast(load(a, {at.end()[-2], 0}, {1, depth}), f32), 1);

@@ -94,7 +94,7 @@ void BlockScaledMatmul::trace(const MatmulSchedule& schedule, const Invocation& 
       const auto of_blocks = [&](const View& view) { return load(view, {k / block, column}, {blocks, width}); };
       BlockScaled weights{load(words, {k / in_word, column}, {depth / in_word, width}), of_blocks(scales), int(bits)};
       if (has_zeros) weights.zeros = of_blocks(call.operands[3]);
-      if (schedule.streams) call.prologue();
+      if (schedule.streams) call.earlier_stages();
       const Tile left = load(a, {row, k}, {height, depth});
       if (!takes_bytes) sum = mma(left, weights, sum);
       else sum = mma(QuantisedRows{left, load(call.operands.back(), {row, k / block}, {height, blocks})}, weights, sum);

@@ -9,7 +9,8 @@ namespace tegula::kernels {
 // the state [batch, heads, K, V]. The result is [batch, heads, group, steps, V], and the side result the last state.
 struct LinearAttention {
   using Schedule = Shape;
-  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .side_results = 1};
+  static constexpr Traits traits = {
+      .wants_dense_operands = true, .keeps_types = true, .end_of_inputs = 6, .side_results = 1};
 
   bool uses_delta_rule = false;
 

@@ -18,14 +18,14 @@ Candidates<Shape> Scan::candidates(const Problem& problem, const Target& target)
 }
 
 void Scan::trace(const Shape& tile, const Invocation& call) {
-  const View& x = call.operands[0];
+  const Input& x = call.inputs[0];
   const DType partial = partial_type(x.dtype());
   const Shape row = {1, 1, tile[2]};
   for (const auto& [outer, block] : tasks({x.extent(0), (x.extent(2) + (tile[2] - 1)) / tile[2]})) {
     CompensatedSum carry(zeros(row, partial));
     for (const Tile& step : range(0, x.extent(1), tile[1])) {
       const std::vector<Tile> at = {outer, step, block * tile[2]};
-      const Tile sums = prefix_sum(cast(load(x, at, tile), partial), 1);
+      const Tile sums = prefix_sum(cast(x.load(at, tile), partial), 1);
       call.finish(at, carry.with(sums));
       carry.add(slice(sums, {0, tile[1] - 1, 0}, row));
     }
@@ -35,11 +35,11 @@ void Scan::trace(const Shape& tile, const Invocation& call) {
 Shape CumulativeProduct::tile(const Problem& /*problem*/) { return {1, tile_columns}; }
 
 void CumulativeProduct::trace(const Shape& tile, const Invocation& call) {
-  const View& x = call.operands[0];
+  const Input& x = call.inputs[0];
   for (const auto& [block] : tasks({tiles_over(x.extent(1), tile_columns)})) {
     Tile product = full(tile, 1, x.dtype());
     for (const Tile& row : range(x.extent(0))) {
-      product *= load(x, {row, block * tile_columns}, tile);
+      product *= x.load({row, block * tile_columns}, tile);
       call.finish({row, block * tile_columns}, product);
     }
   }

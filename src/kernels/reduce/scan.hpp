@@ -7,7 +7,7 @@ namespace tegula::kernels {
 // The inclusive sums of `x`, [outer, n, inner], along n. Its schedule is the tile of one step.
 struct Scan {
   using Schedule = Shape;
-  static constexpr Traits traits = {};
+  static constexpr Traits traits = {.end_of_inputs = 1};
 
   static size_t operand_count() { return 1; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}
@@ -20,7 +20,7 @@ struct Scan {
 // The inclusive products of `x`, [n, inner], along n.
 struct CumulativeProduct {
   using Schedule = Shape;
-  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true};
+  static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .end_of_inputs = 1};
 
   static size_t operand_count() { return 1; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}
