@@ -170,9 +170,9 @@ class Lowered {
 bool beats_a_nest(const Attention& attention) {
   const bool may_share =
       attention.keys.extent(1) != attention.queries.extent(1) && less(few_queries, attention.queries.extent(2)) != 1;
-  const bool is_long = less(attention.keys.extent(2), too_many_keys_for_a_nest) == 0 &&
-                       less(few_queries, attention.queries.extent(2)) == 1;
-  return attention.begin || attention.end || may_share || is_long;
+  const bool may_be_long = less(attention.keys.extent(2), too_many_keys_for_a_nest) != 1 &&
+                           less(few_queries, attention.queries.extent(2)) != 0;
+  return attention.begin || attention.end || may_share || may_be_long;
 }
 
 std::optional<Attention> forward_of(Builder& builder, Value node) {
