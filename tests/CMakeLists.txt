@@ -6,6 +6,7 @@ link_libraries(fmt::fmt Threads::Threads)
 tegula_program(unit_tests unit/*.cpp tegula_objects GTest::gtest_main GTest::gmock)
 tegula_program(kernel_tests kernels/*.cpp tegula GTest::gtest_main GTest::gmock)
 foreach(program unit_tests kernel_tests)
+  target_compile_definitions(${program} PRIVATE VERSION_1_DEVICE="${CMAKE_CURRENT_SOURCE_DIR}/files/version_1.toml")
   target_precompile_headers(${program} PRIVATE ${common_headers} <gmock/gmock.h>)
   foreach(shard 0 1)
     tegula_test(${program}_${shard} ${program} GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${shard})
@@ -79,6 +80,3 @@ foreach(source IN LISTS refused)
   add_test(NAME compile_fail_${name} COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DSOURCE=${source}
     -DINCLUDE=${PROJECT_SOURCE_DIR}/include -P ${CMAKE_CURRENT_SOURCE_DIR}/compile_fail/check.cmake)
 endforeach()
-
-set_source_files_properties(unit/chip_file.cpp unit/timeline.cpp kernels/residence.cpp kernels/timing.cpp
-  PROPERTIES COMPILE_DEFINITIONS VERSION_1_DEVICE="${CMAKE_CURRENT_SOURCE_DIR}/files/version_1.toml")

@@ -43,7 +43,7 @@ nb::object result_of(const GraphArgument& result) {
   return std::visit(convert, result);
 }
 
-nb::object call(Builder& self, std::string_view function, nb::handle arguments) {
+nb::object call_function(Builder& self, std::string_view function, nb::handle arguments) {
   return result_of(self.graph.call(function, std::get<std::vector<GraphArgument>>(argument_of(arguments))));
 }
 
@@ -96,7 +96,7 @@ void bind_graph_builder(nb::module_& module) {
           "set_origin", [](Builder& self, const std::string& origin) { self.graph.set_origin(origin); }, "origin"_a)
       .def(
           "allow_tf32", [](Builder& self, bool allows) { self.graph.allow_tf32(allows); }, "allows"_a)
-      .def("call", call, "function"_a, "arguments"_a)
+      .def("call", call_function, "function"_a, "arguments"_a)
       .def("constant", constant, "array"_a)
       .def("custom", custom, "op"_a, "inputs"_a, "attributes"_a)
       .def("gradients", gradients, "inputs"_a, "gradient"_a, "forward"_a)

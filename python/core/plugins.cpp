@@ -38,7 +38,7 @@ KernelArgument argument_of(nb::handle given, Arrays& arrays, const auto& label) 
   return list;
 }
 
-void call(const Kernel& kernel, const Device& device, nb::handle given) {
+void call_kernel(const Kernel& kernel, const Device& device, nb::handle given) {
   Arrays arrays;
   std::vector<KernelArgument> arguments;
   const auto label = [&] {
@@ -71,7 +71,7 @@ void bind_plugins(nb::module_& module) {
   nb::class_<Kernel>(module, "Kernel", nb::is_final())
       .def_prop_ro("name", &Kernel::name)
       .def("may_write", may_write, "index"_a)
-      .def("__call__", call, "device"_a, "arguments"_a);
+      .def("__call__", call_kernel, "device"_a, "arguments"_a);
   module.def(
       "load_plugin",
       [](const std::filesystem::path& path) {

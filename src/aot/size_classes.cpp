@@ -10,7 +10,7 @@ namespace {
 using graph::Box;
 using graph::Range;
 
-constexpr double most_classes = 16;
+constexpr double most_size_classes = 16;
 // The templates have the same tiles for any extent from 2 to this.
 constexpr int64_t smallest_class = 16;
 
@@ -46,7 +46,7 @@ std::vector<Box> size_classes(const std::vector<Range>& ranges) {
     return product;
   };
   // Of symbols with equally many, the first is the batch, which matters least.
-  while (count() > most_classes) join_one(*std::ranges::max_element(ends, {}, &Shape::size));
+  while (count() > most_size_classes) join_one(*std::ranges::max_element(ends, {}, &Shape::size));
 
   Shape counts, index(ends.size());
   for (const Shape& each : ends) counts.push_back(std::ssize(each));

@@ -18,12 +18,12 @@ namespace {
 using detail::Internals;
 using runtime::Launch;
 using runtime::PrivateArguments;
-using Arguments = std::vector<detail::Argument>;
+using CallArguments = std::vector<detail::Argument>;
 
 // A product of matrices with this many elements in all takes the interpreter about a second.
 constexpr int64_t most_interpreted_elements = int64_t{1} << 20;
 
-Launch launch_of(const Device& device, const Kernel& kernel, const Arguments& arguments, Location where) {
+Launch launch_of(const Device& device, const Kernel& kernel, const CallArguments& arguments, Location where) {
   return Internals::program(kernel)->bind(*Internals::backend(device), arguments, where);
 }
 
@@ -32,7 +32,7 @@ void run(const Device& device, const Launch& launch) {
 }
 
 // The candidates count by their IR, so that an edited one is tried and verified again.
-runtime::TuningKey key_of(const Device& device, const std::vector<Kernel>& candidates, const Arguments& arguments) {
+runtime::TuningKey key_of(const Device& device, const std::vector<Kernel>& candidates, const CallArguments& arguments) {
   std::string code;
   runtime::Progress progress("compiling candidates", candidates.size());
   for (const Kernel& candidate : candidates) {
@@ -50,7 +50,7 @@ runtime::TuningKey key_of(const Device& device, const std::vector<Kernel>& candi
   return key;
 }
 
-Device reference_device(const Device& device, const Arguments& arguments) {
+Device reference_device(const Device& device, const CallArguments& arguments) {
   int64_t elements = 0;
   for (const Buffer* buffer : runtime::buffers_of(arguments)) elements += buffer != nullptr ? buffer->size() : 0;
   if (elements <= most_interpreted_elements) return api::interpreter();
@@ -88,7 +88,7 @@ std::optional<size_t> recorded_winner(const runtime::TuningKey& key, const std::
 
 }  // namespace
 
-Tuning detail::tune(DeviceAt at, const std::vector<Kernel>& candidates, const Arguments& arguments) {
+Tuning detail::tune(DeviceAt at, const std::vector<Kernel>& candidates, const CallArguments& arguments) {
   const auto& [device, where] = at;
   if (candidates.empty()) fail(ErrorKind::argument, where, "tune needs at least one candidate");
   const runtime::profile::Call call("tune", candidates[0].name());

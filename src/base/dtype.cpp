@@ -7,8 +7,6 @@
 namespace tegula {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
 Word word_of(double value) { return std::bit_cast<Word>(value); }
 
 template <class T>

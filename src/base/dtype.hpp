@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +17,8 @@ namespace tegula {
 using std::int64_t;
 using std::size_t;
 using std::uint64_t;
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 inline constexpr DType all_dtypes[] = {boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64};
 

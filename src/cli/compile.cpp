@@ -13,7 +13,7 @@
 namespace tegula::cli {
 namespace {
 
-using Shapes = std::map<std::string, std::vector<ExtentRange>>;
+using ShapeRanges = std::map<std::string, std::vector<ExtentRange>>;
 
 std::optional<ExtentRange> parse_range(std::string_view text) {
   const auto number = [](std::string_view digits) {
@@ -28,7 +28,7 @@ std::optional<ExtentRange> parse_range(std::string_view text) {
 }
 
 // A name may hold '=', and a shape cannot.
-void add_shape(Shapes& shapes, const std::string& assignment) {
+void add_shape(ShapeRanges& shapes, const std::string& assignment) {
   const auto refuse = [&] {
     throw UsageError(fmt::format("--shape takes NAME=1x128, or ranges as in NAME=1x1..256, got '{}'", assignment));
   };
@@ -62,7 +62,7 @@ void compile(const Arguments& arguments) {
 }
 
 void prepare(const Arguments& arguments) {
-  Shapes shapes;
+  ShapeRanges shapes;
   for (const std::string& assignment : arguments.shapes) add_shape(shapes, assignment);
   const Model model(arguments.file, arguments.options);
   model.prepare(shapes);

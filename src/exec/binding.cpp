@@ -14,8 +14,6 @@ namespace {
 // A run's first values. The places follow them, then the symbols, then the formulas.
 enum Value : std::uint8_t { zero, arena_address, fills_address, first_place };
 
-Word address_of(const Buffer& buffer) { return std::bit_cast<Word>(runtime::state_of(buffer).data); }
-
 }  // namespace
 
 Binding::Binding(const Plan& plan, const std::vector<Chain>& chains, Selection selection, const Shape& symbols,
@@ -24,7 +22,7 @@ Binding::Binding(const Plan& plan, const std::vector<Chain>& chains, Selection s
   const std::vector<Instance> instances = add_active(chains, symbols);
   const auto start_of = [&](const Storage& storage) {
     const std::optional<size_t> place = places.of(storage);
-    return place ? Number{first_place + *place} : Number::constant(address_of(storage.data.value()));
+    return place ? Number{first_place + *place} : Number::constant(runtime::address_of(storage.data.value()));
   };
   Formulas formulas(first_symbol_, symbols.size());
   table_ = make_table(instances, plan.regions, {{arena_address}, Number{fills_address}, start_of, &Storage::bytes},
@@ -108,7 +106,7 @@ void Binding::fill() {
   for (const auto& [offset, dtype, word] : table_.fills)
     write_word(runtime::state_of(host).data + offset, dtype, word.in(values_));
   filled_ = sent_to(backend_, host);
-  values_[fills_address] = address_of(*filled_);
+  values_[fills_address] = runtime::address_of(*filled_);
 }
 
 void Binding::set_extents(const Shape& symbols) {

@@ -22,8 +22,6 @@ constexpr size_t binding_limit = 64;
 // does better to wait for the compiler.
 constexpr int64_t largest_provisional_arena = int64_t{256} << 20;
 
-Word address_of(const Buffer& buffer) { return std::bit_cast<Word>(runtime::state_of(buffer).data); }
-
 // In memory of its own, with the same strides and alignment, which the plan's layouts rely on.
 Buffer copy_of(const Buffer& constant) {
   const runtime::BufferState& given = runtime::state_of(constant);
@@ -253,7 +251,7 @@ runtime::Outcome Executor::run(const Shape& given_symbols, std::span<const Buffe
   addresses.clear();
   const auto use = [&](const Buffer& buffer, const Port& port, bool as_it_is) {
     if (!as_it_is) doubles.emplace_back(&buffer, allocate_for(backend(), port, symbols));
-    addresses.push_back(address_of(as_it_is ? buffer : doubles.back().second));
+    addresses.push_back(runtime::address_of(as_it_is ? buffer : doubles.back().second));
   };
   for (size_t index = 0; index < inputs.size(); ++index) use(inputs[index], plan_.inputs[index], used.inputs[index]);
   for (const auto& [input, copy] : doubles) copy_on(backend(), runtime::state_of(copy), runtime::state_of(*input));
@@ -263,7 +261,7 @@ runtime::Outcome Executor::run(const Shape& given_symbols, std::span<const Buffe
   for (std::byte* const constant : constants) addresses.push_back(std::bit_cast<Word>(constant));
 
   Launcher launcher(backend(), device().threads(), turn);
-  binding.run(lent != nullptr ? std::bit_cast<Word>(lent) : address_of(workspace->arena), addresses, launcher);
+  binding.run(lent != nullptr ? std::bit_cast<Word>(lent) : runtime::address_of(workspace->arena), addresses, launcher);
   for (const auto& [output, copy] : std::span(doubles).subspan(input_doubles))
     copy_on(backend(), runtime::state_of(*output), runtime::state_of(copy));
   return launcher.outcome();

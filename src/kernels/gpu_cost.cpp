@@ -18,7 +18,7 @@ namespace {
 constexpr double product_bytes = 4096, plain_products = 96;
 constexpr double shared_memory_bytes = 128, fetched_bytes = 40, thread_instructions = 80;
 // From when a task could start until its first products, and from its last ones until its first stores.
-constexpr double task_cycles = 700;
+constexpr double gpu_task_cycles = 700;
 constexpr double unhidden_task_cycles = 250, unhidden_share = 0.3;
 constexpr double launch_cycles = 3000;
 // For each sum, beside the epilogue's own: rounding, and passing it to the thread that stores it.
@@ -113,7 +113,7 @@ double cycles_of(const GpuProduct& product, const GpuTiling& tile, const Target&
   const double epilogue = double(tile.rows * tile.columns) * instructions / thread_instructions;
   const Occupancy occupancy(tile.rows * tile.columns);
   // One warpgroup alone issues fewer instructions than the multiprocessor could.
-  const double alone = loop + (occupancy.warpgroups == 1 ? 1.5 : 1) * epilogue + task_cycles;
+  const double alone = loop + (occupancy.warpgroups == 1 ? 1.5 : 1) * epilogue + gpu_task_cycles;
   // Nor do tasks hide all of each other.
   const double each = std::max(loop, epilogue) + unhidden_share * std::min(loop, epilogue) + unhidden_task_cycles;
   const double overlapped = double(tasks - 1) * each + alone;

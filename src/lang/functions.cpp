@@ -102,7 +102,7 @@ const Unit::Instance& instantiate(Unit& unit, const std::shared_ptr<const Routin
 
 }  // namespace
 
-Tile Function::call(const std::vector<detail::Traced>& arguments, detail::Where where) const {
+Tile tegula::Function::call(const std::vector<detail::Traced>& arguments, detail::Where where) const {
   const std::string& name = routine_->name;
   const std::vector<bool>& views = routine_->views;
   Tracer& tracer = Tracer::current(where);

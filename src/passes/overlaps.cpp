@@ -8,8 +8,8 @@ namespace {
 
 using namespace ir;
 
-bool holds(const Block& block, Opcode code) {
-  return passes::holds(block, [&](const Op& op) { return op.code == code; });
+bool has_op(const Block& block, Opcode code) {
+  return holds(block, [&](const Op& op) { return op.code == code; });
 }
 
 const Block& task_around(const Block* block) {
@@ -50,9 +50,9 @@ class Analysis {
 
   Overlaps run(const std::function<bool(const Op&)>& wanted) const {
     Overlaps overlaps;
-    if (holds(body_, Opcode::counter)) return overlaps;
+    if (has_op(body_, Opcode::counter)) return overlaps;
     // A wait in the loop may be what makes a position usable.
-    const bool may_be_pending = has_wait_ && passes::holds(task_, gives_pending_values);
+    const bool may_be_pending = has_wait_ && holds(task_, gives_pending_values);
     for (const Touch& touch : touches_) {
       if (touch.op->block != &body_ || !wanted(*touch.op) || body_.encloses(touch.memory->block)) continue;
       if (touch.writes) {
@@ -143,8 +143,8 @@ class Analysis {
   const Op& loop_;
   const Block& body_;
   const Block& task_;
-  bool has_barrier_ = holds(body_, Opcode::barrier);
-  bool has_wait_ = holds(body_, Opcode::wait);
+  bool has_barrier_ = has_op(body_, Opcode::barrier);
+  bool has_wait_ = has_op(body_, Opcode::wait);
   bool names_tasks_ = false;
   std::vector<Touch> touches_;  // in program order
   std::vector<Touch> around_;

@@ -9,8 +9,6 @@
 namespace tegula::graph {
 namespace {
 
-using View = Call::View;
-
 ir::Layout layout_of(const Layout& layout) {
   const auto& [shape, strides, offset] = layout;
   bool is_dense = true;
@@ -29,7 +27,7 @@ bool is_aligned(const Layout& layout, const Storage& storage) {
 }
 
 // Memory that nothing writes may be shared freely.
-bool may_conflict(const View& a, const View& b) {
+bool may_conflict(const Call::View& a, const Call::View& b) {
   if (!a.storage || a.storage != b.storage || !(a.is_written || b.is_written)) return false;
   const auto [a_low, a_end] = a.layout.span();
   const auto [b_low, b_end] = b.layout.span();
@@ -37,7 +35,7 @@ bool may_conflict(const View& a, const View& b) {
 }
 
 void group_overlaps(const Call& call, ir::Signature& signature) {
-  const auto view = [&](size_t index) { return std::get_if<View>(&call.operands[index]); };
+  const auto view = [&](size_t index) { return std::get_if<Call::View>(&call.operands[index]); };
   const auto group = [&](size_t index) -> int& { return signature[index].parameter.overlap_group; };
   for (size_t later = 0; later < signature.size(); ++later)
     for (size_t earlier = 0; earlier < later && view(later) != nullptr; ++earlier) {
@@ -51,7 +49,7 @@ void group_overlaps(const Call& call, ir::Signature& signature) {
                                          view(group(index))->layout == view(index)->layout;
 }
 
-ir::Actual actual_of(const View& view, const Storages& storages, Symbols point) {
+ir::Actual actual_of(const Call::View& view, const Storages& storages, Symbols point) {
   Shape shape;
   for (const Dim& extent : view.layout.shape)
     shape.push_back(std::max<int64_t>(extent.evaluate(point), extent.is_constant() ? 0 : 1));
@@ -70,7 +68,7 @@ void check_parameters(const Call& call, const std::vector<detail::Parameter>& fo
   bool fits = !formals.empty() && formals.back() == detail::Parameter::list ? call.operands.size() + 1 >= formals.size()
                                                                             : call.operands.size() == formals.size();
   for (size_t index = 0; fits && index < std::min(call.operands.size(), formals.size()); ++index)
-    fits = (formals[index] == detail::Parameter::scalar) != std::holds_alternative<View>(call.operands[index]);
+    fits = (formals[index] == detail::Parameter::scalar) != std::holds_alternative<Call::View>(call.operands[index]);
   if (!fits)
     fail(ErrorKind::argument, "kernel \"{}\" must take an In for each operand and an Out for each output, {} in all",
          call.kernel->name(), call.operands.size());
@@ -79,14 +77,14 @@ void check_parameters(const Call& call, const std::vector<detail::Parameter>& fo
 void check_writes(const ir::Module& module, const Call& call) {
   for (size_t index = 0; index < call.operands.size(); ++index) {
     if (module.parameters[index].access == ir::Access::in) continue;
-    if (const View& view = std::get<View>(call.operands[index]); view.storage && !view.is_written)
+    if (const Call::View& view = std::get<Call::View>(call.operands[index]); view.storage && !view.is_written)
       fail(ErrorKind::argument, "argument {} of kernel \"{}\" is read-only", index + 1, module.kernel.name);
   }
 }
 
 std::vector<std::optional<Word>> fixed_numbers(const Call::Operand& operand) {
   std::vector<std::optional<Word>> numbers;
-  if (const auto* view = std::get_if<View>(&operand)) {
+  if (const auto* view = std::get_if<Call::View>(&operand)) {
     for (const Dims* dims : {&view->layout.shape, &view->layout.strides})
       for (const Dim& dim : *dims) numbers.push_back(dim.constant());
   } else if (const auto* number = std::get_if<Dim>(&operand); number != nullptr && number->is_constant()) {
@@ -100,7 +98,7 @@ ir::Signature signature_of(const Call& call, const Storages& storages, Symbols p
   check_parameters(call, formals);
   ir::Signature signature;
   for (const Call::Operand& operand : call.operands) {
-    const auto* view = std::get_if<View>(&operand);
+    const auto* view = std::get_if<Call::View>(&operand);
     const auto* passed = std::get_if<Call::Passed>(&operand);
     ir::Actual actual = view != nullptr ? actual_of(*view, storages, point)
                                         : ir::Actual{ir::Type::tile(passed != nullptr ? passed->dtype : i64), {}, 0};
@@ -122,7 +120,7 @@ std::optional<Dim> specialise(Call& call, const Storages& storages, Symbols poin
   for (size_t index = 0; index < call.operands.size(); ++index) {
     const Shape& pins = code.module().kernel.body->argument(index)->shape();
     for (size_t axis = 0; axis < pins.size(); ++axis)
-      if (const Dim& extent = std::get<View>(call.operands[index]).layout.shape[axis];
+      if (const Dim& extent = std::get<Call::View>(call.operands[index]).layout.shape[axis];
           pins[axis] != ir::dynamic && extent != pins[axis])
         return extent;
   }

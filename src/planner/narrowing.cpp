@@ -11,8 +11,6 @@
 namespace tegula::graph {
 namespace {
 
-using Kind = Storage::Kind;
-
 bool multiplies(const Step& step) { return step.fused.traits().multiplies && step.arguments[0].storage->dtype == f32; }
 
 // The arguments that the step multiplies, if they are f32. On a GPU all of them must be narrow.
@@ -33,7 +31,7 @@ std::vector<size_t> factors_of(const Step& step) {
 // The greatest of a row, which attention's kernels pass on, is such a score too.
 bool stores_scores(const Step& step) {
   if (step.fused.anchor() == Op::attention_parts || step.fused.anchor() == Op::attention_statistics) return true;
-  return step.is_batched() && step.arguments[1].storage->kind != Kind::constant;
+  return step.is_batched() && step.arguments[1].storage->kind != Storage::Kind::constant;
 }
 
 Buffer converted(const Buffer& given, DType type, int threads) {
@@ -83,7 +81,7 @@ class Narrower {
       const bool follows = !factors.empty() || std::ranges::any_of(step.arguments, is_chosen);
       for (size_t index = 0; index < step.arguments.size(); ++index) {
         Storage* storage = step.arguments[index].storage.get();
-        if (storage->kind != Kind::arena || storage->dtype != f32) continue;
+        if (storage->kind != Storage::Kind::arena || storage->dtype != f32) continue;
         if (step.fused.keeps_types()) kept.insert(storage);
         else if (step.writes(index) ? follows && !stores_scores(step) : std::ranges::count(factors, index) > 0)
           chosen.insert(storage);
@@ -100,7 +98,7 @@ class Narrower {
     for (const Step& step : steps)
       for (size_t index = 0; index < step.arguments.size(); ++index) {
         Storage* storage = step.arguments[index].storage.get();
-        if (storage->kind != Kind::arena || storage->dtype != f32) continue;
+        if (storage->kind != Storage::Kind::arena || storage->dtype != f32) continue;
         if (index == 0 && gains_on_cpu(step) && device_.target().has_matrix_unit(type_)) chosen.insert(storage);
         else if (step.fused.keeps_types() || (index < 2 && multiplies(step) && !step.writes(index)))
           kept.insert(storage);
@@ -119,7 +117,7 @@ class Narrower {
   // A constant is converted now, and anything else by a step of its own.
   Tensor operand(const Step& step, size_t side, std::vector<Step>& steps) {
     const Tensor& tensor = step.arguments[side];
-    if (tensor.storage->kind == Kind::constant) {
+    if (tensor.storage->kind == Storage::Kind::constant) {
       Tensor& made = constants_[tensor.storage];
       if (!made.storage) {
         const Buffer data = converted(span_of(*tensor.storage), type_, device_.threads());
@@ -170,7 +168,7 @@ void widen_activations(const std::vector<Step>& steps, const Target& target) {
   for (const Step& step : steps)
     for (const Tensor& tensor : step.arguments) {
       Storage* storage = tensor.storage.get();
-      if (storage->kind == Kind::arena && is_half(storage->dtype) && !target.has_matrix_unit(storage->dtype))
+      if (storage->kind == Storage::Kind::arena && is_half(storage->dtype) && !target.has_matrix_unit(storage->dtype))
         (step.fused.keeps_types() ? kept : chosen).insert(storage);
     }
   for (Storage* storage : chosen)

@@ -21,8 +21,6 @@
 namespace tegula::graph {
 namespace {
 
-using Kind = Instruction::Kind;
-
 class Planner {
  public:
   Planner(Graph& graph, Plan& plan, KernelLibrary& kernels, const Options& options, ConstantPool* pool)
@@ -90,11 +88,12 @@ class Planner {
     const Tensor whole = draft_.placement.choose(node, row_major(node->rank()));
     const Dim &length = past.layout.shape[axis],
               condition = draft_.usage.needed(node) * (1 - draft_.placement.is_in_place(node, 0));
-    const Instruction zero{.kind = Kind::literal, .dtype = node->dtype};
+    const Instruction zero{.kind = Instruction::Kind::literal, .dtype = node->dtype};
 
     Step head{.fused = {}, .space = past.layout.shape, .condition = condition};
     std::vector<size_t> choices = {append_access(head, kept), append_access(head, past), append(head, zero)};
-    const size_t chosen = append(head, {Kind::elementwise, node->dtype, std::move(choices), ir::Opcode::select});
+    const size_t chosen =
+        append(head, {Instruction::Kind::elementwise, node->dtype, std::move(choices), ir::Opcode::select});
     append_access(head, {whole.storage, whole.layout.narrowed(axis, 0, length)}, {chosen});
     draft_.add_row_wise(std::move(head), node);
 

@@ -199,7 +199,8 @@ def test_new_scales_compile_no_more_kernels(cpu, monkeypatch):
         """m (int64 n, float[1, 2, 9, 9] x) => (float total) {
           total = Loop(n, "", nought) <body = b (int64 i, bool c, float sum) => (bool d, float more) {
             d = Identity(c)  f = Cast<to = 1>(i)  step = Mul(f, steps)  scales = Add(step, first)
-            y = Resize<mode = "linear">(x, "", scales)  part = ReduceSum<keepdims = 0>(y)  more = Add(sum, part) }> }""",
+            y = Resize<mode = "linear">(x, "", scales)
+            part = ReduceSum<keepdims = 0>(y)  more = Add(sum, part) }> }""",
         nought=floats(0),
         steps=floats([0, 0, 1e-4, 1e-4]),
         first=floats([1, 1, 2.01, 2.01]),

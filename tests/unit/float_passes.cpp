@@ -13,7 +13,7 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 // A kernel that prints the %result of these ops.
-ir::Module kernel_of(std::string_view type, std::string_view ops) {
+ir::Module float_kernel(std::string_view type, std::string_view ops) {
   return ir::parse(fmt::format("kernel \"k\" (%a: {0}, %b: {0}, %c: {0}) {{\nphase () {{\n{1}\nprint %result [0] \"\"\n"
                                "yield\n}}\nyield\n}}",
                                type, ops),
@@ -21,9 +21,9 @@ ir::Module kernel_of(std::string_view type, std::string_view ops) {
 }
 
 void expect_rewrite(void (*pass)(ir::Module&), std::string_view type, std::string_view before, std::string_view after) {
-  ir::Module module = kernel_of(type, before);
+  ir::Module module = float_kernel(type, before);
   pass(module);
-  EXPECT_EQ(ir::print(module, ir::Style::canonical), ir::print(kernel_of(type, after), ir::Style::canonical));
+  EXPECT_EQ(ir::print(module, ir::Style::canonical), ir::print(float_kernel(type, after), ir::Style::canonical));
 }
 
 TEST(Contract, FusesAProductIntoItsOnlyUse) {

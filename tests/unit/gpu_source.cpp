@@ -54,7 +54,7 @@ TEST(GpuSource, TheMatmulTemplateLoadsBothOperandsByTma) {
     const kernels::Epilogue epilogue{finish, [](const kernels::At& /*at*/, const Shape& /*tile*/) {}};
     const std::vector<View> operands = {a, b};
     kernels::Matmul::trace({.rows = 128, .columns = {128}, .depth = {64}},
-                           {c, operands, {Tile(0), Tile(0)}, kernels::as_tasks, epilogue, [] {}});
+                           {c, operands, {}, {Tile(0), Tile(0)}, kernels::as_tasks, epilogue, [] {}});
   });
   const Buffer operand({256, 256}, bf16);
   EXPECT_EQ(program_of(product, {operand, operand, Buffer({256, 256}, f32)}, Dialect::cuda(90)).boxes.size(), 2);

@@ -11,7 +11,7 @@
 namespace tegula::graph {
 namespace {
 
-const Dim n = Dim::symbol(0, "n");
+const Dim length = Dim::symbol(0, "n");
 
 // Where each element lies, in row-major order.
 Shape offsets_of(const Layout& layout, const Shape& symbols) {
@@ -37,12 +37,12 @@ TEST(Layout, AReshapeThatIsAViewKeepsEveryElement) {
   };
   int views = 0;
   for (int trial = 0; trial < 2000; ++trial) {
-    const Dims shape = grouped({n, 1, 2, 2, 3});
+    const Dims shape = grouped({length, 1, 2, 2, 3});
     Order order = row_major(shape.size());
     if (trial % 4 != 0) std::ranges::shuffle(order, random);
     Layout layout = Layout::dense(shape, order);
     if (trial % 3 == 0) layout = layout.narrowed(0, shape[0] - 1, shape[0], -1);
-    const std::optional<Layout> view = layout.reshaped(grouped(shape.size() > 2 ? shape : Dims{n, 2, 2, 3}));
+    const std::optional<Layout> view = layout.reshaped(grouped(shape.size() > 2 ? shape : Dims{length, 2, 2, 3}));
     ASSERT_TRUE(view || !layout.is_dense());
     if (!view) continue;
     ++views;

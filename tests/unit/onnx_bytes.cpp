@@ -8,11 +8,11 @@
 namespace tegula {
 namespace {
 
-using testing::AllOf;
-using testing::ElementsAre;
-using testing::HasSubstr;
-using testing::Property;
-using testing::Throws;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Property;
+using ::testing::Throws;
 
 // Protobuf's encoding, for field numbers below 16 and values and lengths below 128.
 std::string number(int field, int value) { return {static_cast<char>(field << 3), static_cast<char>(value)}; }

@@ -15,7 +15,7 @@ using namespace ir;
 using ::testing::ElementsAre;
 
 // `phase` is what stands between that word and the region.
-Module kernel_of(std::string_view ops, std::string_view phase = "()") {
+Module scratchpad_kernel(std::string_view ops, std::string_view phase = "()") {
   return parse(fmt::format(R"(
       kernel "k" (%x: view<f32[?]> in dense, %y: mut view<f32[?]> in_out dense, %n: i64) {{
         phase {} {{
@@ -60,13 +60,13 @@ std::string outline_after(const std::vector<std::string_view>& names, Module mod
 // In steps of 8.
 std::string pipelined(std::string_view body, int stages = 0, std::string_view phase = "()") {
   const std::string loop = fmt::format("loop %zero, %n, %eight [{}] (%i: i64) {{\n{}\nyield\n}}", stages, body);
-  return outline_after({"pipeline-loops"}, kernel_of(loop, phase));
+  return outline_after({"pipeline-loops"}, scratchpad_kernel(loop, phase));
 }
 
 // Of the scratches, in their order.
 std::vector<int64_t> addresses_in(std::string_view ops, const passes::Scratchpad& device = {},
                                   std::string_view phase = "()") {
-  Module module = kernel_of(ops, phase);
+  Module module = scratchpad_kernel(ops, phase);
   passes::require_fit(passes::place_buffers(module, device), device);
   verify(module);
   std::vector<int64_t> addresses;
@@ -77,13 +77,13 @@ std::vector<int64_t> addresses_in(std::string_view ops, const passes::Scratchpad
 }
 
 TEST(StageTiles, MovesTilesThroughScratchesAndLeavesScalars) {
-  EXPECT_EQ(text_after({"stage-tiles", "simplify"}, kernel_of(R"(
+  EXPECT_EQ(text_after({"stage-tiles", "simplify"}, scratchpad_kernel(R"(
       prefetch %x, %n [8]
       %tile = load %x, %n, %pad : f32[8]
       %scalar = load %x, %n, %pad : f32
       store %y, %zero, %tile
       store %y, %n, %scalar)")),
-            text_after({"simplify"}, kernel_of(R"(
+            text_after({"simplify"}, scratchpad_kernel(R"(
       %in = scratch [3] "load of tile f32[8]" : mut view<f32[8]>
       %from = slice %x, %n, %eight [1] : view<f32[?]>
       %loaded = copy %in, %from, %pad : i64
@@ -100,12 +100,12 @@ TEST(StageTiles, MovesTilesThroughScratchesAndLeavesScalars) {
 
 TEST(StageTiles, GathersWhereACopyMightStartMisaligned) {
   const auto load_at = [](std::string_view multiple) {
-    return outline_after({"stage-tiles"}, kernel_of(fmt::format(R"(
+    return outline_after({"stage-tiles"}, scratchpad_kernel(fmt::format(R"(
         %shared = scratch [2] : mut view<f32[64]>
         %multiple = constant [{}] : i64
         %at = mul %n, %multiple : i64
         %tile = load %shared, %at, %pad : f32[8])",
-                                                                multiple)));
+                                                                        multiple)));
   };
   EXPECT_EQ(load_at("16"), "phase(copy-in wait load)");
   EXPECT_EQ(load_at("8"), "phase(gather)");
@@ -147,7 +147,7 @@ TEST(PipelineLoops, TakesOnlyLoadsOfUnwrittenMemoryAcrossABarrier) {
 
 TEST(DistributeTasks, MakesALoopOfTasksUnlessTheyAreAGang) {
   const auto distributed = [](std::string_view phase) {
-    return outline_after({"distribute-tasks", "pipeline-loops"}, kernel_of(x_to_y, phase));
+    return outline_after({"distribute-tasks", "pipeline-loops"}, scratchpad_kernel(x_to_y, phase));
   };
   EXPECT_EQ(distributed("%n (%i: i64)"),
             "phase(branch(task copy-in) loop(branch(task copy-in) wait task wait load store copy-out) wait)");

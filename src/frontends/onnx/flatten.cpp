@@ -9,8 +9,6 @@
 namespace tegula::onnx {
 namespace {
 
-using Subgraph = std::shared_ptr<const GraphSource>;
-
 // In all graphs, with functions inlined.
 constexpr int64_t node_limit = 1'000'000;
 // Of names and attributes. A few nested functions could otherwise copy a long one without end.
@@ -168,7 +166,7 @@ class Flattener {
   Attribute copy(const Argument& argument, int depth) {
     const auto& [value, around] = argument;
     spend(size_of_list(*value));
-    const Subgraph* graph = std::get_if<Subgraph>(value);
+    const auto* graph = std::get_if<std::shared_ptr<const GraphSource>>(value);
     if (graph == nullptr) return *value;
     return std::make_shared<const GraphSource>(
         copy(**graph, {around, around->arguments, around->opset, around->prefix}, depth));

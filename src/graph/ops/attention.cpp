@@ -1,13 +1,9 @@
 #include "graph/ops/attention.hpp"
 
-#include <limits>
-
 #include "graph/ops/normalisations.hpp"
 
 namespace tegula::graph::ops {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 // Each head of keys or values serves a group of neighbouring heads of queries.
 Tensor repeated_for(Tensor x, const Dim& heads) {

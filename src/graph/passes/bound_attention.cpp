@@ -8,8 +8,6 @@
 // A finite value hides a key only beside a far greater one: a row that is all the lowest float gives the mean of all
 // the values, and a score can outweigh -10000. So such rows, and such masks, skip nothing.
 
-#include <limits>
-
 #include "graph/ops/attention.hpp"
 #include "graph/passes/diagonals.hpp"
 #include "graph/passes/rules.hpp"
@@ -21,7 +19,6 @@ using ir::Opcode;
 using ops::Attention;
 using ops::Tensor;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 // No two scores are taken to differ by this much.
 constexpr double decisive_gap = 1e30;
 constexpr size_t most_conditions = 8;

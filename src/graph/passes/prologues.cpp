@@ -10,7 +10,7 @@ namespace {
 
 // These kernels have fewer tasks than a row-wise one, and some read an element twice, so a prologue must stay a small
 // part of their work.
-constexpr size_t most_ops = 8, most_sources = 3;
+constexpr size_t most_prologue_ops = 8, most_sources = 3;
 
 // Whether a kernel of its own would do no less work than the anchor would.
 bool is_read_about_once(Value anchor, size_t operand) {
@@ -33,7 +33,7 @@ Value sole_reader(const Usage& usage, Value value) {
 }
 
 // Approximate maths is slow, and need not give the same bits in two places.
-bool is_cheap(Value node) {
+bool is_exact_and_cheap(Value node) {
   if (node->op != Op::elementwise || node->is_constant) return false;
   const auto& [code, custom, is_loose] = node->as<attr::Elementwise>();
   return !custom && (code == ir::Opcode::cast || ir::info(code).family == ir::Family::elementwise);
@@ -42,7 +42,7 @@ bool is_cheap(Value node) {
 bool can_be_prologue(const Usage& usage, const Fusion& fusion, const Group& group) {
   const Values& members = group.members;
   const auto is_member = [&](Value value) { return std::ranges::count(members, value) > 0; };
-  if (members.size() > most_ops || !std::ranges::all_of(members, is_cheap)) return false;
+  if (members.size() > most_prologue_ops || !std::ranges::all_of(members, is_exact_and_cheap)) return false;
   size_t sources = 0;
   for (const Value member : members) {
     if (member != members.back() &&

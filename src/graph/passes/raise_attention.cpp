@@ -7,7 +7,6 @@
 // on the way, since it would then be computed twice.
 
 #include <cmath>
-#include <limits>
 
 #include "graph/ops/attention.hpp"
 #include "graph/passes/affine.hpp"
@@ -20,7 +19,6 @@ namespace {
 using ir::Opcode;
 using ops::Tensor;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr size_t longest_path = 32;
 
 struct Mask {

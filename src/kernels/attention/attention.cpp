@@ -4,8 +4,6 @@
 
 #include "kernels/attention/attention.hpp"
 
-#include <limits>
-
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
 #include "kernels/attention/online_softmax.hpp"
@@ -14,7 +12,6 @@
 namespace tegula::kernels {
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
 // On a processor. The block of keys decides how sums round, so it is the same for all extents. A longer one would waste
 // more along a causal mask's diagonal, and a shorter one would spend more on each row's maximum and sum.
 constexpr int64_t keys_in_block = 64;

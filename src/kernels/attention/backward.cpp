@@ -1,7 +1,5 @@
 #include "kernels/attention/backward.hpp"
 
-#include <limits>
-
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/shape.hpp"
@@ -11,7 +9,6 @@
 namespace tegula::kernels {
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
 // Of a block of scores. It decides how sums round, so it is the same for all extents.
 constexpr int64_t side = 64, side_without_tensor_cores = 32;
 

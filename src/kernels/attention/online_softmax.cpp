@@ -1,13 +1,10 @@
 #include "kernels/attention/online_softmax.hpp"
 
-#include <limits>
-
+#include "base/dtype.hpp"
 #include "kernels/matmul/tiling.hpp"
 
 namespace tegula::kernels {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 // What is subtracted from the scores. While all of a row is masked, its sums stay 0.
 Tile shift_for(const Tile& row_max) { return select(row_max == -infinity, 0.0f, row_max); }

@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t patch_pixels = 128;
 constexpr int64_t varying_side = 8;
 constexpr int64_t enough_tasks = 32;
-constexpr int64_t depthwise_channels = 16;
+constexpr int64_t depthwise_gradient_channels = 16;
 
 // What a task covers. Only a processor's caches have room for much.
 struct TaskExtents {
@@ -30,7 +30,8 @@ TaskExtents task_extents(const WeightGradient& plan, bool is_roomy) {
   const int64_t taps = convolution.window[0] * convolution.window[1];
   const int64_t height = is_roomy ? plan.height : 4, width = is_roomy ? plan.width : varying_side;
   if (convolution.depthwise())
-    return {is_roomy ? even_share(taps, 9) : 1, 1, std::min(convolution.outputs, depthwise_channels), height, width};
+    return {is_roomy ? even_share(taps, 9) : 1, 1, std::min(convolution.outputs, depthwise_gradient_channels), height,
+            width};
   const int64_t inputs = even_share(convolution.inputs / convolution.groups, is_roomy ? 64 : 32);
   const int64_t outputs = std::min(convolution.outputs / convolution.groups, is_roomy ? 2 * usual_columns : 32);
   return {is_roomy ? even_share(taps, std::min<int64_t>(576 / inputs, 64)) : 1, inputs, std::max<int64_t>(outputs, 1),
@@ -103,7 +104,7 @@ void sum_on_tensor_cores(const WeightGradient& plan, const TaskExtents& block, c
 }
 
 // One patch of the gradient, and the inputs under it.
-struct Patch {
+struct GradientPatch {
   const Convolution& convolution;
   const TaskExtents& block;
   View image, gradients;
@@ -121,13 +122,13 @@ struct Patch {
   }
 };
 
-using EachPatch = std::function<void(const std::function<void(const Patch&)>&)>;
+using EachPatch = std::function<void(const std::function<void(const GradientPatch&)>&)>;
 
 void depthwise_sums(const TaskExtents& block, const EachPatch& each_patch, const Tile& first_tap, const Tile& channel,
                     const View& sums) {
   const Shape tile = {block.height, block.width, block.outputs};
   std::vector<Tile> totals(block.taps, zeros({block.outputs}, sums.dtype()));
-  each_patch([&](const Patch& patch) {
+  each_patch([&](const GradientPatch& patch) {
     const Tile gradient = cast(patch.gradient(channel), sums.dtype());
     for (int64_t tap = 0; tap < block.taps; ++tap) {
       const Tile pixels = cast(load(patch.tap(first_tap + tap), {0, 0, channel}, tile), sums.dtype());
@@ -139,7 +140,7 @@ void depthwise_sums(const TaskExtents& block, const EachPatch& each_patch, const
 }
 
 // [taps, inputs, pixels]
-Tile listed_inputs(const Patch& patch, const Tile& first_tap, const Tile& channel) {
+Tile listed_inputs(const GradientPatch& patch, const Tile& first_tap, const Tile& channel) {
   const TaskExtents& block = patch.block;
   const auto turned = [&](const Tile& tap) {
     return load(patch.tap(tap).permute({2, 0, 1}), {channel, 0, 0}, {block.inputs, block.height, block.width});
@@ -239,7 +240,7 @@ void WeightGradient::trace(const Shape& /*tile*/, const Invocation& call) const 
     }
     const int64_t pixels = block.height * block.width;
     Tile total = zeros({block.taps, block.inputs, block.outputs}, sums.dtype());
-    each_patch([&](const Patch& patch) {
+    each_patch([&](const GradientPatch& patch) {
       total = mma(listed_inputs(patch, first_tap, group * inputs + input),
                   reshape(patch.gradient(group * outputs + output), {pixels, block.outputs}), total);
     });
@@ -285,8 +286,8 @@ void FlaggedPatches::trace(const Shape& /*tile*/, const Invocation& call) {
   const auto add_patch = [&](const Tile& number, const Tile& output, const Tile& input, Tile& sum) {
     const Tile image = number / (down * across);
     const Tile row = number / across % down * patch_side, column = number % across * patch_side;
-    const Patch patch{convolution, block,  x[image],          gradients[image],
-                      row,         column, row - call.pad[0], column - call.pad[1]};
+    const GradientPatch patch{convolution, block,  x[image],          gradients[image],
+                              row,         column, row - call.pad[0], column - call.pad[1]};
     sum = mma(listed_inputs(patch, int64_t{0}, input), reshape(patch.gradient(output), {pixels, block.outputs}), sum);
   };
   const auto sum_of_flagged = [&](const Tile& output, const Tile& input) {

@@ -6,7 +6,7 @@ namespace tegula::kernels {
 namespace {
 
 constexpr std::int64_t index_run = 128;
-constexpr std::int64_t widest_run = 256, varying_run = 64;
+constexpr std::int64_t widest_run = 256, varying_width = 64;
 // A GPU's task waits for the memory in each update, but each further task reads all the indices once more.
 constexpr std::int64_t updates_in_share = 2, shares_for_many = 128, most_index_reads = 1 << 23;
 constexpr std::int64_t index_run_on_gpu = 512, elements_on_gpu = 512;
@@ -20,7 +20,7 @@ constexpr std::int64_t has_one_index = 3;
 // A task takes this many of the inner elements. 1 means that there are no more.
 Shape Scatter::tile(const Problem& problem) {
   const RowAxis& inner = problem.result[3];
-  return {1, 1, 1, inner.fixed ? tile_width(inner.extent, widest_run) : varying_run};
+  return {1, 1, 1, inner.fixed ? tile_width(inner.extent, widest_run) : varying_width};
 }
 
 // Updates of short rows are made for several of the outer elements at once.

@@ -8,7 +8,7 @@
 namespace tegula::kernels {
 namespace {
 
-constexpr std::int64_t run = 64;
+constexpr std::int64_t scanned_run = 64;
 
 // Adds the values where the mask holds to a list of this length.
 void append(const View& list, Tile& length, const Tile& mask, const Tile& values) {
@@ -23,9 +23,9 @@ constexpr int box_fields = 5;
 // Whether the box overlaps any of the first `length` of the others too much.
 Tile overlaps_any(const View& others, const Tile& length, const std::vector<Tile>& box, const Tile& limit) {
   Tile found = false;
-  for (const Tile& first : range(0, length, run)) {
+  for (const Tile& first : range(0, length, scanned_run)) {
     // What hangs over is a box with no area.
-    const auto theirs = [&](int field) { return load(others[field].slice({0}, {length}), {first}, {run}); };
+    const auto theirs = [&](int field) { return load(others[field].slice({0}, {length}), {first}, {scanned_run}); };
     const auto shared = [&](int axis) {
       return minimum(theirs(axis + 2), box[axis + 2]) - maximum(theirs(axis), box[axis]);
     };
@@ -39,17 +39,17 @@ Tile overlaps_any(const View& others, const Tile& length, const std::vector<Tile
 
 }  // namespace
 
-Shape Compaction::tile(const Problem& /*problem*/) { return {run}; }
+Shape Compaction::tile(const Problem& /*problem*/) { return {scanned_run}; }
 
 void Compaction::trace(const Shape& tile, const Invocation& call) {
   const View& positions = call.operands[0];
   const Input& x = call.inputs[1];
   Tile found = zeros({}, i64);
-  for (const Tile& first : range(0, x.extent(0), run))
+  for (const Tile& first : range(0, x.extent(0), scanned_run))
     append(positions, found, cast(x.load({first}, tile), boolean), first + iota(tile, 0));
 }
 
-Shape Suppression::tile(const Problem& /*problem*/) { return {1, 1, run}; }
+Shape Suppression::tile(const Problem& /*problem*/) { return {1, 1, scanned_run}; }
 
 void Suppression::trace(const Shape& /*tile*/, const Invocation& call) {
   const View &chosen = call.operands[0], &boxes = call.operands[1];
@@ -60,7 +60,8 @@ void Suppression::trace(const Shape& /*tile*/, const Invocation& call) {
   for (const auto& [image, kind] : tasks({scores.extent(0), scores.extent(1)})) {
     const Input own_scores = scores[image][kind];
     const View own_boxes = boxes[image], kept_boxes = chosen_boxes[image][kind];
-    for (const Tile& first : range(0, chosen.extent(2), run)) store(chosen, {image, kind, first}, full({run}, -1, i64));
+    for (const Tile& first : range(0, chosen.extent(2), scanned_run))
+      store(chosen, {image, kind, first}, full({scanned_run}, -1, i64));
     Tournament candidates(keys[image][kind], winners[image][kind], length, [&](const Tile& first) {
       const Tile score = own_scores.load({first}, {Tournament::fan_in});
       return select(score == score, sort_keys(score), std::numeric_limits<std::int32_t>::min());

@@ -12,7 +12,6 @@
 namespace tegula::passes::maths {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 // For a positive finite x. 1 + f lies between sqrt(1/2) and sqrt(2), so |s| < 0.172.

@@ -11,7 +11,7 @@ namespace {
 using namespace ir;
 
 // Keeps a slope times a width far from wrapping.
-constexpr int64_t steepest = int64_t{1} << 30;
+constexpr int64_t steepest_compared = int64_t{1} << 30;
 // A closer dependence leaves too few lanes to gain anything.
 constexpr int64_t narrowest = 4;
 
@@ -104,7 +104,7 @@ class Analysis {
       if (step == steps_.end() || !step->second) return std::nullopt;
       slope = add_product(slope, factor, *step->second);
     }
-    return slope >= -steepest && slope <= steepest ? std::optional(slope) : std::nullopt;
+    return slope >= -steepest_compared && slope <= steepest_compared ? std::optional(slope) : std::nullopt;
   }
 
   bool is_contiguous(const Access& access, const Varying& varies) const {
@@ -152,7 +152,7 @@ class Analysis {
       const int64_t gap = distance.constant();
       if (!slope) {
         if (distance.terms.empty() && follows_the_index(own)) return true;
-      } else if (!distance.is_constant() || gap < -steepest || gap > steepest) {
+      } else if (!distance.is_constant() || gap < -steepest_compared || gap > steepest_compared) {
         if (*slope != 0) check = {distance, *slope};
       } else if (*slope == 0) {
         if (gap != 0) return true;

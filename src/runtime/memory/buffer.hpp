@@ -38,6 +38,8 @@ struct BufferState {
 };
 
 inline const BufferState& state_of(const Buffer& buffer) { return *detail::Internals::state(buffer); }
+// As a kernel's argument.
+inline Word address_of(const Buffer& buffer) { return std::bit_cast<Word>(state_of(buffer).data); }
 Buffer make_buffer(BufferState state);
 // Row-major, 64-byte aligned and not initialised. Throws a device error if the memory cannot be had.
 Buffer allocate(Shape shape, DType type);

@@ -20,7 +20,7 @@ using cuda::owned;
 
 // The driver's own numbers.
 constexpr int out_of_memory = 2;
-constexpr int processor_count = 16, major_version = 75, minor_version = 76, most_shared_bytes = 97;
+constexpr int processor_count = 16, major_version = 75, minor_version = 76, shared_bytes_on_request = 97;
 constexpr int most_dynamic_shared_bytes = 8;
 constexpr unsigned portable = 1;
 
@@ -34,7 +34,7 @@ class CudaDriver final : public Driver {
       return value;
     };
     dialect = Dialect::cuda(10 * attribute(major_version) + attribute(minor_version));
-    dialect.shared_bytes = attribute(most_shared_bytes);
+    dialect.shared_bytes = attribute(shared_bytes_on_request);
     dialect.processors = attribute(processor_count);
     size_t bytes = 0;
     char name[256] = {};

@@ -10,8 +10,8 @@ namespace {
 constexpr int success = 0, die = 0, sent = 0, received = 1;
 constexpr unsigned longest_version = 80;
 
-struct Memory {
-  unsigned version = sizeof(Memory) | 2U << 24U;
+struct MemoryInfo {
+  unsigned version = sizeof(MemoryInfo) | 2U << 24U;
   unsigned long long total = 0, reserved = 0, free = 0, used = 0;
 };
 
@@ -19,13 +19,13 @@ struct Utilisation {
   unsigned cores = 0, memory = 0;
 };
 
-struct Api {
+struct Nvml {
   Library library{"NVIDIA's management library", "libnvidia-ml.so.1"};
 #define TEGULA_IMPORT(name, suffix, ...) int (*name)(__VA_ARGS__) = library.find<int(__VA_ARGS__)>("nvml" #name suffix)
   TEGULA_IMPORT(Init, "_v2");
   TEGULA_IMPORT(SystemGetDriverVersion, "", char*, unsigned);
   TEGULA_IMPORT(DeviceGetHandleByPciBusId, "_v2", const char*, void**);
-  TEGULA_IMPORT(DeviceGetMemoryInfo, "_v2", void*, Memory*);
+  TEGULA_IMPORT(DeviceGetMemoryInfo, "_v2", void*, MemoryInfo*);
   TEGULA_IMPORT(DeviceGetUtilizationRates, "", void*, Utilisation*);
   TEGULA_IMPORT(DeviceGetPcieThroughput, "", void*, int, unsigned*);
   TEGULA_IMPORT(DeviceGetPowerUsage, "", void*, unsigned*);
@@ -34,10 +34,10 @@ struct Api {
 #undef TEGULA_IMPORT
 };
 
-const Api* api() {
-  static const auto* const instance = []() -> const Api* {
+const Nvml* opened_nvml() {
+  static const auto* const instance = []() -> const Nvml* {
     try {
-      static const Api opened;
+      static const Nvml opened;
       return opened.Init() == success ? &opened : nullptr;
     } catch (const Error& /*missing*/) {
       return nullptr;
@@ -49,12 +49,12 @@ const Api* api() {
 }  // namespace
 
 void read_nvml(const std::string& bus, detail::Readings& readings) {
-  const Api* nvml = api();
+  const Nvml* nvml = opened_nvml();
   void* device = nullptr;
   if (nvml == nullptr || nvml->DeviceGetHandleByPciBusId(bus.c_str(), &device) != success) return;
   if (char version[longest_version]; nvml->SystemGetDriverVersion(version, longest_version) == success)
     readings.driver = std::string("NVIDIA ") + version;
-  if (Memory memory; nvml->DeviceGetMemoryInfo(device, &memory) == success) {
+  if (MemoryInfo memory; nvml->DeviceGetMemoryInfo(device, &memory) == success) {
     readings.memory_bytes = static_cast<double>(memory.total);
     readings.used_bytes = static_cast<double>(memory.used);
   }

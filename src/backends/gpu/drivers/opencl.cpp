@@ -21,7 +21,7 @@ constexpr int offset_bits = 40;
 // A driver keeps some for itself, and a processor's would not fit its cache.
 constexpr int64_t most_shared_bytes = 47 << 10;
 
-struct Api {
+struct Opencl {
   Library library{"the OpenCL loader", "libOpenCL.so.1"};
 #define TEGULA_IMPORT(name) decltype(&cl##name) name = library.find<decltype(cl##name)>("cl" #name)
   TEGULA_IMPORT(GetPlatformIDs);
@@ -50,7 +50,7 @@ struct Api {
 #undef TEGULA_IMPORT
   std::vector<cl_device_id> devices;  // GPUs first
 
-  Api() {
+  Opencl() {
     cl_uint count = 0;
     GetPlatformIDs(0, nullptr, &count);
     std::vector<cl_platform_id> platforms(count);
@@ -65,8 +65,8 @@ struct Api {
   }
 };
 
-const Api& api() {
-  static const auto* const instance = new Api;
+const Opencl& opencl() {
+  static const auto* const instance = new Opencl;
   return *instance;
 }
 
@@ -131,9 +131,9 @@ class OpenclStream final : public Stream {
  public:
   OpenclStream(cl_context context, cl_device_id device, const Buffers& buffers, bool is_timed)
       : context_(context),
-        queue_(
-            create("make a queue", api().CreateCommandQueue, context, device, is_timed ? CL_QUEUE_PROFILING_ENABLE : 0),
-            api().ReleaseCommandQueue),
+        queue_(create("make a queue", opencl().CreateCommandQueue, context, device,
+                      is_timed ? CL_QUEUE_PROFILING_ENABLE : 0),
+               opencl().ReleaseCommandQueue),
         buffers_(buffers),
         is_timed_(is_timed) {}
 
@@ -146,41 +146,42 @@ class OpenclStream final : public Stream {
       const Owned<cl_mem> table = pass_arguments(call, kernel);
       const size_t local = call.shape.threads, global = local * call.blocks;
       cl_event event = nullptr;
-      check(api().EnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &global, &local, 0, nullptr,
-                                       is_timed_ ? &event : nullptr),
+      check(opencl().EnqueueNDRangeKernel(queue_.get(), kernel, 1, nullptr, &global, &local, 0, nullptr,
+                                          is_timed_ ? &event : nullptr),
             "launch a kernel");
-      if (is_timed_) events_.emplace_back(event, api().ReleaseEvent);
+      if (is_timed_) events_.emplace_back(event, opencl().ReleaseEvent);
     }
   }
 
   void upload(std::byte* device, const std::byte* host, int64_t bytes) override {
     auto [buffer, offset] = buffers_.find(device);
-    check(api().EnqueueWriteBuffer(queue_.get(), buffer, CL_FALSE, offset, bytes, host, 0, nullptr, nullptr), "upload");
+    check(opencl().EnqueueWriteBuffer(queue_.get(), buffer, CL_FALSE, offset, bytes, host, 0, nullptr, nullptr),
+          "upload");
   }
   void download(std::byte* host, const std::byte* device, int64_t bytes) override {
     auto [buffer, offset] = buffers_.find(device);
-    check(api().EnqueueReadBuffer(queue_.get(), buffer, CL_FALSE, offset, bytes, host, 0, nullptr, nullptr),
+    check(opencl().EnqueueReadBuffer(queue_.get(), buffer, CL_FALSE, offset, bytes, host, 0, nullptr, nullptr),
           "download");
   }
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
     const Buffers::Place target = buffers_.find(to), source = buffers_.find(from);
-    check(api().EnqueueCopyBuffer(queue_.get(), source.buffer, target.buffer, source.offset, target.offset, bytes, 0,
-                                  nullptr, nullptr),
+    check(opencl().EnqueueCopyBuffer(queue_.get(), source.buffer, target.buffer, source.offset, target.offset, bytes, 0,
+                                     nullptr, nullptr),
           "copy");
   }
   void clear(std::byte* device, int64_t bytes) override {
     auto [buffer, offset] = buffers_.find(device);
     const Word zero = 0;
     const size_t pattern = (offset | bytes) % sizeof zero == 0 ? sizeof zero : 1;
-    check(api().EnqueueFillBuffer(queue_.get(), buffer, &zero, pattern, offset, bytes, 0, nullptr, nullptr),
+    check(opencl().EnqueueFillBuffer(queue_.get(), buffer, &zero, pattern, offset, bytes, 0, nullptr, nullptr),
           "clear memory");
   }
-  void finish() override { check(api().Finish(queue_.get()), "finish its work"); }
+  void finish() override { check(opencl().Finish(queue_.get()), "finish its work"); }
 
   std::vector<std::pair<int64_t, int64_t>> times(size_t /*calls*/) override {
     const auto time_of = [](const Owned<cl_event>& event, cl_profiling_info which) {
       cl_ulong time = 0;
-      check(api().GetEventProfilingInfo(event.get(), which, sizeof time, &time, nullptr), "time a kernel");
+      check(opencl().GetEventProfilingInfo(event.get(), which, sizeof time, &time, nullptr), "time a kernel");
       return static_cast<int64_t>(time);
     };
     std::vector<std::pair<int64_t, int64_t>> all;
@@ -194,7 +195,7 @@ class OpenclStream final : public Stream {
   Owned<cl_mem> pass_arguments(const Call& call, cl_kernel kernel) const {
     cl_uint index = 0;
     const auto pass = [&](const void* value) {
-      check(api().SetKernelArg(kernel, index++, sizeof(Word), value), "pass an argument");
+      check(opencl().SetKernelArg(kernel, index++, sizeof(Word), value), "pass an argument");
     };
     std::vector<size_t> numbers;
     for (const auto& [word, is_address] : call.arguments) {
@@ -205,9 +206,9 @@ class OpenclStream final : public Stream {
       else pass(&place.offset);
     }
     if (numbers.empty()) return nullptr;
-    cl_mem table = create("pass a kernel's numbers", api().CreateBuffer, context_,
+    cl_mem table = create("pass a kernel's numbers", opencl().CreateBuffer, context_,
                           CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, numbers.size() * sizeof(Word), numbers.data());
-    Owned<cl_mem> owned(table, api().ReleaseMemObject);
+    Owned<cl_mem> owned(table, opencl().ReleaseMemObject);
     pass(static_cast<const void*>(&table));
     return owned;
   }
@@ -221,7 +222,7 @@ class OpenclStream final : public Stream {
 
 class OpenclDriver final : public Driver {
  public:
-  explicit OpenclDriver(int index) : device_(api().devices.at(index)) {
+  explicit OpenclDriver(int index) : device_(opencl().devices.at(index)) {
     dialect.shared_bytes = std::min<int64_t>(number<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE), most_shared_bytes);
     dialect.most_threads = static_cast<int64_t>(number<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE));
     dialect.most_parameters = static_cast<int64_t>(number<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE) / sizeof(Word));
@@ -248,18 +249,18 @@ class OpenclDriver final : public Driver {
     auto loaded = std::make_shared<OpenclKernels>();
     if (program.phases.empty()) return loaded;
     const char* source = program.code.c_str();
-    cl_program built = create("read a kernel", api().CreateProgramWithSource, context(), 1, &source, nullptr);
-    loaded->program.reset(built, api().ReleaseProgram);
-    if (api().BuildProgram(built, 1, &device_, options_.c_str(), nullptr, nullptr) != CL_SUCCESS) {
+    cl_program built = create("read a kernel", opencl().CreateProgramWithSource, context(), 1, &source, nullptr);
+    loaded->program.reset(built, opencl().ReleaseProgram);
+    if (opencl().BuildProgram(built, 1, &device_, options_.c_str(), nullptr, nullptr) != CL_SUCCESS) {
       size_t size = 0;
-      api().GetProgramBuildInfo(built, device_, CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);
+      opencl().GetProgramBuildInfo(built, device_, CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);
       std::string log(size, '\0');
-      api().GetProgramBuildInfo(built, device_, CL_PROGRAM_BUILD_LOG, size, log.data(), nullptr);
+      opencl().GetProgramBuildInfo(built, device_, CL_PROGRAM_BUILD_LOG, size, log.data(), nullptr);
       fail(ErrorKind::device, "{} could not compile a kernel:\n{}", text(CL_DEVICE_NAME), log.c_str());
     }
     for (size_t phase = 0; phase < program.phases.size(); ++phase)
-      loaded->kernels.emplace_back(create("load a kernel", api().CreateKernel, built, program.symbol(phase).c_str()),
-                                   api().ReleaseKernel);
+      loaded->kernels.emplace_back(create("load a kernel", opencl().CreateKernel, built, program.symbol(phase).c_str()),
+                                   opencl().ReleaseKernel);
     return loaded;
   }
 
@@ -268,10 +269,10 @@ class OpenclDriver final : public Driver {
   }
 
   std::byte* allocate(int64_t bytes) override {
-    cl_mem buffer = api().CreateBuffer(context(), CL_MEM_READ_WRITE, bytes, nullptr, nullptr);
+    cl_mem buffer = opencl().CreateBuffer(context(), CL_MEM_READ_WRITE, bytes, nullptr, nullptr);
     return buffer != nullptr ? buffers_.add(buffer) : nullptr;
   }
-  void release(std::byte* memory) override { api().ReleaseMemObject(buffers_.remove(memory)); }
+  void release(std::byte* memory) override { opencl().ReleaseMemObject(buffers_.remove(memory)); }
   // OpenCL 1.2 has no way to ask for it.
   std::shared_ptr<void> allocate_pinned(int64_t bytes) const override {
     return runtime::state_of(Buffer({bytes}, u8)).owner;
@@ -281,14 +282,14 @@ class OpenclDriver final : public Driver {
   template <class Number>
   Number number(cl_device_info which) const {
     Number value{};
-    check(api().GetDeviceInfo(device_, which, sizeof value, &value, nullptr), "describe the device");
+    check(opencl().GetDeviceInfo(device_, which, sizeof value, &value, nullptr), "describe the device");
     return value;
   }
   std::string text(cl_device_info which) const { return number<std::array<char, 1024>>(which).data(); }
 
   cl_context context() const {
     std::call_once(has_context_, [&] {
-      context_ = create("open the device", api().CreateContext, nullptr, 1, &device_, nullptr, nullptr);
+      context_ = create("open the device", opencl().CreateContext, nullptr, 1, &device_, nullptr, nullptr);
     });
     return context_;
   }
@@ -302,7 +303,7 @@ class OpenclDriver final : public Driver {
 
 }  // namespace
 
-int count_opencl_devices() { return static_cast<int>(api().devices.size()); }
+int count_opencl_devices() { return static_cast<int>(opencl().devices.size()); }
 std::unique_ptr<Driver> open_opencl(int index) { return std::make_unique<OpenclDriver>(index); }
 
 }  // namespace tegula::gpu

@@ -39,9 +39,9 @@ bool is_innermost_loop(const Op& op) {
 }
 
 // The factors of the mmas in a block.
-class Factors {
+class FactorFinder {
  public:
-  Factors(const Block& block, const Dialect& dialect, const Uses& uses) : dialect_(dialect), uses_(uses) {
+  FactorFinder(const Block& block, const Dialect& dialect, const Uses& uses) : dialect_(dialect), uses_(uses) {
     walk(block, [&](const Op& op) {
       if (op.code != Opcode::mma || !takes_operands(dialect, op)) return;
       staged_bytes = std::max(staged_bytes, add(op, 0) + add(op, 1));
@@ -126,7 +126,7 @@ std::optional<int64_t> times_run(const Op& load, const Dialect& dialect) {
 // The loads of the innermost loops stream, and get as many slots as fit. Any others get one, or two if room is left.
 void choose_slots(const Module& module, const Op& phase, const Dialect& dialect, Slots& slots) {
   const Uses uses(module, phase.region());
-  Factors factors(phase.region(), dialect, uses);
+  FactorFinder factors(phase.region(), dialect, uses);
   const Team team = team_for(dialect, phase, true);
   const int64_t reserved = signal_bytes + temporary_bytes;
   const bool has_streams =
@@ -168,7 +168,7 @@ void choose_slots(const Module& module, const Op& phase, const Dialect& dialect,
 
 // Adds the loop's loads, and gives it as many stages as fit.
 void choose_stages(Op& loop, const Dialect& dialect, const Uses& uses, Slots& slots) {
-  Factors factors(loop.region(), dialect, uses);
+  FactorFinder factors(loop.region(), dialect, uses);
   std::erase_if(factors.loads, [&](const Op* load) {
     if (load->block == &loop.region()) return false;
     factors.staged_bytes += most_operand_bytes(load->result()->type);

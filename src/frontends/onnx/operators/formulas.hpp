@@ -2,8 +2,6 @@
 
 // What several families of operators are built from, by the file that defines it.
 
-#include <limits>
-
 #include "frontends/onnx/node.hpp"
 #include "graph/ops/indexing.hpp"
 #include "graph/ops/maths.hpp"
@@ -12,8 +10,6 @@
 namespace tegula::onnx::operators {
 
 using graph::ops::own_positions;
-
-inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 // ---- activations.cpp
 

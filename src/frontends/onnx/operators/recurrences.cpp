@@ -137,7 +137,8 @@ Results LinearAttention(Node& node) {
   const Dim& batch = keys.extent(0);
   const Dim& steps = keys.extent(2);
   const Dim group = floor_div(readers, heads);
-  const Dim rows = keys.extent(3), columns = by_head(2, heads).extent(3);
+  const Dim& rows = keys.extent(3);
+  const Dim columns = by_head(2, heads).extent(3);
   const Tensor values = shaped(by_head(2, heads), {batch, heads, steps, columns}, "the values");
   const Tensor queries = shaped(by_head(0, readers), {batch, heads * group, steps, rows}, "the queries");
   const Tensor factors = decays ? exp(by_head(4, heads)) : keys.number(1).with_rank(4);

@@ -30,7 +30,7 @@ Tensor transform(Node& node, Tensor x, const Dim& length, bool is_inverse, bool 
   if (length.constant() > longest_transform)
     fail(ErrorKind::unsupported, "a Fourier transform of more than {} points", longest_transform);
   node.graph.require(less(length, longest_transform + 1), fmt::format("at most {} points", longest_transform));
-  const Dim parts = x.extent(-1);
+  const Dim& parts = x.extent(-1);
   node.graph.require(minimum(less(0, parts), less(parts, 3)), "a last extent of 1 or 2, not " + parts.text());
   const Dim side = is_one_sided ? floor_div(length, 2) + 1 : length;
   const Dim inputs = minimum(x.extent(-2), is_inverse ? side : length), outputs = is_inverse ? length : side;
