@@ -117,7 +117,7 @@ def test_attention_keeps_its_scores_to_itself(cpu, spelling, operands):
     net = attention_net(spelling, operands)
     cpu.check(net)
     last = cpu.explain(net)[-1]
-    if (spelling, operands) == ("grouped", "symbolic"):  # there may be few queries, whose heads then share a task
+    if operands == "symbolic":  # there may be too many keys for a nest
         assert last["name"] == "flash_attention"
     else:
         assert stages(last)[0] == stages(last)[-1] == "matmul"

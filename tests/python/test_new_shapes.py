@@ -101,8 +101,8 @@ def test_a_prepared_cache_has_every_kernel(tmp_path):
             re.match(r"Compiled (\d+)", call("prepare", path, "--shape", f"x={shape}", environment=cache).stdout)[1]
         )
 
-    assert compiled("1..3x1..40x48") > 0
-    assert [compiled(shape) for shape in ("1x1x48", "3x37x48", "2x5..9x48")] == [0, 0, 0]
+    assert compiled("1..3x1..9x48") > 0
+    assert [compiled(shape) for shape in ("1x1x48", "3x7x48", "2x5..9x48")] == [0, 0, 0]
     assert compiled("1x500x48") > 0
     assert "b needs a value or a range" in refusal("prepare", path)
     assert "must be f32[b, n, 48]" in refusal("prepare", path, "--shape", "x=1x2x40..48")

@@ -53,7 +53,7 @@ def test_a_cache_is_only_scattered_into(dtype):
     (report,) = check(OVERWRITES["index_copy_"], *operands(dtype))
     assert is_in_place([report])
     names = [kernel.name for kernel in report.explain()[0] if "unless the update is in place" not in kernel.schedule]
-    assert names[1:] == ["scatter"]  # the first checks the indices' signs
+    assert len(names) == 1 and names[0].endswith("_scatter")  # its prologue checks the indices' signs
 
 
 def test_the_position_and_the_length_may_vary():

@@ -102,8 +102,8 @@ TEST_F(Fusion, AttentionCopiesNothing) {
   const Value shares = over(raised, reduce(Reduction::sum, raised, {-1}, true));
   const Value context = reshape(transpose(matmul(shares, heads({0, 2, 1, 3})), {0, 2, 1, 3}), {n, m, 32});
   EXPECT_THAT(kernels({plus(linear(context, 32), x)}),
-              ::testing::UnorderedElementsAre("matmul_add_mul", "matmul_add", "matmul_add", "matmul_add",
-                                              "rowmax_sub_exp_sum_div_mul", "matmul", "matmul_add_add"));
+              ::testing::UnorderedElementsAre("matmul_add_mul", "matmul_add", "matmul_add", "flash_attention",
+                                              "matmul_add_add"));
 }
 
 TEST_F(Fusion, ProducersWriteIntoAConcatenation) {

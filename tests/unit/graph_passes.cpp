@@ -232,12 +232,15 @@ std::string attention(std::string_view more) {
 
 TEST(GraphPasses, AttentionWithBoundsIsOneAnchorAndOtherwiseTwoMatmuls) {
   const std::string bounded = after("all", attention(", %end has_end=true"));
-  // Heads that share their keys would take flash attention if there might be few queries.
-  const std::string plain = after("all", std::regex_replace(attention(""), std::regex(R"(\bm([,\]] ?[81]))"), "64$1"));
+  // Heads that share their keys would take flash attention if there might be few queries, and any if there might be
+  // many keys.
+  const std::string with_many_queries = std::regex_replace(attention(""), std::regex(R"(\bm([,\]] ?[81]))"), "64$1");
+  const std::string plain = after("all", std::regex_replace(with_many_queries, std::regex("n, 8"), "99, 8"));
+  EXPECT_THAT(after("all", with_many_queries), HasSubstr("flash_attention"));
   EXPECT_THAT(bounded, ::testing::ContainsRegex("flash_attention [^\n]* scale=0.5 [^\n]*: f32.1, 2, 3, m, 8"));
   EXPECT_THAT(bounded, Not(HasSubstr("matmul")));
   EXPECT_THAT(plain,
-              ::testing::ContainsRegex("matmul [^\n]* : f32.1, 2, 3, 64, n.*matmul [^\n]* : f32.1, 2, 3, 64, 8"));
+              ::testing::ContainsRegex("matmul [^\n]* : f32.1, 2, 3, 64, 99.*matmul [^\n]* : f32.1, 2, 3, 64, 8"));
 }
 
 TEST(GraphPasses, TheKeysOfFewQueriesAreSplitIntoParts) {

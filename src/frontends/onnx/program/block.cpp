@@ -72,6 +72,12 @@ void BlockImporter::spend_a_round() {
   if (++state_.program->rounds > round_limit) refuse_as_too_large();
 }
 
+void BlockImporter::expect_rounds(double count) {
+  if (state_.program->rounds + count <= round_limit) return;
+  state_.program->rounds = round_limit;
+  spend_a_round();
+}
+
 bool BlockImporter::is_hurried() const { return state_.program->rounds > rounds_before_hurry; }
 
 // ---- Values

@@ -56,6 +56,8 @@ class BlockImporter {
   // throws.
   void spend_a_round();
   bool is_hurried() const;
+  // Throws now if so many more would be too many.
+  void expect_rounds(double count);
 
   void add(host::Instruction::Op op, std::string origin = {});
   host::Register new_register();

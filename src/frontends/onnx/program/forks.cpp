@@ -119,9 +119,15 @@ bool BlockImporter::fork_on_a_rank(const std::string& name, size_t until) {
   host::Switch choice{value.place.value()};
   for (const TensorType& type : std::span(cases).first(cases.size() - 1))
     choice.cases.push_back({std::ssize(type.extents), type.dtype});
+  // Each arm forks again on the next such operand. But a Concat's operands, which may be many, share one rank.
+  const bool has_one_rank = node().op == "Concat";
+  double combinations = 1;
+  for (const auto& [other, operand] : state_.frame)
+    if (!has_one_rank && operand.type.has_several_ranks() && std::ranges::count(node().inputs, other) > 0)
+      combinations *= double(operand.type.cases.size());
+  expect_rounds(combinations);
   const auto assume = [&](BlockImporter& arm, size_t index) {
-    // Ruled out now, a case saves the forks on all the later operands, of which there may be many.
-    for (const std::string& other : node().op == "Concat" ? node().inputs : std::vector<std::string>())
+    for (const std::string& other : has_one_rank ? node().inputs : std::vector<std::string>())
       if (const auto found = state_.frame.find(other); found != state_.frame.end() && found->second.type.is_ranked())
         expect(found->second.type.ranked().rank() == cases[index].rank(), "{}: '{}' and '{}' differ in rank",
                node().label(), other, name);
