@@ -42,22 +42,27 @@ nb::list run(const Model& model, nb::handle inputs) {
   return outputs;
 }
 
-nb::list run_into(const Model& model, nb::handle inputs, const nb::callable& empty) {
+// `outputs` has None for each that `empty` must make, and gets that in its place.
+void run_into(const Model& model, nb::handle inputs, nb::list outputs, const nb::callable& empty) {
   Arrays arrays;
   const std::vector<Buffer> borrowed = borrow_all(arrays, inputs, model.inputs(), false);
   const std::optional<CudaStream> stream = arrays.stream_for(model.device());
-  nb::list outputs;
-  const auto make = [&](size_t index, DType type, const Shape& shape) {
-    const nb::object array = empty(python_name(type), shape);
-    outputs.append(array);
-    return arrays.borrow(array, true, [&] { return "the output '" + model.outputs()[index].name + "'"; });
+  const auto borrow_output = [&](size_t index) {
+    return arrays.borrow(outputs[index], true, [&] { return "the output '" + model.outputs()[index].name + "'"; });
   };
-  {
-    const WithoutGil released;
-    model.run(
-        borrowed, [&](const auto&... wanted) { return released.with_gil([&] { return make(wanted...); }); }, stream);
-  }
-  return outputs;
+  // A decoder is given dozens of caches, so those are borrowed now, while this thread has the GIL.
+  std::vector<std::optional<Buffer>> given(model.outputs().size());
+  for (size_t index = 0; index < given.size(); ++index)
+    if (!outputs[index].is_none()) given[index] = borrow_output(index);
+  const WithoutGil released;
+  const auto output = [&](size_t index, DType type, const Shape& shape) {
+    if (const std::optional<Buffer>& buffer = given[index]) return *buffer;
+    return released.with_gil([&] {
+      outputs[index] = empty(python_name(type), shape);
+      return borrow_output(index);
+    });
+  };
+  model.run(borrowed, output, stream);
 }
 
 }  // namespace
@@ -72,7 +77,7 @@ void bind_models(nb::module_& module) {
       .def("explain", &Model::explain, "shapes"_a, nb::call_guard<WithoutGil>())
       .def("prepare", prepare, "least"_a, "greatest"_a, nb::call_guard<WithoutGil>())
       .def("run", run, "inputs"_a)
-      .def("run_into", run_into, "inputs"_a, "empty"_a);
+      .def("run_into", run_into, "inputs"_a, "outputs"_a, "empty"_a);
 }
 
 }  // namespace tegula::python

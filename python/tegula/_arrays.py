@@ -30,7 +30,7 @@ def readable(value: Any, label: str) -> Array:
     """The value itself, unless its memory does not hold its elements as kernels read them."""
     if is_tensor(value):
         check_tensor(value, label)
-        return value.resolve_neg()
+        return value.resolve_neg() if value.is_neg() else value
     if isinstance(value, np.generic):
         return np.asarray(value)
     if isinstance(value, np.ndarray) and not (value.dtype.isnative and value.flags.aligned):

@@ -206,5 +206,7 @@ class Model:
         """For arrays on the host, in the model's order. The results are NumPy's."""
 
     def prepare(self, least: Mapping[str, Sequence[int]], greatest: Mapping[str, Sequence[int]]) -> None: ...
-    def run_into(self, inputs: Sequence[_Array], empty: Callable[[str, list[int]], _Array]) -> list[_Array]:
-        """Calls `empty` with the type and shape of each output."""
+    def run_into(
+        self, inputs: Sequence[_Array], outputs: list[_Array | None], empty: Callable[[str, list[int]], _Array]
+    ) -> None:
+        """Replaces each output that is None by what `empty` gives for its type and shape."""

@@ -1,6 +1,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import index
 
 import numpy as np
@@ -43,7 +44,7 @@ class Model:
         self._model = _model
         self._inputs, self._outputs = _described(_model.inputs), _described(_model.outputs)
         self._labels = {info.name: f"the input '{info.name}'" for info in self._inputs}
-        self._output_names = [info.name for info in self._outputs]
+        self._output_labels = {info.name: f"the output '{info.name}'" for info in self._outputs}
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -74,7 +75,7 @@ class Model:
             results = self._model.run(arrays)
         else:
             results = self._run_into(arrays, outputs or {}, tensor)
-        return dict(zip(self._output_names, results, strict=True))
+        return dict(zip(self._output_labels, results, strict=True))
 
     def prepare(self, shapes: Mapping[str, Sequence[int | tuple[int, int]]]) -> None:
         """Compiles now all that inputs of these shapes need. An extent may be a pair: its least and greatest value."""
@@ -93,20 +94,15 @@ class Model:
         ]
 
     def __repr__(self) -> str:
-        return f"<tegula.Model on {self.device}: {list(self._labels)} -> {self._output_names}>"
+        return f"<tegula.Model on {self.device}: {list(self._labels)} -> {list(self._output_labels)}>"
 
     def _run_into(self, arrays: list[Array], outputs: Mapping[str, Array], tensor: Array) -> list[Array]:
         for name, array in outputs.items():
-            if name not in self._output_names:
-                raise Error(f"the output {name!r} is unknown; the outputs are: {self._output_names}")
-            writable(array, f"the output '{name}'")
-        names = iter(self._output_names)
-
-        def next_output(dtype: str, shape: list[int]) -> Array:
-            name = next(names)
-            return outputs[name] if name in outputs else empty(dtype, shape, tensor)
-
-        results = self._model.run_into(arrays, next_output)
+            if name not in self._output_labels:
+                raise Error(f"the output {name!r} is unknown; the outputs are: {list(self._output_labels)}")
+            writable(array, self._output_labels[name])
+        results = list(map(outputs.get, self._output_labels))
+        self._model.run_into(arrays, results, partial(empty, tensor=tensor))
         if first_tensor(outputs.values()) is not None:
             note_writes(outputs.values())
         return results

@@ -32,10 +32,11 @@ def with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
 
 def allocator(device: torch.device) -> Callable[[Sequence[Layout]], list[torch.Tensor]]:
     """As `torch.empty_strided` for each, in a third of the time: a training step makes hundreds of tensors."""
-    allocate = guards._empty_strided_cuda if device.type == "cuda" else guards._empty_strided_cpu
+    is_cuda, index = device.type == "cuda", device.index  # each look at a device makes a new object
+    allocate = guards._empty_strided_cuda if is_cuda else guards._empty_strided_cpu
 
     def new_tensors(layouts: Sequence[Layout]) -> list[torch.Tensor]:
-        if device.type != "cuda" or torch._C._cuda_getDevice() == device.index:
+        if not is_cuda or torch._C._cuda_getDevice() == index:
             return list(itertools.starmap(allocate, layouts))
         with torch.cuda.device(device):
             return new_tensors(layouts)
@@ -250,7 +251,10 @@ def partition_runner(
     """
     has_failed = False
     # On CUDA, activations come from PyTorch's pool, so that a forward and a backward graph use the same memory.
-    new_bytes = partial(torch.empty, dtype=torch.uint8, device=device)
+    allocate = allocator(device)
+
+    def new_bytes(count: int) -> torch.Tensor:
+        return allocate([((count,), (1,), torch.uint8)])[0]
 
     def run_in_pytorch(written: list[torch.Tensor], sources: list[Any]) -> None:
         for tensor, result in zip(written, in_pytorch()(*sources), strict=True):

@@ -19,7 +19,7 @@ constexpr LaunchAttribute early_start = {6, {1}};
 
 // A graph can hold a programmatic dependent launch from CUDA 12.3 on, which gave its edges their data.
 constexpr int first_release_with_edge_data = 12030;
-constexpr size_t least_in_a_graph = 3;
+constexpr size_t least_in_a_graph = 2;
 
 struct alignas(64) EncodedTensorMap {
   explicit EncodedTensorMap(const Call::Tensor& tensor) {
