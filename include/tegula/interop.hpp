@@ -44,6 +44,10 @@ TEGULA_API void run_now(const Device& device, const Kernel& kernel, std::span<co
 // Whether the kernel may write its argument at this index: whether that is for an Out, an InOut or Args.
 TEGULA_API bool may_write(const Kernel& kernel, std::size_t index);
 
+// Call this in a program that has OpenMP loops of its own. Kernels on the cpu then run on OpenMP's threads, which would
+// otherwise compete with Tegula's for the cores.
+TEGULA_API void share_openmp_threads();
+
 struct HostMemory {
   const void* data = nullptr;  // the element whose indices are all 0
   Shape strides;               // in elements

@@ -24,6 +24,7 @@ struct Target {
   int clusters = 0;                // of a simulated device; 0 where a gang of any size runs
   std::uint32_t matrix_types = 0;  // a bit for each DType
   int vector_units = 2;            // multiply-adds of whole vectors that a core starts in a cycle
+  std::int64_t shared_cache = 0;   // bytes in the last level of a processor's cache
 
   // Bytes that fit, 0 where the space is absent. On cpu `core` is the L1 data cache and `cluster` the L2: a guide to
   // speed, not a limit.

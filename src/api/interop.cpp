@@ -6,8 +6,11 @@
 #include "runtime/memory/buffer.hpp"
 #include "runtime/queue/schedule.hpp"
 #include "runtime/queue/submit.hpp"
+#include "runtime/threads/team.hpp"
 
 namespace tegula {
+
+void share_openmp_threads() { runtime::prefer_openmp_threads(); }
 
 void run_now(const Device& device, const Kernel& kernel, std::span<const KernelArgument> arguments,
              std::optional<CudaStream> stream) {

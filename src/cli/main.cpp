@@ -33,7 +33,7 @@ void declare(CLI::App& app, Arguments& arguments) {
   const auto add_device_options = [&](CLI::App* command) {
     command->add_option("--device", arguments.options.device,
                         "One of `tegula devices`; else TEGULA_DEVICE, else the first");
-    command->add_option("--threads", arguments.options.threads, "Else TEGULA_THREADS, else one for each processor")
+    command->add_option("--threads", arguments.options.threads, "Else TEGULA_THREADS, else one for each core")
         ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
   };
   const auto add = [&](const char* name, const char* description, void (*action)(const Arguments&),

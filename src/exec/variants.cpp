@@ -7,6 +7,7 @@
 #include "base/internals.hpp"
 #include "runtime/background.hpp"
 #include "runtime/progress.hpp"
+#include "runtime/threads/team.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -19,18 +20,10 @@ constexpr size_t most_variants = 1 << 14, most_single_points = 64;
 // Runs the jobs on up to `threads` threads, and throws what the first that failed threw.
 void in_parallel(const std::vector<std::function<void()>>& jobs, int threads,
                  std::optional<runtime::Progress>& progress) {
-  std::vector<std::exception_ptr> errors(jobs.size());
-#pragma omp parallel for schedule(dynamic) num_threads(threads) if (jobs.size() > 1 && threads > 1)
-  for (size_t index = 0; index < jobs.size(); ++index) {
-    try {
-      jobs[index]();
-      if (progress) progress->step();
-    } catch (...) {
-      errors[index] = std::current_exception();
-    }
-  }
-  for (const std::exception_ptr& error : errors)
-    if (error) std::rethrow_exception(error);
+  runtime::in_parallel(std::ssize(jobs), threads, [&](int64_t index) {
+    jobs[index]();
+    if (progress) progress->step();
+  });
 }
 
 // Those below `count` that the chain mentions.

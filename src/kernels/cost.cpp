@@ -11,7 +11,8 @@ namespace {
 // Shares of the second-level cache between which more and more of a working set misses it. Conflicts, what streams
 // through and a core's other thread make that start early.
 constexpr double roomy_cache = 0.15, crowded_cache = 1.4;
-constexpr double shared_cache_bytes = 16 << 20;
+// Other programs' data is in the shared cache too.
+constexpr double own_share_of_cache = 0.5;
 constexpr double task_cycles = 120;
 constexpr double block_cycles = 25;
 constexpr double multiply_add_latency = 4;
@@ -40,7 +41,7 @@ double panel_cycles(double rows, int64_t vectors, int64_t depth, int64_t height,
 }  // namespace
 
 double fetch_cycles(double bytes, const Target& target) {
-  if (bytes > shared_cache_bytes) return from_memory;
+  if (bytes > own_share_of_cache * static_cast<double>(target.shared_cache)) return from_memory;
   const double taken = bytes / static_cast<double>(target.capacity(Space::cluster));
   return std::lerp(from_own_cache, from_shared_cache,
                    std::clamp((taken - roomy_cache) / (crowded_cache - roomy_cache), 0.0, 1.0));

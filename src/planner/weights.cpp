@@ -9,6 +9,7 @@
 #include "planner/placement.hpp"
 #include "planner/row_space.hpp"
 #include "runtime/memory/buffer.hpp"
+#include "runtime/threads/team.hpp"
 
 namespace tegula::graph {
 namespace {
@@ -84,9 +85,11 @@ Buffer narrowed(std::span<const float> values, DType type, int threads) {
   const int64_t count = std::ssize(values);
   Buffer narrow = runtime::allocate({count}, type);
   auto* to = reinterpret_cast<std::uint16_t*>(runtime::state_of(narrow).data);
-#pragma omp parallel for num_threads(threads)
-  for (int64_t index = 0; index < count; ++index)
-    to[index] = type == f16 ? float16(values[index]).bits : bfloat16(values[index]).bits;
+  constexpr int64_t part = 1 << 15;
+  runtime::in_parallel(tegula::ceil_div(count, part), threads, [&](int64_t number) {
+    for (int64_t index = number * part; index < std::min(count, (number + 1) * part); ++index)
+      to[index] = type == f16 ? float16(values[index]).bits : bfloat16(values[index]).bits;
+  });
   return narrow;
 }
 

@@ -41,6 +41,11 @@ class Worker {
     has_thread_ = true;
   }
 
+  bool is_busy() {
+    const std::lock_guard lock(mutex_);
+    return has_thread_;
+  }
+
   void cancel(const void* owner) {
     std::unique_lock lock(mutex_);
     std::erase_if(jobs_, [&](const Job& job) { return job.owner == owner; });
@@ -113,6 +118,7 @@ void submit(const void* owner, std::function<void()> job) {
 }
 
 void resume() { Worker::the().start(); }
+bool is_busy() { return Worker::the().is_busy(); }
 void cancel(const void* owner) { Worker::the().cancel(owner); }
 
 }  // namespace tegula::runtime::background

@@ -13,5 +13,7 @@ void submit(const void* owner, std::function<void()> job);
 void resume();
 // Drops the owner's jobs, and waits for one that has started.
 void cancel(const void* owner);
+// Whether the thread exists, which it does only while it has jobs.
+bool is_busy();
 
 }  // namespace tegula::runtime::background

@@ -1,5 +1,4 @@
-// Many host threads use the runtime at once. `make races` runs this under ThreadSanitizer, which cannot see into
-// OpenMP, so every device here has one thread.
+// Many host threads use the runtime at once. `make races` runs this under ThreadSanitizer.
 
 #include <thread>
 
@@ -23,7 +22,7 @@ const Kernel add_one("add_one", [](In x, Out y) {
 // The choices go round.
 Device device(int choice) {
   constexpr const char* names[] = {"cpu", "sim:cube", "interp", "sim:rcar-v3h"};
-  return Device(names[choice % std::size(names)], {.threads = 1});
+  return Device(names[choice % std::size(names)], {.threads = 2});
 }
 
 void on_each_thread(const std::function<void(int)>& work) {
@@ -104,7 +103,7 @@ TEST(Threads, ShareAModel) {
                                 .output("y")
                                 .model();
   for (const char* name : {"cpu", "sim:cube"}) {
-    const Model model(std::as_bytes(std::span(bytes)), {.device = name, .threads = 1});
+    const Model model(std::as_bytes(std::span(bytes)), {.device = name, .threads = 2});
     on_each_thread([&](int thread) {
       const Tensors inputs = {{"x", Buffer(std::vector<float>(2 * thread + 2, 1), {thread + 1, 2})}};
       for (int step = 0; step < 5; ++step) EXPECT_EQ(model.run(inputs).at("y").to_vector<float>().back(), 6);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "backends/cpu/executor.hpp"
@@ -6,9 +7,19 @@
 #include "passes/passes.hpp"
 #include "passes/vectorise/vectorise.hpp"
 #include "runtime/launch/kernel_cache.hpp"
+#include "runtime/launch/program.hpp"
 
 namespace tegula::cpu {
 namespace {
+
+PackedWeights packed_weights_of(const ir::Module& module) {
+  const auto packed = std::ranges::find(module.parameters, ir::Layout::panels, &ir::Parameter::layout);
+  if (packed == module.parameters.end()) return {};
+  const auto index = static_cast<size_t>(packed - module.parameters.begin());
+  const ir::Type& type = module.kernel.body->argument(index)->type;
+  if (type.rank() != 2) return {};
+  return {runtime::first_word(module, index), packed->panel, bytes_of(type.dtype)};
+}
 
 class CpuBackend : public runtime::Backend {
  public:
@@ -28,7 +39,7 @@ class CpuBackend : public runtime::Backend {
 
   std::string compile(const ir::Module& module) const override {
     const Generated generated = generate(module, machine_, Output::object);
-    const Header header{generated.phases.size(), generated.workspace_bytes};
+    const Header header{generated.phases.size(), generated.workspace_bytes, packed_weights_of(module)};
     return std::string(reinterpret_cast<const char*>(&header), sizeof header)
         .append(reinterpret_cast<const char*>(generated.phases.data()), header.phases * sizeof(GangShape))
         .append(generated.bytes);
@@ -55,6 +66,7 @@ class CpuBackend : public runtime::Backend {
   struct Header {
     size_t phases;
     int64_t workspace_bytes;
+    PackedWeights weights;
   };
 
   std::shared_ptr<const runtime::Code> load_with(std::string_view binary, const std::string& prefix) const {
@@ -63,7 +75,8 @@ class CpuBackend : public runtime::Backend {
     binary.remove_prefix(sizeof header);
     std::vector<GangShape> gangs(header.phases);
     for (GangShape& gang : gangs) binary.remove_prefix(binary.copy(reinterpret_cast<char*>(&gang), sizeof gang));
-    return std::make_shared<NativeCode>(binary, std::move(gangs), header.workspace_bytes, prefix, machine_.debug_level);
+    return std::make_shared<NativeCode>(binary, std::move(gangs), header.workspace_bytes, header.weights, prefix,
+                                        machine_.debug_level);
   }
 
   Machine machine_;

@@ -22,7 +22,7 @@ struct Options {
 // Only the host's can run kernels. Another processor's serves to trace them, and to pack weights.
 std::shared_ptr<runtime::Backend> make_backend(const Options& options);
 std::string describe_host();
-// The processors that this process may run on.
+// One for each physical core that this process may run on.
 int default_threads();
 
 // The passes that run before code is generated, in order.

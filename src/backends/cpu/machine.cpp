@@ -3,8 +3,10 @@
 #include <cpuinfo.h>
 #include <fmt/ranges.h>
 #include <omp.h>
+#include <sched.h>
 
 #include <algorithm>
+#include <set>
 
 #include "backends/cpu/quota.hpp"
 
@@ -15,6 +17,19 @@ namespace {
 int64_t cache_bytes(bool is_host, const cpuinfo_cache* (*level)(uint32_t), int64_t usual) {
   const cpuinfo_cache* cache = is_host && cpuinfo_initialize() ? level(0) : nullptr;
   return cache != nullptr && cache->size > 0 ? cache->size : usual;
+}
+
+// Two hardware threads of one core share its vector units and its caches, so a second would add only waits.
+int usable_cores() {
+  cpu_set_t allowed;
+  // OpenMP may have bound the calling thread to one place, but knows the processors that the process had.
+  const int processors = omp_get_num_procs();
+  if (!cpuinfo_initialize() || sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) != processors)
+    return processors;
+  std::set<const cpuinfo_core*> cores;
+  for (const cpuinfo_processor& processor : std::span(cpuinfo_get_processors(), cpuinfo_get_processors_count()))
+    if (CPU_ISSET(processor.linux_id, &allowed)) cores.insert(processor.core);
+  return cores.empty() ? processors : static_cast<int>(cores.size());
 }
 
 constexpr std::string_view dots_names[] = {"none", "avx2", "vnni", "bf16", "amx", "arm"};
@@ -70,6 +85,7 @@ Target Machine::target() const {
   set(Space::core, cache_bytes(is_host, cpuinfo_get_l1d_cache, 32 << 10));
   set(Space::weight, target.capacity(Space::core));
   set(Space::cluster, cache_bytes(is_host, cpuinfo_get_l2_cache, 512 << 10));
+  target.shared_cache = cache_bytes(is_host, cpuinfo_get_l3_cache, 32 << 20);
   set(Space::spill, std::numeric_limits<int64_t>::max());
   set(Space::global, std::numeric_limits<int64_t>::max());
   return target;
@@ -86,7 +102,7 @@ std::string describe_host() {
 
 int default_threads() {
   static const double quota = processor_quota();
-  return openmp_threads().value_or(threads_within(quota, omp_get_num_procs()));
+  return openmp_threads().value_or(threads_within(quota, usable_cores()));
 }
 
 }  // namespace tegula::cpu

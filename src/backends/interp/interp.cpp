@@ -93,7 +93,8 @@ constexpr Target reference_target = {.kind = DeviceKind::interp,
                                      .vector_registers = 16,
                                      .mma_rows = 4,
                                      .mma_columns = 8,
-                                     .capacities = {int64_t{1} << 40, 0, 512 << 10, 32 << 10, 32 << 10, 1 << 30}};
+                                     .capacities = {int64_t{1} << 40, 0, 512 << 10, 32 << 10, 32 << 10, 1 << 30},
+                                     .shared_cache = 32 << 20};
 
 class Backend final : public runtime::Backend {
  public:

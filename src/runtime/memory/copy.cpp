@@ -7,6 +7,7 @@
 
 #include "base/shape.hpp"
 #include "runtime/memory/buffer.hpp"
+#include "runtime/threads/team.hpp"
 
 namespace tegula::runtime {
 namespace {
@@ -115,12 +116,7 @@ void copy_blocks(const BufferState& to_buffer, const BufferState& from_buffer, i
       } while (next_index(within, inner));
     }
   };
-  if (threads == 1 || element_count(shape) < least_shared) {
-    for (int64_t job = 0; job < jobs; ++job) copy_band(job);
-    return;
-  }
-#pragma omp parallel for num_threads(threads)
-  for (int64_t job = 0; job < jobs; ++job) copy_band(job);
+  in_parallel(jobs, element_count(shape) < least_shared ? 1 : threads, copy_band);
 }
 
 }  // namespace

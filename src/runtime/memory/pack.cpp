@@ -9,6 +9,7 @@
 #include "runtime/memory/buffer.hpp"
 #include "runtime/profile.hpp"
 #include "runtime/queue/schedule.hpp"
+#include "runtime/threads/team.hpp"
 #include "tegula/device.hpp"
 
 namespace tegula {
@@ -97,9 +98,9 @@ class ValueRange {
 ValueRange range_of(const std::byte* elements, int64_t count, DType type, int threads) {
   constexpr int64_t part = 1 << 15;
   std::vector<ValueRange> parts(ceil_div(count, part), ValueRange(type));
-#pragma omp parallel for num_threads(threads) if (parts.size() > 1)
-  for (int64_t first = 0; first < count; first += part)
-    parts[first / part].include(elements + first * bytes_of(type), std::min(part, count - first));
+  runtime::in_parallel(std::ssize(parts), threads, [&](int64_t index) {
+    parts[index].include(elements + index * part * bytes_of(type), std::min(part, count - index * part));
+  });
   ValueRange whole(type);
   for (const ValueRange& each : parts) whole.include(each);
   return whole;

@@ -1,15 +1,15 @@
 #include "backends/cpu/standalone/thread_team.hpp"
 
+#include "runtime/threads/task_sharing.hpp"
+
 namespace tegula::cpu {
 namespace {
 
 constexpr int64_t line = 8;  // words
 constexpr int64_t kept_decisions = 16;
-constexpr int64_t spins_before_yielding = 2000;
 
-// The words that the threads share. Tasks are numbered on from phase to phase, so the counters only ever rise: `done`,
-// and for each thread the end of what has been taken from its run.
-enum Shared : std::uint8_t { status, count, yield, yield_context, joined, decisions, done = line, taken = 2 * line };
+// The words that the threads share. The counters are those of task_sharing.hpp.
+enum Shared : std::uint8_t { status, count, yield, yield_context, joined, decisions, counters = line };
 
 // A thread's Host. Of the kernels' own words it needs only the first.
 enum Own : std::uint8_t { report, shared = 3, place, passed, decided, has_left, own_words };
@@ -34,14 +34,35 @@ Reg ordered(Reg access, LLVMAtomicOrdering ordering) {
 Reg peek(const Emitter& out, Reg address) { return ordered(out.load(address, i64), LLVMAtomicOrderingMonotonic); }
 
 Reg change(const Emitter& out, LLVMAtomicRMWBinOp how, Reg address, Reg value) {
-  return out.reg(LLVMBuildAtomicRMW(out.builder(), how, address, value, LLVMAtomicOrderingRelease, 0));
+  return out.reg(LLVMBuildAtomicRMW(out.builder(), how, address, value, LLVMAtomicOrderingAcquireRelease, 0));
 }
 
-Reg replace(const Emitter& out, Reg address, Reg expected, Reg value) {
-  LLVMValueRef outcome = LLVMBuildAtomicCmpXchg(out.builder(), address, expected, value, LLVMAtomicOrderingMonotonic,
-                                                LLVMAtomicOrderingMonotonic, 0);
-  return out.reg(LLVMBuildExtractValue(out.builder(), outcome, 1, ""));
-}
+// The `Code` of task_sharing.hpp that emits each step.
+class EmittedAtomics {
+ public:
+  using Number = Reg;
+
+  EmittedAtomics(const Emitter& out, Reg state) : out_(out), state_(state) {}
+
+  Reg number(int64_t value) const { return out_.number(value); }
+  Variable variable(Reg value) const { return out_.variable(value); }
+  void when(Reg condition, const auto&... arms) const { out_.when(condition, arms...); }
+  void loop_while(const auto& condition, const auto& body) const { out_.loop_while(condition, body); }
+
+  Reg counter(Reg index) const { return out_.at(word(out_, state_, counters), index * line, i64); }
+  Reg peek(Reg index) const { return cpu::peek(out_, counter(index)); }
+  Reg acquire(Reg index) const { return ordered(out_.load(counter(index), i64), LLVMAtomicOrderingAcquire); }
+  Reg add(Reg index, Reg amount) const { return change(out_, LLVMAtomicRMWBinOpAdd, counter(index), amount); }
+  Reg replace(Reg index, Reg seen, Reg next) const {
+    LLVMValueRef outcome = LLVMBuildAtomicCmpXchg(out_.builder(), counter(index), seen, next,
+                                                  LLVMAtomicOrderingMonotonic, LLVMAtomicOrderingMonotonic, 0);
+    return out_.reg(LLVMBuildExtractValue(out_.builder(), outcome, 1, ""));
+  }
+
+ private:
+  const Emitter& out_;
+  Reg state_;
+};
 
 void set_status(const Emitter& out, Reg host, Status value) {
   change(out, LLVMAtomicRMWBinOpXchg, word(out, pointer(out, host, shared), status),
@@ -51,7 +72,7 @@ void set_status(const Emitter& out, Reg host, Status value) {
 void pause(const Emitter& out, Reg state, Reg attempt) {
   if (out.machine().is_x86()) out.intrinsic("llvm.x86.sse2.pause", {}, {});
   else out.intrinsic("llvm.aarch64.hint", {}, {out.constant(1, i32)});
-  out.when(both(attempt > spins_before_yielding, !equal(out.load(word(out, state, yield), i64), 0)),
+  out.when(both(attempt > runtime::sharing::spins_before_yielding, !equal(out.load(word(out, state, yield), i64), 0)),
            [&] { out.call(pointer(out, state, yield), {pointer(out, state, yield_context)}); });
 }
 
@@ -64,11 +85,13 @@ LLVMValueRef report_function(const Emitter& caller) {
 
 }  // namespace
 
-int64_t ThreadTeam::scratches() const { return start_ + (taken + threads_ * line) * bytes_of(i64); }
+int64_t ThreadTeam::scratches() const {
+  return start_ + (counters + runtime::sharing::counters_for(threads_) * line) * bytes_of(i64);
+}
 
 Reg ThreadTeam::run(const Emitter& out, Reg workspace, Reg threads, LLVMValueRef work) const {
   const Reg state = out.at(workspace, out.number(start_), u8), zero = out.number(0);
-  for (const Shared each : {status, joined, decisions, done}) out.store(word(out, state, each), zero, i64);
+  for (const Shared each : {status, joined, decisions}) out.store(word(out, state, each), zero, i64);
   const Variable wanted = out.variable(out.number(1));
   out.when(!equal(convert(LLVMPtrToInt, threads, zero.type()), 0), [&] {
     out.when(!equal(out.load(word(out, threads, Member::run), i64), 0), [&] {
@@ -77,8 +100,8 @@ Reg ThreadTeam::run(const Emitter& out, Reg workspace, Reg threads, LLVMValueRef
   });
   out.store(word(out, state, count), greatest(wanted.get(), 1), i64);
   out.when(wanted.get() > 1, [&] {
-    out.loop(wanted.get(),
-             [&](Reg owner) { out.store(out.at(word(out, state, taken), owner * line, i64), zero, i64); });
+    out.loop(out.number(runtime::sharing::counters_for(threads_)),
+             [&](Reg index) { out.store(EmittedAtomics(out, state).counter(index), zero, i64); });
     const Reg context = pointer(out, threads, Member::context);
     out.store(word(out, state, yield), pointer(out, threads, Member::yield), i64);
     out.store(word(out, state, yield_context), context, i64);
@@ -144,38 +167,14 @@ void ThreadTeam::emit_share(const Emitter& out) const {
   out.return_if(either(equal(tasks, 0), has_failed(out, host)), [] {});
   out.return_if(equal(threads, 1), [&] { run_tasks(out.number(0), tasks); });
 
-  const Reg before = out.load(word(out, host, passed), i64), each = tasks / threads, chunk = greatest(each / 32, 1);
+  const Reg before = out.load(word(out, host, passed), i64);
   out.store(word(out, host, passed), before + tasks, i64);
-  const auto start_of = [&](Reg owner) { return before + each * owner + least(tasks % threads, owner); };
-  const Variable finished = out.variable(out.number(0));
-  out.loop(threads, [&](Reg step) {
-    const Reg owner = (out.load(word(out, host, place), i64) + step) % threads;
-    const Reg counter = out.at(word(out, state, taken), owner * line, i64);
-    const Reg start = start_of(owner), end = start_of(owner + 1);
-    Reg seen;
-    const auto has_more = [&] {
-      seen = peek(out, counter);
-      return both(greatest(seen, start) < end, !has_failed(out, host));
-    };
-    out.loop_while(has_more, [&] {
-      const Reg first = greatest(seen, start), last = least(first + chunk, end);
-      out.when(replace(out, counter, seen, last), [&] {
-        run_tasks(first - before, last - before);
-        finished.set(finished.get() + (last - first));
-      });
-    });
-  });
-
-  change(out, LLVMAtomicRMWBinOpAdd, word(out, state, done), finished.get());
-  const Variable attempt = out.variable(out.number(0));
-  const auto must_wait = [&] {
-    const Reg so_far = ordered(out.load(word(out, state, done), i64), LLVMAtomicOrderingAcquire);
-    return both(so_far < before + tasks, !has_failed(out, host));
-  };
-  out.loop_while(must_wait, [&] {
-    pause(out, state, attempt.get());
-    attempt.set(attempt.get() + 1);
-  });
+  const EmittedAtomics atomics(out, state);
+  runtime::sharing::Phase(atomics, threads, before, tasks)
+      .share(
+          out.load(word(out, host, place), i64),
+          [&](Reg first, Reg last) { out.when(!has_failed(out, host), [&] { run_tasks(first, last); }); }, [] {},
+          [&](Reg looks) { pause(out, state, looks); });
 }
 
 }  // namespace tegula::cpu

@@ -1,7 +1,7 @@
 #pragma once
 
-// The threads of a standalone program. Each goes through all the launches, and they share out each phase's tasks as the
-// executor's do. None waits for another to arrive, so any number of them, at any times, complete the run.
+// The threads of a standalone program. Each goes through all the launches, and they share out each phase's tasks as
+// runtime/threads/task_sharing.hpp says.
 
 #include "backends/cpu/abi.hpp"
 #include "backends/cpu/codegen/emitter.hpp"
@@ -22,7 +22,8 @@ class ThreadTeam {
   // Starts `work`. Gives the thread's Host, and its own part of the workspace.
   std::pair<Reg, Reg> join(const Emitter& out, Reg workspace) const;
 
-  // These are for a function with a phase's parameters. `share` returns when all the tasks are done, or one has failed.
+  // These are for a function with a phase's parameters. `share` returns when the phase is over. After a failure
+  // it runs no more tasks.
   void share(const Emitter& out, LLVMValueRef phase, Reg tasks) const;
   void fail(const Emitter& out, Status status) const;
   // Whether the run has failed, or this thread has left it to the others.
