@@ -1,6 +1,6 @@
 # The Python package. In the build, PYTHONPATH=build/python imports it, with links to the live sources.
 
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module NumPy)
 require_found(Python_FOUND python3-dev)
 report_missing()
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
@@ -12,7 +12,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS core/*.cpp)
 nanobind_add_module(tegula_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tegula ${core_sources})
 target_compile_options(nanobind-static PRIVATE -w)
 target_compile_definitions(tegula_python PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tegula_python PRIVATE tegula)
+target_link_libraries(tegula_python PRIVATE tegula Python::NumPy)
 target_link_options(tegula_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)
 # A RUNPATH would hide the interpreter's RPATH. Under conda we would then load the system's older libstdc++, and PyTorch
 # could not be imported after us.

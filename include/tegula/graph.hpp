@@ -81,7 +81,9 @@ class TEGULA_API CompiledPartition {
   Event execute(Queue& queue, const Tensors& inputs, const Tensors& outputs) const;
   // Blocks, and runs on the calling thread unless the device has memory of its own.
   Tensors execute(const Tensors& inputs) const;
-  // The same, with the inputs in order, into the caller's buffers. With a stream, launches there.
+  // The same, with the inputs and the outputs in order.
+  std::vector<Buffer> execute_in_order(std::span<const Buffer> inputs) const;
+  // The same, into the caller's buffers. With a stream, launches there.
   void execute(std::span<const Buffer> inputs, const OutputSource& outputs,
                std::optional<CudaStream> stream = {}) const;
 

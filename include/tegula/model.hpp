@@ -35,7 +35,9 @@ class TEGULA_API Model {
 
   // Blocks, and runs on the calling thread unless the device has memory of its own. Safe from many threads at once.
   Tensors run(const Tensors& inputs) const { return whole_.execute(inputs); }
-  // The same, with the inputs in order, into the caller's buffers. With a stream, launches there.
+  // The same, with the inputs and the outputs in order, which saves looking up dozens of names in a decoder's step.
+  std::vector<Buffer> run_in_order(std::span<const Buffer> inputs) const { return whole_.execute_in_order(inputs); }
+  // The same, into the caller's buffers. With a stream, launches there.
   void run(std::span<const Buffer> inputs, const OutputSource& outputs, std::optional<CudaStream> stream = {}) const {
     whole_.execute(inputs, outputs, std::move(stream));
   }

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
+
+#include "ndarrays.hpp"
 
 namespace tegula::python {
 namespace {
@@ -50,26 +51,6 @@ nb::dlpack::dltensor tensor_of(const nb::ndarray<nb::ro>& array) {
           const_cast<std::int64_t*>(array.shape_ptr()),
           const_cast<std::int64_t*>(array.stride_ptr())};
 }
-
-// By first element. Never destroyed, as arrays may outlive the module.
-std::multimap<const void*, const Buffer*>& read_only_results() {
-  static auto* const results = new std::multimap<const void*, const Buffer*>;
-  return *results;
-}
-
-struct Result {
-  Result(Buffer given, const HostMemory& memory) : buffer(std::move(given)) {
-    if (!memory.writable) entry = read_only_results().emplace(memory.data, &buffer);
-  }
-  Result(const Result&) = delete;
-  Result& operator=(const Result&) = delete;
-  ~Result() {
-    if (entry) read_only_results().erase(*entry);
-  }
-
-  Buffer buffer;
-  std::optional<std::multimap<const void*, const Buffer*>::iterator> entry;
-};
 
 }  // namespace
 
@@ -145,6 +126,8 @@ Buffer Arrays::buffer_of(const nb::dlpack::dltensor& tensor, bool is_writable, c
 
 Buffer Arrays::wrap(nb::handle array, bool is_written, Slot* slot) {
   held_.push_back(nb::borrow(array));
+  if (const std::optional<PlainArray> plain = plain_array(array, strides_))
+    return wrap(plain->tensor, is_written && plain->is_writable, slot);
   if (const Exchange* exchange = exchange_of(array.type())) {
     nb::dlpack::dltensor tensor;
     if (exchange->describe(array.ptr(), &tensor) != 0) {
@@ -187,36 +170,6 @@ std::optional<CudaStream> Arrays::stream_for(const Device& device, std::optional
   if (stream_source_->current_stream(nb::device::cuda::value, *cuda_index_, &stream.handle) != 0)
     throw nb::python_error();
   return stream;
-}
-
-nb::object to_array(const Buffer& buffer) {
-  const HostMemory memory = host_memory(buffer);
-  const nb::capsule owner(new Result(buffer, memory), [](void* held) noexcept { delete static_cast<Result*>(held); });
-  const std::vector<size_t> shape(buffer.shape().begin(), buffer.shape().end());
-  const auto make = [&]<class... Traits>(DType type) -> nb::object {
-    return nb::ndarray<Traits...>(const_cast<void*>(memory.data), shape.size(), shape.data(), owner,
-                                  memory.strides.data(), row_of(type).dlpack(), nb::device::cpu::value)
-        .cast(nb::rv_policy::reference);
-  };
-  const DType plain = buffer.dtype() == bf16 ? u16 : buffer.dtype();
-  nb::object array = memory.writable ? make.operator()<nb::numpy>(plain) : make.operator()<nb::numpy, nb::ro>(plain);
-  if (plain == buffer.dtype()) return array;
-  return array.attr("view")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
-}
-
-Buffer original_of(const Buffer& borrowed) {
-  if (read_only_results().empty()) return borrowed;
-  const HostMemory memory = host_memory(borrowed);
-  for (auto [entry, end] = read_only_results().equal_range(memory.data); entry != end; ++entry) {
-    const Buffer& result = *entry->second;
-    if (result.dtype() != borrowed.dtype() || result.shape() != borrowed.shape()) continue;
-    const Shape strides = host_memory(result).strides;
-    bool is_same = true;
-    for (size_t axis = 0; axis < strides.size(); ++axis)
-      is_same &= result.shape()[axis] == 1 || strides[axis] == memory.strides[axis];
-    if (is_same) return result;
-  }
-  return borrowed;
 }
 
 }  // namespace tegula::python

@@ -1,6 +1,6 @@
 #pragma once
 
-// Python's arrays as Buffers and back, through DLPack and with no copy. All of it needs the GIL.
+// Python's arrays as Buffers, through DLPack and with no copy. All of it needs the GIL.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -70,17 +70,10 @@ class Arrays {
   std::vector<nb::object> held_;
   std::vector<nb::ndarray<nb::ro>> imported_;
   std::optional<int> cuda_index_;
-  Shape description_;
+  Shape description_, strides_;  // of the latest array, kept for their memory
   nb::object last_type_;
   const Exchange* last_exchange_ = nullptr;
   const Exchange* stream_source_ = nullptr;
 };
-
-// A NumPy array that shares the buffer's memory, and keeps it alive.
-nb::object to_array(const Buffer& buffer);
-
-// A read-only result, if this buffer borrows all of one that Python still holds; otherwise the buffer itself. That lets
-// a key-value cache that is fed back grow in place.
-Buffer original_of(const Buffer& borrowed);
 
 }  // namespace tegula::python

@@ -5,14 +5,16 @@
 
 #include <memory>
 
+#include "tegula/interop.hpp"
 #include "tegula/interrupt.hpp"
+#include "tensors.hpp"
 
 namespace tegula::python {
 
 // Releases the GIL while it lives. A long run still takes it now and then for Python's signal handlers, as for Ctrl-C.
 class WithoutGil {
  public:
-  WithoutGil() : thread_(PyEval_SaveThread()) {}
+  WithoutGil() : thread_(release()) {}
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
   ~WithoutGil() { take_back(); }
@@ -26,6 +28,12 @@ class WithoutGil {
   }
 
  private:
+  // Every call that may run a kernel passes here, and PyTorch may have been imported since the last.
+  static PyThreadState* release() {
+    if (imported_torch()) share_openmp_threads();
+    return PyEval_SaveThread();
+  }
+
   // As Python exits, it ends a daemon thread here by unwinding its stack, which would abort the process. So the thread
   // sleeps instead, as it does from Python 3.14 on.
   void take_back() const {

@@ -108,7 +108,12 @@ NB_MODULE(_core, module) {
   nb::object error = nb::module_::import_("tegula._error").attr("Error");
   module.attr("Error") = error;
   nb::register_exception_translator(raise_error, error.release().ptr());
+  import_numpy();
   module.def("describe", describe, "array"_a);
+  module.def("is_tensor", is_tensor, "value"_a.none());
+  module.def("readable", readable, "value"_a.none(), "label"_a);
+  module.def("writable", writable, "value"_a.none(), "label"_a);
+  module.def("note_writes", note_writes, "values"_a);
   bind_devices(module);
   bind_plugins(module);
   bind_graphs(module);

@@ -13,6 +13,7 @@
 
 #include "arrays.hpp"
 #include "gil.hpp"
+#include "ndarrays.hpp"
 #include "tegula/model.hpp"
 
 namespace tegula::python {

@@ -6,7 +6,7 @@ the GIL.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, final
 
 from tegula._error import Error as Error
@@ -18,6 +18,10 @@ _Extent: TypeAlias = int | str | None
 __version__: str
 
 def devices() -> list[tuple[str, bool, str]]: ...
+def is_tensor(value: object) -> bool: ...
+def readable(value: object, label: str) -> object: ...
+def writable(value: object, label: str) -> object: ...
+def note_writes(values: Iterable[object]) -> None: ...
 def describe(array: _Array) -> tuple[str, tuple[int, ...]]:
     """Its element type and shape."""
 
@@ -202,11 +206,11 @@ class Model:
     @property
     def device(self) -> Device: ...
     def explain(self, shapes: Mapping[str, Sequence[int]]) -> list[KernelInfo]: ...
-    def run(self, inputs: Sequence[_Array]) -> list[_Array]:
-        """For arrays on the host, in the model's order. The results are NumPy's."""
-
     def prepare(self, least: Mapping[str, Sequence[int]], greatest: Mapping[str, Sequence[int]]) -> None: ...
-    def run_into(
-        self, inputs: Sequence[_Array], outputs: list[_Array | None], empty: Callable[[str, list[int]], _Array]
-    ) -> None:
-        """Replaces each output that is None by what `empty` gives for its type and shape."""
+    def run(
+        self,
+        inputs: Mapping[str, _Array],
+        outputs: dict[str, _Array] | None,
+        empty: Callable[[str, list[int], _Array], _Array],
+    ) -> dict[str, _Array]:
+        """The caller has checked the names. `empty` gets a type, a shape and the first input that is a tensor."""

@@ -1,13 +1,12 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from operator import index
 
 import numpy as np
 
 from tegula import _core
-from tegula._arrays import Array, empty, first_tensor, note_writes, readable, writable
+from tegula._arrays import Array, empty
 from tegula._devices import device_name
 from tegula._error import Error
 from tegula._plugin import Path, Plugin, load_plugin
@@ -43,8 +42,8 @@ class Model:
     def __init__(self, _model: _core.Model) -> None:
         self._model = _model
         self._inputs, self._outputs = _described(_model.inputs), _described(_model.outputs)
-        self._labels = {info.name: f"the input '{info.name}'" for info in self._inputs}
-        self._output_labels = {info.name: f"the output '{info.name}'" for info in self._outputs}
+        self._input_names = dict.fromkeys(info.name for info in self._inputs).keys()
+        self._output_names = dict.fromkeys(info.name for info in self._outputs).keys()
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -66,16 +65,12 @@ class Model:
         `outputs` has arrays to write some of them to. If one is also the input that it updates, as a KV cache may be,
         only what changes is written. With CUDA tensors it launches on PyTorch's current stream. Otherwise it blocks.
         """
-        if not isinstance(inputs, Mapping) or inputs.keys() != self._labels.keys():
+        if not (type(inputs) is dict or isinstance(inputs, Mapping)) or inputs.keys() != self._input_names:
             raise self._refusal(inputs)
-        arrays = [readable(inputs[name], label) for name, label in self._labels.items()]
-        tensor = first_tensor(arrays)
-        # A KV cache that grows in place shares memory with earlier results, and PyTorch has no read-only tensors.
-        if tensor is None and not outputs:
-            results = self._model.run(arrays)
-        else:
-            results = self._run_into(arrays, outputs or {}, tensor)
-        return dict(zip(self._output_labels, results, strict=True))
+        if outputs and not outputs.keys() <= self._output_names:
+            unknown = next(name for name in outputs if name not in self._output_names)
+            raise Error(f"the output {unknown!r} is unknown; the outputs are: {list(self._output_names)}")
+        return self._model.run(inputs, dict(outputs) if outputs else None, empty)
 
     def prepare(self, shapes: Mapping[str, Sequence[int | tuple[int, int]]]) -> None:
         """Compiles now all that inputs of these shapes need. An extent may be a pair: its least and greatest value."""
@@ -94,26 +89,15 @@ class Model:
         ]
 
     def __repr__(self) -> str:
-        return f"<tegula.Model on {self.device}: {list(self._labels)} -> {list(self._output_labels)}>"
-
-    def _run_into(self, arrays: list[Array], outputs: Mapping[str, Array], tensor: Array) -> list[Array]:
-        for name, array in outputs.items():
-            if name not in self._output_labels:
-                raise Error(f"the output {name!r} is unknown; the outputs are: {list(self._output_labels)}")
-            writable(array, self._output_labels[name])
-        results = list(map(outputs.get, self._output_labels))
-        self._model.run_into(arrays, results, partial(empty, tensor=tensor))
-        if first_tensor(outputs.values()) is not None:
-            note_writes(outputs.values())
-        return results
+        return f"<tegula.Model on {self.device}: {list(self._input_names)} -> {list(self._output_names)}>"
 
     def _refusal(self, inputs: object) -> Error:
         if not isinstance(inputs, Mapping):
             problem = f"expected a dict of arrays by name, got {type(inputs).__name__}"
-        elif unknown := [name for name in inputs if name not in self._labels]:
+        elif unknown := [name for name in inputs if name not in self._input_names]:
             problem = f"the input {unknown[0]!r} is unknown"
         else:
-            problem = next(f"{label} is missing" for name, label in self._labels.items() if name not in inputs)
+            problem = next(f"the input '{name}' is missing" for name in self._input_names if name not in inputs)
         expected = ", ".join(f"{info.name!r} {info.dtype}{list(info.shape)}" for info in self._inputs)
         return Error(f"{problem}; the inputs are: {expected or 'none'}")
 

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tegula import _core
-from tegula._arrays import Array, empty, first_tensor, note_writes, readable, writable
+from tegula._arrays import Array, empty, first_tensor
+from tegula._core import note_writes, readable, writable
 from tegula._devices import device_name
 from tegula._error import Error
 

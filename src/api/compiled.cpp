@@ -153,6 +153,12 @@ struct api::Compiled {
 
 namespace {
 
+void check_inputs(std::span<const Buffer> inputs, const graph::Plan& plan) {
+  if (inputs.size() != plan.inputs.size())
+    fail(ErrorKind::argument, "expected {} inputs, got {}", plan.inputs.size(), inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) check_buffer("input", inputs[index], plan.inputs, index);
+}
+
 // Lets a job's loops be interrupted by the caller that waits for it, if there is one.
 InterruptPoll polling(runtime::InterruptRelay* relay) {
   return InterruptPoll([relay] {
@@ -240,34 +246,40 @@ const std::vector<TensorInfo>& CompiledPartition::outputs() const { return state
 const Device& CompiledPartition::device() const { return state_->device; }
 
 Tensors CompiledPartition::execute(const Tensors& inputs) const {
+  return named(outputs(), execute_in_order(match("input", inputs, state_->plan().inputs)));
+}
+
+std::vector<Buffer> CompiledPartition::execute_in_order(std::span<const Buffer> inputs) const {
   const runtime::profile::Call call("Model::run");
+  const graph::Plan& plan = state_->plan();
   const runtime::Backend& backend = *detail::Internals::backend(device());
+  check_inputs(inputs, plan);
   std::vector<Buffer> results;
   // Only a queue brings data to a device's own memory.
   if (backend.memory() == nullptr) {
-    const std::vector<Buffer> given = match("input", inputs, state_->plan().inputs);
-    runtime::wait_to_use(given, {});
+    runtime::wait_to_use(inputs, {});
     if (state_->dynamic) {
-      check_shapes(state_->plan(), given);
-      state_->dynamic->run(given, results, nullptr);
+      check_shapes(plan, inputs);
+      state_->dynamic->run(inputs, results, nullptr);
     } else {
-      state_->executor->run(symbols_of(state_->plan(), given), given, results);
+      state_->executor->run(symbols_of(plan, inputs), inputs, results);
     }
-    return named(outputs(), std::move(results));
+    return results;
   }
+  const std::vector<Buffer> given(inputs.begin(), inputs.end());
+  const Tensors by_name = named(state_->inputs, given);
   if (state_->dynamic) {
     Queue queue(device());
     const auto fetch = [&](const std::vector<Buffer>& made, const auto& /*none*/) {
       for (const Buffer& result : made) results.push_back(runtime::fetched(backend, result));
     };
     runtime::InterruptRelay relay;
-    relay.wait(enqueue_dynamic(queue, state_, inputs, {}, &relay, fetch));
-    return named(outputs(), std::move(results));
+    relay.wait(enqueue_dynamic(queue, state_, by_name, {}, &relay, fetch));
+    return results;
   }
-  Tensors made = make_outputs(inputs);
-  const std::vector<Buffer> given = match("input", inputs, state_->plan().inputs);
-  run_through_queue(state_, symbols_of(state_->plan(), given), given, match("output", made, state_->plan().outputs));
-  return made;
+  results = match("output", make_outputs(by_name), plan.outputs);
+  run_through_queue(state_, symbols_of(plan, given), given, results);
+  return results;
 }
 
 void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSource& outputs,
@@ -275,9 +287,7 @@ void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSour
   const runtime::profile::Call call("Model::run");
   const graph::Plan& plan = state_->plan();
   const runtime::Backend& backend = *detail::Internals::backend(device());
-  if (inputs.size() != plan.inputs.size())
-    fail(ErrorKind::argument, "expected {} inputs, got {}", plan.inputs.size(), inputs.size());
-  for (size_t index = 0; index < inputs.size(); ++index) check_buffer("input", inputs[index], plan.inputs, index);
+  check_inputs(inputs, plan);
   std::vector<Buffer> results;
   results.reserve(plan.outputs.size());
   const auto ask = [&](DType type, const Shape& shape) {
@@ -298,8 +308,7 @@ void CompiledPartition::execute(std::span<const Buffer> inputs, const OutputSour
       check_shapes(plan, inputs);
       state_->dynamic->run(inputs, made, nullptr);
     } else {
-      const Tensors by_name = execute(named(state_->inputs, {inputs.begin(), inputs.end()}));
-      for (const Port& output : plan.outputs) made.push_back(by_name.at(output.name));
+      made = execute_in_order(inputs);
     }
     for (const Buffer& each : made) ask(each.dtype(), each.shape());
     if (!stream) runtime::wait_to_use(made, results);

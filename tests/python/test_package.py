@@ -304,5 +304,12 @@ def test_a_partition_writes_the_callers_arrays(device):
 def test_a_model_writes_all_the_callers_arrays(device, operator, expected):
     kind = "float" if operator == "Neg" else "int64"
     model = loaded(f"twice (float[m, n] x) => ({kind}[?, ?] y, {kind}[?, ?] y) {{ y = {operator}(x) }}", device)
-    first, second = model._model.run_into([X], lambda dtype, shape: np.zeros(shape, dtype))
+    made = []
+
+    def empty(dtype, shape, _):
+        made.append(np.zeros(shape, dtype))
+        return made[-1]
+
+    model._model.run({"x": X}, {}, empty)
+    first, second = made
     assert np.array_equal(first, expected) and np.array_equal(second, expected)
