@@ -16,7 +16,7 @@ constexpr int64_t by_columns = 1;
 }  // namespace
 
 void AnchorOperands::drop(Value value) {
-  aligned_copies_.erase(value);
+  copies_.erase(value);
   packed_.erase(packed_.lower_bound({value, 0}), packed_.upper_bound({value, std::numeric_limits<int64_t>::max()}));
 }
 
@@ -98,14 +98,20 @@ Tensor AnchorOperands::with_aligned_rows(Value matmul, Value operand, const Tens
   if (!pays || matmul->is_constant || !length || has_runs || std::ranges::count(strides, 0) > 0) return from;
   Order order = row_major(shape.size());
   std::swap(order[inner], order[last]);
-  while (operand->is_view()) operand = operand->operands[0];
-  const AlignedCopy::Key key = {
-      {from.storage, from.layout.transposed(order)}, draft_.usage.needed(matmul), draft_.region};
-  std::vector<AlignedCopy>& made = aligned_copies_[operand];
-  if (const auto same = std::ranges::find(made, key, &AlignedCopy::key); same != made.end())
+  return shared_copy(matmul, operand, from, order, [&] {
+    return with_padded_rows(from.storage->dtype, from.layout.shape, order, is_fixed_constant(from));
+  });
+}
+
+Tensor AnchorOperands::shared_copy(Value anchor, Value operand, const Tensor& from, const Order& order,
+                                   const std::function<Tensor()>& make_room) {
+  const RowsCopy::Key key = {{from.storage, from.layout.transposed(order)}, draft_.usage.needed(anchor), draft_.region};
+  std::vector<RowsCopy>& made = copies_[root_of(operand)];
+  // The order keeps the axes, or swaps two, so it undoes itself.
+  if (const auto same = std::ranges::find(made, key, &RowsCopy::key); same != made.end())
     return {same->rows.storage, same->rows.layout.transposed(order)};
-  Tensor to = with_padded_rows(from.storage->dtype, shape, order, is_fixed_constant(from));
-  draft_.copy(from, to, matmul, key.condition);
+  Tensor to = make_room();
+  draft_.copy(from, to, anchor, key.condition);
   made.push_back({key, {to.storage, to.layout.transposed(order)}});
   return to;
 }
@@ -120,6 +126,12 @@ Tensor AnchorOperands::anchor_operand(Value anchor, size_t index, kernels::Convo
   if (traits.wants_dense_operands) return draft_.dense_operand(operand, anchor);
   if (index > 0 && traits.packs_weights) return weights_of(anchor, operand, window);
   const Tensor tensor = draft_.tensor_of(operand);
+  // If all its rows are looked up, a table whose rows are not runs is best transposed first, in whole squares.
+  if (anchor->op == Op::gather && index == 0 && operand->rank() == 3 && tensor.layout.strides.back() != 1 &&
+      tensor.layout.strides.back() != 0 && product(anchor->shape).estimate() >= product(operand->shape).estimate())
+    return shared_copy(anchor, operand, tensor, row_major(3), [&] {
+      return fresh_tensor(operand->dtype, operand->shape, row_major(3), is_fixed_constant(tensor));
+    });
   // A window reads every pixel many times, so one copy is cheaper than strided loads.
   const bool is_image = index == 0 && anchor->op != Op::zero_pad && !anchor->as<attr::Anchor>().pads.empty();
   return is_image && tensor.layout.shape[3] != 1 && tensor.layout.strides[3] != 1

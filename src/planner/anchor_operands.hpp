@@ -22,8 +22,8 @@ class AnchorOperands {
   void drop(Value value);
 
  private:
-  // A matmul's operand, copied so that its rows are aligned. In both tensors the contiguous axis is the last.
-  struct AlignedCopy {
+  // An operand, copied so that its rows are runs, or aligned ones. In both tensors the contiguous axis is the last.
+  struct RowsCopy {
     struct Key {
       Tensor source;
       Dim condition;
@@ -35,6 +35,9 @@ class AnchorOperands {
     Tensor rows;
   };
 
+  // With its axes in this order in memory. One copy serves all the anchors that want it. `make_room` gives its memory.
+  Tensor shared_copy(Value anchor, Value operand, const Tensor& from, const Order& order,
+                     const std::function<Tensor()>& make_room);
   // Filters that change from run to run are transformed in each.
   Tensor transformed(Value anchor, const kernels::Convolution& window);
   Tensor pooled(Tensor weights) const;
@@ -47,8 +50,8 @@ class AnchorOperands {
   Draft& draft_;
   Options options_;
   ConstantPool* pool_;
-  std::map<std::pair<Value, int64_t>, Tensor> packed_;        // by the weights and Convolution::winograd
-  std::map<Value, std::vector<AlignedCopy>> aligned_copies_;  // by what their operands are views of
+  std::map<std::pair<Value, int64_t>, Tensor> packed_;  // by the weights and Convolution::winograd
+  std::map<Value, std::vector<RowsCopy>> copies_;       // by what their operands are views of
 };
 
 }  // namespace tegula::graph

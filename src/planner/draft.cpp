@@ -101,7 +101,7 @@ void Draft::copy(const Tensor& from, const Tensor& to, Value cause, const Dim& c
 
 void Draft::add_row_wise(Step step, Value cause) {
   note_origins(step, cause);
-  arrange_row_space(step, {});
+  arrange_row_space(step, {}, is_on_cpu());
   note_repeats(step);
   steps.push_back(std::move(step));
 }

@@ -24,6 +24,7 @@ class Draft {
   std::vector<Step> steps;
   std::optional<size_t> region;  // that is being planned
 
+  bool is_on_cpu() const { return kernels.device().target().kind == DeviceKind::cpu; }
   bool is_on_gpu() const { return kernels.device().target().kind == DeviceKind::gpu; }
 
   bool has(Value value) const { return tensors_.contains(value); }

@@ -215,7 +215,7 @@ void KernelSteps::plan_kernel(const Group& group) {
         step, group, member, instructions[member],
         group.leader != nullptr ? fusion_.positions[member->id].order() : dominant_order(operands, member->rank()));
   }
-  if (group.leader == nullptr) arrange_row_space(step, group.reduced);
+  if (group.leader == nullptr) arrange_row_space(step, group.reduced, draft_.is_on_cpu());
   finish_kernel(std::move(step), group);
 }
 

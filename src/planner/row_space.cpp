@@ -26,6 +26,20 @@ Order choose_order(const Step& step, bool reduces) {
                                                                                                    : of_stores;
 }
 
+// A processor's vectors would be mostly empty along a last axis of a few channels. They can lie along the axis before
+// it, if shuffles can part the channels of each argument: that is, if it has all of them interleaved, or none.
+bool has_few_channels(const Dims& space, const std::vector<Layout>& layouts) {
+  constexpr int64_t most_channels = 4, shortest_run = 32;
+  const size_t rank = space.size();
+  if (rank < 2 || space.back().constant().value_or(most_channels + 1) > most_channels ||
+      space[rank - 2].estimate() < shortest_run)
+    return false;
+  return std::ranges::all_of(layouts, [&](const Layout& layout) {
+    const Dim &along = layout.strides[rank - 2], &across = layout.strides.back();
+    return along == 0 || along == 1 || (across == 1 && along == space.back());
+  });
+}
+
 }  // namespace
 
 Order dominant_order(const std::vector<Layout>& layouts, size_t rank) {
@@ -34,7 +48,7 @@ Order dominant_order(const std::vector<Layout>& layouts, size_t rank) {
   return best == layouts.end() ? row_major(rank) : best->order();
 }
 
-void arrange_row_space(Step& step, const std::vector<int64_t>& reduced) {
+void arrange_row_space(Step& step, const std::vector<int64_t>& reduced, bool is_on_cpu) {
   Dims space;
   std::vector<Layout> layouts;
   layouts.reserve(step.arguments.size());
@@ -63,6 +77,15 @@ void arrange_row_space(Step& step, const std::vector<int64_t>& reduced) {
     space = {1};
     step.axes.emplace_back();
     for (Layout& layout : layouts) layout = {{1}, {0}, layout.offset};
+  }
+  if (is_on_cpu && has_few_channels(space, layouts)) {
+    const auto swap_last_two = [](auto& list) { std::swap(list.back(), list.end()[-2]); };
+    swap_last_two(space);
+    swap_last_two(step.axes);
+    for (Layout& layout : layouts) {
+      swap_last_two(layout.shape);
+      swap_last_two(layout.strides);
+    }
   }
   for (size_t axis = 0; axis < space.size(); ++axis) {
     step.axes[axis].fixed = space[axis].is_constant();

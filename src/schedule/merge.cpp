@@ -98,6 +98,9 @@ class Merger {
       const Step& step = steps_[index];
       if (std::ranges::any_of(step.space, may_be_empty)) return "one of them is empty";
       if (!has_window(step)) continue;
+      // A nest's scratch has room for a whole vector in each pixel.
+      if (step.fused.anchor() == Op::pool && step.space.back() == 1)
+        return "a pool of planes has its vectors along the rows";
       if (!step.axes[1].fixed || !step.axes[2].fixed || !constants(step.pads) ||
           !constants(std::span(step.arguments[0].layout.shape).subspan(1, 2)))
         return "the image's size varies";

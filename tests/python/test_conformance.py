@@ -21,6 +21,8 @@ DELIBERATE_DIFFERENCES = [
     "test_resize_downsample_scales_cubic_align_corners",
     "test_resize_downsample_scales_linear_align_corners",
 ]
+# Their stored outputs have rounding noise of 2e-7 where the transform is exactly 0. So NumPy's in f64 stands in.
+INVERSE_TRANSFORMS = ["test_dft_inverse", "test_dft_inverse_opset19"]
 # The suite's own. No case sets another.
 RELATIVE, ABSOLUTE = 1e-3, 1e-7
 
@@ -42,6 +44,9 @@ def outcome(folder, device):
                 theirs = onnx_runtime(folder / "model.onnx", inputs)
                 assert difference(theirs[0], expected[0]), f"{folder.name} now agrees with ONNX Runtime"
                 expected = theirs
+            if folder.name in INVERSE_TRANSFORMS:
+                exact = np.fft.ifft(inputs["x"].astype(np.float64) @ [1, 1j], axis=1)
+                expected = [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
             for index, pair in enumerate(zip(outputs, expected, strict=True)):
                 if fault := mismatch(*pair):
                     return f"output {index}: {fault}"
@@ -66,7 +71,7 @@ def mismatch(output, expected):
 def test_the_suite_is_whole():
     assert len(CASES) == 1765
     assert not any((folder / "data.json").exists() for folder in CASES)
-    assert {*REFUSED, *DELIBERATE_DIFFERENCES} <= {folder.name for folder in CASES}
+    assert {*REFUSED, *DELIBERATE_DIFFERENCES, *INVERSE_TRANSFORMS} <= {folder.name for folder in CASES}
 
 
 @pytest.mark.parametrize("device", ["interp", "cpu"])

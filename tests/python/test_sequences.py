@@ -2,15 +2,16 @@
 
 import numpy as np
 import pytest
-from harness import UNSUPPORTED, Net, reference
+from harness import Net, reference
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 
 def recurrent_layer(net, kind, steps, batch, hidden, lengths=None, peepholes=False, **settings):
     directions, rows = 2 if settings.get("direction") == "bidirectional" else 1, GATES[kind] * hidden
+    most = 0.3 if hidden < 100 else 0.05  # with larger weights, rounding errors would grow from step to step
     weights = [
-        net.random((directions, *shape), low=-0.3, high=0.3) for shape in [(rows, 5), (rows, hidden), (2 * rows,)]
+        net.random((directions, *shape), low=-most, high=most) for shape in [(rows, 5), (rows, hidden), (2 * rows,)]
     ]
     states = [net.data((directions, batch, hidden)) for _ in range(2 if kind == "LSTM" else 1)]
     operands = [net.data((steps, batch, 5)), *weights, lengths and net.data(np.array(lengths, np.int32)), *states]
@@ -37,6 +38,19 @@ def test_options_of_recurrent_layers(interp, opset):
     hard = {"activation_alpha": [0.3, 0.1], "activation_beta": [0.4, 0.6]}
     recurrent_layer(net, "LSTM", 3, 2, 4, activations=["HardSigmoid", "Relu", "HardSigmoid"], **hard)
     interp.check(net)
+
+
+@pytest.mark.parametrize("operands", ["static", "symbolic"])
+def test_wide_layers_go_step_by_step(cpu, operands):
+    """A few fixed steps are written out, and any others are a loop."""
+    net = Net(operands=operands)
+    recurrent_layer(net, "LSTM", 70, 1, 200, peepholes=True)
+    recurrent_layer(net, "LSTM", 3, 50, 192, direction="reverse")
+    recurrent_layer(net, "GRU", 70, 7, 210, [70, 1, 0, 3, 69, 2, 4], direction="bidirectional")
+    recurrent_layer(net, "GRU", 1, 2, 210, linear_before_reset=1)
+    recurrent_layer(net, "RNN", 5, 3, 370)
+    assert {kernel["name"] for kernel in cpu.explain(net) if "recurrence" in kernel["name"]} == {"recurrence_step"}
+    cpu.check(net, tolerance=1e-4)
 
 
 def test_a_sequence_longer_than_the_input(interp):
@@ -71,6 +85,7 @@ def test_fourier_transforms(interp, operands):
     for length in [None, np.array(6), np.array(11)]:
         net.case("DFT", real, length, np.array(1), onesided=1)
         net.case("DFT", both, length)
+        net.case("DFT", both, length, inverse=1)
         net.case("DFT", both, length, np.array(1), inverse=1, onesided=1)
     interp.check(net, reference)
 
@@ -94,7 +109,32 @@ def test_a_constant_frame_has_a_phase_in_every_bin(cpu):
     assert np.isfinite(spectrum[..., 1] / spectrum[..., 0]).all()
 
 
-def test_a_transform_that_is_too_long(interp):
+def as_pairs(numbers):
+    return np.stack([numbers.real, numbers.imag], -1)
+
+
+# Two radices and three; a rest that is prime, and short or long; and a prime, which becomes a convolution.
+@pytest.mark.parametrize("length", [400, 6000, 2 * 67, 2 * 1021, 4099])
+def test_fast_fourier_transforms(cpu, length):
     net = Net(20)
+    real, both = net.random((3, length - 5, 1), np.float64), net.random((2, length + 1, 2), np.float64)
+    signal, spectrum = real[..., 0], both[..., 0] + 1j * both[..., 1]
+    net.case("DFT", net.data(real), np.array(length), onesided=1)
+    net.case("DFT", net.data(both), np.array(length))
+    net.case("DFT", net.data(both), np.array(length), inverse=1)
+    net.case("DFT", net.data(both), np.array(length), inverse=1, onesided=1)
+    expected = [np.fft.rfft(signal, length), np.fft.fft(spectrum, length), np.fft.ifft(spectrum, length)]
+    cpu.check(net, [*map(as_pairs, expected), np.fft.irfft(spectrum, length)[..., None]], 1e-11)
+
+
+def test_a_fast_transform_on_each_device(tegula):
+    net = Net(20, "symbolic")
+    signal = net.random((3, 96, 1))
+    net.case("DFT", net.data(signal, fixed=[1]))
+    tegula.check(net, [as_pairs(np.fft.fft(signal[..., 0].astype(np.float64))).astype(np.float32)])
+
+
+def test_a_length_that_varies_is_limited(interp):
+    net = Net(20, "symbolic")
     net.case("DFT", net.data((1, 5000, 1)))
-    assert "more than 4096 points" in interp.refusal(net.model(), net.feeds, UNSUPPORTED)
+    assert "at most 4096 points, unless the model fixes" in interp.refusal(net.model(), net.feeds)

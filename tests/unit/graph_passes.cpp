@@ -434,6 +434,61 @@ TEST(GraphPasses, AOneHotRowSumsToItsValue) {
   expect_no_change("sum-one-hot", summed("1"));
 }
 
+// Defines %name as a max pool of stride 1.
+std::string max_pool(std::string_view name, std::string_view of, std::string_view sizes, std::string_view shape) {
+  return fmt::format(
+      "%{} = pool_nchw %{} reduction=max sizes=[{}] strides=[1, 1] dilations=[1, 1] pads=[0, 0] : f32[{}]\n", name, of,
+      sizes, shape);
+}
+const std::string planes = "%x = input \"x\" : f32[1, 8, 20, 20]\n";
+
+TEST(GraphPasses, OnlyALargeWindowIsPooledInTwoPasses) {
+  expect_rewrite(
+      "separate-pools", planes + max_pool("y", "x", "7, 5", "1, 8, 14, 16") + output,
+      planes + max_pool("rows", "x", "1, 5", "1, 8, 20, 16") + max_pool("y", "rows", "7, 1", "1, 8, 14, 16") + output);
+  expect_no_change("separate-pools", planes + max_pool("y", "x", "3, 3", "1, 8, 18, 18") + output);
+}
+
+TEST(GraphPasses, OnlyARowMajorImageIsPooledByPlanes) {
+  expect_rewrite("pool-planes", planes + max_pool("y", "x", "3, 3", "1, 8, 18, 18") + output,
+                 planes + "%each = reshape %x : f32[8, 1, 20, 20]\n" +
+                     max_pool("pooled", "each", "3, 3", "8, 1, 18, 18") + "%y = reshape %pooled : f32[1, 8, 18, 18]" +
+                     output);
+  expect_no_change("pool-planes",
+                   "%p = input \"p\" : f32[1, 20, 20, 8]\n%x = transpose %p order=[0, 3, 1, 2] : f32[1, 8, 20, 20]\n" +
+                       max_pool("y", "x", "3, 3", "1, 8, 18, 18") + output);
+}
+
+TEST(GraphPasses, OnlyAConvolutionWithFewOutputsGoesByPlanes) {
+  const auto with_outputs = [](int count) {
+    return planes +
+           fmt::format(R"(%w = input "w" : f32[{0}, 8, 3, 3]
+        %y = conv_nchw %x, %w sizes=[3, 3] strides=[1, 1] dilations=[1, 1] pads=[0, 0] : f32[1, {0}, 18, 18])",
+                       count) +
+           output;
+  };
+  EXPECT_THAT(after("convolve-planes", with_outputs(3)), HasSubstr("planar_convolution"));
+  expect_no_change("convolve-planes", with_outputs(8));
+}
+
+TEST(GraphPasses, OnlyAWideRecurrenceBecomesALoop) {
+  const auto of_width = [](int blocks) {
+    return fmt::format(R"(
+        %inputs = input "inputs" : f32[1, 100, 1, 1, {0}]
+        %weights = input "weights" : f32[1, 1, {1}, {0}, 64]
+        %extras = input "extras" : f32[1, 3, {0}]
+        %lengths = input "lengths" : i64[1]
+        %initial = input "initial" : f32[1, 2, 1, {0}]
+        %history = blank : f32[104, 1, 1, {0}]
+        %y = recurrence %history, %inputs, %weights, %extras, %lengths, %initial activations=[[1, 0, 0]] : f32[104, 1, 1, {0}])",
+                       64 * blocks, blocks) +
+           output;
+  };
+  EXPECT_THAT(after("step-recurrences", of_width(8)),
+              ::testing::AllOf(HasSubstr("recurrence_step"), HasSubstr("repeat")));
+  expect_no_change("step-recurrences", of_width(2));
+}
+
 TEST(GraphPasses, WhatAPassRequiresHoldsOnlyInItsBranch) {
   Graph graph = parse(R"(
       symbols k

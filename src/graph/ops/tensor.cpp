@@ -69,14 +69,14 @@ Tensor Tensor::scatter(Tensor indices, Tensor updates, int64_t along, std::optio
   return scattered(table, indices.reshape({1, product(indices.shape())}), updates, reduction).reshape(shape());
 }
 
-Tensor Tensor::scatter_each(Tensor indices, Tensor updates, int64_t along) const {
+Tensor Tensor::scatter_each(Tensor indices, Tensor updates, int64_t along, std::optional<Reduction> reduction) const {
   const std::span extents(shape());
   const Tensor table = reshape({extents[0], product(extents.subspan(1, axis(along) - 1)), extent(along),
                                 product(extents.subspan(axis(along) + 1))});
   Dims expected = shape();
   expected[axis(along)] = indices.extent(1);
   return scattered(table, indices.broadcast({extents[0], indices.extent(1)}), shaped(updates, expected, "the updates"),
-                   std::nullopt)
+                   reduction)
       .reshape(shape());
 }
 

@@ -53,7 +53,7 @@ class Tensor {
   // the indices name, or are combined with them. Updates of one element take effect in the order of the indices.
   Tensor scatter(Tensor indices, Tensor updates, int64_t along, std::optional<Reduction> reduction = {}) const;
   // The same with indices of its own, [batch, m], for each item of the first axis. `updates` has m along the axis.
-  Tensor scatter_each(Tensor indices, Tensor updates, int64_t along) const;
+  Tensor scatter_each(Tensor indices, Tensor updates, int64_t along, std::optional<Reduction> reduction = {}) const;
   // The first `count` elements along the axis once it is sorted, and their i64 positions before. Equal elements keep
   // their order, and a NaN is greater than any number.
   std::pair<Tensor, Tensor> sorted(int64_t along, const Dim& count, bool descending = false) const;

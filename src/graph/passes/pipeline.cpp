@@ -29,6 +29,9 @@ bool if_rewriting_on_gpu(const Options& options, DeviceKind device) {
 bool if_rewriting_off_gpu(const Options& options, DeviceKind device) {
   return options.rewrite && device != DeviceKind::gpu;
 }
+bool if_rewriting_on_cpu(const Options& options, DeviceKind device) {
+  return options.rewrite && device == DeviceKind::cpu;
+}
 bool if_rewriting_on_processor(const Options& options, DeviceKind device) {
   return options.rewrite && (device == DeviceKind::cpu || device == DeviceKind::interp);
 }
@@ -64,6 +67,10 @@ constexpr Pass passes[] = {
     {"fold-requantisation", fold_requantisation, if_rewriting},
     {"quantise-activations", quantise_activations, if_rewriting_on_processor},
 
+    {"step-recurrences", step_recurrences, if_fusing_on<DeviceKind::cpu>},
+    {"pool-planes", pool_planes, if_rewriting_on_cpu},
+    {"separate-pools", separate_pools, if_rewriting},
+    {"convolve-planes", convolve_planes, if_rewriting_on_cpu},
     {"patches-to-matmul", patches_to_matmul, if_fusing_on<DeviceKind::gpu>},
     {"unfold-windows", unfold_windows, if_fusing_on<DeviceKind::gpu>},
     {"winograd-weight-gradients", winograd_weight_gradients, if_winograd},

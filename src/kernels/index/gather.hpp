@@ -5,10 +5,11 @@
 namespace tegula::kernels {
 
 // A look-up in `data`, [outer, n, inner] or [outer, n], along n. The result is [outer, indices' extents..., inner]. A
-// negative index counts from the end, and one out of range fails a check. One task makes a run along the last axis.
+// negative index counts from the end, and one out of range fails a check. One task makes a run along the last
+// axis, or several short ones.
 struct Gather {
   using Schedule = Shape;
-  static constexpr Traits traits = {.reads_sparsely = true, .end_of_inputs = 2};
+  static constexpr Traits traits = {.reads_sparsely = true, .stores_runs = true, .end_of_inputs = 2};
 
   static size_t operand_count() { return 2; }
   static void fields(auto& /*self*/, auto&& /*visit*/) {}

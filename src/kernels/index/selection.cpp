@@ -20,6 +20,18 @@ void append(const View& list, Tile& length, const Tile& mask, const Tile& values
 // The least y and x of a box, the greatest, and its area.
 constexpr int box_fields = 5;
 
+// Only the boxes that are taken need these, and those are few.
+std::vector<Tile> fields_of(const View& box, bool is_centred) {
+  std::vector<Tile> lows, highs, sides;
+  for (int axis = 0; axis < 2; ++axis) {
+    const Tile first = box(axis), second = box(axis + 2);
+    lows.push_back(is_centred ? first - second / 2 : minimum(first, second));
+    highs.push_back(is_centred ? first + second / 2 : maximum(first, second));
+    sides.push_back(is_centred ? second : highs.back() - lows.back());
+  }
+  return {lows[0], lows[1], highs[0], highs[1], sides[0] * sides[1]};
+}
+
 // Whether the box overlaps any of the first `length` of the others too much.
 Tile overlaps_any(const View& others, const Tile& length, const std::vector<Tile>& box, const Tile& limit) {
   Tile found = false;
@@ -51,7 +63,7 @@ void Compaction::trace(const Shape& tile, const Invocation& call) {
 
 Shape Suppression::tile(const Problem& /*problem*/) { return {1, 1, scanned_run}; }
 
-void Suppression::trace(const Shape& /*tile*/, const Invocation& call) {
+void Suppression::trace(const Shape& /*tile*/, const Invocation& call) const {
   const View &chosen = call.operands[0], &boxes = call.operands[1];
   const Input& scores = call.inputs[2];
   const View &most = call.operands[3], &overlap = call.operands[4], &threshold = call.operands[5];
@@ -73,8 +85,7 @@ void Suppression::trace(const Shape& /*tile*/, const Invocation& call) {
       break_if(kept >= most(0));
       const Tile best = candidates.take(), score = own_scores.load({best}, {});
       break_if((score != score) | (score <= threshold(0)));
-      std::vector<Tile> box;
-      for (int field = 0; field < box_fields; ++field) box.push_back(own_boxes(field, best));
+      const std::vector<Tile> box = fields_of(own_boxes[best], are_centred);
       const auto keep_box = [&, &image = image, &kind = kind] {
         store(chosen, {image, kind, kept}, best);
         for (int field = 0; field < box_fields; ++field) store(kept_boxes, {field, kept}, box[field]);

@@ -20,12 +20,11 @@ struct Compaction {
   auto operator<=>(const Compaction&) const = default;
 };
 
-// Non-maximum suppression. It fills a blank `chosen`, [images, classes, k], from boxes [images, 5, n], scores [images,
+// Non-maximum suppression. It fills a blank `chosen`, [images, classes, k], from boxes [images, n, 4], scores [images,
 // classes, n], most [1], overlap [1] and threshold [1], and works in three more blanks: the keys and the winners of a
-// Tournament for each image and class, and the chosen boxes, [images, classes, 5, k]. A box is its least y and x, its
-// greatest, and its area. For each image and class it takes the box with the highest score, drops those that share more
-// than `overlap` of their union with it, and so on, `most` times; -1 follows. Of equal scores the first wins. A score
-// counts if it is above the threshold, or that is a NaN.
+// Tournament for each image and class, and the chosen boxes, [images, classes, 5, k]. For each image and class it takes
+// the box with the highest score, drops those that share more than `overlap` of their union with it, and so on, `most`
+// times; -1 follows. Of equal scores the first wins. A score counts if it is above the threshold, or that is a NaN.
 struct Suppression {
   using Schedule = Shape;
   static constexpr Traits traits = {.wants_dense_operands = true,
@@ -35,10 +34,12 @@ struct Suppression {
                                     .end_of_inputs = 3,
                                     .side_results = 3};
 
+  bool are_centred = false;  // a box is its centre and its sides, and not two opposite corners
+
   static size_t operand_count() { return 9; }
-  static void fields(auto& /*self*/, auto&& /*visit*/) {}
+  static void fields(auto& self, auto&& visit) { visit("are_centred", self.are_centred); }
   static Shape tile(const Problem& problem);
-  static void trace(const Shape& tile, const Invocation& call);
+  void trace(const Shape& tile, const Invocation& call) const;
   auto operator<=>(const Suppression&) const = default;
 };
 

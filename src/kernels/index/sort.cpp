@@ -13,6 +13,7 @@ namespace {
 constexpr std::int64_t run = 32;
 // How many elements of a row one task enters in a tournament.
 constexpr std::int64_t entries_per_task = 8192;
+constexpr std::int64_t longest_short_row = 16, short_rows = 64;
 
 Tile down(const Tile& x) { return reshape(x, {run, 1}); }
 Tile count_down(const Tile& mask) { return cast(sum(cast(mask, i32), 0), i64); }
@@ -44,6 +45,27 @@ void merge(const Entries& a, const Entries& b, const Entries& to) {
     next.put(left_places, left, load(a.positions, {taken}, {run}));
     next.put(right_places, right, load(b.positions, {from_b}, {run}));
     taken += count(left_places < run, 0);
+  }
+}
+
+// Rows that are shorter than a vector go side by side, one in each lane. An element's rank is how many go before it.
+void take_from_short_rows(const Shape& tile, bool descending, const Invocation& call) {
+  const Input& x = call.inputs[0];
+  const View& sources = call.operands[1];
+  const int64_t rows = tile[0], length = tile[1];
+  for (const auto& [task] : tasks({tiles_over(x.extent(0), rows)})) {
+    const Tile first = task * rows, rising = sort_keys(x.permute({1, 0}).load({0, first}, {length, rows}));
+    const Tile keys = descending ? ~rising : rising, place = cast(iota({length, 1}, 0), i32);
+    Tile rank = zeros({length, rows}, i32);
+    for (int64_t other = 0; other < length; ++other) {
+      const Tile theirs = slice(keys, {other, 0}, {1, rows});
+      rank += cast(select(other < place, theirs <= keys, theirs < keys), i32);
+    }
+    for (const Tile& wanted : range(sources.extent(1))) {
+      const Tile found = reshape(cast(sum(select(rank == cast(wanted, i32), place, 0), 0), i64), {rows, 1});
+      store(sources, {first, wanted}, found);
+      call.finish({first, wanted}, x.gather({first + iota({rows, 1}, 0), found}));
+    }
   }
 }
 
@@ -84,9 +106,14 @@ void Sort::trace(const Shape& tile, const Invocation& call) const {
   }
 }
 
-Shape TopK::tile(const Problem& /*problem*/) { return {1, run}; }
+Shape TopK::tile(const Problem& problem) {
+  const RowAxis length = problem.depth();
+  const bool is_short = length.fixed && length.extent > 0 && length.extent <= longest_short_row;
+  return is_short ? Shape{short_rows, length.extent} : Shape{1, run};
+}
 
 void TopK::trace(const Shape& tile, const Invocation& call) const {
+  if (tile[0] > 1 && target().kind == DeviceKind::cpu) return take_from_short_rows(tile, descending, call);
   const Input& x = call.inputs[0];
   const View &sources = call.operands[1], &keys = call.operands[2], &winners = call.operands[3];
   const auto tournament_of = [&](const Tile& row) {
@@ -105,7 +132,7 @@ void TopK::trace(const Shape& tile, const Invocation& call) const {
       for (const Tile& place : range(minimum(sources.extent(1) - first, run)))
         found = select(iota({run}, 0) == place, tournament.take(), found);
       store(sources, {row, first}, found);
-      call.finish({row, first}, reshape(x.gather({row, found}), tile));
+      call.finish({row, first}, reshape(x.gather({row, found}), {1, run}));
     }
   }
 }

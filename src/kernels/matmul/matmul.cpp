@@ -14,6 +14,8 @@ constexpr int64_t varying_depth = 32;
 // For each vector of a `b` that is not packed, and so is copied, or even transposed, for each tile.
 constexpr double repacking_cycles = 3;
 constexpr double turning_cycles = 6;
+// For each byte of a `b` that is read in runs shorter than a panel's rows, which prefetchers follow less well.
+constexpr double short_run_cycles = from_memory / 2;
 // A `b` of this many elements is unlikely to be in a core's cache. Wide, shallow tiles then make each copy serve more
 // products, and leave room in the cache for the next operands.
 constexpr int64_t large_operand = 1 << 17;
@@ -64,7 +66,13 @@ MatmulSchedule cut(const MatmulProblem& problem, int64_t width, bool fetches_ahe
 
 // Rows that hang over cost nothing, so a few heights serve every problem.
 std::vector<MatmulSchedule> matmul_schedules(const MatmulProblem& problem) {
-  if (problem.rows == 1) return {cut(problem, usual_columns, false)};
+  if (problem.rows == 1) {
+    // Narrower tiles are for machines with more cores than the result has panels.
+    std::vector<MatmulSchedule> schedules = {cut(problem, usual_columns, false)};
+    for (const int64_t width : {usual_columns / 2, usual_columns / 4})
+      if (problem.columns_are_fixed && problem.columns > usual_columns) schedules.push_back(cut(problem, width, false));
+    return schedules;
+  }
   const bool is_large = !problem.packed && problem.depth * std::max(problem.columns, problem.rows) >= large_operand;
   Shape heights = problem.rows_are_fixed ? Shape{204, 102, 48, 24, 12} : Shape{204, 48, 12};
   if (is_large && problem.rows > heights[0]) heights.insert(heights.begin(), tallest_tile);
@@ -96,7 +104,12 @@ Work work_of(const MatmulProblem& problem, const MatmulSchedule& schedule, const
                              : 0;
   const int64_t steps = ceil_div(problem.depth, products_at_once(problem.left, target));
   const double product = product_cycles(double(problem.rows), problem.columns, steps, height, target);
-  return {.cycles = double(problem.batch) * (product + repacking + turning),
+  const bool is_narrow = column_tiles > 1 && schedule.columns.size < usual_columns;
+  const double in_short_runs =
+      is_narrow ? short_run_cycles * double(problem.batch * problem.depth * problem.columns * bytes_of(problem.right))
+                : 0;
+  return {.cycles = double(problem.batch) * (product + repacking + turning) + in_short_runs,
+          .unstreamed = in_short_runs,
           .batches = double(problem.batch),
           .row_tiles = double(row_tiles),
           .column_tiles = double(column_tiles),

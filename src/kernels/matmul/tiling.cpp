@@ -34,11 +34,12 @@ int64_t even_share(int64_t extent, int64_t limit) {
   return extent < 1 ? 1 : ceil_div(extent, ceil_div(extent, std::max<int64_t>(limit, 1)));
 }
 
-// Where weights are packed in panels, a narrower tile is the only one.
+// Where weights are packed in panels, a narrower tile is the only one, unless it is a half or a quarter as wide.
 Tile first_column(const Steps& columns, const Tile& index) {
-  return index * (target().kind == DeviceKind::sim || target().kind == DeviceKind::gpu
-                      ? columns.size
-                      : std::max(columns.size, usual_columns));
+  const bool has_panels = target().kind != DeviceKind::sim && target().kind != DeviceKind::gpu;
+  const bool is_alone =
+      columns.size < usual_columns && columns.size != usual_columns / 2 && columns.size != usual_columns / 4;
+  return index * (has_panels && is_alone ? usual_columns : columns.size);
 }
 
 void with_width(const Steps& columns, const Tile& column, const Tile& extent,

@@ -10,6 +10,8 @@ namespace {
 
 constexpr int64_t tile_columns = 8;
 constexpr int64_t tile_channels = 64;
+// With one channel, a processor's vectors lie along the rows.
+constexpr int64_t plane_columns = 128, plane_elements = 1024;
 // Past either, the taps become loops.
 constexpr int64_t unrolled_taps = 32;
 constexpr int64_t patch_limit = 16384;
@@ -20,7 +22,12 @@ Candidates<Shape> Pool::candidates(const Problem& problem, const Target& target)
   const auto side = [](const RowAxis& axis, int64_t limit) {
     return axis.fixed ? tile_width(axis.extent, limit) : limit;
   };
-  const Shape tile = {1, 1, side(problem.result[2], tile_columns), side(problem.result[3], tile_channels)};
+  Shape tile = {1, 1, side(problem.result[2], tile_columns), side(problem.result[3], tile_channels)};
+  if (tile[3] == 1 && target.kind == DeviceKind::cpu) {
+    const bool has_one_row = problem.result[1].fixed && problem.result[1].extent == 1;
+    tile[2] = side(problem.result[2], has_one_row ? plane_elements : plane_columns);
+    tile[1] = side(problem.result[1], plane_elements / tile[2]);
+  }
   return only_tile(problem, tile, element_count(window.window), target);
 }
 
@@ -32,8 +39,9 @@ void Pool::trace(const Shape& tile, const Invocation& call) const {
   const View &x = call.operands[0], &result = call.result;
   const auto [height, width] = window.window;
   const auto [down, across] = window.dilation;
-  const Shape step = {1, 1, window.stride[1], 1};
-  const Shape halo = {1, (height - 1) * down + 1, (tile[2] - 1) * step[2] + (width - 1) * across + 1, tile[3]};
+  const Shape step = {1, tile[1] > 1 ? window.stride[0] : 1, window.stride[1], 1};
+  const Shape halo = {1, (tile[1] - 1) * step[1] + (height - 1) * down + 1,
+                      (tile[2] - 1) * step[2] + (width - 1) * across + 1, tile[3]};
   const DType partial = partial_type(x.dtype());
   At grid;
   for (int axis = 0; axis < result.rank(); ++axis) grid.push_back(tiles_over(result.extent(axis), tile[axis]));

@@ -50,6 +50,16 @@ struct VaryingCut {
   }
 };
 
+// Along a last axis that is not reduced, beside axes that also need their share of the tile. If those are short, as the
+// three colours of an image are, the run takes the rest.
+int64_t run_beside(const std::vector<RowAxis>& axes) {
+  int64_t others = 1;
+  for (const RowAxis& axis : axes)
+    if (axis.reduced || axis.crossed)
+      others = std::min(others * (axis.fixed ? std::max<int64_t>(axis.extent, 1) : tile_budget), tile_budget);
+  return std::max(run_length, power_of_two_below(tile_budget / others));
+}
+
 // The language has no product, so this multiplies the halves until one element is left.
 Tile product_along(const Tile& tile, int axis) {
   const int64_t extent = tile.shape()[axis];
@@ -139,7 +149,7 @@ RowSchedule schedule_rows(const std::vector<RowAxis>& axes, RowTraits traits, co
   const std::optional<GpuRows> gpu =
       target.kind == DeviceKind::gpu ? std::optional(GpuRows(axes, target)) : std::nullopt;
   if (is_contested)
-    share(gpu ? gpu->columns_in_tile() : run_length,
+    share(gpu ? gpu->columns_in_tile() : run_beside(axes),
           [&](const RowAxis& axis) { return &axis == &axes.back() && !axis.reduced; });
   // The class of the last axis must not decide where the rows are cut.
   const bool last_varies = !axes.back().reduced && !axes.back().fixed;
@@ -154,14 +164,19 @@ RowSchedule schedule_rows(const std::vector<RowAxis>& axes, RowTraits traits, co
   // A short crossed axis, as a filter's taps are, makes runs worth fetching only together with the next one.
   const bool has_short_runs =
       std::ranges::any_of(axes, [](auto& axis) { return axis.crossed && axis.extent < vector_length; });
-  share(has_short_runs ? 2 * row_budget : tile_budget, [](const RowAxis& /*axis*/) { return true; });
+  double elements = 1;
+  for (const RowAxis& axis : axes) elements *= static_cast<double>(axis.extent);
+  // A processor is through so few elements sooner than it could share them among its cores.
+  const bool is_brief = !gpu && elements <= row_budget;
+  share(has_short_runs && (gpu || tile.back() <= run_length) ? 2 * row_budget
+        : is_brief                                           ? row_budget
+                                                             : tile_budget,
+        [](const RowAxis& /*axis*/) { return true; });
   RowSchedule schedule = rows_in_tiles(axes, std::move(tile));
   schedule.whole &= traits.is_bounded || std::ranges::none_of(axes, is_varying_row);
   schedule.block = sums_in_blocks ? row_budget : 0;
-  double elements = 1;
-  for (const RowAxis& axis : axes) elements *= static_cast<double>(axis.extent);
-  schedule.fetches_ahead =
-      !gpu && schedule.whole && elements >= large_space && std::ranges::any_of(axes, &RowAxis::crossed);
+  schedule.fetches_ahead = !gpu && schedule.whole && elements >= large_space && schedule.tile.back() <= run_length &&
+                           std::ranges::any_of(axes, &RowAxis::crossed);
   return schedule;
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/reduce/scan.hpp"
 
+#include <algorithm>
+
 #include "kernels/reduce/rows.hpp"
 #include "kernels/summation.hpp"
 
@@ -12,8 +14,11 @@ constexpr std::int64_t tile_columns = 32;
 }  // namespace
 
 Candidates<Shape> Scan::candidates(const Problem& problem, const Target& target) {
-  const RowAxis& inner = problem.result[2];
-  const Shape tile = {1, step_length, inner.fixed ? tile_width(inner.extent, tile_columns) : tile_columns};
+  const RowAxis &length = problem.result[1], &inner = problem.result[2];
+  // A sum that is shorter than a step rounds alike in a tile of its own length, which leaves room for more columns.
+  const int64_t step = length.fixed ? std::clamp<int64_t>(length.extent, 1, step_length) : step_length;
+  const int64_t columns = tile_columns * (step_length / step);
+  const Shape tile = {1, step, inner.fixed ? tile_width(inner.extent, columns) : tile_columns};
   return only_tile(problem, tile, target.lanes, target);
 }
 
@@ -32,15 +37,15 @@ void Scan::trace(const Shape& tile, const Invocation& call) {
   }
 }
 
-Shape CumulativeProduct::tile(const Problem& /*problem*/) { return {1, tile_columns}; }
+Shape CumulativeProduct::tile(const Problem& /*problem*/) { return {1, 1, 2 * tile_columns}; }
 
 void CumulativeProduct::trace(const Shape& tile, const Invocation& call) {
   const Input& x = call.inputs[0];
-  for (const auto& [block] : tasks({tiles_over(x.extent(1), tile_columns)})) {
+  for (const auto& [outer, block] : tasks({x.extent(0), tiles_over(x.extent(2), tile[2])})) {
     Tile product = full(tile, 1, x.dtype());
-    for (const Tile& row : range(x.extent(0))) {
-      product *= x.load({row, block * tile_columns}, tile);
-      call.finish({row, block * tile_columns}, product);
+    for (const Tile& row : range(x.extent(1))) {
+      product *= x.load({outer, row, block * tile[2]}, tile);
+      call.finish({outer, row, block * tile[2]}, product);
     }
   }
 }

@@ -17,7 +17,7 @@ struct Scan {
   auto operator<=>(const Scan&) const = default;
 };
 
-// The inclusive products of `x`, [n, inner], along n.
+// The inclusive products of `x`, [outer, n, inner], along n.
 struct CumulativeProduct {
   using Schedule = Shape;
   static constexpr Traits traits = {.wants_dense_operands = true, .keeps_types = true, .end_of_inputs = 1};

@@ -95,6 +95,9 @@ class PlaneCopier {
           turn_if(equal(to_.row_stride, 1));
           const int64_t side = out_.machine().vector_of(dtype_);
           turn_if(both(columns_ < side, columns_ < rows_));  // no square fits, so make the inner loop the long one
+          const Reg halves_rows =
+              both(both(equal(to_.column_stride, 1), equal(from_.column_stride, 2)), columns_ >= side);
+          out_.return_if(both(halves_rows, !equal(from_.row_stride, 1)), [&] { copy_every(2); });
           const Reg crosswise = both(equal(to_.column_stride, 1), equal(from_.row_stride, 1));
           const Reg shortest = select(crosswise, least(rows_, columns_), 0);
           out_.when(
@@ -144,6 +147,17 @@ class PlaneCopier {
     out_.loop(rows_, [&](Reg row) {
       out_.loop(columns_, [&](Reg column) {
         out_.store(at(to_, row, column), out_.load(at(from_, row, column), dtype_), dtype_);
+      });
+    });
+  }
+
+  // Of each row. The last vectors overlap their neighbours.
+  void copy_every(int64_t stride) const {
+    const int64_t lanes = out_.machine().vector_of(dtype_);
+    out_.loop(rows_, [&](Reg row) {
+      out_.loop(out_.number(0), columns_, lanes, [&](Reg left) {
+        const Reg column = least(left, columns_ - lanes);
+        out_.store(at(to_, row, column), out_.load_every(at(from_, row, column), stride, dtype_, lanes), dtype_);
       });
     });
   }

@@ -193,6 +193,23 @@ Reg Emitter::load(Reg address, DType dtype, int64_t lanes) const {
   return dtype == boolean ? compare(LLVMIntNE, value, 0) : value;
 }
 
+Reg Emitter::load_every(Reg address, int64_t stride, DType dtype, int64_t lanes) const {
+  const int64_t span = (lanes - 1) * stride + 1;
+  Reg result = load(address, dtype, lanes);
+  for (int64_t next = lanes; next < span; next += lanes) {
+    const int64_t start = std::min(next, span - lanes);
+    Shape order;
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      const int64_t place = lane * stride;
+      // Until the first shuffle, the result has its elements where they lie in memory.
+      const int64_t kept = next == lanes && place < lanes ? place : lane;
+      order.push_back(place >= next && place < start + lanes ? lanes + place - start : kept);
+    }
+    result = shuffle(result, load(at(address, number(start), dtype), dtype, lanes), order);
+  }
+  return result;
+}
+
 Reg Emitter::load_pointer(Reg table, Reg index) const {
   return reg(LLVMBuildLoad2(builder_, pointer_type(), at(table, index, i64), ""));
 }

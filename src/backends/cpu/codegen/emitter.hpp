@@ -71,6 +71,9 @@ struct Variable {
   void set(Reg value) const { LLVMBuildStore(address.builder, value, address); }
 };
 
+// Up to this stride, shuffles load a vector sooner than a load for each element would.
+inline constexpr int64_t longest_shuffled_stride = 4;
+
 class LineTable;
 
 class Emitter {
@@ -120,6 +123,8 @@ class Emitter {
   Reg at(Reg address, Reg elements, DType dtype) const;
   Reg bytes_between(Reg first, Reg second) const;
   Reg load(Reg address, DType dtype, int64_t lanes = 1) const;
+  // Every `stride`th element, by whole vectors and shuffles. It reads nothing past the last.
+  Reg load_every(Reg address, int64_t stride, DType dtype, int64_t lanes) const;
   Reg load_pointer(Reg table, Reg index) const;
   void store(Reg address, Reg value, DType dtype) const;
   // Only where the mask holds, which may be a vector.

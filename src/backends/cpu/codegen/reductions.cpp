@@ -33,10 +33,23 @@ class Reducer {
     Regs extents = tiles_.extents_of(source_);
     others[axis_] = 1;
     extents[axis_] = out_.number(1);
-    if (axis_ != vector_axis(source_->shape())) {
-      tiles_.each_vector(others, extents, [&](const Regs& index, int64_t lanes) { step_by_step(index, lanes); }, false);
-    } else if (op_.code == Opcode::argmax || op_.code == Opcode::prefix_sum) {
+    const bool is_down_columns = axis_ != vector_axis(source_->shape());
+    if (is_down_columns) {
+      // Only what is needed of the source may be read.
+      Reg takes_rows = out_.truth(op_.code != Opcode::argmax && tiles_.is_small(others) &&
+                                  element_count(others) > out_.machine().lanes);
+      for (size_t axis = 0; axis < others.size(); ++axis) takes_rows = both(takes_rows, extents[axis] >= others[axis]);
+      out_.when(
+          takes_rows, [&] { row_by_row(others); },
+          [&] {
+            tiles_.each_vector(
+                others, extents, [&](const Regs& index, int64_t lanes) { step_by_step(index, lanes); }, false);
+          });
+    } else if (op_.code == Opcode::prefix_sum) {
       tiles_.each_element(extents, [&](const Regs& index) { step_by_step(index, 1); });
+    } else if (op_.code == Opcode::argmax) {
+      tiles_.each_element(extents,
+                          [&](const Regs& index) { finish(index, first_place_of(along_vectors(index), index)); });
     } else {
       tiles_.each_element(extents, [&](const Regs& index) { finish(index, along_vectors(index)); });
     }
@@ -58,6 +71,28 @@ class Reducer {
   void finish(Regs index, Reg value) const {
     index.erase(index.begin() + static_cast<int64_t>(axis_));
     tiles_.store(result_, index, value);
+  }
+
+  // A few vectors go down the columns together, so that they hide each other's latency, and memory is read in runs.
+  void row_by_row(const Shape& row) const {
+    std::vector<Variable> totals;
+    const auto each_total = [&](const std::function<void(Regs, int64_t, const Variable&)>& visit) {
+      size_t next = 0;
+      tiles_.each_vector(row, tiles_.numbers(row), [&](const Regs& index, int64_t lanes) {
+        if (next == totals.size()) totals.push_back(out_.variable(identity(lanes)));
+        visit(index, lanes, totals[next++]);
+      });
+    };
+    each_total([](const Regs&, int64_t, const Variable&) {});
+    out_.loop(out_.number(length_), [&](Reg position) {
+      each_total([&](Regs index, int64_t lanes, const Variable& total) {
+        total.set(combine(total.get(), element(index, position, lanes)));
+        index[axis_] = position;
+        if (op_.code == Opcode::prefix_sum) tiles_.store(result_, index, total.get());
+      });
+    });
+    if (op_.code != Opcode::prefix_sum)
+      each_total([&](const Regs& index, int64_t /*lanes*/, const Variable& total) { finish(index, total.get()); });
   }
 
   void step_by_step(Regs index, int64_t lanes) const {
@@ -117,6 +152,28 @@ class Reducer {
     if (!seeks_nan) return total;
     return select(across("llvm.vector.reduce.and", ordered.get()), total,
                   out_.constant(float_word(NAN, dtype_), dtype_));
+  }
+
+  // A second pass over the row, with no branch. A row that has a NaN has that as its maximum.
+  Reg first_place_of(Reg maximum, const Regs& index) const {
+    const auto places_from = [&](Reg position, int64_t lanes) {
+      const Reg next = element(index, position, lanes);
+      Reg is_maximum = arithmetic(out_, Opcode::eq, dtype_, {next, out_.splat(maximum, lanes)});
+      if (is_float(dtype_)) is_maximum = binary(LLVMOr, is_maximum, compare(LLVMRealUNO, next, next));
+      Regs steps;
+      for (int64_t lane = 0; lane < lanes; ++lane) steps.push_back(out_.constant(lane, i32));
+      return select(is_maximum, out_.splat(cast(out_, position, i64, i32, 1), lanes) + out_.vector_of(steps), length_);
+    };
+    const auto least_of = [&](Reg places, int64_t lanes) {
+      return lanes == 1 ? places : out_.intrinsic("llvm.vector.reduce.smin", {places.type()}, {places});
+    };
+    const int64_t lanes = std::min(out_.machine().lanes, length_), tail = length_ % lanes;
+    const Variable places = out_.variable(out_.constant(length_, i32, lanes));
+    out_.loop(out_.number(0), out_.number(length_ - tail), lanes,
+              [&](Reg position) { places.set(least(places.get(), places_from(position, lanes))); });
+    Reg first = least_of(places.get(), lanes);
+    if (tail > 0) first = least(first, least_of(places_from(out_.number(length_ - tail), tail), tail));
+    return cast(out_, first, i32, i64, 1);
   }
 
   Reg padded(Reg part, int64_t count, int64_t lanes) const {

@@ -1,5 +1,6 @@
 // Accesses with an offset and a mask for each element. Where the offsets run on by 1 they are masked vector loads and
-// stores. Any others go one element at a time: the order of writes matters, and many processors' gathers are no faster.
+// stores. Any others touch memory one element at a time: the order of writes matters, and many processors' gathers are
+// no faster. But their addresses are worked out in vectors.
 
 #include "backends/cpu/codegen/arithmetic.hpp"
 #include "backends/cpu/codegen/ops.hpp"
@@ -68,6 +69,37 @@ void access(const Tiles& tiles, const Op& op, const Memory& result, const Regs& 
       [&] { tiles.store(result, index, out.constant(0, dtype)); });
 }
 
+// `own` gets the pad of a read, or the values of a write. An element that is masked off has its place there as its
+// address, and is copied onto itself. So no element needs a branch.
+void access_through_addresses(Tiles& tiles, const Op& op, const Memory& own) {
+  const Emitter& out = tiles.out;
+  const Shape& shape = op.operands[1]->shape();
+  const Memory addresses = tiles.allocate(i64, shape);
+  const int64_t bytes = bytes_of(own.dtype);
+  const auto as_numbers = [&](Reg address, int64_t lanes) {
+    return out.splat(convert(LLVMPtrToInt, address, out.type_of(i64)), lanes);
+  };
+  const auto locate = [&](const Regs& index, int64_t lanes) {
+    Regs steps;
+    for (int64_t lane = 0; lane < lanes; ++lane) steps.push_back(out.number(lane * bytes));
+    const Reg wanted =
+        as_numbers(tiles.single(op.operands[0]), lanes) + tiles.evaluate(op.operands[1], index, lanes) * bytes;
+    const Reg in_own = as_numbers(tiles.address(own, index), lanes) + out.vector_of(steps);
+    tiles.store(addresses, index, select(tiles.evaluate(op.operands[2], index, lanes), wanted, in_own));
+    tiles.store(own, index, tiles.evaluate(op.operands[3], index, lanes));
+  };
+  const auto copy = [&](const Regs& index, int64_t lanes) {
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      Reg from = out.load_pointer(tiles.address(addresses, index), out.number(lane));
+      Reg to = out.at(tiles.address(own, index), out.number(lane), own.dtype);
+      if (op.code == Opcode::write_at) std::swap(from, to);
+      out.store(to, out.load(from, own.dtype), own.dtype);
+    }
+  };
+  tiles.each_vector(shape, tiles.numbers(shape), locate, false);
+  tiles.each_vector(shape, tiles.numbers(shape), copy, false);
+}
+
 }  // namespace
 
 void emit_scattered(Tiles& tiles, const Op& op) {
@@ -78,6 +110,8 @@ void emit_scattered(Tiles& tiles, const Op& op) {
   if (is_contiguous(op))
     tiles.each_vector(shape, tiles.numbers(shape),
                       [&](const Regs& index, int64_t lanes) { access(tiles, op, result, index, lanes); });
+  else if (op.code != Opcode::atomic_at && !tiles.fits_registers(shape))
+    access_through_addresses(tiles, op, op.results.empty() ? tiles.allocate(op.operands[0]->dtype(), shape) : result);
   else tiles.each_element(tiles.numbers(shape), [&](const Regs& index) { access(tiles, op, result, index, 1); });
   if (!op.results.empty()) tiles.set(op.result(), result);
 }

@@ -136,6 +136,8 @@ Reg Tiles::load(const Memory& memory, const Shape& shape, const Regs& index, int
   const Reg first = address(memory, index), stride = lanes == 1 ? out.number(1) : memory.strides[vector_axis(shape)];
   if (stride.known() == 1) return out.load(first, memory.dtype, lanes);
   if (stride.known() == 0) return out.splat(out.load(first, memory.dtype), lanes);
+  if (const int64_t step = stride.known().value_or(0); step > 1 && step <= std::min(longest_shuffled_stride, lanes))
+    return out.load_every(first, step, memory.dtype, lanes);
   Regs elements;
   for (int64_t lane = 0; lane < lanes; ++lane)
     elements.push_back(out.load(out.at(first, stride * lane, memory.dtype), memory.dtype));

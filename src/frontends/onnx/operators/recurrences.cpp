@@ -106,13 +106,12 @@ Results recur(Node& node, Cell cell) {
       has_lengths ? shaped(indices_of(node, 4), {batch}, "'sequence_lens'") : node.index(steps).broadcast({batch});
   const Tensor first = concatenate({initial(5), cell == Cell::lstm ? initial(6) : zeros(initial(5).shape())}, 1);
 
-  const Tensor states = anchor(
-      recurrence,
-      {concatenate(inputs, 0), weights, extras, lengths, first, x.blank(x.dtype(), {directions, 4, batch, hidden})},
-      x.dtype(), {steps, directions, batch, hidden});
-  graph::Values outputs = {states.moved(2, 2 * batch_axis).cast(input.dtype()).value()};
+  const Dims rows = {steps + Recurrence::working_rows, directions, batch, hidden};
+  const Tensor history = anchor(
+      recurrence, {x.blank(x.dtype(), rows), concatenate(inputs, 0), weights, extras, lengths, first}, x.dtype(), rows);
+  graph::Values outputs = {history.slice(0, 0, steps).moved(2, 2 * batch_axis).cast(input.dtype()).value()};
   for (int64_t part = 0; part < (cell == Cell::lstm ? 2 : 1); ++part) {
-    Tensor last = states.side_result(0).slice(1, part, 1).regrouped(1, 1, {});
+    Tensor last = history.slice(0, steps + part, 1).regrouped(0, 1, {});
     if (has_lengths) last = select(lengths.with_rank(2) > 0, last, 0);
     outputs.push_back(last.moved(1, batch_axis).cast(input.dtype()).value());
   }

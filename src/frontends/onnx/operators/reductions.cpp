@@ -114,10 +114,16 @@ Results CumSum(Node& node) {
 Results CumProd(Node& node) {
   return accumulated(node, 1, [](Tensor x, int64_t axis) {
     expect(x.dtype() != boolean, "cannot multiply {} elements", x.dtype());
-    const Tensor first = x.moved(axis, 0);
-    const Tensor rows = first.reshape({first.extent(0), graph::product(std::span(first.shape()).subspan(1))});
+    // Vectors lie along the axes after it. If those are short, it goes first.
+    constexpr double shortest_run = 16;
+    const size_t given = x.axis(axis);
+    const size_t place = graph::product(std::span(x.shape()).subspan(given + 1)).estimate() < shortest_run ? 0 : given;
+    const Tensor moved = x.moved(axis, static_cast<int64_t>(place));
+    const std::span shape(moved.shape());
+    const Tensor rows =
+        moved.reshape({graph::product(shape.first(place)), shape[place], graph::product(shape.subspan(place + 1))});
     const Tensor products = anchor(kernels::CumulativeProduct{}, {rows}, x.dtype(), rows.shape());
-    return products.reshape(first.shape()).moved(0, axis);
+    return products.reshape(moved.shape()).moved(static_cast<int64_t>(place), axis);
   });
 }
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/shape.hpp"
 #include "frontends/onnx/operators.hpp"
 #include "frontends/onnx/operators/formulas.hpp"
 #include "frontends/onnx/operators/interpolation.hpp"
+#include "graph/ops/layouts.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
@@ -111,8 +113,9 @@ class Resizer {
 
   Tensor result() {
     Tensor x = input_;
-    const bool moves_channels =
-        x.rank() > 2 && axes_[1].is_unchanged() && x.extent(1).constant().value_or(0) % feature_group == 0;
+    const bool moves_channels = x.rank() > 2 && axes_[1].is_unchanged() &&
+                                x.extent(1).constant().value_or(0) % feature_group == 0 &&
+                                !graph::ops::will_be_row_major(x.value());
     if (moves_channels) {
       x = x.moved(1, -1);
       std::rotate(axes_.begin() + 1, axes_.begin() + 2, axes_.end());
@@ -121,7 +124,11 @@ class Resizer {
     std::erase_if(changed, [&](int64_t axis) { return axes_[axis].is_unchanged(); });
     if (changed.empty()) return input_;
     const std::string_view mode = node_.choice("mode", {"nearest", "linear", "cubic"});
-    x = mode == "nearest" ? picked(x, changed.front(), changed.back()) : interpolated(x, changed, mode == "cubic");
+    if (mode != "nearest") x = interpolated(x, changed, mode == "cubic");
+    else if (!moves_channels && x.rank() + changed.size() <= max_rank &&
+             std::ranges::all_of(axes_, [&](const Axis& axis) { return copies_of_each(axis) > 0; }))
+      x = repeated(x);
+    else x = picked(x, changed.front(), changed.back());
     for (const int64_t axis : crops() ? changed : Integers()) {
       const Tensor at = positions(axes_[axis]).with_rank(x.rank() - axis);
       x = select((at < 0) | (at > real(axes_[axis].from - 1)), node_.real("extrapolation_value", 0), x);
@@ -229,13 +236,43 @@ class Resizer {
     return select(is_single, 0.5 * (start + end) * last, start * last + index * (end - start) * last / steps);
   }
 
+  std::string_view nearest_mode() const {
+    return node_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  }
+
   Tensor nearest(const Axis& axis) const {
     const Tensor at = positions(axis), below = floor(at);
     if (is_early()) return select(scale_of(axis) < 1, ceil(at), below);
-    const std::string_view rounding =
-        node_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+    const std::string_view rounding = nearest_mode();
     if (rounding == "floor" || rounding == "ceil") return rounding == "floor" ? below : ceil(at);
     return select(rounding == "round_prefer_floor" ? at - below > 0.5 : at - below >= 0.5, below + 1, below);
+  }
+
+  // How often the nearest elements repeat each one along the axis, or 0 unless that is the same for all.
+  int64_t copies_of_each(const Axis& axis) const {
+    if (axis.is_unchanged()) return 1;
+    const std::optional<Dim> scale = exact_div(axis.numerator, axis.denominator);
+    const int64_t count = scale ? scale->constant().value_or(0) : 0;
+    const std::string_view rounding = is_early() ? "floor" : nearest_mode();
+    const bool starts_together =
+        (transformation_ == "asymmetric" || transformation_ == "tf_half_pixel_for_nn") && rounding == "floor";
+    const bool is_centred = (transformation_.starts_with("half_pixel") || transformation_ == "pytorch_half_pixel") &&
+                            rounding.starts_with("round");
+    return (starts_together || is_centred) && axis.to == axis.from * count ? count : 0;
+  }
+
+  // A broadcast, which needs no look-up of single elements.
+  Tensor repeated(Tensor x) const {
+    Dims apart, copies, joined;
+    for (const Axis& axis : axes_) {
+      apart.push_back(axis.from);
+      copies.push_back(axis.from);
+      joined.push_back(axis.to);
+      if (axis.is_unchanged()) continue;
+      apart.emplace_back(1);
+      copies.emplace_back(copies_of_each(axis));
+    }
+    return x.reshape(apart).broadcast(copies).reshape(joined);
   }
 
   // One look-up serves all the axes from `first` to `last`.
@@ -264,9 +301,11 @@ class Resizer {
     return taps;
   }
 
-  // The outer axes come last, as their long rows are cheaper to gather once the tensor has grown.
+  // The long rows of an outer axis are cheaper to gather than single elements. So the outer axes are done where the
+  // tensor is largest: first if they shrink it, and else last.
   Tensor interpolated(Tensor x, Integers changed, bool is_cubic) const {
-    std::ranges::reverse(changed);
+    const Axis& outer = axes_[changed.front()];
+    if (outer.to.estimate() >= outer.from.estimate()) std::ranges::reverse(changed);
     x = x.cast(real_);
     for (const int64_t axis : changed)
       x = interpolate(taps_of(axes_[axis], is_cubic), axis, [&](Tensor indices) { return x.gather(indices, axis); });

@@ -31,15 +31,6 @@ Tensor coordinates_of(const Node& node, Tensor positions, const Dims& shape) {
   return positions / column(strides) % column(shape);
 }
 
-// As [images, 5, boxes]: the least y and x, the greatest, and the area.
-Tensor corners_of(Tensor boxes, bool are_centred) {
-  const Tensor first = boxes.slice(2, 0, 2).transpose({0, 2, 1}), second = boxes.slice(2, 2, 2).transpose({0, 2, 1});
-  const Tensor low = are_centred ? first - second / 2 : minimum(first, second);
-  const Tensor high = are_centred ? first + second / 2 : maximum(first, second);
-  const Tensor sides = are_centred ? second : high - low;
-  return concatenate({low, high, sides.slice(1, 0, 1) * sides.slice(1, 1, 1)}, 1);
-}
-
 }  // namespace
 
 Results NonZero(Node& node) {
@@ -102,10 +93,9 @@ Results NonMaxSuppression(Node& node) {
 
   const std::optional<Dims> known_most = graph::Builder::dims_of(most.value());
   const Dims shape = {images, scores.extent(1), known_most ? minimum(maximum(known_most->front(), 0), length) : length};
-  const Tensor corners = corners_of(boxes, node.flag("center_point_box"));
   const Dims nodes = {images, shape[1], kernels::Tournament::nodes_for(length)};
   const std::vector<Tensor> operands = {boxes.blank(i64, shape),
-                                        corners,
+                                        boxes,
                                         scores,
                                         flat(most),
                                         flat(overlap),
@@ -113,7 +103,8 @@ Results NonMaxSuppression(Node& node) {
                                         boxes.blank(i32, nodes),
                                         boxes.blank(i32, nodes),
                                         boxes.blank(f32, {images, shape[1], 5, shape[2]})};
-  const Tensor chosen = node.kept(anchor(kernels::Suppression{}, operands, i64, shape), "boxes");
+  const Tensor chosen =
+      node.kept(anchor(kernels::Suppression{node.flag("center_point_box")}, operands, i64, shape), "boxes");
   const Tensor positions = positions_of(node, chosen >= 0);
   const Tensor image_and_class = coordinates_of(node, positions, shape).slice(0, 0, 2).transpose({1, 0});
   return concatenate({image_and_class, flat(chosen).gather(positions, 0).with_rank(2)}, 1);

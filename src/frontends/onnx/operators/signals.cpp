@@ -4,13 +4,12 @@
 
 #include "frontends/onnx/operators.hpp"
 #include "frontends/onnx/operators/formulas.hpp"
+#include "graph/ops/fourier.hpp"
 
 namespace tegula::onnx::operators {
 namespace {
 
 constexpr double turn = 2 * std::numbers::pi;
-// A transform is a product with a matrix, which has twice the square of this many elements.
-constexpr int64_t longest_transform = 4096;
 
 DType output_type(const Node& node) { return element_type(node.integer("output_datatype", 1)); }
 
@@ -24,32 +23,22 @@ Tensor cosine_window(Node& node, std::initializer_list<double> amplitudes) {
   return sum.cast(output_type(node));
 }
 
-// Of `x`, [..., samples, 1 or 2], which is cut or padded to the wanted length. An inverse takes one side, and is real.
+// Of `x`, [..., samples, 1 or 2], which is cut or padded to the wanted length. The inverse of one side is real.
 Tensor transform(Node& node, Tensor x, const Dim& length, bool is_inverse, bool is_one_sided) {
   node.graph.require(less(0, length), "a positive length, not " + length.text());
-  if (length.constant() > longest_transform)
-    fail(ErrorKind::unsupported, "a Fourier transform of more than {} points", longest_transform);
-  node.graph.require(less(length, longest_transform + 1), fmt::format("at most {} points", longest_transform));
   const Dim& parts = x.extent(-1);
   node.graph.require(minimum(less(0, parts), less(parts, 3)), "a last extent of 1 or 2, not " + parts.text());
   const Dim side = is_one_sided ? floor_div(length, 2) + 1 : length;
-  const Dim inputs = minimum(x.extent(-2), is_inverse ? side : length), outputs = is_inverse ? length : side;
-  const Dim results = is_inverse ? 1 : 2;
-
-  // The matrix is [inputs, parts, outputs, results]. Each entry is a cosine, whose angle counts in quarter steps.
-  const Tensor input = node.iota(inputs).with_rank(4), output = node.iota(outputs).with_rank(2);
-  const Tensor points = node.index(length), shift = (node.iota(parts).with_rank(3) - node.iota(results)) * points;
-  const Tensor phase = abs(input * output * (is_inverse ? 4 : -4) + shift) % (4 * points);
-  // As the sine of a small angle, it is exactly 0 where it should be.
-  const Tensor angle = (abs(phase - 2 * points) - points).cast(f64) * (turn / 4) / points.cast(f64);
-  Tensor matrix = sin(angle);
-  if (is_inverse) matrix = select(equal(2 * input % points, 0), matrix, 2 * matrix) / points.cast(f64);
-
+  const Dim inputs = minimum(x.extent(-2), is_inverse ? side : length);
+  const bool is_real = is_inverse && is_one_sided;
   // Sums in f32 would leave noise where the result is 0.
-  const Tensor rows = x.slice(-2, 0, inputs).cast(f64).regrouped(-2, 2, {inputs * parts});
-  return matmul(rows, matrix.reshape({inputs * parts, outputs * results}))
-      .cast(x.dtype())
-      .regrouped(-1, 1, {outputs, results});
+  Tensor samples = x.slice(-2, 0, inputs).cast(f64);
+  // A frequency also stands for its mirror image, unless it is its own.
+  if (is_real)
+    samples = samples * select(equal(2 * node.iota(inputs) % node.index(length), 0), samples.number(1), 2).with_rank(2);
+  const Tensor sums =
+      graph::ops::fourier_transform(samples, {length, is_inverse, is_inverse ? length : side, is_real ? 1 : 2});
+  return (is_inverse ? sums / number_of(node, length, f64) : sums).cast(x.dtype());
 }
 
 }  // namespace
@@ -64,9 +53,8 @@ Results DFT(Node& node) {
                                                : Integers{node.integer("axis", node.opset < 20 ? 1 : -2)};
   expect(axes.size() == 1 && x.axis(axes[0]) + 1 < x.rank(), "it needs one axis, which is not the last");
   const bool is_inverse = node.flag("inverse"), is_one_sided = node.flag("onesided");
-  if (is_inverse && !is_one_sided) fail(ErrorKind::unsupported, "the inverse DFT of a two-sided spectrum");
   const Dim& given = x.extent(axes[0]);
-  const Dim usual = is_inverse ? 2 * (given - 1) : given;
+  const Dim usual = is_inverse && is_one_sided ? 2 * (given - 1) : given;
   const Dim length = node.optional_input(1) ? single_dim(node, 1, "dft_length") : usual;
   return transform(node, x.moved(axes[0], -2), length, is_inverse, is_one_sided).moved(-2, axes[0]);
 }

@@ -45,6 +45,31 @@ Tensor offsets_of_maxima(const Node& node, Tensor x, Tensor maxima, const std::v
   return (offsets + node.iota(planes).with_rank(2) * size).reshape(maxima.shape());
 }
 
+// Each takes a pass over the result.
+constexpr int64_t most_shifted_planes = 32;
+
+// Col2Im of `x`, [images, channels, taps, windows], with strides of 1. Each tap is then a whole plane, moved. A pool
+// whose window is a single pixel moves it, and puts zeros where it has left.
+Tensor sum_of_shifted(Tensor x, const Dims& image, const std::vector<WindowAxis>& window) {
+  Dims plane;
+  Integers sizes, tap(window.size());
+  for (const WindowAxis& axis : window) {
+    plane.push_back(axis.extent);
+    sizes.push_back(axis.fixed_size());
+  }
+  std::optional<Tensor> sum;
+  int64_t index = 0;
+  do {
+    std::vector<WindowAxis> shift;
+    for (size_t axis = 0; axis < window.size(); ++axis)
+      shift.push_back({.pad = tap[axis] * window[axis].dilation - window[axis].pad, .extent = image[axis]});
+    const Tensor own = x.slice(2, index++, 1).regrouped(2, 2, plane);
+    const Tensor moved = x.with(x.builder().pool(Reduction::sum, own.value(), shift));
+    sum = sum ? *sum + moved : moved;
+  } while (next_index(tap, sizes));
+  return *sum;
+}
+
 // The p-norms of whatever `sum` adds up.
 template <class Sum>
 Tensor norms(Node& node, Sum sum) {
@@ -144,10 +169,15 @@ Results Col2Im(Node& node) {
   const Dims sizes = node.dims(2, "block_shape");
   expect(!sizes.empty() && sizes.size() == image.size(), "the blocks {} do not fit the image {}",
          graph::dims_text(sizes), graph::dims_text(image));
-  const Tensor input = node.input(0), offsets = all_tap_offsets(node, image, windows_over(node, image, sizes).axes);
+  const std::vector<WindowAxis> window = windows_over(node, image, sizes).axes;
+  const Tensor input = node.input(0), offsets = all_tap_offsets(node, image, window);
   const Dim& images = input.extent(0);
   const Dim channels = floor_div(input.extent(1), offsets.extent(0)), size = graph::product(image);
   const Tensor x = shaped(input.widened(), {images, channels * offsets.extent(0), offsets.extent(1)}, "the input");
+  const bool has_unit_strides = std::ranges::all_of(window, [](const WindowAxis& axis) { return axis.stride == 1; });
+  if (has_unit_strides && is_float(x.dtype()) &&
+      offsets.extent(0).constant().value_or(most_shifted_planes + 1) <= most_shifted_planes)
+    return sum_of_shifted(x.regrouped(1, 1, {channels, offsets.extent(0)}), image, window).cast(input.dtype());
   // One more element takes what falls on the padding.
   const Tensor sums = x.number(0).broadcast({images, channels, size + 1}).scatter(offsets, x, 2, Reduction::sum);
   return sums.slice(2, 0, size).regrouped(2, 1, image).cast(input.dtype());
