@@ -7,6 +7,13 @@ target_link_libraries(bench_linear PRIVATE tegula nlohmann_json::nlohmann_json)
 target_link_libraries(bench_model PRIVATE tegula nlohmann_json::nlohmann_json)
 target_link_libraries(bench_submit PRIVATE tegula)
 
+# It stands between the library and its threads, and so links the library's objects.
+set(run_on_team _ZN6tegula7runtime11run_on_teamESt4spanIKNS0_9TeamPhaseELm18446744073709551615EERNS0_8TeamWorkEi)
+add_executable(bench_task_times EXCLUDE_FROM_ALL ${CMAKE_CURRENT_SOURCE_DIR}/task_times.cpp)
+target_compile_definitions(bench_task_times PRIVATE RUN_ON_TEAM="${run_on_team}")
+target_link_options(bench_task_times PRIVATE LINKER:--wrap=${run_on_team})
+target_link_libraries(bench_task_times PRIVATE tegula_objects)
+
 add_executable(bench_scalar ${CMAKE_CURRENT_SOURCE_DIR}/scalar.cpp)
 target_link_libraries(bench_scalar PRIVATE tegula)
 foreach(name plain fast)

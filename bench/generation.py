@@ -14,7 +14,7 @@ import peers
 from checking import Array
 from job import new_job
 from method import BUILD, ROOT, Method, Work
-from table import ERROR, RATIO, TIME, WHOLE, Row, Table
+from table import ERROR, RATIO, SHARE, TIME, WHOLE, Row, Table
 from time_generation import Generate, open_reference, open_tegula, prompt_of
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -23,6 +23,7 @@ COLUMNS = {
     "Decode, tokens/s": WHOLE,
     "GenAI decode": WHOLE,
     "Decode speed": RATIO,
+    "Of read limit": SHARE,
     "Prefill, tokens/s": WHOLE,
     "GenAI prefill": WHOLE,
     "Prefill speed": RATIO,
@@ -73,6 +74,10 @@ def print_generation(work: list[Work], method: Method) -> None:
             "GenAI peak": theirs["peak_mb"],
             "L2 error": ours["error"],
         }
+        if each.kind.endswith("int4"):  # the only files all of which is read in a step, as it lies
+            row["Of read limit"] = (
+                method.limits.reading_ms((folder / "model.onnx.data").stat().st_size) * ours["decode"] / 1000
+            )
         for earlier in baseline:
             row |= {f"{phase.title()} over baseline": ours[phase] / earlier[phase] for phase in ("decode", "prefill")}
         table.add(str(each), row)

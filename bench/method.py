@@ -96,12 +96,16 @@ class Contestant:
             f"Failed with status {self.process.wait()}: {self.process.args!r}"
         )
 
+    def ask(self, line: str = "") -> str:
+        self.process.send_signal(signal.SIGCONT)
+        print(line, file=self.process.stdin, flush=True)
+        answer = self.read_line()
+        self.process.send_signal(signal.SIGSTOP)
+        return answer
+
     def take_turn(self) -> None:
         if self.printed == "ready":
-            self.process.send_signal(signal.SIGCONT)
-            print(file=self.process.stdin, flush=True)
-            self.times.append(float(self.read_line()))
-            self.process.send_signal(signal.SIGSTOP)
+            self.times.append(float(self.ask()))
 
     def finish(self) -> Figures:
         assert self.process.stdin

@@ -1,4 +1,4 @@
-"""What must not be there: waits for the compiler when shapes change, and costs that grow faster than the job.
+"""What must not be there: waits for the compiler or for another process, and costs that grow faster than the job.
 
 Each figure comes from a process of its own, which runs this file.
 """
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -135,6 +136,32 @@ def print_stalls(method: Method) -> None:
         table.add(name, {**measured(method, stalls, name)})
     figures = measured(method, decoding, str(model_folder("smollm2_int4") / "model.onnx"))
     Table(f"{STEPS} steps near depth {DEPTH}", dict.fromkeys(figures, WHOLE)).add("smollm2_int4", {**figures})
+
+
+# ---- Processes that share the cores
+
+SETTLING_SECONDS, CROWDED_SECONDS = 2, 4
+
+
+def percentiles(rows: int, start: float) -> Figures:
+    """Of a matmul, called again and again from the time `start` on."""
+    model = loaded(f"m (float[{rows}, 768] x) => (float[{rows}, 768] y) {{ y = MatMul(x, w) }}", w=noise(768, 768))
+    inputs, times = {"x": noise(rows, 768)}, []
+    while (now := time.time()) < start + CROWDED_SECONDS:
+        took = milliseconds(model.run, inputs)
+        times += [took] if now >= start else []
+    return {"Median, ms": float(np.median(times)), "p99, ms": float(np.percentile(times, 99))}
+
+
+def print_crowded(method: Method) -> None:
+    table = Table("Rows and processes", {"Median, ms": TIME, "p99, ms": TIME, "p99 over alone": RATIO})
+    for rows in (64, 640, 6400):
+        alone = measured(method, percentiles, rows, time.time() + SETTLING_SECONDS)
+        with ThreadPoolExecutor() as pool:
+            both = pool.map(partial(measured, method, percentiles, rows), [time.time() + SETTLING_SECONDS] * 2)
+        worse = max(both, key=lambda each: each["p99, ms"])
+        table.add(f"{rows}, alone", {**alone})
+        table.add(f"{rows}, the worse of two", {**worse, "p99 over alone": worse["p99, ms"] / alone["p99, ms"]})
 
 
 # ---- Costs that could grow faster than the job

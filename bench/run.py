@@ -20,9 +20,10 @@ from against_onnxruntime import print_applications, print_operators
 from aot import print_libraries
 from generation import model_folder, print_generation, print_perplexity, print_torch_generation
 from low_precision import print_bf16_models, print_int8_blocks, print_int8_models
+from many_cores import print_many_cores
 from method import TEGULA, Method, Work, execute
 from models import print_models
-from overheads import print_growth, print_stalls
+from overheads import print_crowded, print_growth, print_stalls
 from profiled import print_profiled
 from pytorch import print_inference, print_training
 from quantise import original_of, quantised_file
@@ -30,6 +31,7 @@ from regret import print_regret
 from scalars import print_scalars
 from scaling import print_depth, print_lengths, print_serving
 from simulated import print_simulated
+from sweep import OPERATORS, print_sweep
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ SUITES = {
     "others": Suite(print_models, OTHERS, by_default=False),
     "applications": Suite(print_applications, " ".join(applications.CASES)),
     "operators": Suite(print_operators, " ".join(f"op_{name}" for name in single_operators.CASES)),
+    "sweep": Suite(print_sweep, " ".join(f"sweep_{name}" for name in OPERATORS), by_default=False),
     "generation": Suite(print_generation, GENERATION),
     "generation_1b": Suite(print_generation, GENERATION.replace("smollm2", "llama1b"), by_default=False),
     "torch_generation": Suite(print_torch_generation, "generate_dynamic:128 generate_static:128", by_default=False),
@@ -90,6 +93,10 @@ SUITES = {
     "lengths": Suite(lambda _, method: print_lengths(method)),
     "serving": Suite(lambda _, method: print_serving(method)),
     "stalls": Suite(lambda _, method: print_stalls(method), by_default=False),
+    "crowded": Suite(lambda _, method: print_crowded(method), by_default=False),
+    "many_cores": Suite(
+        print_many_cores, f"cores_resnet50:{IMAGE} cores_bert_base:1x128 cores_llama1b_int4:900", by_default=False
+    ),
     "growth": Suite(lambda _, method: print_growth(method), by_default=False),
     "depth": Suite(print_depth, "depth:100"),
     "regret": Suite(print_regret, MODELS),

@@ -49,13 +49,30 @@ def floats(*values: float) -> Weights:
     return Weights(np.array(values, np.float32))
 
 
-def model(operator: str, *operands: Array | Weights | None, results: int = 1, **attributes: Any) -> Case:
+def usual_opset(operator: str) -> int:
+    """OPSET, unless the operator came later."""
+    return next(
+        (each for each in range(OPSET, onnx.defs.onnx_opset_version() + 1) if onnx.defs.has(operator, each)), OPSET
+    )
+
+
+def model(
+    operator: str,
+    *operands: Array | Weights | None,
+    results: int = 1,
+    opset: int | None = None,
+    attributes: dict[str, Any] | None = None,
+    **more_attributes: Any,
+) -> Case:
+    """The operator's name may start with its domain."""
+    domain, _, operator = operator.rpartition(".")
     names = ["" if each is None else f"x{index}" for index, each in enumerate(operands)]
     named = list(zip(names, operands, strict=True))
     inputs = {name: each for name, each in named if isinstance(each, np.ndarray)}
     outputs = [f"y{index}" for index in range(results)]
+    node = helper.make_node(operator, names, outputs, domain=domain, **(attributes or {}), **more_attributes)
     graph = helper.make_graph(
-        [helper.make_node(operator, names, outputs, **attributes)],
+        [node],
         operator,
         [
             helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
@@ -64,8 +81,9 @@ def model(operator: str, *operands: Array | Weights | None, results: int = 1, **
         [onnx.ValueInfoProto(name=name) for name in outputs],
         [numpy_helper.from_array(each.values, name) for name, each in named if isinstance(each, Weights)],
     )
-    untyped = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
-    return onnx.shape_inference.infer_shapes(untyped, strict_mode=True), inputs
+    version = opset or (OPSET if domain else usual_opset(operator))
+    imports = [helper.make_opsetid("", version), *([helper.make_opsetid(domain, 1)] if domain else [])]
+    return onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=imports, ir_version=10)), inputs
 
 
 def convolution(channels: int, side: int, filters: int, window: int, groups: int = 1, stride: int = 1) -> Case:
