@@ -1,4 +1,4 @@
-"""Models a machine with many cores, by replaying measured times of tasks and barriers. It leaves memory bandwidth out."""
+"""Models many cores, by replaying measured times of tasks and barriers. It leaves memory bandwidth out."""
 
 import heapq
 import json
@@ -31,7 +31,7 @@ class Recording:
         return self.transfer * (RUNS_IN_GROUP + threads / RUNS_IN_GROUP + 1)
 
     def phase(self, tasks: list[float], threads: int) -> float:
-        """Each thread runs its own share, and then steals from the next that has tasks left, looking at each in turn."""
+        """Each thread runs its own share, and then looks at each of the others' in turn for tasks to steal."""
         shares = [deque(each) for each in np.array_split(np.array(tasks), threads)]
         free, end = [(0.0, place, 0) for place in range(threads)], 0.0
         while free:

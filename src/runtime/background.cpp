@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdlib>
 #include <memory>
@@ -41,10 +42,7 @@ class Worker {
     has_thread_ = true;
   }
 
-  bool is_busy() {
-    const std::lock_guard lock(mutex_);
-    return has_thread_;
-  }
+  bool is_busy() const { return has_thread_; }
 
   void cancel(const void* owner) {
     std::unique_lock lock(mutex_);
@@ -107,7 +105,8 @@ class Worker {
   std::vector<Job> jobs_;
   const void* running_ = nullptr;  // the owner of the job
   int pauses_ = 0;
-  bool has_thread_ = false, has_ended_ = false;
+  bool has_ended_ = false;
+  std::atomic<bool> has_thread_ = false;  // changed under the mutex
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "graph/ops/indexing.hpp"
 
 #include <algorithm>
+#include <limits>
 
 namespace tegula::graph::ops {
 namespace {
@@ -94,7 +95,10 @@ std::vector<Tensor> points_along(Tensor data, Tensor indices, int64_t axis) {
 
 Tensor gather_points(Tensor data, const std::vector<Tensor>& coordinates, int64_t first) {
   const auto [rows, offsets] = flattened(data, coordinates, first);
-  return rows.gather(offsets, first);
+  // Offsets that were worked out are mostly stored, and may well take more memory than the elements.
+  const bool are_short =
+      coordinates.size() > 1 && rows.extent(first).bounds().high <= std::numeric_limits<std::int32_t>::max();
+  return rows.gather(are_short ? offsets.cast(i32) : offsets, first);
 }
 
 Tensor scatter_points(Tensor data, const std::vector<Tensor>& coordinates, Tensor updates,

@@ -68,9 +68,22 @@ void Pool::trace(const Shape& tile, const Invocation& call) const {
       for (int64_t tap = 0; tap < height * width; ++tap) add_tap(tap / width, tap % width);
     } else if (height * width <= unrolled_taps && element_count(halo) <= largest_pool_patch(target(), x.dtype())) {
       const Tile patch = load(x, {at[0], top, left, at[3]}, halo, outside);
-      for (int64_t tap = 0; tap < height * width; ++tap) {
-        const Tile part = cast(slice(patch, {0, tap / width * down, tap % width * across, 0}, tile, step), partial);
-        total = tap == 0 ? part : combine(reduction, total, part);
+      // Down the columns first, and then along the rows, which neighbouring windows share.
+      const auto reduced = [&](const Tile& from, size_t axis, int64_t taps, int64_t apart, int64_t count) {
+        Shape first(tile.size()), shape = from.shape(), steps(tile.size(), 1);
+        std::tie(shape[axis], steps[axis]) = std::pair(count, step[axis]);
+        Tile all = cast(slice(from, first, shape, steps), partial);
+        while ((first[axis] += apart) < taps * apart)
+          all = combine(reduction, all, cast(slice(from, first, shape, steps), partial));
+        return all;
+      };
+      if (tile[3] == 1) {
+        total = reduced(reduced(patch, 1, height, down, tile[1]), 2, width, across, tile[2]);
+      } else {
+        for (int64_t tap = 0; tap < height * width; ++tap) {
+          const Tile part = cast(slice(patch, {0, tap / width * down, tap % width * across, 0}, tile, step), partial);
+          total = tap == 0 ? part : combine(reduction, total, part);
+        }
       }
     } else {
       // Only a sum rounds, so a maximum counts as no terms.

@@ -19,7 +19,8 @@ using Clock = std::chrono::steady_clock;
 constexpr auto shortest_stall = std::chrono::milliseconds(1);
 constexpr int stalls_on_the_pool = 100;
 
-std::atomic<bool> prefers_openmp = false;
+// Under OMP_PROC_BIND the first thread is bound to one core, and any thread that it started itself would be too.
+std::atomic<bool> prefers_openmp = omp_get_proc_bind() != omp_proc_bind_false;
 thread_local Clock::time_point avoids_openmp_until;
 
 void run_on_openmp(std::span<const TeamPhase> phases, TeamWork& work, int threads) {

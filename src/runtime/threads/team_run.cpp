@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/float_mode.hpp"
+#include "runtime/background.hpp"
 #include "runtime/threads/core_watch.hpp"
 #include "runtime/threads/task_sharing.hpp"
 
@@ -121,7 +122,11 @@ void TeamRun::take_part(int place, CoreWatch* watch) {
 }
 
 void spin(int64_t looks) {
-  if (looks > sharing::spins_before_yielding) return std::this_thread::yield();
+  // A yield gives the background thread a whole time slice, whatever its priority. So while that is busy, they come
+  // only about once in a millisecond.
+  constexpr int64_t spins_between_rare_yields = 1 << 15;
+  if (looks > sharing::spins_before_yielding && (!background::is_busy() || looks % spins_between_rare_yields == 0))
+    return std::this_thread::yield();
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #else
